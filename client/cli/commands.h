@@ -1,0 +1,64 @@
+// The commands, after their arguments have been parsed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/cli/console.h"
+#include "client/cli/picture_input.h"
+#include "client/client.h"
+
+namespace quern::cli {
+
+struct Session {
+  client::Client client;
+  bool json;
+};
+
+inline client::ProgressCallback ShowOn(ProgressLine& line) {
+  return [&line](const v1::Progress& progress) {
+    line.Show(progress.activity(), progress.done(), progress.total());
+    return true;
+  };
+}
+
+// An empty name stands for the file's stem.
+absl::Status Load(const Session& session, const std::string& file, std::string name,
+                  const client::Options& options);
+absl::Status Unload(const Session& session, const std::string& name);
+absl::Status List(const Session& session);
+absl::Status Devices(const Session& session);
+
+struct InferArguments {
+  std::string model;
+  // Each is FILE or NAME=FILE.
+  std::vector<std::string> inputs, outputs;
+  PictureOptions picture;
+  std::string labels_file;
+  // 0 prints classes only for a picture or with labels.
+  int64_t top = 0;
+  bool softmax = false;
+  int repeat = 1;
+};
+absl::Status Infer(const Session& session, const InferArguments& arguments);
+
+struct ProfileArguments {
+  // One of these two is set.
+  std::string model, op;
+  std::string shapes;
+  // Such as "1,3,8,8", "int8:4,4" or "const:64,3,3,3".
+  std::vector<std::string> operands;
+  // Such as "strides=2,2".
+  std::vector<std::string> attributes;
+  client::Options options;
+  bool brief = false;
+};
+absl::Status Profile(const Session& session, const ProfileArguments& arguments);
+
+absl::Status ListCache(const Session& session);
+absl::Status ExportCache(const Session& session, const std::string& file);
+absl::Status ImportCache(const Session& session, const std::string& file);
+absl::Status ClearCache(const Session& session);
+
+}  // namespace quern::cli

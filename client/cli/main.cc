@@ -1,0 +1,187 @@
+// The `quern` command's arguments.
+#include <functional>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "client/cli/commands.h"
+
+namespace quern::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.require_subcommand(1);
+    AddModelCommands();
+    AddInfer();
+    AddProfile();
+    AddCache();
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      absl::FPrintF(stderr, "quern: %s (try --help)\n", Printable(error.what()));
+      return 2;
+    }
+    const absl::Status status = action_({client::Client(server_), json_});
+    if (!status.ok()) absl::FPrintF(stderr, "quern: %s\n", Printable(status.message()));
+    return status.ok() ? 0 : 1;
+  }
+
+ private:
+  using Action = std::function<absl::Status(const Session&)>;
+
+  CLI::App& Add(CLI::App& parent, const std::string& name, const std::string& help, Action action) {
+    CLI::App& command = *parent.add_subcommand(name, help);
+    command.add_option("--server", server_, "HOST:PORT")
+        ->envname("QUERN_SERVER")
+        ->capture_default_str();
+    command.add_flag("--json", json_, "Print JSON instead of tables");
+    command.callback([this, action = std::move(action)] { action_ = action; });
+    return command;
+  }
+
+  void AddOption(CLI::App& command, const std::string& name, const std::string& help) {
+    command.add_option_function<std::string>(
+        "--" + absl::StrReplaceAll(name, {{"_", "-"}}),
+        [this, name](const std::string& value) { options_[name] = value; }, help);
+  }
+
+  void AddPolicyOptions(CLI::App& command) {
+    AddOption(command, "tuning", "heuristic, cache or profile");
+    AddOption(command, "tuning_budget", "The longest to spend tuning, such as 30s");
+    AddOption(command, "require", "Attributes that every algorithm must have");
+    AddOption(command, "forbid", "Attributes that no algorithm may have");
+    AddOption(command, "workspace_limit",
+              "The most scratch memory for one algorithm, such as 8MiB");
+    command.add_flag_callback(
+        "--reproducible", [this] { options_["reproducible"] = "true"; },
+        "The same bits in every run, restart and batch");
+    command.add_option("--pin", "NODE=ALGORITHM; may be repeated")
+        ->take_all()
+        ->each([this](const std::string& pin) {
+          const size_t equals = pin.rfind('=');
+          if (equals == std::string::npos)
+            throw CLI::ValidationError("expected NODE=ALGORITHM, got " + pin);
+          options_["pin." + pin.substr(0, equals)] = pin.substr(equals + 1);
+        });
+  }
+
+  static void AddShapes(CLI::App& command, std::string& shapes, const char* separator,
+                        const std::string& help) {
+    command.add_option("--shape", help)
+        ->take_all()
+        ->each([&shapes, separator](const std::string& text) {
+          absl::StrAppend(&shapes, shapes.empty() ? "" : separator, text);
+        });
+  }
+
+  void AddModelCommands() {
+    CLI::App& load =
+        Add(app_, "load", "Upload a model, or replace one", [this](const Session& session) {
+          if (!shapes_.empty()) options_["shapes"] = shapes_;
+          return Load(session, file_, model_, options_);
+        });
+    load.add_option("file", file_, "A .onnx, .quern or .txtpb file")->required();
+    load.add_option("--name", model_, "By default the file's name without its extension");
+    AddShapes(load, shapes_, ";",
+              "Shapes to tune at load, such as 'x=8,3,224,224 y=8'; may be repeated");
+    AddPolicyOptions(load);
+
+    Add(app_, "unload", "Remove a model",
+        [this](const Session& session) { return Unload(session, model_); })
+        .add_option("model", model_)
+        ->required();
+    Add(app_, "list", "List the models", List);
+    Add(app_, "devices", "List the devices and their plugins", Devices);
+  }
+
+  void AddInfer() {
+    CLI::App& infer = Add(app_, "infer", "Run a model on .npy, JPEG or PNG files",
+                          [this](const Session& session) { return Infer(session, infer_); });
+    infer.add_option("model", infer_.model)->required();
+    infer.add_option("inputs", infer_.inputs, "FILE, in the model's order, or NAME=FILE");
+    infer
+        .add_option("-o,--output", infer_.outputs,
+                    "Write an output to [NAME=]FILE.npy; may be repeated")
+        ->allow_extra_args(false);
+    infer
+        .add_option("--resize", infer_.picture.resize,
+                    "Scale a picture's shorter side to this before cutting out the center")
+        ->check(CLI::Range(1, 1 << 14));
+    infer
+        .add_option("--mean", infer_.picture.mean,
+                    "Subtracted from pixels in 0..1; one value or R,G,B")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    infer.add_option("--std", infer_.picture.std, "Then divides them; one value or R,G,B")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    infer.add_option("--labels", infer_.labels_file, "A file with one class name a line");
+    infer.add_option("--top", infer_.top, "Print this many classes of the first output (5)")
+        ->check(CLI::PositiveNumber);
+    infer.add_flag("--softmax", infer_.softmax, "Print the classes' scores as probabilities");
+    infer
+        .add_option("--repeat", infer_.repeat,
+                    "Send this many requests, and print the median latency")
+        ->check(CLI::Range(1, 1'000'000));
+  }
+
+  void AddProfile() {
+    CLI::App& profile = Add(
+        app_, "profile", "Time each node of a model, or one operator, with all its candidates",
+        [this](const Session& session) {
+          profile_.options = options_;
+          if (!profile_.model.empty() && !options_.empty()) {
+            return Mistake("a loaded model keeps the options of its load; give these with --op");
+          }
+          return Profile(session, profile_);
+        });
+    CLI::Option* model = profile.add_option("model", profile_.model);
+    AddShapes(profile, profile_.shapes, " ", "The model's input shapes, such as x=8,3,224,224");
+    profile.add_flag("--brief", profile_.brief, "Leave out the tables of candidates");
+    CLI::Option* op = profile.add_option("--op", profile_.op, "An operator, such as Convolution")
+                          ->excludes(model);
+    profile
+        .add_option("--input", profile_.operands, "[const:][TYPE:]EXTENTS, for each of its inputs")
+        ->needs(op);
+    profile.add_option("--attr", profile_.attributes, "NAME=VALUES, such as pads=1,1,1,1")
+        ->needs(op);
+    AddPolicyOptions(profile);
+  }
+
+  void AddCache() {
+    CLI::App& cache =
+        *app_.add_subcommand("cache", "Manage the algorithm cache")->require_subcommand(1);
+    Add(cache, "list", "List its records", ListCache);
+    Add(cache, "export", "Write it to a file",
+        [this](const Session& session) { return ExportCache(session, file_); })
+        .add_option("file", file_)
+        ->required();
+    Add(cache, "import", "Add the records of a file",
+        [this](const Session& session) { return ImportCache(session, file_); })
+        .add_option("file", file_)
+        ->required();
+    Add(cache, "clear", "Forget every record", ClearCache);
+  }
+
+  CLI::App app_{"Talks to a Quern inference daemon.", "quern"};
+  Action action_;
+  std::string server_ = "127.0.0.1:8001";
+  bool json_ = false;
+  std::string model_, file_, shapes_;
+  client::Options options_;
+  InferArguments infer_;
+  ProfileArguments profile_;
+};
+
+}  // namespace
+}  // namespace quern::cli
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in declaring the options throws.
+int main(int argc, char** argv) { return quern::cli::CommandLine().Run(argc, argv); }

@@ -1,0 +1,76 @@
+#include <filesystem>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+
+namespace quern::cli {
+namespace {
+
+template <typename Tensors>
+std::string Describe(const Tensors& tensors) {
+  return absl::StrJoin(tensors, ", ", [](std::string* out, const auto& tensor) {
+    absl::StrAppend(out, tensor.name(), " ", tensor.datatype(), "[",
+                    absl::StrJoin(tensor.shape(), ","), "]");
+  });
+}
+
+}  // namespace
+
+absl::Status Load(const Session& session, const std::string& file, std::string name,
+                  const client::Options& options) {
+  if (name.empty()) name = std::filesystem::path(file).stem();
+  {
+    ProgressLine line;
+    ABSL_RETURN_IF_ERROR(session.client.Load(name, file, options, ShowOn(line)));
+  }
+  ABSL_ASSIGN_OR_RETURN(const inference::ModelMetadataResponse model,
+                        session.client.Metadata(name));
+  if (session.json) return PrintJson(model);
+  PrintLine(absl::StrCat("Loaded ", name, ": ", Describe(model.inputs()), " -> ",
+                         Describe(model.outputs())));
+  return absl::OkStatus();
+}
+
+absl::Status Unload(const Session& session, const std::string& name) {
+  ABSL_RETURN_IF_ERROR(session.client.Unload(name));
+  PrintLine(session.json ? "{}" : absl::StrCat("Unloaded ", name));
+  return absl::OkStatus();
+}
+
+absl::Status List(const Session& session) {
+  ABSL_ASSIGN_OR_RETURN(const inference::RepositoryIndexResponse index, session.client.List());
+  if (session.json) return PrintJson(index);
+  std::vector<Row> rows = {{"MODEL", "VERSION", "STATE", "INPUTS", "OUTPUTS"}};
+  for (const auto& entry : index.models()) {
+    rows.push_back({entry.name(), entry.version(), entry.state()});
+    // One that is still loading has none.
+    if (const auto model = session.client.Metadata(entry.name()); model.ok()) {
+      rows.back().insert(rows.back().end(),
+                         {Describe(model->inputs()), Describe(model->outputs())});
+    }
+  }
+  PrintTable(std::move(rows));
+  return absl::OkStatus();
+}
+
+absl::Status Devices(const Session& session) {
+  ABSL_ASSIGN_OR_RETURN(const v1::ListDevicesResponse response, session.client.Devices());
+  if (session.json) return PrintJson(response);
+  for (const v1::Device& device : response.devices()) {
+    PrintLine(absl::StrCat(device.name(), ": ", device.description(), ", ", device.threads(),
+                           " threads, ", FormatBytes(device.memory_used_bytes()), " of ",
+                           FormatBytes(device.memory_limit_bytes()), " in use"));
+    std::vector<Row> rows = {{"PLUGIN", "DESCRIPTION", "FILE"}};
+    for (const v1::Plugin& plugin : device.plugins()) {
+      rows.push_back({plugin.name(), plugin.description(), plugin.path()});
+    }
+    PrintTable(std::move(rows), "  ");
+  }
+  for (const v1::SkippedPlugin& skipped : response.skipped_plugins()) {
+    PrintLine(absl::StrCat("Skipped ", skipped.path(), ": ", skipped.reason()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace quern::cli

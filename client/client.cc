@@ -1,0 +1,192 @@
+#include "client/client.h"
+
+#include <cerrno>
+#include <climits>
+#include <fstream>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "grpcpp/create_channel.h"
+#include "proto/inference.grpc.pb.h"
+#include "proto/service.grpc.pb.h"
+
+namespace quern::client {
+namespace {
+
+using InferenceStub = inference::GRPCInferenceService::Stub;
+using QuernStub = v1::Quern::Stub;
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(INT_MAX);
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+}  // namespace
+
+struct Client::Connection {
+  absl::Status FromGrpc(const grpc::Status& status) const {
+    const bool unreachable = status.error_code() == grpc::UNAVAILABLE &&
+                             channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
+    return {static_cast<absl::StatusCode>(status.error_code()),
+            absl::StrCat(unreachable ? "cannot reach quernd at " + address + ": " : "",
+                         status.error_message())};
+  }
+
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const std::type_identity_t<Request>& request) const {
+    grpc::ClientContext context;
+    Response response;
+    Stub& stub = *std::get<std::unique_ptr<Stub>>(stubs);
+    ABSL_RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &response)));
+    return response;
+  }
+
+  // Reads a stream to its end, and returns its last message.
+  template <typename Response, typename Stream>
+  absl::StatusOr<Response> Follow(grpc::ClientContext& context, Stream& stream,
+                                  const ProgressCallback& progress) const {
+    Response last;
+    for (Response response; stream.Read(&response); last = std::move(response)) {
+      if (response.has_progress() && progress && !progress(response.progress()))
+        context.TryCancel();
+    }
+    ABSL_RETURN_IF_ERROR(FromGrpc(stream.Finish()));
+    return last;
+  }
+
+  template <typename Method, typename Request>
+  absl::StatusOr<v1::Profile> Profile(Method method, const Request& request,
+                                      const ProgressCallback& progress) const {
+    grpc::ClientContext context;
+    const auto stream = (quern().*method)(&context, request);
+    ABSL_ASSIGN_OR_RETURN(v1::ProfileResponse last,
+                          Follow<v1::ProfileResponse>(context, *stream, progress));
+    return std::move(*last.mutable_profile());
+  }
+
+  QuernStub& quern() const { return *std::get<std::unique_ptr<QuernStub>>(stubs); }
+
+  std::string address;
+  std::shared_ptr<grpc::Channel> channel = OpenChannel(address);
+  std::tuple<std::unique_ptr<InferenceStub>, std::unique_ptr<QuernStub>> stubs{
+      inference::GRPCInferenceService::NewStub(channel), v1::Quern::NewStub(channel)};
+};
+
+Client::Client(const std::string& address) : connection_(std::make_unique<Connection>(address)) {}
+Client::~Client() = default;
+Client::Client(Client&&) noexcept = default;
+Client& Client::operator=(Client&&) noexcept = default;
+
+absl::Status Client::Load(const std::string& model, const std::filesystem::path& file,
+                          const Options& options, const ProgressCallback& progress) const {
+  constexpr uint64_t kChunkBytes = 1 << 20;
+  std::error_code error;
+  const uint64_t size = std::filesystem::file_size(file, error);
+  std::ifstream source(file, std::ios::binary);
+  if (error || !source) {
+    return absl::ErrnoToStatus(error ? error.value() : errno,
+                               absl::StrCat("cannot read ", file.string()));
+  }
+  v1::UploadModelRequest part;
+  v1::UploadModelRequest::Header& header = *part.mutable_header();
+  header.set_model_name(model);
+  header.set_file_name(file.filename().string());
+  header.set_file_bytes(size);
+  header.mutable_options()->insert(options.begin(), options.end());
+
+  grpc::ClientContext context;
+  const auto stream = connection_->quern().UploadModel(&context);
+  // A refusal ends the writes early, and then comes back as the call's status.
+  for (uint64_t sent = 0; stream->Write(part) && source && sent < size;
+       sent += part.chunk().size()) {
+    std::string& chunk = *part.mutable_chunk();
+    chunk.resize(std::min(kChunkBytes, size - sent));
+    chunk.resize(source.read(chunk.data(), std::ssize(chunk)).gcount());
+  }
+  stream->WritesDone();
+  return connection_->Follow<v1::UploadModelResponse>(context, *stream, progress).status();
+}
+
+absl::Status Client::Unload(const std::string& model) const {
+  inference::RepositoryModelUnloadRequest request;
+  request.set_model_name(model);
+  return connection_->Call(&InferenceStub::RepositoryModelUnload, request).status();
+}
+
+absl::StatusOr<inference::RepositoryIndexResponse> Client::List() const {
+  return connection_->Call(&InferenceStub::RepositoryIndex, {});
+}
+
+absl::StatusOr<inference::ModelMetadataResponse> Client::Metadata(const std::string& model) const {
+  inference::ModelMetadataRequest request;
+  request.set_name(model);
+  return connection_->Call(&InferenceStub::ModelMetadata, request);
+}
+
+absl::StatusOr<v1::ListDevicesResponse> Client::Devices() const {
+  return connection_->Call(&QuernStub::ListDevices, {});
+}
+
+absl::StatusOr<std::vector<Tensor>> Client::Infer(const std::string& model,
+                                                  std::vector<Tensor> inputs,
+                                                  const std::vector<std::string>& outputs) const {
+  inference::ModelInferRequest request;
+  request.set_model_name(model);
+  for (Tensor& input : inputs) {
+    inference::ModelInferRequest::InferInputTensor& tensor = *request.add_inputs();
+    tensor.set_name(input.name);
+    tensor.set_datatype(input.datatype);
+    tensor.mutable_shape()->Assign(input.shape.begin(), input.shape.end());
+    request.add_raw_input_contents(std::move(input.data));
+  }
+  for (const std::string& name : outputs) request.add_outputs()->set_name(name);
+  ABSL_ASSIGN_OR_RETURN(inference::ModelInferResponse response,
+                        connection_->Call(&InferenceStub::ModelInfer, request));
+  if (response.raw_output_contents_size() != response.outputs_size()) {
+    return absl::InternalError("the server did not answer with raw_output_contents");
+  }
+  std::vector<Tensor> results;
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    const auto& tensor = response.outputs(i);
+    results.push_back({tensor.name(),
+                       tensor.datatype(),
+                       {tensor.shape().begin(), tensor.shape().end()},
+                       std::move(*response.mutable_raw_output_contents(i))});
+  }
+  return results;
+}
+
+absl::StatusOr<v1::Profile> Client::Profile(const v1::ProfileModelRequest& request,
+                                            const ProgressCallback& progress) const {
+  return connection_->Profile(&QuernStub::ProfileModel, request, progress);
+}
+
+absl::StatusOr<v1::Profile> Client::Profile(const v1::ProfileOperatorRequest& request,
+                                            const ProgressCallback& progress) const {
+  return connection_->Profile(&QuernStub::ProfileOperator, request, progress);
+}
+
+absl::StatusOr<v1::ListCacheResponse> Client::ListCache() const {
+  return connection_->Call(&QuernStub::ListCache, {});
+}
+
+absl::StatusOr<std::string> Client::ExportCache() const {
+  ABSL_ASSIGN_OR_RETURN(v1::ExportCacheResponse response,
+                        connection_->Call(&QuernStub::ExportCache, {}));
+  return std::move(*response.mutable_file());
+}
+
+absl::StatusOr<v1::ImportCacheResponse> Client::ImportCache(std::string file) const {
+  v1::ImportCacheRequest request;
+  request.set_file(std::move(file));
+  return connection_->Call(&QuernStub::ImportCache, request);
+}
+
+absl::Status Client::ClearCache() const {
+  return connection_->Call(&QuernStub::ClearCache, {}).status();
+}
+
+}  // namespace quern::client

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/tensor.h"
+#include "proto/inference.pb.h"
+#include "proto/service.pb.h"
+
+namespace quern::client {
+
+// The model options of docs/tuning.md.
+using Options = std::map<std::string, std::string>;
+// Called during long work. Returning false cancels it.
+using ProgressCallback = std::function<bool(const v1::Progress&)>;
+
+// A connection to one daemon. Thread-safe. Calls block, and return the daemon's own errors.
+class Client {
+ public:
+  // `address` is "host:port". It connects at the first call.
+  explicit Client(const std::string& address);
+  ~Client();
+  Client(Client&&) noexcept;
+  Client& operator=(Client&&) noexcept;
+
+  // Uploads a .onnx, .quern or .txtpb file in chunks, and returns when the model is ready.
+  absl::Status Load(const std::string& model, const std::filesystem::path& file,
+                    const Options& options = {}, const ProgressCallback& progress = nullptr) const;
+  absl::Status Unload(const std::string& model) const;
+  absl::StatusOr<inference::RepositoryIndexResponse> List() const;
+  absl::StatusOr<inference::ModelMetadataResponse> Metadata(const std::string& model) const;
+  absl::StatusOr<v1::ListDevicesResponse> Devices() const;
+
+  // With no `outputs`, returns them all.
+  absl::StatusOr<std::vector<Tensor>> Infer(const std::string& model, std::vector<Tensor> inputs,
+                                            const std::vector<std::string>& outputs = {}) const;
+
+  absl::StatusOr<v1::Profile> Profile(const v1::ProfileModelRequest& request,
+                                      const ProgressCallback& progress = nullptr) const;
+  absl::StatusOr<v1::Profile> Profile(const v1::ProfileOperatorRequest& request,
+                                      const ProgressCallback& progress = nullptr) const;
+
+  absl::StatusOr<v1::ListCacheResponse> ListCache() const;
+  // The content of a file that ImportCache takes.
+  absl::StatusOr<std::string> ExportCache() const;
+  absl::StatusOr<v1::ImportCacheResponse> ImportCache(std::string file) const;
+  absl::Status ClearCache() const;
+
+ private:
+  struct Connection;
+  std::unique_ptr<const Connection> connection_;
+};
+
+}  // namespace quern::client

@@ -1,0 +1,107 @@
+#include "graph/ir/graph_builder.h"
+
+#include <utility>
+
+namespace quern {
+
+absl::Status GraphBuilder::AddInput(const std::string& name, TensorType type) {
+  ABSL_RETURN_IF_ERROR(CheckShape(type.shape)).SetPrepend() << "input '" << name << "': ";
+  graph_.inputs.push_back(graph_.AddValue({name, std::move(type)}));
+  return Bind(name, graph_.inputs.back());
+}
+
+ValueId GraphBuilder::AddConstant(Tensor tensor) {
+  return graph_.AddConstant("", std::move(tensor));
+}
+
+absl::StatusOr<ValueId> GraphBuilder::AddNode(const std::string& name, std::string_view op,
+                                              std::vector<ValueId> inputs, Attributes attributes) {
+  Node node{.name = UniqueNodeName(name), .op = registry_.Find(op), .inputs = std::move(inputs)};
+  if (node.op == nullptr) return Unimplemented("unknown operator");
+  ABSL_ASSIGN_OR_RETURN(node.attributes, CompleteAttributes(*node.op, std::move(attributes)));
+  node.output = graph_.AddValue({node.name});
+  ABSL_RETURN_IF_ERROR(InferNode(graph_, node));
+  graph_.nodes.push_back(std::move(node));
+  return graph_.nodes.back().output;
+}
+
+absl::Status GraphBuilder::Bind(const std::string& name, ValueId id) {
+  if (name.empty()) return InvalidArgument("a tensor has no name");
+  if (!bound_.insert(id).second) {
+    // A value has one name, so a second needs a value of its own.
+    ABSL_ASSIGN_OR_RETURN(id, AddNode(name, "Identity", {id}));
+    bound_.insert(id);
+  }
+  if (!values_by_name_.try_emplace(name, id).second) {
+    return InvalidArgument("tensor '", name, "' is defined twice");
+  }
+  graph_.values[id].name = name;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ValueId> GraphBuilder::Find(std::string_view name) const {
+  const auto found = values_by_name_.find(name);
+  if (found != values_by_name_.end()) return found->second;
+  return InvalidArgument("tensor '", name, "' is not an input, a constant or any node's output");
+}
+
+absl::StatusOr<Graph> GraphBuilder::Finish(const std::vector<std::string>& outputs) && {
+  if (outputs.empty()) return InvalidArgument("the graph has no outputs");
+  absl::flat_hash_set<ValueId> listed;
+  for (const std::string& name : outputs) {
+    ABSL_ASSIGN_OR_RETURN(const ValueId id, Find(name), _.SetPrepend() << "graph output: ");
+    if (!listed.insert(id).second) return InvalidArgument("output '", name, "' is listed twice");
+    graph_.outputs.push_back(id);
+  }
+  return std::move(graph_);
+}
+
+std::string GraphBuilder::UniqueNodeName(const std::string& name) {
+  std::string unique = name;
+  while (!node_names_.try_emplace(unique, 1).second) {
+    unique = absl::StrCat(name, "#", ++node_names_[name]);
+  }
+  return unique;
+}
+
+absl::StatusOr<std::vector<size_t>> DependencyOrder(const std::vector<NodeLinks>& nodes) {
+  absl::flat_hash_map<std::string_view, size_t> producers;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (std::string_view output : nodes[i].outputs) {
+      if (!output.empty()) producers.try_emplace(output, i);
+    }
+  }
+  // Depth first on a stack of our own, because a long chain would overflow the thread's.
+  enum class State { kUnseen, kWaiting, kOrdered };
+  struct Visit {
+    size_t node;
+    size_t next_input = 0;
+  };
+  std::vector<State> states(nodes.size(), State::kUnseen);
+  std::vector<size_t> order;
+  std::vector<Visit> stack;
+  for (size_t root = 0; root < nodes.size(); ++root) {
+    if (states[root] == State::kUnseen) stack.push_back({root});
+    while (!stack.empty()) {
+      Visit& visit = stack.back();
+      const NodeLinks& node = nodes[visit.node];
+      states[visit.node] = State::kWaiting;
+      if (visit.next_input == node.inputs.size()) {
+        states[visit.node] = State::kOrdered;
+        order.push_back(visit.node);
+        stack.pop_back();
+        continue;
+      }
+      const auto producer = producers.find(node.inputs[visit.next_input++]);
+      if (producer == producers.end() || states[producer->second] == State::kOrdered) continue;
+      if (states[producer->second] == State::kWaiting) {
+        return InvalidArgument("the graph has a cycle: node '", node.name, "' reads '",
+                               producer->first, "', which depends on that node's own output");
+      }
+      stack.push_back({producer->second});
+    }
+  }
+  return order;
+}
+
+}  // namespace quern

@@ -1,0 +1,60 @@
+#include "graph/ir/operator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+
+namespace quern {
+namespace {
+
+size_t Length(const AttributeValue& value) {
+  return std::visit([](const auto& list) { return list.size(); }, value);
+}
+
+absl::Status Conform(const AttributeSchema& schema, AttributeValue& value) {
+  const AttributeValue& model = schema.default_value;
+  // People write 6 for 6.0, and an empty list has no type of its own.
+  if (const Dims* ints = std::get_if<Dims>(&value); ints && std::holds_alternative<Floats>(model)) {
+    value = Floats(ints->begin(), ints->end());
+  }
+  if (value.index() != model.index()) {
+    static constexpr std::string_view kTypes[] = {"integers", "floats", "text"};
+    return InvalidArgument("expected ", kTypes[model.index()], ", got ", kTypes[value.index()]);
+  }
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    if (std::ranges::count(schema.choices, *text) != 0) return absl::OkStatus();
+    return InvalidArgument("expected one of ", absl::StrJoin(schema.choices, ", "), ", got '",
+                           *text, "'");
+  }
+  if (Length(model) == 1 && Length(value) != 1) {
+    return InvalidArgument("expected one number, got ", Length(value));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void OperatorRegistry::Add(Operator op) {
+  std::string name = op.name;
+  operators_.emplace(std::move(name), std::move(op));
+}
+
+const Operator* OperatorRegistry::Find(std::string_view name) const {
+  const auto found = operators_.find(name);
+  return found == operators_.end() ? nullptr : &found->second;
+}
+
+absl::StatusOr<Attributes> CompleteAttributes(const Operator& op, Attributes given) {
+  for (auto& [name, value] : given) {
+    const auto schema = std::ranges::find(op.attributes, name, &AttributeSchema::name);
+    if (schema == op.attributes.end()) return InvalidArgument("unknown attribute '", name, "'");
+    ABSL_RETURN_IF_ERROR(Conform(*schema, value)).SetPrepend() << "attribute '" << name << "': ";
+  }
+  for (const AttributeSchema& schema : op.attributes) {
+    given.try_emplace(schema.name, schema.default_value);
+  }
+  return given;
+}
+
+}  // namespace quern

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/ir/attributes.h"
+#include "graph/ir/layout.h"
+#include "graph/ir/tensor.h"
+
+namespace quern {
+
+struct Value {
+  std::string name;
+  TensorType type;
+  // Present if the data is known without running the graph.
+  std::optional<Tensor> constant;
+};
+
+// A node as its operator's rules see it.
+struct NodeView {
+  const Attributes& attributes;
+  std::span<const Value* const> inputs;
+  const TensorType& output;
+};
+
+// What an inference rule works on. Input extents may be open.
+struct Inference {
+  // The rule rewrites these into the one form that kernels see: every axis spelled out, none
+  // counted from the end. Inferring again must change nothing.
+  Attributes& attributes;
+  std::span<const Value* const> inputs;
+
+  const TensorType& input(size_t index) const { return inputs[index]->type; }
+};
+
+struct AttributeSchema {
+  std::string name;
+  // Also gives the type. A default of one number admits only one number.
+  AttributeValue default_value;
+  // For text, the values allowed.
+  std::vector<std::string> choices;
+};
+
+// The order in memory that suits an operator's first input and its output.
+enum class PreferredOrder {
+  kRowMajor,
+  kChannelsLast,
+  // Any, provided that all the inputs and the output share it.
+  kShared,
+};
+
+// Everything that the host knows about an operator. Each has one output.
+struct Operator {
+  std::string name;
+  uint32_t version = 1;
+  int64_t min_inputs = 1;
+  int64_t max_inputs = 1;
+  std::vector<AttributeSchema> attributes;
+
+  // Checks the node and gives its output's type. The other rules see only nodes that passed.
+  absl::StatusOr<TensorType> (*infer)(Inference) = nullptr;
+
+  // For shape arithmetic: the output, if it can be had without a kernel.
+  std::optional<Tensor> (*evaluate)(NodeView) = nullptr;
+  // For an output that only rearranges input 0: its layout in the same memory. It may refuse any
+  // layout but the dense row-major one. The other inputs only decide the shape.
+  std::optional<Layout> (*view)(NodeView, const Layout& input) = nullptr;
+  // For an output that is only its inputs put together: where each lies within it.
+  std::vector<Layout> (*parts)(NodeView, const Layout& output) = nullptr;
+
+  // The rest concerns operators with neither `view` nor `parts`, which run as kernels.
+  PreferredOrder preferred_order = PreferredOrder::kRowMajor;
+  // Whether to offer plugins this node together with the element-wise nodes after it.
+  bool takes_epilogue = false;
+  bool is_elementwise = false;
+  // Of the direct method. The default is one for each element of the largest operand.
+  double (*flops)(NodeView) = nullptr;
+};
+
+// Must outlive the graphs that use its operators.
+class OperatorRegistry {
+ public:
+  void Add(Operator op);
+  // Null if there is none.
+  const Operator* Find(std::string_view name) const;
+
+ private:
+  std::map<std::string, Operator, std::less<>> operators_;
+};
+
+// Checks names, types and choices against the declaration, and fills in the defaults.
+absl::StatusOr<Attributes> CompleteAttributes(const Operator& op, Attributes given);
+
+}  // namespace quern

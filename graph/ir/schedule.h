@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/ir/problem.h"
+
+namespace quern {
+
+// A static graph as a list of kernel calls on buffers. Views have become layouts.
+struct Schedule {
+  // Of one step.
+  static constexpr size_t kMaxOperands = 64;
+
+  struct Buffer {
+    enum class Kind { kInput, kOutput, kConstant, kArena };
+    Kind kind;
+    // That of the tensor that fills it.
+    std::string name;
+    int64_t bytes = 0;
+    // For kInput and kOutput, the position among the graph's.
+    size_t position = 0;
+    std::optional<Tensor> constant;
+  };
+  struct Operand {
+    size_t buffer;
+    int64_t offset_bytes;
+
+    bool operator==(const Operand&) const = default;
+  };
+  struct Step {
+    // That of its first node.
+    std::string name;
+    Problem problem;
+    // The problem's inputs and then its output.
+    std::vector<Operand> operands;
+  };
+
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<TensorType> outputs;
+};
+
+}  // namespace quern

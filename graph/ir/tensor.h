@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "graph/ir/tensor_type.h"
+
+namespace quern {
+
+// Immutable row-major data. Copies share it.
+class Tensor {
+ public:
+  // Takes over little-endian bytes, checking the shape and their number.
+  static absl::StatusOr<Tensor> FromBytes(TensorType type, std::string bytes);
+
+  // There must be a value for each element, and T must be the element type.
+  template <typename T>
+  static Tensor FromValues(TensorType type, std::span<const T> values) {
+    return Tensor(std::move(type),
+                  std::string(reinterpret_cast<const char*>(values.data()), values.size_bytes()));
+  }
+  static Tensor FromFloats(Dims shape, std::span<const float> values);
+  // A list of int64.
+  static Tensor FromInts(const Dims& values);
+  // Keeps the low bytes of each value, checking the shape and their number.
+  static absl::StatusOr<Tensor> FromInts(TensorType type, std::span<const int64_t> values);
+  // For float32 and float64, checking the shape and the number of values.
+  static absl::StatusOr<Tensor> FromDoubles(TensorType type, std::span<const double> values);
+
+  // The same data under a shape with as many elements.
+  Tensor Reshaped(Dims shape) const {
+    Tensor result = *this;
+    result.type_.shape = std::move(shape);
+    return result;
+  }
+
+  const TensorType& type() const { return type_; }
+  const std::string& bytes() const { return *bytes_; }
+
+  template <typename T>
+  std::span<const T> values() const {
+    return {reinterpret_cast<const T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+  }
+  // Fails unless the type is int32 or int64.
+  absl::StatusOr<Dims> ToInts() const;
+
+ private:
+  Tensor(TensorType type, std::string bytes);
+
+  TensorType type_;
+  std::shared_ptr<const std::string> bytes_;
+};
+
+}  // namespace quern

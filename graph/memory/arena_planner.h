@@ -1,0 +1,31 @@
+// Maps sizes and lifetimes to offsets. It knows nothing of graphs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace quern {
+
+inline constexpr int64_t kArenaAlignment = 64;
+
+struct Block {
+  int64_t bytes;
+  // The block is live from the start of the first to the end of the last.
+  int64_t first_step;
+  int64_t last_step;
+};
+
+struct ArenaLayout {
+  // One for each block, a multiple of kArenaAlignment.
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  // The most bytes live at one step, alignment included. No layout can be smaller.
+  int64_t lower_bound_bytes = 0;
+};
+
+// Blocks that are live together never overlap. The best layout is NP-hard to find, so this places
+// large blocks first, then retries a few times with those that set the peak placed earlier.
+ArenaLayout PlanArena(std::span<const Block> blocks);
+
+}  // namespace quern

@@ -1,0 +1,95 @@
+#include "graph/memory/memory_plan.h"
+
+#include <optional>
+
+#include "graph/memory/arena_planner.h"
+
+namespace quern {
+namespace {
+
+using Slot = MemoryPlan::Slot;
+
+std::vector<Slot> FindLifetimes(const Schedule& schedule) {
+  std::vector<Slot> slots(schedule.buffers.size());
+  for (int64_t step = 0; step < std::ssize(schedule.steps); ++step) {
+    for (const Schedule::Operand& operand : schedule.steps[step].operands) {
+      Slot& slot = slots[operand.buffer];
+      if (slot.first_step < 0) slot.first_step = step;
+      slot.last_step = step;
+    }
+  }
+  return slots;
+}
+
+bool InArena(const Schedule& schedule, size_t buffer) {
+  return schedule.buffers[buffer].kind == Schedule::Buffer::Kind::kArena;
+}
+
+// A buffer that dies in this step and whose memory the step's output can take over.
+std::optional<size_t> FindOverwritable(const Schedule& schedule, const std::vector<Slot>& slots,
+                                       int64_t index, uint64_t overwritable_inputs) {
+  const Schedule::Step& step = schedule.steps[index];
+  const Problem::Operand& result = step.problem.output();
+  const size_t output = step.operands.back().buffer;
+  const int64_t bytes = schedule.buffers[output].bytes;
+  const bool fills_buffer = TensorType{result.data_type, result.layout.shape()}.bytes() == bytes;
+  if (!InArena(schedule, output) || !fills_buffer) return {};
+  const auto may_overwrite = [&](size_t i) {
+    const Problem::Operand& input = step.problem.tensors[i];
+    return i < 64 && (overwritable_inputs >> i & 1) != 0 && input.layout == result.layout &&
+           ElementBytes(input.data_type) == ElementBytes(result.data_type);
+  };
+  for (size_t i = 0; i < step.problem.input_count; ++i) {
+    const size_t buffer = step.operands[i].buffer;
+    bool safe = InArena(schedule, buffer) && slots[buffer].last_step == index &&
+                schedule.buffers[buffer].bytes == bytes;
+    // Every read of that buffer must be of the element about to be written.
+    for (size_t j = 0; j < step.problem.input_count && safe; ++j) {
+      safe = step.operands[j].buffer != buffer || may_overwrite(j);
+    }
+    if (safe) return buffer;
+  }
+  return {};
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps) {
+  MemoryPlan plan{.buffers = FindLifetimes(schedule)};
+  std::vector<Block> blocks;
+  std::vector<std::optional<size_t>> buffer_blocks(schedule.buffers.size());
+  std::vector<std::optional<size_t>> workspace_blocks(steps.size());
+  for (int64_t step = 0; step < std::ssize(steps); ++step) {
+    if (steps[step].workspace_bytes > 0) {
+      workspace_blocks[step] = blocks.size();
+      blocks.push_back({steps[step].workspace_bytes, step, step});
+    }
+    const size_t output = schedule.steps[step].operands.back().buffer;
+    if (!InArena(schedule, output) || buffer_blocks[output]) continue;
+    const int64_t last_step = plan.buffers[output].last_step;
+    const std::optional<size_t> overwritten =
+        FindOverwritable(schedule, plan.buffers, step, steps[step].overwritable_inputs);
+    if (overwritten) {
+      buffer_blocks[output] = buffer_blocks[*overwritten];
+      blocks[*buffer_blocks[output]].last_step = last_step;
+    } else {
+      buffer_blocks[output] = blocks.size();
+      blocks.push_back({schedule.buffers[output].bytes, step, last_step});
+    }
+  }
+
+  const ArenaLayout layout = PlanArena(blocks);
+  const auto offset_of = [&](std::optional<size_t> block) {
+    return block ? layout.offsets[*block] : 0;
+  };
+  for (size_t i = 0; i < plan.buffers.size(); ++i)
+    plan.buffers[i].offset = offset_of(buffer_blocks[i]);
+  for (std::optional<size_t> block : workspace_blocks) {
+    plan.workspace_offsets.push_back(offset_of(block));
+  }
+  plan.arena_bytes = layout.bytes;
+  plan.lower_bound_bytes = layout.lower_bound_bytes;
+  return plan;
+}
+
+}  // namespace quern

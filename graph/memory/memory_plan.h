@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/ir/schedule.h"
+
+namespace quern {
+
+// What the algorithm chosen for a step asks of memory, and allows.
+struct StepMemory {
+  int64_t workspace_bytes = 0;
+  // Bit i is set if the output may overwrite input i.
+  uint64_t overwritable_inputs = 0;
+};
+
+struct MemoryPlan {
+  struct Slot {
+    int64_t offset = 0;
+    // -1 if no step touches the buffer.
+    int64_t first_step = -1;
+    int64_t last_step = -1;
+  };
+  // One for each of the schedule's buffers. The offset is set for those in the arena.
+  std::vector<Slot> buffers;
+  // One for each step.
+  std::vector<int64_t> workspace_offsets;
+  int64_t arena_bytes = 0;
+  int64_t lower_bound_bytes = 0;
+};
+
+// Lays out activations and workspaces in one arena. `steps` has an entry for each step.
+MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps);
+
+}  // namespace quern

@@ -1,0 +1,92 @@
+// Matrix products, reductions and normalizations.
+#include <algorithm>
+
+#include "graph/ops/families.h"
+
+namespace quern::ops {
+namespace {
+
+absl::StatusOr<TensorType> InferMatMul(Inference node) {
+  const TensorType &left = node.input(0), &right = node.input(1);
+  ABSL_ASSIGN_OR_RETURN(const DataType type, CommonFloatType(node));
+  if (left.rank() < 2 || right.rank() < 2 ||
+      !Compatible(left.shape.back(), right.shape[right.rank() - 2])) {
+    return InvalidArgument("expected shapes [..., M, K] and [..., K, N], got ",
+                           ToString(left.shape), " and ", ToString(right.shape));
+  }
+  ABSL_ASSIGN_OR_RETURN(Dims shape, BroadcastShapes({left.shape.begin(), left.shape.end() - 2},
+                                                    {right.shape.begin(), right.shape.end() - 2}));
+  shape.insert(shape.end(), {left.shape[left.rank() - 2], right.shape.back()});
+  return TensorType{type, std::move(shape)};
+}
+
+double MatMulFlops(NodeView node) {
+  return 2.0 * static_cast<double>(node.output.elements()) *
+         static_cast<double>(node.inputs[0]->type.shape.back());
+}
+
+absl::StatusOr<TensorType> InferReduce(Inference node) {
+  TensorType output = node.input(0);
+  ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
+  ABSL_ASSIGN_OR_RETURN(Dims axes, ResolveAxes(node.attributes.Ints("axes"), output.rank()));
+  std::ranges::sort(axes);
+  for (int64_t axis : axes) output.shape[axis] = 1;
+  node.attributes["axes"] = axes;
+  return output;
+}
+
+absl::StatusOr<TensorType> InferSoftmax(Inference node) {
+  ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
+  ABSL_ASSIGN_OR_RETURN(const int64_t axis,
+                        ResolveAxis(node.attributes.Int("axis"), node.input(0).rank()));
+  node.attributes["axis"] = Dims{axis};
+  return node.input(0);
+}
+
+absl::StatusOr<TensorType> InferBatchNormalization(Inference node) {
+  const TensorType& input = node.input(0);
+  ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
+  if (input.rank() < 2) return InvalidArgument("expected shape [N, C, ...], got ", input);
+  for (const Value* statistic : node.inputs.subspan(1)) {
+    if (!Compatible(statistic->type.shape, Dims{input.shape[1]})) {
+      return InvalidArgument("expected '", statistic->name, "' to have shape [", input.shape[1],
+                             "], got ", ToString(statistic->type.shape));
+    }
+  }
+  return input;
+}
+
+}  // namespace
+
+void AddArithmetic(OperatorRegistry& registry) {
+  registry.Add({
+      .name = "MatMul",
+      .min_inputs = 2,
+      .max_inputs = 2,
+      .infer = InferMatMul,
+      .takes_epilogue = true,
+      .flops = MatMulFlops,
+  });
+  registry.Add({
+      .name = "Reduce",
+      .attributes = {{"mode", "SUM", {"SUM", "MEAN", "MAX"}}, {"axes", Dims()}},
+      .infer = InferReduce,
+      .preferred_order = PreferredOrder::kShared,
+  });
+  registry.Add({
+      .name = "Softmax",
+      .attributes = {{"axis", Dims{-1}}},
+      .infer = InferSoftmax,
+      .preferred_order = PreferredOrder::kShared,
+  });
+  registry.Add({
+      .name = "BatchNormalization",
+      .min_inputs = 5,
+      .max_inputs = 5,
+      .attributes = {{"epsilon", Floats{1e-5}}},
+      .infer = InferBatchNormalization,
+      .preferred_order = PreferredOrder::kShared,
+  });
+}
+
+}  // namespace quern::ops

@@ -1,0 +1,56 @@
+#include "graph/scheduling/channels_last.h"
+
+#include <algorithm>
+
+namespace quern {
+namespace {
+
+bool LiesChannelsLast(const Layout& layout) {
+  const int64_t rank = std::ssize(layout.shape());
+  return rank > 2 && layout.strides()[1] == 1 && !layout.IsDense(RowMajor(rank));
+}
+
+}  // namespace
+
+std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
+  std::vector<AxisOrder> orders(graph.values.size());
+  std::vector<std::optional<Layout>> layouts(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const TensorType& type = graph.values[node.output].type;
+    const auto is_channels_last = [&](ValueId input) {
+      return layouts[input] && graph.values[input].type.rank() == type.rank() &&
+             LiesChannelsLast(*layouts[input]);
+    };
+    const bool channels_last = node.op->preferred_order == PreferredOrder::kChannelsLast ||
+                               (node.op->preferred_order == PreferredOrder::kShared &&
+                                std::ranges::any_of(node.inputs, is_channels_last));
+    orders[node.output] = channels_last ? ChannelsLast(type.rank()) : RowMajor(type.rank());
+    if (node.op->view == nullptr) {
+      layouts[node.output] = Layout::Dense(type.shape, orders[node.output]);
+    } else {
+      const ValueId source = node.inputs[0];
+      layouts[node.output] =
+          node.op->view({node.attributes, graph.InputsOf(node), type},
+                        layouts[source].value_or(Layout::Dense(graph.values[source].type.shape)));
+    }
+  }
+  return orders;
+}
+
+Layout PreferredInputLayout(const Graph& graph, const Node& node, size_t input,
+                            const AxisOrder& order) {
+  const Dims& shape = graph.values[node.inputs[input]].type.shape;
+  const PreferredOrder preferred = node.op->preferred_order;
+  if (preferred == PreferredOrder::kRowMajor || (input > 0 && !node.op->is_elementwise)) {
+    return Layout::Dense(shape);
+  }
+  // A broadcast input has only the trailing axes.
+  const int64_t missing = std::ssize(order) - std::ssize(shape);
+  AxisOrder own;
+  for (int64_t axis : order) {
+    if (axis >= missing) own.push_back(axis - missing);
+  }
+  return Layout::Dense(shape, own);
+}
+
+}  // namespace quern

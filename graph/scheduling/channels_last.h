@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/ir/graph.h"
+
+namespace quern {
+
+// For each node's output in a static graph, the order in memory that the node should work in.
+// Channels-last spreads from convolutions through operators that take any order, so conversions
+// are needed only at the edges of such a region.
+std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph);
+
+// How a node working in `order` would best have one of its inputs.
+Layout PreferredInputLayout(const Graph& graph, const Node& node, size_t input,
+                            const AxisOrder& order);
+
+}  // namespace quern

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "graph/ir/graph.h"
+#include "graph/ir/problem.h"
+
+namespace quern {
+
+// How well a device can run a problem.
+enum class Support { kNone, kReferenceOnly, kTuned };
+using SupportOracle = std::function<Support(const Problem&)>;
+
+// Nodes that run as one kernel. Each feeds the next and nothing else.
+struct Group {
+  struct Input {
+    ValueId value;
+    Layout preferred_layout;
+  };
+  std::vector<const Node*> nodes;
+  // One for each node input that comes from outside the group.
+  std::vector<Input> inputs;
+  Layout preferred_output_layout;
+
+  ValueId output() const { return nodes.back()->output; }
+  // With these operands as the inputs and then the output.
+  Problem ToProblem(const Graph& graph, std::vector<Problem::Operand> operands) const;
+};
+
+// Splits a static graph into groups, in an order in which they can run. A node takes as many of the
+// element-wise nodes after it as the device runs no worse than it runs the node alone.
+std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder>& orders,
+                                 const SupportOracle& support);
+
+}  // namespace quern

@@ -1,0 +1,89 @@
+#include "graph/scheduling/scheduler.h"
+
+#include "absl/strings/str_join.h"
+#include "graph/testing/text_graph.h"
+#include "gtest/gtest.h"
+
+namespace quern {
+namespace {
+
+// A device whose convolutions are fast only on channels-last images.
+Support ChannelsLastDevice(const Problem& problem) {
+  if (problem.operations[0].op->name != "Convolution") return Support::kTuned;
+  for (const Problem::Operand* image : {problem.tensors.data(), &problem.output()}) {
+    if (image->layout.strides()[1] != 1) return Support::kReferenceOnly;
+  }
+  return Support::kTuned;
+}
+
+// "name*2" is a step of two operations.
+std::string Steps(std::string_view rest, const SupportOracle& support = ChannelsLastDevice) {
+  const Graph graph = MakeGraph(absl::StrCat("input x 1,4,6,6\n const w 4,4,1,1\n", rest));
+  return absl::StrJoin(BuildSchedule(graph, TestOperators(), support).steps, ", ",
+                       [](std::string* out, const Schedule::Step& step) {
+                         const size_t count = step.problem.operations.size();
+                         absl::StrAppend(out, step.name, count > 1 ? absl::StrCat("*", count) : "");
+                       });
+}
+
+constexpr std::string_view kResidualBlock = R"(
+  a = Convolution x w
+  b = Convolution a w
+  sum = Elemwise b a mode=ADD
+  y = Elemwise sum mode=RELU
+)";
+
+TEST(Scheduler, FusesAndConvertsOnlyAtTheEdges) {
+  EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y")), "copy of x, a, b*3, copy of y");
+}
+
+TEST(Scheduler, KeepsAnIntermediateThatIsAnOutput) {
+  EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y sum")),
+            "copy of x, a, b*2, y, copy of sum");
+}
+
+TEST(Scheduler, LeavesUnfusedWhatNoPluginTakes) {
+  const auto no_fusion = [](const Problem& problem) {
+    return problem.operations.size() > 1 ? Support::kNone : ChannelsLastDevice(problem);
+  };
+  EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y"), no_fusion), "copy of x, a, b, sum, y");
+}
+
+TEST(Scheduler, CopiesNothingForADeviceThatTakesAnyStrides) {
+  EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y"),
+                  [](const Problem&) { return Support::kTuned; }),
+            "a, b*3");
+}
+
+TEST(Scheduler, ChannelsLastGraphsNeedNoCopy) {
+  EXPECT_EQ(Steps(R"(
+    input image 1,6,6,4
+    planar = Transpose image permutation=0,3,1,2
+    a = Convolution planar w
+    y = Reduce a axes=2,3
+    flat = Flatten y
+    output flat)"),
+            "a, y");
+}
+
+TEST(Scheduler, CopiesWhereAReshapeCannotBeAView) {
+  EXPECT_EQ(Steps("a = Convolution x w\n flat = Flatten a\n y = Softmax flat\n output y"),
+            "copy of x, a, copy of a, y");
+}
+
+TEST(Scheduler, ProducersWriteIntoNestedAndGrowingConcatenations) {
+  EXPECT_EQ(Steps(R"(
+    const w8 4,8,1,1
+    const w12 4,12,1,1
+    a = Convolution x w
+    b = Convolution a w
+    ab = Concat a b axis=1
+    c = Convolution ab w8
+    abc = Concat a b c axis=1
+    y = Convolution abc w12
+    output y)"),
+            "copy of x, a, b, c, y, copy of y");
+}
+
+}  // namespace
+}  // namespace quern

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "graph/ir/graph.h"
+
+namespace quern {
+
+// Reads a graph in the format that its file name's extension gives: .onnx, .quern or .txtpb.
+absl::StatusOr<Graph> ParseGraphFile(std::string_view file_name, std::string_view content,
+                                     const OperatorRegistry& registry);
+
+}  // namespace quern

@@ -1,0 +1,55 @@
+// Every algorithm of the CPU plugin. Each is an sdk::Algorithm in a file of its own.
+#pragma once
+
+#include "plugins/sdk/algorithm.h"
+
+namespace quern::cpu {
+
+using sdk::Call;
+using sdk::Candidate;
+using sdk::Candidates;
+using sdk::CeilDiv;
+using sdk::Dims;
+using sdk::Problem;
+using sdk::RoundUp;
+
+void NaiveConvolution(const Problem&, Candidates&);
+void ImplicitGemmConvolution(const Problem&, Candidates&);
+void StagedRowsConvolution(const Problem&, Candidates&);
+void Im2colConvolution(const Problem&, Candidates&);
+void WinogradConvolution(const Problem&, Candidates&);
+void DepthwiseConvolution(const Problem&, Candidates&);
+
+void NaiveDeconvolution(const Problem&, Candidates&);
+void PhasedDeconvolution(const Problem&, Candidates&);
+void Col2imDeconvolution(const Problem&, Candidates&);
+
+void NaiveMatMul(const Problem&, Candidates&);
+void PackedMatMul(const Problem&, Candidates&);
+
+void NaivePooling(const Problem&, Candidates&);
+void VectorPooling(const Problem&, Candidates&);
+
+void NaiveElemwise(const Problem&, Candidates&);
+void VectorElemwise(const Problem&, Candidates&);
+
+void NaiveCopy(const Problem&, Candidates&);
+void BlockedCopy(const Problem&, Candidates&);
+
+void NaiveReduce(const Problem&, Candidates&);
+void VectorReduce(const Problem&, Candidates&);
+
+void NaiveSoftmax(const Problem&, Candidates&);
+void NaiveBatchNormalization(const Problem&, Candidates&);
+void NaiveGather(const Problem&, Candidates&);
+
+// The plain algorithm that every operator has, for any strides.
+template <typename K, typename... Arguments>
+Candidate Naive(Arguments... arguments) {
+  return {.name = "naive",
+          .category = QUERN_CATEGORY_NAIVE,
+          .attributes = QUERN_ALGORITHM_REPRODUCIBLE | QUERN_ALGORITHM_NAIVE,
+          .create = sdk::Factory<K>(std::move(arguments)...)};
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,53 @@
+// Multiplies straight from the image: each tap of each row points at a pixel, or at zeros.
+#include "plugins/cpu/convolution/gemm_convolution.h"
+
+namespace quern::cpu {
+namespace {
+
+class ImplicitGemm : public GemmConvolution {
+ public:
+  ImplicitGemm(const sdk::Convolution& convolution, const Gemm& gemm)
+      : GemmConvolution(convolution, gemm), zeros_(convolution.group_inputs()) {}
+
+ private:
+  void PointAtInputs(const float* input, const RowBlock& block) const override {
+    const sdk::Image image = convolution_.input;
+    const sdk::Window window = convolution_.window;
+    PixelCursor pixel(convolution_.output, block.begin);
+    for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
+      const float** pointer = block.inputs + row;
+      for (int64_t ky = 0; ky < window.y.taps; ++ky) {
+        const int64_t y = window.y.Position(pixel.y, ky);
+        for (int64_t kx = 0; kx < window.x.taps; ++kx, pointer += block.count) {
+          const int64_t x = window.x.Position(pixel.x, kx);
+          const bool inside = y >= 0 && y < image.height && x >= 0 && x < image.width;
+          *pointer = inside ? input + image.Offset(pixel.n, y, x) : zeros_.data();
+        }
+      }
+    }
+  }
+
+  const std::vector<float> zeros_;
+};
+
+}  // namespace
+
+void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
+  const std::optional<sdk::Convolution> convolution = ParseFloatConvolution(problem);
+  if (!convolution) return;
+  const GemmShape shape{convolution->groups, convolution->output.pixels(),
+                        convolution->window.taps(), convolution->group_inputs(),
+                        convolution->group_outputs()};
+  for (const GemmVariant& variant : GemmVariant::All()) {
+    const Gemm gemm(shape, variant, problem.workers);
+    candidates.push_back({
+        .name = variant.Name("implicit_gemm"),
+        .unusable_reason = StrideObjection(*convolution),
+        .estimated_seconds = gemm.EstimateSeconds(6 + 4 * static_cast<double>(shape.taps)),
+        .create = sdk::Factory<ImplicitGemm>(*convolution, gemm),
+    });
+    GemmConvolution::Declare(candidates.back(), problem, *convolution, gemm, variant.tile);
+  }
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,85 @@
+// For inputs with few channels. Stages the image rows that a block needs, padded and channels-last,
+// so that a whole filter row is one run of the sum: 21 floats instead of 3 for a 7x7 filter on RGB.
+#include <algorithm>
+
+#include "plugins/cpu/common/cost.h"
+#include "plugins/cpu/convolution/gemm_convolution.h"
+
+namespace quern::cpu {
+namespace {
+
+class StagedRows : public GemmConvolution {
+ public:
+  using GemmConvolution::GemmConvolution;
+
+ private:
+  void PointAtInputs(const float* input, const RowBlock& block) const override {
+    const sdk::Window& window = convolution_.window;
+    const int64_t channels = convolution_.group_inputs();
+    float* staged = block.scratch;
+    for (int64_t row = 0; row < block.count;) {
+      const PixelCursor first(convolution_.output, block.begin + row);
+      const int64_t count = std::min(block.count - row, first.width - first.x);
+      const sdk::Range columns{window.x.Position(first.x, 0),
+                               window.x.Position(first.x + count - 1, window.x.taps)};
+      for (int64_t ky = 0; ky < window.y.taps; ++ky, staged += columns.size() * channels) {
+        Stage(input, first.n, window.y.Position(first.y, ky), columns, staged);
+        const float** pointers = block.inputs + ky * block.count + row;
+        const int64_t step = window.x.stride * channels;
+        for (int64_t i = 0; i < count; ++i) pointers[i] = staged + i * step;
+      }
+      row += count;
+    }
+  }
+
+  void Stage(const float* input, int64_t n, int64_t y, sdk::Range columns, float* staged) const {
+    const sdk::Image image = convolution_.input;
+    const int64_t channels = convolution_.group_inputs();
+    const sdk::Range inside{std::max<int64_t>(columns.begin, 0),
+                            std::min(columns.end, image.width)};
+    const bool row_inside = y >= 0 && y < image.height;
+    if (!row_inside || inside.size() < columns.size()) {
+      std::fill_n(staged, columns.size() * channels, 0.0F);
+    }
+    if (!row_inside || inside.size() <= 0) return;
+    for (int64_t c = 0; c < channels; ++c) {
+      const float* from = input + image.Offset(n, y, inside.begin, c);
+      float* to = staged + (inside.begin - columns.begin) * channels + c;
+#pragma GCC unroll 4
+      for (int64_t x = 0; x < inside.size(); ++x) to[x * channels] = from[x * image.pixel_stride];
+    }
+  }
+};
+
+}  // namespace
+
+void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
+  constexpr int64_t kMaxChannels = 16;
+  const std::optional<sdk::Convolution> convolution = ParseFloatConvolution(problem);
+  if (!convolution) return;
+  const sdk::Window& window = convolution->window;
+  const int64_t channels = convolution->group_inputs();
+  std::string objection = StrideObjection(*convolution, /*gathers_input=*/true);
+  if (channels > kMaxChannels) objection = "needs at most 16 input channels a group";
+  if (window.x.dilation != 1 || window.x.stride > window.x.taps) {
+    objection = "needs windows that cover each image row without gaps";
+  }
+  const GemmShape shape{convolution->groups, convolution->output.pixels(), window.y.taps,
+                        window.x.taps * channels, convolution->group_outputs()};
+  for (const GemmVariant& variant : GemmVariant::All()) {
+    if (variant.split != GemmVariant::Split::kRows) continue;
+    Candidate& candidate = candidates.emplace_back(
+        Candidate{.name = variant.Name("staged_rows"), .unusable_reason = objection});
+    if (!objection.empty()) continue;
+    // Each pixel stages a stride's worth, and each image row that a block touches a window's worth.
+    const int64_t column = window.y.taps * channels, ends = column * window.x.taps;
+    const int64_t per_pixel = column * window.x.stride;
+    const Gemm gemm(shape, variant, problem.workers,
+                    per_pixel + CeilDiv(ends, convolution->output.width), 2 * ends);
+    candidate.estimated_seconds = gemm.EstimateSeconds(6 + Product(per_pixel + window.y.taps, 1.2));
+    candidate.create = sdk::Factory<StagedRows>(*convolution, gemm);
+    GemmConvolution::Declare(candidate, problem, *convolution, gemm, variant.tile);
+  }
+}
+
+}  // namespace quern::cpu

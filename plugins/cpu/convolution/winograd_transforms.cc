@@ -1,0 +1,190 @@
+// Cook-Toom at the points 0, +-p, ... and infinity. With M(x) the product of (x - a) over the
+// finite points, the input transform at a has the coefficients of M(x) / (x - a), the filter
+// transform evaluates the filter at a and divides by M'(a), and the output transform weighs a by
+// its powers. The pair +-p shares its even and odd halves, which nearly halves the work.
+#include "plugins/cpu/convolution/winograd_transforms.h"
+
+#include <array>
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/convolution/winograd_transforms.cc"
+#include "hwy/foreach_target.h"
+#include "plugins/cpu/common/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+namespace {
+
+template <int kOutputs>
+struct Coefficients {
+  static constexpr int kPairs = kOutputs / 2;
+  using Polynomial = std::array<double, kPairs + 1>;
+
+  constexpr Coefficients() {
+    // Points whose product is 1 keep the coefficients, and so the rounding errors, small.
+    constexpr double kRoot2 = std::numbers::sqrt2;
+    constexpr double kPoints[3][3] = {{1}, {kRoot2 / 2, kRoot2}, {1, 2, 0.5}};
+    const double* points = kPoints[kPairs - 1];
+    for (int i = 0; i <= kPairs; ++i) {
+      Polynomial& product = without[i];
+      product[0] = 1;
+      for (int j = 0; j < kPairs; ++j) {
+        if (j == i) continue;
+        for (int d = kPairs; d >= 0; --d) {
+          product[d] = (d > 0 ? product[d - 1] : 0) - points[j] * points[j] * product[d];
+        }
+      }
+    }
+    for (int i = 0; i < kPairs; ++i) {
+      powers[i][0] = 1;
+      for (int d = 1; d <= kOutputs; ++d) powers[i][d] = powers[i][d - 1] * points[i];
+      for (int d = kPairs; d >= 0; --d) slopes[i] = slopes[i] * powers[i][2] + without[i][d];
+      slopes[i] *= 2 * powers[i][2];
+    }
+  }
+
+  // In x^2, the product of (x^2 - p^2) over every pair but the one indexed. The last has them all.
+  std::array<Polynomial, kPairs + 1> without{};
+  std::array<std::array<double, kOutputs + 1>, kPairs> powers{};
+  // M'(p), which is also M'(-p).
+  std::array<double, kPairs> slopes{};
+};
+
+// In one dimension. The points are ordered 0, p, -p, ..., infinity.
+template <int kOutputs>
+struct Transform {
+  static constexpr int kPoints = kOutputs + 2, kPairs = kOutputs / 2;
+  static constexpr Coefficients<kOutputs> kTable{};
+
+  // The factor is a constant once the loops are unrolled.
+  static HWY_INLINE Vector AddScaled(Vector sum, double factor, Vector value) {
+    if (factor == 1) return hn::Add(sum, value);
+    if (factor == -1) return hn::Sub(sum, value);
+    return hn::MulAdd(Splat(static_cast<float>(factor)), value, sum);
+  }
+  static HWY_INLINE Vector Scaled(double factor, Vector value) {
+    return factor == 1 ? value : hn::Mul(Splat(static_cast<float>(factor)), value);
+  }
+  // Every second value, weighed by the coefficients of a monic polynomial.
+  static HWY_INLINE Vector Combine(int polynomial, int degree, const Vector* values) {
+    Vector sum = values[ptrdiff_t{2} * degree];
+    QUERN_UNROLL for (ptrdiff_t d = 0; d < degree; ++d) {
+      sum = AddScaled(sum, kTable.without[polynomial][d], values[2 * d]);
+    }
+    return sum;
+  }
+
+  struct Filter {
+    static constexpr int kFrom = 3, kTo = kPoints;
+    static HWY_INLINE void Apply(const Vector* taps, Vector* points) {
+      points[0] = Scaled(1 / kTable.without[kPairs][0], taps[0]);
+      QUERN_UNROLL for (int i = 0; i < kPairs; ++i) {
+        const Vector even = AddScaled(taps[0], kTable.powers[i][2], taps[2]);
+        const double point = kTable.powers[i][1], scale = 1 / kTable.slopes[i];
+        points[2 * i + 1] = Scaled(scale, AddScaled(even, point, taps[1]));
+        points[2 * i + 2] = Scaled(scale, AddScaled(even, -point, taps[1]));
+      }
+      points[kPoints - 1] = taps[2];
+    }
+  };
+  struct Input {
+    static constexpr int kFrom = kPoints, kTo = kPoints;
+    static HWY_INLINE void Apply(const Vector* pixels, Vector* points) {
+      points[0] = Combine(kPairs, kPairs, pixels);
+      QUERN_UNROLL for (int i = 0; i < kPairs; ++i) {
+        const Vector odd = Combine(i, kPairs - 1, pixels + 1);
+        const Vector even = Combine(i, kPairs - 1, pixels + 2);
+        points[2 * i + 1] = AddScaled(even, kTable.powers[i][1], odd);
+        points[2 * i + 2] = AddScaled(even, -kTable.powers[i][1], odd);
+      }
+      points[kPoints - 1] = Combine(kPairs, kPairs, pixels + 1);
+    }
+  };
+  struct Output {
+    static constexpr int kFrom = kPoints, kTo = kOutputs;
+    static HWY_INLINE void Apply(const Vector* points, Vector* pixels) {
+      QUERN_UNROLL for (int i = 0; i < kPairs; ++i) {
+        const Vector halves[] = {hn::Add(points[2 * i + 1], points[2 * i + 2]),
+                                 hn::Sub(points[2 * i + 1], points[2 * i + 2])};
+        QUERN_UNROLL for (int d = 0; d < kOutputs; ++d) {
+          pixels[d] = i == 0 ? Scaled(kTable.powers[i][d], halves[d % 2])
+                             : AddScaled(pixels[d], kTable.powers[i][d], halves[d % 2]);
+        }
+      }
+      pixels[0] = hn::Add(pixels[0], points[0]);
+      pixels[kOutputs - 1] = hn::Add(pixels[kOutputs - 1], points[kPoints - 1]);
+    }
+  };
+};
+
+// Down the columns and then along the rows. load and store take a row-major index.
+template <typename Step, typename Load, typename Store>
+HWY_INLINE void InTwoDimensions(Load load, Store store) {
+  Vector halfway[Step::kTo][Step::kFrom], from[Step::kFrom], to[Step::kTo];
+  for (int x = 0; x < Step::kFrom; ++x) {
+    QUERN_UNROLL for (int y = 0; y < Step::kFrom; ++y) from[y] = load(y * Step::kFrom + x);
+    Step::Apply(from, to);
+    QUERN_UNROLL for (int y = 0; y < Step::kTo; ++y) halfway[y][x] = to[y];
+  }
+  for (int y = 0; y < Step::kTo; ++y) {
+    Step::Apply(halfway[y], to);
+    QUERN_UNROLL for (int x = 0; x < Step::kTo; ++x) store(y * Step::kTo + x, to[x]);
+  }
+}
+
+template <int kOutputs>
+void TransformFilter(const float* taps, int64_t count, float* points, int64_t point_stride) {
+  for (int64_t c = 0; c < count; c += kLanes) {
+    InTwoDimensions<typename Transform<kOutputs>::Filter>(
+        [=](int i) HWY_ATTR { return Whole().Load(taps + i * count + c); },
+        [=](int i, Vector value) HWY_ATTR { Whole().Store(value, points + i * point_stride + c); });
+  }
+}
+
+template <int kOutputs>
+HWY_FLATTEN void TransformInput(const float* const* pixels, int64_t channels, float* points,
+                                int64_t point_stride) {
+  ForEachVector(channels, [=](auto access, int64_t c) HWY_ATTR {
+    InTwoDimensions<typename Transform<kOutputs>::Input>(
+        [=](int i) HWY_ATTR { return access.Load(pixels[i] + c); },
+        [=](int i, Vector value) HWY_ATTR { Whole().Store(value, points + i * point_stride + c); });
+  });
+}
+
+template <int kOutputs>
+HWY_FLATTEN void TransformOutput(const WinogradOutputTile& shared) {
+  const WinogradOutputTile tile = shared;
+  ForEachVector(tile.channels, [&](auto access, int64_t c) HWY_ATTR {
+    InTwoDimensions<typename Transform<kOutputs>::Output>(
+        [&](int i) HWY_ATTR { return Whole().Load(tile.products + i * tile.point_stride + c); },
+        [&](int i, Vector value) HWY_ATTR {
+          if (tile.outputs[i] == nullptr) return;
+          Finish(access, value, tile.bias, tile.addends[i], tile.clamp, tile.outputs[i], c);
+        });
+  });
+}
+
+template <int kOutputs>
+constexpr WinogradTransforms kTransforms{TransformFilter<kOutputs>, TransformInput<kOutputs>,
+                                         TransformOutput<kOutputs>};
+
+}  // namespace
+
+WinogradTransforms WinogradTransformsFor(int64_t m) {
+  return m == 2 ? kTransforms<2> : m == 4 ? kTransforms<4> : kTransforms<6>;
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quern::cpu {
+
+HWY_EXPORT(WinogradTransformsFor);
+WinogradTransforms WinogradTransformsFor(int64_t m) {
+  return HWY_DYNAMIC_DISPATCH(WinogradTransformsFor)(m);
+}
+
+}  // namespace quern::cpu
+#endif

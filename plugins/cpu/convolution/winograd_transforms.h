@@ -1,0 +1,34 @@
+// The three transforms of Winograd's F(m, 3) in two dimensions. A tile of (m + 2)^2 inputs gives
+// m^2 outputs with one multiplication at each of its (m + 2)^2 points.
+#pragma once
+
+#include "plugins/sdk/epilogue.h"
+
+namespace quern::cpu {
+
+inline constexpr int64_t kMaxWinogradPoints = 8 * 8;
+
+struct WinogradOutputTile {
+  // Point p of channel c is at products[p * point_stride + c], readable in whole vectors.
+  const float* products;
+  int64_t point_stride;
+  int64_t channels;
+  // Each of these starts at the first channel. Pixels beyond the image have null outputs.
+  const float* bias;
+  const float* const* addends;
+  float* const* outputs;
+  sdk::Clamp clamp;
+};
+
+struct WinogradTransforms {
+  // Tap t of filter c is at taps[t * count + c]. `count` is a whole number of vectors.
+  void (*filter)(const float* taps, int64_t count, float* points, int64_t point_stride);
+  // Writes whole vectors.
+  void (*input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+  void (*output)(const WinogradOutputTile& tile);
+};
+
+// For m = 2, 4 or 6.
+WinogradTransforms WinogradTransformsFor(int64_t m);
+
+}  // namespace quern::cpu

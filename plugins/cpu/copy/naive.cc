@@ -1,0 +1,33 @@
+#include <cstring>
+
+#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/strided_loop.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  explicit Kernel(const Problem& problem)
+      : loop_(StridedLoop::OverOutputAndInputs(problem)),
+        bytes_(sdk::ElementBytes(problem.output().data_type)) {}
+
+  void Run(const Call& call) const override {
+    loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+      std::memcpy(call.tensor<char>(1) + at[0] * bytes_, call.tensor<char>(0) + at[1] * bytes_,
+                  bytes_);
+    });
+  }
+
+ private:
+  const StridedLoop loop_;
+  const int64_t bytes_;
+};
+
+}  // namespace
+
+void NaiveCopy(const Problem& problem, Candidates& candidates) {
+  if (problem.Single("Copy", {}) != nullptr) candidates.push_back(Naive<Kernel>(problem));
+}
+
+}  // namespace quern::cpu

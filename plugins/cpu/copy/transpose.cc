@@ -1,0 +1,57 @@
+#include "plugins/cpu/copy/transpose.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/copy/transpose.cc"
+#include "hwy/foreach_target.h"
+#include "plugins/cpu/common/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+namespace {
+
+// Interleaving the halves log2(n) times transposes an n-by-n square.
+HWY_INLINE void TransposeSquare(const float* from, int64_t from_stride, float* to,
+                                int64_t to_stride) {
+  Vector rows[kLanes], mixed[kLanes];
+  QUERN_UNROLL for (int64_t r = 0; r < kLanes; ++r) rows[r] = Whole().Load(from + r * from_stride);
+  QUERN_UNROLL for (int64_t width = 1; width < kLanes; width *= 2) {
+    QUERN_UNROLL for (int64_t r = 0; r < kLanes / 2; ++r) {
+      mixed[2 * r] = hn::InterleaveWholeLower(Floats(), rows[r], rows[r + kLanes / 2]);
+      mixed[2 * r + 1] = hn::InterleaveWholeUpper(Floats(), rows[r], rows[r + kLanes / 2]);
+    }
+    QUERN_UNROLL for (int64_t r = 0; r < kLanes; ++r) rows[r] = mixed[r];
+  }
+  QUERN_UNROLL for (int64_t r = 0; r < kLanes; ++r) Whole().Store(rows[r], to + r * to_stride);
+}
+
+}  // namespace
+
+void Transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+               int64_t to_stride) {
+  const int64_t square_rows = rows - rows % kLanes, square_columns = columns - columns % kLanes;
+  for (int64_t c = 0; c < square_columns; c += kLanes) {
+    for (int64_t r = 0; r < square_rows; r += kLanes) {
+      TransposeSquare(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+    }
+  }
+  for (int64_t c = 0; c < columns; ++c) {
+    for (int64_t r = c < square_columns ? square_rows : 0; r < rows; ++r) {
+      to[c * to_stride + r] = from[r * from_stride + c];
+    }
+  }
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quern::cpu {
+
+HWY_EXPORT(Transpose);
+void Transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+               int64_t to_stride) {
+  HWY_DYNAMIC_DISPATCH(Transpose)(from, from_stride, rows, columns, to, to_stride);
+}
+
+}  // namespace quern::cpu
+#endif

@@ -1,0 +1,148 @@
+#include "plugins/cpu/gemm/gemm.h"
+
+#include <algorithm>
+#include <format>
+
+#include "plugins/cpu/common/cost.h"
+#include "plugins/cpu/common/instruction_set.h"
+
+namespace quern::cpu {
+namespace {
+
+// A pass's panel should stay in a 32 KiB first-level cache, and its rows in the second level.
+constexpr int64_t kPassDepth = 256;
+constexpr int64_t kBlockRows = 108;
+constexpr int64_t kScratchFloats = 48 << 10;
+
+// `total` cut into equal pieces of at most about `wanted`.
+int64_t EvenPiece(int64_t total, int64_t wanted) {
+  return std::max<int64_t>(1, CeilDiv(total, std::max<int64_t>(1, (total + wanted / 2) / wanted)));
+}
+
+}  // namespace
+
+std::vector<GemmVariant> GemmVariant::All() {
+  std::vector<GemmVariant> variants;
+  for (const Tile& tile : Tiles()) {
+    for (Split split : {Split::kRows, Split::kColumns}) variants.push_back({tile, split});
+  }
+  return variants;
+}
+
+std::string GemmVariant::Name(std::string_view algorithm) const {
+  return std::format("{}_{}x{}_by_{}", algorithm, tile.rows, tile.columns,
+                     split == Split::kRows ? "rows" : "columns");
+}
+
+Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratch_floats_per_row,
+           int64_t fixed_scratch_floats)
+    : shape_(shape),
+      tile_(variant.tile),
+      workers_(workers),
+      panels_(CeilDiv(shape.columns, tile_.columns)),
+      pass_taps_(EvenPiece(shape.taps, CeilDiv(kPassDepth, std::max<int64_t>(shape.depth, 1)))),
+      pass_depth_(EvenPiece(shape.depth, kPassDepth)) {
+  const bool by_rows = variant.split == GemmVariant::Split::kRows;
+  const int64_t floats_per_row = scratch_floats_per_row + 2 * shape.taps + 1;
+  const int64_t max_rows = std::clamp(kScratchFloats / floats_per_row, 4 * tile_.rows,
+                                      by_rows ? kBlockRows : 2 * kBlockRows);
+  row_blocks_ = CeilDiv(shape.rows, max_rows);
+  if (by_rows && shape.groups % workers != 0) {
+    row_blocks_ = std::min(RoundUp(row_blocks_, workers), CeilDiv(shape.rows, tile_.rows));
+  }
+  column_parts_ = by_rows ? 1 : std::min(panels_, workers == 1 ? 1 : 2 * workers);
+
+  const int64_t rows = CeilDiv(shape.rows, row_blocks_);
+  inputs_ = scratch_.Add<const float*>(rows * shape.taps);
+  addends_ = scratch_.Add<const float*>(rows);
+  outputs_ = scratch_.Add<float*>(rows);
+  caller_scratch_ = scratch_.Add<float>(rows * scratch_floats_per_row + fixed_scratch_floats);
+}
+
+double Gemm::EstimateSeconds(double fill_cycles) const {
+  const int64_t vectors = tile_.columns / VectorLanes(), rows = CeilDiv(shape_.rows, row_blocks_);
+  const int64_t tiles = CeilDiv(rows, tile_.rows);
+  // Two multiply-adds start in a cycle, and each takes four.
+  const double step = std::max(Product(rows, vectors, 0.5), Product(tiles, 4));
+  const int64_t passes = CeilDiv(shape_.taps, pass_taps_) * CeilDiv(shape_.depth, pass_depth_);
+  const double panel =
+      Product(shape_.taps, shape_.depth, step) + Product(tiles, 30 * passes + 4 * shape_.taps);
+  const double arithmetic = Product(shape_.groups, row_blocks_, panels_, panel);
+  const double filling = Product(shape_.groups, column_parts_, shape_.rows, fill_cycles);
+  // Each thread streams the weights that it needs, and the rows, partly hidden by its arithmetic.
+  const int64_t readers = column_parts_ == 1 ? std::min(workers_, row_blocks_) : 1;
+  const double weights = Product(packed_bytes(), readers) / kWeightBytesPerCycle;
+  const double inputs = Product(shape_.groups, column_parts_, shape_.rows, shape_.depth, 0.25);
+  const double cycles = std::max(arithmetic, weights) + 0.2 * std::min(arithmetic, weights);
+  return Seconds(cycles + filling + inputs, tasks(), workers_);
+}
+
+void Gemm::Pack(const Call& call, const float* weights, const WeightLayout& layout,
+                std::byte* packed) const {
+  call.ParallelFor(shape_.groups * panels_, [&](int64_t task, int64_t) {
+    const int64_t group = task / panels_, first_column = task % panels_ * tile_.columns;
+    const int64_t columns = std::min(tile_.columns, shape_.columns - first_column);
+    const float* source =
+        weights + layout.group_offsets[group] + first_column * layout.column_stride;
+    float* panel = reinterpret_cast<float*>(packed) + PanelOffset(0, task);
+    for (int64_t k = 0; k < layout.depth; ++k) {
+      for (int64_t tap = 0; tap < std::ssize(layout.tap_offsets); ++tap) {
+        const float* from = source + layout.tap_offsets[tap] + k * layout.depth_stride;
+        float* to = panel + (tap * layout.depth + k) * tile_.columns;
+        for (int64_t c = 0; c < columns; ++c) to[c] = from[c * layout.column_stride];
+        std::fill(to + columns, to + tile_.columns, 0.0F);
+      }
+    }
+  });
+}
+
+RowBlock Gemm::BlockOf(int64_t task, std::byte* scratch) const {
+  const Share rows(shape_.rows, row_blocks_, task % row_blocks_);
+  return {task / row_blocks_ / column_parts_,
+          rows.begin,
+          rows.count,
+          inputs_.In(scratch),
+          outputs_.In(scratch),
+          addends_.In(scratch),
+          caller_scratch_.In(scratch)};
+}
+
+void Gemm::Multiply(int64_t task, const RowBlock& block, const Operands& operands) const {
+  const Share panels(panels_, column_parts_, task / row_blocks_ % column_parts_);
+  const int64_t panel_floats = PanelOffset(0, 1);
+  const float* first_panel =
+      reinterpret_cast<const float*>(operands.packed) + PanelOffset(block.group, panels.begin);
+  const float* bias = operands.bias;
+  PanelProduct product{.rows = block.count,
+                       .bias = bias ? bias + block.group * operands.bias_group_stride : nullptr,
+                       .addends = operands.has_addends ? block.addends : nullptr,
+                       .outputs = block.outputs};
+  // An empty sum still takes one pass, for the epilogue.
+  int64_t tap = 0, k = 0;
+  do {
+    product.inputs = block.inputs + tap * block.count;
+    product.input_offset = k;
+    product.taps = std::min(pass_taps_, shape_.taps - tap);
+    product.depth = std::min(pass_depth_, shape_.depth - k);
+    product.weights = first_panel + (tap * shape_.depth + k) * tile_.columns;
+    k += product.depth;
+    if (k == shape_.depth) {
+      k = 0;
+      tap += product.taps;
+    }
+    const bool last = tap == shape_.taps;
+    if (last) product.clamp = operands.clamp;
+    const float* next_pass = first_panel + (last ? 0 : (tap * shape_.depth + k) * tile_.columns);
+    for (int64_t panel = panels.begin; panel < panels.end(); ++panel) {
+      product.column = panel * tile_.columns;
+      product.columns = std::min(tile_.columns, shape_.columns - product.column);
+      product.next_weights = panel + 1 < panels.end() ? product.weights + panel_floats : next_pass;
+      tile_.multiply(product);
+      product.weights = product.next_weights;
+    }
+    product.bias = nullptr;
+    product.addends = block.outputs;
+  } while (tap < shape_.taps);
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,104 @@
+// Cuts a matrix product into cache-sized blocks and tasks. Its users differ only in where the
+// rows come from.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/scratch.h"
+#include "plugins/cpu/gemm/tile.h"
+
+namespace quern::cpu {
+
+// For each group: [rows, taps * depth] times [taps * depth, columns].
+struct GemmShape {
+  int64_t groups, rows, taps, depth, columns;
+};
+
+struct GemmVariant {
+  // Splitting by rows suits large images. By columns, each thread reads only its own weights.
+  enum class Split { kRows, kColumns };
+
+  // Every tile with every split.
+  static std::vector<GemmVariant> All();
+  // Such as "implicit_gemm_6x16_by_rows".
+  std::string Name(std::string_view algorithm) const;
+
+  Tile tile;
+  Split split;
+};
+
+// Where the right-hand matrices lie before packing, in floats. The taps here need not be the
+// product's, as long as both walk the sum in the same order.
+struct WeightLayout {
+  Dims group_offsets;
+  Dims tap_offsets;
+  int64_t depth, depth_stride, column_stride;
+};
+
+// One task's rows, for the caller to point at.
+struct RowBlock {
+  int64_t group, begin, count;
+  // inputs[tap * count + row], at the group's first channel.
+  const float** inputs;
+  // At the group's first column.
+  float** outputs;
+  const float** addends;
+  // The worker's own, of the size given to the Gemm.
+  float* scratch;
+};
+
+class Gemm {
+ public:
+  // Rows that would need more scratch than fits the cache go in smaller blocks.
+  Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratch_floats_per_row = 0,
+       int64_t fixed_scratch_floats = 0);
+
+  int64_t packed_bytes() const { return PanelOffset(shape_.groups, 0) * int64_t{sizeof(float)}; }
+  int64_t workspace_bytes() const { return workers_ * scratch_.bytes(); }
+  // `fill_cycles` is what pointing at one row costs.
+  double EstimateSeconds(double fill_cycles) const;
+
+  void Pack(const Call& call, const float* weights, const WeightLayout& layout,
+            std::byte* packed) const;
+
+  struct Operands {
+    const std::byte* packed;
+    std::byte* workspace;
+    // Null, or one for each column of each group.
+    const float* bias = nullptr;
+    int64_t bias_group_stride = 0;
+    bool has_addends = false;
+    sdk::Clamp clamp;
+  };
+  // fill(block) sets the block's pointers. An output may be its own addend.
+  template <typename Fill>
+  void Run(const Call& call, const Operands& operands, Fill fill) const {
+    call.ParallelFor(tasks(), [&](int64_t task, int64_t worker) {
+      const RowBlock block = BlockOf(task, operands.workspace + worker * scratch_.bytes());
+      fill(block);
+      Multiply(task, block, operands);
+    });
+  }
+
+ private:
+  int64_t tasks() const { return shape_.groups * column_parts_ * row_blocks_; }
+  int64_t PanelOffset(int64_t group, int64_t panel) const {
+    return (group * panels_ + panel) * shape_.taps * shape_.depth * tile_.columns;
+  }
+  RowBlock BlockOf(int64_t task, std::byte* scratch) const;
+  void Multiply(int64_t task, const RowBlock& block, const Operands& operands) const;
+
+  GemmShape shape_;
+  Tile tile_;
+  int64_t workers_, panels_, row_blocks_, column_parts_;
+  // One pass over a row block covers this much of the sum.
+  int64_t pass_taps_, pass_depth_;
+  ScratchLayout scratch_;
+  Region<const float*> inputs_, addends_;
+  Region<float*> outputs_;
+  Region<float> caller_scratch_;
+};
+
+}  // namespace quern::cpu

@@ -1,0 +1,45 @@
+// The register tiles at the heart of every matrix product, convolution included.
+#pragma once
+
+#include <span>
+
+#include "plugins/sdk/epilogue.h"
+
+namespace quern::cpu {
+
+// A block of rows times one panel of packed weights. Rows are found through pointers, so they can
+// lie in an image, in padding or in a buffer, and tiles can cross from one image row to the next.
+struct PanelProduct {
+  int64_t rows;
+  // The sum runs over `taps` runs of `depth` floats. Run t of row r starts at
+  // inputs[t * rows + r] + input_offset.
+  const float* const* inputs;
+  int64_t input_offset;
+  int64_t taps;
+  int64_t depth;
+  // [taps * depth][Tile::columns], padded with zeros.
+  const float* weights;
+  // As many again are fetched from here into the cache meanwhile.
+  const float* next_weights;
+
+  // For c in [column, column + columns):
+  //   outputs[r][c] = clamp(sum + bias[c] + addends[r][c])
+  // `bias` and `addends` may be null, and `addends` may be `outputs`.
+  int64_t column;
+  int64_t columns;
+  const float* bias;
+  const float* const* addends;
+  float* const* outputs;
+  sdk::Clamp clamp;
+};
+
+struct Tile {
+  int64_t rows;
+  int64_t columns;
+  void (*multiply)(const PanelProduct&);
+};
+
+// For the instruction set in use, the usually best first.
+std::span<const Tile> Tiles();
+
+}  // namespace quern::cpu

@@ -1,0 +1,42 @@
+#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/dot.h"
+#include "plugins/sdk/matmul.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  explicit Kernel(sdk::MatMul product) : product_(std::move(product)) {}
+
+  void Run(const Call& call) const override {
+    const sdk::MatMul& p = product_;
+    const float *bias = call.tensor(p.epilogue.bias), *addend = call.tensor(p.epilogue.addend);
+    call.ParallelFor(p.batch * p.rows * p.columns, [&](int64_t index, int64_t) {
+      const int64_t column = index % p.columns, row = index / p.columns % p.rows;
+      const int64_t matrix = index / p.columns / p.rows;
+      const auto offset = [&](const sdk::Matrices& m, int64_t y, int64_t x) {
+        return m.BatchOffset(matrix) + y * m.row_stride + x * m.column_stride;
+      };
+      double value =
+          Dot(p.depth, call.tensor(p.left_index) + offset(p.left, row, 0), p.left.column_stride,
+              call.tensor(p.right_index) + offset(p.right, 0, column), p.right.row_stride);
+      if (bias != nullptr) value += bias[column];
+      if (addend != nullptr) value += addend[offset(p.addend, row, column)];
+      call.tensor(p.output_index)[offset(p.output, row, column)] =
+          static_cast<float>(p.epilogue.clamp(value));
+    });
+  }
+
+ private:
+  const sdk::MatMul product_;
+};
+
+}  // namespace
+
+void NaiveMatMul(const Problem& problem, Candidates& candidates) {
+  const std::optional<sdk::MatMul> product = sdk::MatMul::Parse(problem);
+  if (product && problem.IsAll(QUERN_FLOAT32)) candidates.push_back(Naive<Kernel>(*product));
+}
+
+}  // namespace quern::cpu

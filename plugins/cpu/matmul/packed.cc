@@ -1,0 +1,90 @@
+#include <format>
+
+#include "plugins/cpu/common/packed_kernel.h"
+#include "plugins/cpu/gemm/gemm.h"
+#include "plugins/sdk/matmul.h"
+
+namespace quern::cpu {
+namespace {
+
+// A right-hand side that the whole batch shares makes one tall product. Otherwise each pair of
+// matrices is a group.
+GemmShape ShapeOf(const sdk::MatMul& p) {
+  const int64_t groups = p.right.IsOneMatrix() ? 1 : p.batch;
+  return {groups, p.batch / groups * p.rows, 1, p.depth, p.columns};
+}
+
+class Packed : public PackedKernel {
+ public:
+  Packed(const sdk::MatMul& p, const Gemm& gemm)
+      : product_(p),
+        gemm_(gemm),
+        right_{.tap_offsets = {0},
+               .depth = p.depth,
+               .depth_stride = p.right.row_stride,
+               .column_stride = p.right.column_stride} {
+    for (int64_t group = 0, groups = ShapeOf(p).groups; group < groups; ++group) {
+      right_.group_offsets.push_back(p.right.BatchOffset(group));
+    }
+  }
+
+ private:
+  void PackInto(const Call& call, std::byte* packed) const override {
+    gemm_.Pack(call, call.tensor(product_.right_index), right_, packed);
+  }
+
+  void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override {
+    const sdk::MatMul& p = product_;
+    const float* addend = call.tensor(p.epilogue.addend);
+    const Gemm::Operands operands{packed, workspace,         call.tensor(p.epilogue.bias),
+                                  0,      addend != nullptr, p.epilogue.clamp};
+    gemm_.Run(call, operands, [&](const RowBlock& block) {
+      for (int64_t i = 0; i < block.count; ++i) {
+        const int64_t matrix = block.group + (block.begin + i) / p.rows;
+        const int64_t row = (block.begin + i) % p.rows;
+        const auto offset = [&](const sdk::Matrices& m) {
+          return m.BatchOffset(matrix) + row * m.row_stride;
+        };
+        block.inputs[i] = call.tensor(p.left_index) + offset(p.left);
+        block.outputs[i] = call.tensor(p.output_index) + offset(p.output);
+        if (addend != nullptr) block.addends[i] = addend + offset(p.addend);
+      }
+    });
+  }
+
+  const sdk::MatMul product_;
+  const Gemm gemm_;
+  WeightLayout right_;
+};
+
+}  // namespace
+
+void PackedMatMul(const Problem& problem, Candidates& candidates) {
+  const std::optional<sdk::MatMul> product = sdk::MatMul::Parse(problem);
+  if (!product || !problem.IsAll(QUERN_FLOAT32)) return;
+  const int64_t addend = product->epilogue.addend;
+  const bool contiguous = product->left.HasContiguousRows() &&
+                          product->output.HasContiguousRows() &&
+                          (addend < 0 || product->addend.HasContiguousRows());
+  // A broadcast right-hand side is packed once for each use, so the batch's shape matters.
+  std::string batch;
+  if (!product->right.IsOneMatrix()) {
+    for (int64_t extent : product->right.tensor.shape) batch += std::format("{},", extent);
+  }
+  for (const GemmVariant& variant : GemmVariant::All()) {
+    const Gemm gemm(ShapeOf(*product), variant, problem.workers);
+    candidates.push_back({
+        .name = variant.Name("packed"),
+        .category = QUERN_CATEGORY_MATMUL,
+        .unusable_reason = contiguous ? "" : "needs contiguous rows",
+        .estimated_seconds = gemm.EstimateSeconds(20),
+        .workspace_bytes = gemm.workspace_bytes(),
+        .overwritable_inputs = addend < 0 ? 0 : uint64_t{1} << addend,
+        .create = sdk::Factory<Packed>(*product, gemm),
+    });
+    PackedKernel::Declare(candidates.back(), problem, product->right_index, gemm.packed_bytes(),
+                          std::format("matrix panels={} batch={}", variant.tile.columns, batch));
+  }
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,46 @@
+#include <cmath>
+
+#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/strided_loop.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  Kernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis)
+      : count_(input.shape[axis]),
+        input_stride_(input.strides[axis]),
+        output_stride_(output.strides[axis]),
+        rows_(StridedLoop::AroundAxis(input, output, axis)) {}
+
+  void Run(const Call& call) const override {
+    const auto normalize = [&](const StridedLoop::Offsets& at) {
+      const auto input = [&](int64_t i) -> double {
+        return call.tensor(0)[at[0] + i * input_stride_];
+      };
+      double most = -INFINITY, sum = 0;
+      for (int64_t i = 0; i < count_; ++i) most = std::fmax(most, input(i));
+      for (int64_t i = 0; i < count_; ++i) sum += std::exp(input(i) - most);
+      for (int64_t i = 0; i < count_; ++i) {
+        call.tensor(1)[at[1] + i * output_stride_] =
+            static_cast<float>(std::exp(input(i) - most) / sum);
+      }
+    };
+    rows_.ParallelElements(call, normalize, CeilDiv(1 << 12, count_));
+  }
+
+ private:
+  const int64_t count_, input_stride_, output_stride_;
+  const StridedLoop rows_;
+};
+
+}  // namespace
+
+void NaiveSoftmax(const Problem& problem, Candidates& candidates) {
+  const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
+  if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return;
+  candidates.push_back(Naive<Kernel>(problem.tensors[0], problem.output(), operation->Int("axis")));
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,54 @@
+#include <cmath>
+
+#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/window_sweep.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  explicit Kernel(const sdk::Pooling& pooling) : pooling_(pooling) {}
+
+  void Run(const Call& call) const override {
+    const sdk::Pooling& p = pooling_;
+    ForEachOutputRow(call, p.output, [&](int64_t n, int64_t y, sdk::Range columns) {
+      for (int64_t x = columns.begin; x < columns.end; ++x) {
+        for (int64_t c = 0; c < p.output.channels; ++c) {
+          call.tensor(1)[p.output.Offset(n, y, x, c)] =
+              static_cast<float>(Pool(call.tensor(0) + p.input.Offset(n, 0, 0, c), y, x));
+        }
+      }
+    });
+  }
+
+ private:
+  double Pool(const float* plane, int64_t y, int64_t x) const {
+    const sdk::Pooling& p = pooling_;
+    const sdk::Range y_taps = p.window.y.TapsWithin(y, 0, p.input.height);
+    const sdk::Range x_taps = p.window.x.TapsWithin(x, 0, p.input.width);
+    double sum = 0, most = -INFINITY;
+    for (int64_t ky = y_taps.begin; ky < y_taps.end; ++ky) {
+      for (int64_t kx = x_taps.begin; kx < x_taps.end; ++kx) {
+        const double value =
+            plane[p.input.Offset(0, p.window.y.Position(y, ky), p.window.x.Position(x, kx))];
+        sum += value;
+        most = std::fmax(most, value);
+      }
+    }
+    if (p.mode == sdk::Pooling::Mode::kMax) return most;
+    return sum / static_cast<double>(p.Divisor(p.window.y, y, p.input.height) *
+                                     p.Divisor(p.window.x, x, p.input.width));
+  }
+
+  const sdk::Pooling pooling_;
+};
+
+}  // namespace
+
+void NaivePooling(const Problem& problem, Candidates& candidates) {
+  const std::optional<sdk::Pooling> pooling = sdk::Pooling::Parse(problem);
+  if (pooling && problem.IsAll(QUERN_FLOAT32)) candidates.push_back(Naive<Kernel>(*pooling));
+}
+
+}  // namespace quern::cpu

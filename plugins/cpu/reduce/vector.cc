@@ -1,0 +1,116 @@
+// Vectorizes along whichever of the two loops is contiguous in the input.
+#include <array>
+
+#include "plugins/cpu/reduce/reduction.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/reduce/vector.cc"
+#include "hwy/foreach_target.h"
+#include "plugins/cpu/common/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+
+// totals[c] takes in input[r * stride + c] for each row r.
+void AccumulateColumns(const Reduction& reduction, const float* input, int64_t rows, int64_t stride,
+                       int64_t columns, double* totals) {
+  const hn::ScalableTag<double> doubles;
+  const hn::Rebind<float, decltype(doubles)> floats;
+  constexpr int64_t kDoubleLanes = HWY_LANES(double);
+  const int64_t whole = columns - columns % kDoubleLanes;
+  const bool maximum = reduction.mode == Reduction::Mode::kMax;
+  for (; rows > 0; --rows, input += stride) {
+    for (int64_t c = 0; c < whole; c += kDoubleLanes) {
+      const auto total = hn::LoadU(doubles, totals + c);
+      const auto value = hn::PromoteTo(doubles, hn::LoadU(floats, input + c));
+      hn::StoreU(maximum
+                     ? hn::IfThenElse(hn::Or(hn::Gt(total, value), hn::IsNaN(total)), total, value)
+                     : hn::Add(total, value),
+                 doubles, totals + c);
+    }
+    for (int64_t c = whole; c < columns; ++c) totals[c] = reduction.Combine(totals[c], input[c]);
+  }
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quern::cpu {
+
+HWY_EXPORT(AccumulateColumns);
+
+namespace {
+
+using Offsets = StridedLoop::Offsets;
+
+class Kernel : public sdk::Kernel {
+ public:
+  explicit Kernel(Reduction reduction)
+      : reduction_(std::move(reduction)), accumulate_(HWY_DYNAMIC_POINTER(AccumulateColumns)) {}
+
+  void Run(const Call& call) const override {
+    if (reduction_.reduced.row().strides[0] == 1) {
+      reduction_.kept.ParallelElements(
+          call, [&](const Offsets& at) { ReduceRows(call, at); }, reduction_.Grain());
+    } else {
+      reduction_.kept.ParallelRows(
+          call, [&](const Offsets& at, int64_t count) { ReduceColumns(call, at, count); },
+          kColumns);
+    }
+  }
+
+ private:
+  static constexpr int64_t kColumns = 256;
+
+  // One output from contiguous runs, each folded into a few columns first.
+  void ReduceRows(const Call& call, const Offsets& kept) const {
+    constexpr int64_t kFold = 32;
+    const StridedLoop& reduced = reduction_.reduced;
+    std::array<double, kFold> totals;
+    totals.fill(reduction_.Start());
+    reduced.ForEachRow(0, reduced.elements(), [&](const Offsets& at, int64_t count) {
+      const float* run = call.tensor(0) + kept[0] + at[0];
+      accumulate_(reduction_, run, count / kFold, kFold, kFold, totals.data());
+      accumulate_(reduction_, run + count - count % kFold, 1, 0, count % kFold, totals.data());
+    });
+    double total = reduction_.Start();
+    for (double part : std::span(totals).first(std::min(kFold, reduced.row().extent))) {
+      total = reduction_.Combine(total, part);
+    }
+    call.tensor(1)[kept[1]] = static_cast<float>(reduction_.Finish(total));
+  }
+
+  // Neighbouring outputs, as in pooling a channels-last image.
+  void ReduceColumns(const Call& call, const Offsets& kept, int64_t columns) const {
+    const StridedLoop& reduced = reduction_.reduced;
+    std::array<double, kColumns> totals;
+    std::fill_n(totals.begin(), columns, reduction_.Start());
+    reduced.ForEachRow(0, reduced.elements(), [&](const Offsets& at, int64_t count) {
+      accumulate_(reduction_, call.tensor(0) + kept[0] + at[0], count, reduced.row().strides[0],
+                  columns, totals.data());
+    });
+    for (int64_t c = 0; c < columns; ++c) {
+      call.tensor(1)[kept[1] + c * reduction_.kept.row().strides[1]] =
+          static_cast<float>(reduction_.Finish(totals[c]));
+    }
+  }
+
+  const Reduction reduction_;
+  void (*accumulate_)(const Reduction&, const float*, int64_t, int64_t, int64_t, double*);
+};
+
+}  // namespace
+
+void VectorReduce(const Problem& problem, Candidates& candidates) {
+  const std::optional<Reduction> reduction = Reduction::Parse(problem);
+  if (!reduction) return;
+  const bool contiguous = reduction->reduced.row().strides[0] == 1 ||
+                          reduction->kept.row().strides[0] == 1 || reduction->kept.elements() == 1;
+  candidates.push_back({.name = "vector",
+                        .unusable_reason = contiguous ? "" : "needs a contiguous axis",
+                        .create = sdk::Factory<Kernel>(*reduction)});
+}
+
+}  // namespace quern::cpu
+#endif

@@ -1,0 +1,84 @@
+// The one interface that every algorithm of every operator implements.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "plugins/sdk/problem.h"
+
+namespace quern::sdk {
+
+// How a plugin fails. The glue turns it into a status. Never throw from inside ParallelFor.
+class Error : public std::runtime_error {
+ public:
+  Error(QuernStatus status, const std::string& message) : runtime_error(message), status_(status) {}
+  QuernStatus status() const { return status_; }
+
+ private:
+  QuernStatus status_;
+};
+
+// The memory and the threads that the host lends to one call.
+class Call {
+ public:
+  explicit Call(const QuernCall& call) : call_(call) {}
+
+  // By the problem's numbering. Null for a negative index, which stands for an absent input.
+  template <typename T = float>
+  T* tensor(int64_t index) const {
+    return index < 0 ? nullptr : static_cast<T*>(call_.tensors[index]);
+  }
+  void* packed() const { return call_.packed; }
+  std::byte* workspace() const { return static_cast<std::byte*>(call_.workspace); }
+
+  // Calls task(index, worker) for each index in [0, count).
+  template <typename Task>
+  void ParallelFor(int64_t count, Task task) const {
+    const QuernTask invoke = [](void* closure, int64_t index, uint32_t worker) {
+      (*static_cast<Task*>(closure))(index, int64_t{worker});
+    };
+    call_.parallel_for(call_.host, count, invoke, &task);
+  }
+
+ private:
+  const QuernCall& call_;
+};
+
+// Immutable, since runs may overlap. Run should allocate nothing.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void Pack(const Call& /*call*/) const {}
+  virtual void Run(const Call& call) const = 0;
+};
+
+// See QuernCandidate. Listing candidates should be cheap: leave tables and code to `create`.
+struct Candidate {
+  std::string name;
+  QuernCategory category = QUERN_CATEGORY_DIRECT;
+  uint32_t attributes = QUERN_ALGORITHM_REPRODUCIBLE;
+  std::string unusable_reason;
+  double estimated_seconds = 0;
+  int64_t workspace_bytes = 0;
+  int64_t packed_bytes = 0;
+  uint64_t packed_inputs = 0;
+  std::string packing;
+  uint64_t overwritable_inputs = 0;
+  std::function<std::unique_ptr<Kernel>()> create;
+};
+using Candidates = std::vector<Candidate>;
+
+// A `create` function that constructs a K from copies of the arguments.
+template <typename K, typename... Arguments>
+auto Factory(Arguments... arguments) {
+  return [... arguments = std::move(arguments)] { return std::make_unique<K>(arguments...); };
+}
+
+// Appends the candidates that it has for a problem, which for most problems is none.
+using Algorithm = void (*)(const Problem&, Candidates&);
+
+}  // namespace quern::sdk

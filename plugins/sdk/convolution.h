@@ -1,0 +1,104 @@
+// Convolution and pooling problems, with one or two spatial axes, in named terms.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "plugins/sdk/epilogue.h"
+
+namespace quern::sdk {
+
+// An [N, C, H, W] tensor. One with a single spatial axis has height 1.
+struct Image {
+  Image() = default;
+  explicit Image(const Tensor& tensor);
+
+  int64_t pixels() const { return batch * height * width; }
+  bool IsChannelsLast() const { return channels == 1 || channel_stride == 1; }
+  int64_t Offset(int64_t n, int64_t y, int64_t x, int64_t channel = 0) const {
+    return n * batch_stride + y * row_stride + x * pixel_stride + channel * channel_stride;
+  }
+
+  int64_t batch = 0, channels = 0, height = 0, width = 0;
+  int64_t batch_stride = 0, channel_stride = 0, row_stride = 0, pixel_stride = 0;
+};
+
+struct Range {
+  int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
+};
+
+// How a window moves along one axis.
+struct WindowAxis {
+  int64_t taps = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
+
+  // The position that a tap of the window at `step` reads.
+  int64_t Position(int64_t step, int64_t tap) const {
+    return step * stride - pad_begin + tap * dilation;
+  }
+  // The taps of the window at `step` whose positions lie in [low, high).
+  Range TapsWithin(int64_t step, int64_t low, int64_t high) const {
+    const auto first_reaching = [&](int64_t position) {
+      const int64_t distance = std::max<int64_t>(0, position - Position(step, 0));
+      return std::min(taps, dilation == 1 ? distance : CeilDiv(distance, dilation));
+    };
+    return {first_reaching(low), first_reaching(high)};
+  }
+  // The step in [0, steps) at which this tap reads this position, or -1.
+  int64_t StepReading(int64_t position, int64_t tap, int64_t steps) const {
+    const int64_t distance = position - Position(0, tap);
+    return distance >= 0 && distance % stride == 0 && distance / stride < steps ? distance / stride
+                                                                                : -1;
+  }
+};
+
+struct Window {
+  Window() = default;
+  Window(const Operation& operation, const Dims& taps);
+
+  int64_t taps() const { return y.taps * x.taps; }
+
+  WindowAxis y, x;
+};
+
+// A Convolution or a ConvolutionBackwardData with its epilogue.
+struct Convolution {
+  // Each is empty for any other problem.
+  static std::optional<Convolution> ParseForward(const Problem& problem);
+  static std::optional<Convolution> ParseBackwardData(const Problem& problem);
+
+  int64_t group_inputs() const { return input.channels / groups; }
+  int64_t group_outputs() const { return output.channels / groups; }
+  // Within the filter, with a true convolution's flip applied.
+  int64_t TapOffset(int64_t y, int64_t x) const {
+    return flipped ? filter.Offset(0, window.y.taps - 1 - y, window.x.taps - 1 - x)
+                   : filter.Offset(0, y, x);
+  }
+
+  Image input, filter, output, addend;
+  int64_t input_index, filter_index, output_index;
+  Window window;
+  int64_t groups;
+  bool flipped;
+  Epilogue epilogue;
+  int64_t workers;
+};
+
+struct Pooling {
+  enum class Mode { kMax, kAverage, kAverageWithPadding };
+
+  static std::optional<Pooling> Parse(const Problem& problem);
+
+  // How many taps of the window at `step` count in an average, over an input of this extent.
+  int64_t Divisor(const WindowAxis& axis, int64_t step, int64_t extent) const {
+    if (mode != Mode::kAverageWithPadding) return axis.TapsWithin(step, 0, extent).size();
+    return axis.TapsWithin(step, -axis.pad_begin, extent + axis.pad_end).size();
+  }
+
+  Image input, output;
+  Window window;
+  Mode mode;
+};
+
+}  // namespace quern::sdk

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include "plugins/sdk/problem.h"
+
+namespace quern::sdk {
+
+// Identity, ReLU or ReLU6, among others. NaN passes through.
+struct Clamp {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  template <typename T>
+  T operator()(T value) const {
+    value = value < low ? low : value;
+    return value > high ? high : value;
+  }
+};
+
+// What follows a product: clamp(product + bias[channel] + addend). The indices are into the
+// problem's tensors, and -1 if absent.
+struct Epilogue {
+  // Contiguous.
+  int64_t bias = -1;
+  // Broadcasts to the output.
+  int64_t addend = -1;
+  Clamp clamp;
+
+  // Reads the operations after the first, which may have had a bias of its own. Empty if they do
+  // not have this form.
+  static std::optional<Epilogue> Parse(const Problem& problem, int64_t channel_axis, int64_t bias);
+};
+
+// Empty unless the operation is a RELU or a CLAMP.
+std::optional<Clamp> ParseClamp(const Operation& operation);
+
+}  // namespace quern::sdk

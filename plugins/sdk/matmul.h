@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "plugins/sdk/epilogue.h"
+
+namespace quern::sdk {
+
+// A stack of matrices, broadcast to the leading axes of the product.
+struct Matrices {
+  Matrices() = default;
+  Matrices(const Tensor& tensor, Dims batch_shape);
+
+  // Of the matrix with this row-major index.
+  int64_t BatchOffset(int64_t index) const;
+  bool IsOneMatrix() const;
+  bool HasContiguousRows() const { return tensor.IsContiguousAlong(tensor.rank() - 1); }
+
+  Tensor tensor;
+  int64_t row_stride = 0, column_stride = 0;
+};
+
+// A MatMul with its epilogue: [batch, rows, depth] times [batch, depth, columns].
+struct MatMul {
+  // Empty for any other problem.
+  static std::optional<MatMul> Parse(const Problem& problem);
+
+  Matrices left, right, output, addend;
+  int64_t left_index, right_index, output_index;
+  int64_t batch, rows, depth, columns;
+  Epilogue epilogue;
+  int64_t workers;
+};
+
+}  // namespace quern::sdk

@@ -1,0 +1,134 @@
+#include "server/api/quern_messages.h"
+
+#include "graph/serialization/native.h"
+#include "server/engine/profiler.h"
+
+namespace quern::api {
+namespace {
+
+void Describe(const StepProfile::Entry& entry, v1::CandidateProfile& message) {
+  const Candidate& candidate = entry.candidate;
+  message.set_plugin(candidate.plugin_name());
+  message.set_name(candidate.name());
+  message.set_category(CategoryName(candidate.category));
+  for (std::string_view name : AttributeNames(candidate.attributes)) message.add_attributes(name);
+  message.set_workspace_bytes(candidate.workspace_bytes);
+  if (entry.seconds) message.set_seconds(*entry.seconds);
+  message.set_rejection(entry.rejection);
+}
+
+std::string OperatorLabel(const Problem::Operation& operation) {
+  return operation.op->is_elementwise ? operation.attributes.Text("mode") : operation.op->name;
+}
+
+absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, Program& program,
+                                           std::string_view shapes, const Observer& observer) {
+  ABSL_ASSIGN_OR_RETURN(const Signature signature, program.ChooseSignature(shapes));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, program.PlanFor(signature));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<StepProfile> steps,
+                        ProfilePlan(engine, *plan, program.weight_bytes(), observer));
+  v1::Profile profile;
+  profile.set_shapes(FormatSignature(signature, program.graph()));
+  for (const StepProfile& step : steps) profile.set_seconds(profile.seconds() + step.seconds);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Schedule::Step& step = plan->schedule.steps[i];
+    const Plan::Call& call = plan->calls[i];
+    v1::NodeProfile& node = *profile.add_nodes();
+    node.set_name(step.name);
+    for (const auto& operation : step.problem.operations)
+      node.add_operators(OperatorLabel(operation));
+    node.set_problem(step.problem.ToString());
+    node.set_device(engine.device().name());
+    node.set_algorithm(call.algorithm.id);
+    node.set_reason(call.reason);
+    node.set_seconds(steps[i].seconds);
+    node.set_share(steps[i].seconds / profile.seconds());
+    node.set_gflops(step.problem.Flops() / steps[i].seconds / 1e9);
+    for (const StepProfile::Entry& entry : steps[i].candidates) {
+      v1::CandidateProfile& candidate = *node.add_candidates();
+      Describe(entry, candidate);
+      candidate.set_chosen(entry.candidate.id == call.algorithm.id);
+    }
+  }
+  return profile;
+}
+
+// The constants are zeros, which does for timing: trials bring their own random data.
+absl::StatusOr<Graph> OneNodeGraph(Engine& engine, const v1::ProfileOperatorRequest& request) {
+  v1::Graph graph;
+  graph.set_format_version(kGraphFormatVersion);
+  graph.add_outputs("output");
+  v1::Node& node = *graph.add_nodes();
+  node.set_name(request.op());
+  node.set_op(request.op());
+  node.add_outputs("output");
+  *node.mutable_attributes() = request.attributes();
+  std::vector<Reservation> reservations;
+  for (const v1::ProfileOperatorRequest::Operand& operand : request.inputs()) {
+    node.add_inputs(absl::StrCat("input", node.inputs_size()));
+    const auto describe = [&](auto* tensor) {
+      tensor->set_name(*node.inputs().rbegin());
+      tensor->set_data_type(operand.data_type());
+      *tensor->mutable_shape() = operand.shape();
+      return tensor;
+    };
+    const Dims shape(operand.shape().begin(), operand.shape().end());
+    const std::optional<DataType> type = DataTypeFromNumber(operand.data_type());
+    if (!operand.constant() || !type || !IsStatic(shape) || !CheckShape(shape).ok()) {
+      // Reading the graph reports whatever is wrong with it.
+      describe(graph.add_inputs());
+      continue;
+    }
+    const int64_t bytes = TensorType{*type, shape}.bytes();
+    ABSL_ASSIGN_OR_RETURN(reservations.emplace_back(),
+                          engine.device().memory().Reserve(bytes, "a constant"));
+    describe(graph.add_constants())->mutable_data()->resize(bytes);
+  }
+  return FromProto(graph, engine.operators());
+}
+
+}  // namespace
+
+v1::ListDevicesResponse Devices(Engine& engine) {
+  v1::ListDevicesResponse response;
+  Device& device = engine.device();
+  v1::Device& entry = *response.add_devices();
+  entry.set_name(device.name());
+  entry.set_description(device.description());
+  entry.set_threads(device.threads());
+  entry.set_memory_limit_bytes(device.memory().limit_bytes());
+  entry.set_memory_used_bytes(device.memory().used_bytes());
+  for (const std::unique_ptr<Plugin>& plugin : device.plugins()) {
+    v1::Plugin& listed = *entry.add_plugins();
+    listed.set_name(plugin->name());
+    listed.set_description(plugin->description());
+    listed.set_path(plugin->path().string());
+  }
+  for (const auto& [path, reason] : engine.skipped_plugins()) {
+    v1::SkippedPlugin& skipped = *response.add_skipped_plugins();
+    skipped.set_path(path.string());
+    skipped.set_reason(reason);
+  }
+  return response;
+}
+
+absl::StatusOr<v1::Profile> Profile(ModelRegistry& models, const v1::ProfileModelRequest& request,
+                                    const Observer& observer) {
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(request.model_name()));
+  return ProfileProgram(models.engine(), model->program(), request.shapes(), observer);
+}
+
+absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
+                                    const v1::ProfileOperatorRequest& request,
+                                    const Observer& observer) {
+  Engine& engine = models.engine();
+  ABSL_ASSIGN_OR_RETURN(Graph graph, OneNodeGraph(engine, request));
+  ABSL_ASSIGN_OR_RETURN(
+      Policy policy,
+      Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Program> program,
+                        Program::Create(engine, std::move(graph), std::move(policy), observer));
+  return ProfileProgram(engine, *program, "", observer);
+}
+
+}  // namespace quern::api

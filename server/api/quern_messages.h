@@ -1,0 +1,17 @@
+// The messages of Quern's own service. No transport here.
+#pragma once
+
+#include "proto/service.pb.h"
+#include "server/models/model_registry.h"
+
+namespace quern::api {
+
+v1::ListDevicesResponse Devices(Engine& engine);
+
+absl::StatusOr<v1::Profile> Profile(ModelRegistry& models, const v1::ProfileModelRequest& request,
+                                    const Observer& observer);
+absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
+                                    const v1::ProfileOperatorRequest& request,
+                                    const Observer& observer);
+
+}  // namespace quern::api

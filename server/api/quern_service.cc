@@ -1,0 +1,139 @@
+#include <climits>
+
+#include "absl/time/clock.h"
+#include "proto/service.grpc.pb.h"
+#include "server/api/grpc_services.h"
+#include "server/api/quern_messages.h"
+#include "server/engine/system/log.h"
+
+namespace quern::api {
+namespace {
+
+using grpc::ServerContext;
+using grpc::Status;
+using UploadStream = grpc::ServerReaderWriter<v1::UploadModelResponse, v1::UploadModelRequest>;
+using ProfileStream = grpc::ServerWriter<v1::ProfileResponse>;
+
+// Streams progress, a few times a second, and follows the call's cancellation.
+template <typename Response, typename Stream>
+Observer Watch(ServerContext& context, Stream& stream) {
+  auto report = [&stream, next = absl::InfinitePast()](std::string_view activity, size_t done,
+                                                       size_t total) mutable {
+    if (absl::Now() < next) return;
+    next = absl::Now() + absl::Milliseconds(100);
+    Response response;
+    response.mutable_progress()->set_activity(activity);
+    response.mutable_progress()->set_done(done);
+    response.mutable_progress()->set_total(total);
+    stream.Write(response);
+  };
+  return {report, [&context] { return context.IsCancelled(); }};
+}
+
+class QuernService final : public v1::Quern::Service {
+ public:
+  explicit QuernService(ModelRegistry& models)
+      : models_(models), cache_(models.engine().selector().cache()) {}
+
+  Status UploadModel(ServerContext* context, UploadStream* stream) override {
+    return ToGrpc(Upload(*context, *stream));
+  }
+
+  Status ListDevices(ServerContext*, const v1::ListDevicesRequest*,
+                     v1::ListDevicesResponse* response) override {
+    *response = Devices(models_.engine());
+    return Status::OK;
+  }
+
+  Status ProfileModel(ServerContext* context, const v1::ProfileModelRequest* request,
+                      ProfileStream* stream) override {
+    return ToGrpc(StreamProfile(*context, *request, *stream));
+  }
+
+  Status ProfileOperator(ServerContext* context, const v1::ProfileOperatorRequest* request,
+                         ProfileStream* stream) override {
+    return ToGrpc(StreamProfile(*context, *request, *stream));
+  }
+
+  Status ListCache(ServerContext*, const v1::ListCacheRequest*,
+                   v1::ListCacheResponse* response) override {
+    cache_.Refresh();
+    response->set_environment(cache_.environment());
+    response->mutable_records()->Swap(cache_.Records().mutable_records());
+    return Status::OK;
+  }
+
+  Status ExportCache(ServerContext*, const v1::ExportCacheRequest*,
+                     v1::ExportCacheResponse* response) override {
+    cache_.Refresh();
+    response->set_file(cache_.Export());
+    return Status::OK;
+  }
+
+  Status ImportCache(ServerContext*, const v1::ImportCacheRequest* request,
+                     v1::ImportCacheResponse* response) override {
+    const absl::StatusOr<AlgorithmCache::Imported> imported = cache_.Import(request->file());
+    if (imported.ok()) {
+      response->set_records(imported->records);
+      response->set_usable_records(imported->usable_records);
+    }
+    return ToGrpc(imported.status());
+  }
+
+  Status ClearCache(ServerContext*, const v1::ClearCacheRequest*,
+                    v1::ClearCacheResponse*) override {
+    return ToGrpc(cache_.Clear());
+  }
+
+ private:
+  absl::Status Upload(ServerContext& context, UploadStream& stream) {
+    v1::UploadModelRequest first, part;
+    if (!stream.Read(&first) || !first.has_header())
+      return InvalidArgument("expected a header first");
+    const v1::UploadModelRequest::Header& header = first.header();
+    const uint64_t size = header.file_bytes();
+    if (size > INT_MAX) return InvalidArgument("expected a file below 2 GiB, got ", size, " bytes");
+    ABSL_ASSIGN_OR_RETURN(
+        const Reservation reservation,
+        models_.engine().device().memory().Reserve(static_cast<int64_t>(size), "the upload"));
+    std::string content;
+    content.reserve(size);
+    while (stream.Read(&part)) {
+      if (part.has_header()) return InvalidArgument("expected a chunk, got a second header");
+      if (part.chunk().size() > size - content.size()) {
+        return InvalidArgument("expected ", size, " bytes, got more");
+      }
+      content += part.chunk();
+    }
+    if (content.size() != size)
+      return InvalidArgument("expected ", size, " bytes, got ", content.size());
+    return models_.Load({.name = header.model_name(),
+                         .file_name = header.file_name(),
+                         .content = content,
+                         .settings{.options = {header.options().begin(), header.options().end()}}},
+                        Watch<v1::UploadModelResponse>(context, stream));
+  }
+
+  template <typename Request>
+  absl::Status StreamProfile(ServerContext& context, const Request& request,
+                             ProfileStream& stream) {
+    absl::StatusOr<v1::Profile> profile =
+        Profile(models_, request, Watch<v1::ProfileResponse>(context, stream));
+    if (absl::IsCancelled(profile.status())) LogInfo("a profile was cancelled");
+    v1::ProfileResponse response;
+    ABSL_ASSIGN_OR_RETURN(*response.mutable_profile(), std::move(profile));
+    stream.Write(response);
+    return absl::OkStatus();
+  }
+
+  ModelRegistry& models_;
+  AlgorithmCache& cache_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> NewQuernService(ModelRegistry& models) {
+  return std::make_unique<QuernService>(models);
+}
+
+}  // namespace quern::api

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace quern {
+
+inline constexpr char kVersion[] = "0.1.0";
+
+}  // namespace quern

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/ir/problem.h"
+#include "plugins/abi/plugin.h"
+
+namespace quern {
+
+// A Problem in the plugin ABI's structs. It points into the Problem, which must outlive it.
+class AbiProblem {
+ public:
+  AbiProblem(const Problem& problem, int workers);
+  AbiProblem(const AbiProblem&) = delete;
+  AbiProblem& operator=(const AbiProblem&) = delete;
+
+  const QuernProblem* get() const { return &problem_; }
+
+ private:
+  // The ABI wants arrays of pointers. Moving this keeps them valid.
+  template <typename T>
+  struct List {
+    const T* const* Seal() {
+      for (const T& item : items) pointers.push_back(&item);
+      return pointers.data();
+    }
+    std::vector<T> items;
+    std::vector<const T*> pointers;
+  };
+
+  List<QuernTensor> tensors_;
+  std::vector<List<QuernAttribute>> attributes_;
+  List<QuernOperator> operators_;
+  QuernProblem problem_;
+};
+
+}  // namespace quern

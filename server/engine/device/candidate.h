@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "plugins/abi/plugin.h"
+
+namespace quern {
+
+class Plugin;
+
+// A QuernCandidate that the host can keep.
+struct Candidate {
+  const Plugin* plugin = nullptr;
+  // "plugin/name", which caches, pins and profiles use.
+  std::string id;
+  QuernCategory category = QUERN_CATEGORY_DIRECT;
+  uint32_t attributes = 0;
+  std::string unusable_reason;
+  double estimated_seconds = 0;
+  int64_t workspace_bytes = 0;
+  int64_t packed_bytes = 0;
+  uint64_t packed_inputs = 0;
+  std::string packing;
+  uint64_t overwritable_inputs = 0;
+
+  std::string_view plugin_name() const { return std::string_view(id).substr(0, id.find('/')); }
+  std::string_view name() const { return std::string_view(id).substr(id.find('/') + 1); }
+  bool usable() const { return unusable_reason.empty(); }
+  bool naive() const { return (attributes & QUERN_ALGORITHM_NAIVE) != 0; }
+  bool Packs(size_t input) const { return input < 64 && (packed_inputs >> input & 1) != 0; }
+};
+
+std::string_view CategoryName(QuernCategory category);
+std::vector<std::string_view> AttributeNames(uint32_t attributes);
+// From names with commas between them, in either case.
+absl::StatusOr<uint32_t> ParseAttributes(std::string_view names);
+
+}  // namespace quern

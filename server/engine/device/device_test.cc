@@ -1,0 +1,100 @@
+#include "server/engine/device/device.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/synchronization/notification.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace quern {
+namespace {
+
+TEST(Device, RunsEachTaskOnceWithAWorkerOfItsOwn) {
+  constexpr int kThreads = 4;
+  Device device({}, kThreads, 0);
+  struct State {
+    std::vector<std::atomic<int>> runs;
+    std::atomic<int> busy[kThreads] = {};
+    std::atomic<bool> shared_a_worker = false;
+  };
+  for (int count = 0; count < 300; ++count) {
+    State state{std::vector<std::atomic<int>>(count)};
+    Device::Turn turn(device, Priority::kRequest);
+    const QuernCall call = turn.Call(nullptr, nullptr, nullptr);
+    const QuernTask task = [](void* closure, int64_t index, uint32_t worker) {
+      auto& own = *static_cast<State*>(closure);
+      if (++own.busy[worker] != 1) own.shared_a_worker = true;
+      ++own.runs[index];
+      --own.busy[worker];
+    };
+    call.parallel_for(call.host, count, task, &state);
+    ASSERT_EQ(std::ranges::count(state.runs, 1), count);
+    ASSERT_FALSE(state.shared_a_worker);
+  }
+}
+
+TEST(Device, NestedLoopsRunInline) {
+  Device device({}, 3, 0);
+  Device::Turn turn(device, Priority::kRequest);
+  std::atomic<int> inline_runs = 0;
+  turn.ParallelFor(10, [&](int64_t) {
+    const std::thread::id outer = std::this_thread::get_id();
+    turn.ParallelFor(7,
+                     [&](int64_t) { inline_runs += std::this_thread::get_id() == outer ? 1 : 0; });
+  });
+  EXPECT_EQ(inline_runs, 70);
+}
+
+TEST(Device, FlushesDenormalsOnlyDuringATurn) {
+  Device device({}, 2, 0);
+  volatile float smallest_normal = std::numeric_limits<float>::min();
+  std::atomic<int> flushed = 0;
+  Device::Turn(device, Priority::kRequest).ParallelFor(1000, [&](int64_t) {
+    flushed += smallest_normal / 2 == 0 ? 1 : 0;
+  });
+  EXPECT_EQ(flushed, 1000);
+  EXPECT_GT(smallest_normal / 2, 0);
+}
+
+TEST(Device, ARequestInterruptsBackgroundWorkWhichThenResumes) {
+  Device device({}, 2, 0);
+  absl::Notification started, served;
+  std::jthread request([&] {
+    started.WaitForNotification();
+    Device::Turn(device, Priority::kRequest).ParallelFor(5, [](int64_t) {});
+    served.Notify();
+  });
+  // The tasks dawdle until the request has been served, which it can be only in their midst.
+  std::vector<std::atomic<int>> runs(20'000);
+  Device::Turn turn(device, Priority::kBackground);
+  turn.ParallelFor(std::ssize(runs), [&](int64_t index) {
+    if (index == 0) started.Notify();
+    ++runs[index];
+    served.WaitForNotificationWithTimeout(absl::Milliseconds(1));
+  });
+  EXPECT_TRUE(turn.interrupted());
+  EXPECT_EQ(std::ranges::count(runs, 1), runs.size());
+}
+
+TEST(MemoryBudget, RefusesWithTheFiguresAndRefunds) {
+  MemoryBudget budget(4 << 20);
+  {
+    const Allocation held = budget.Allocate(3 << 20, "one").value();
+    EXPECT_EQ(budget.Reserve(2 << 20, "another").status(),
+              absl::ResourceExhaustedError("no memory for another: it needs 2.0 MiB, and 3.0 MiB "
+                                           "of the limit of 4.0 MiB is in use"));
+  }
+  EXPECT_EQ(budget.used_bytes(), 0);
+}
+
+TEST(MemoryBudget, ParsesSizes) {
+  EXPECT_EQ(ParseBytes("4096").value(), 4096);
+  EXPECT_EQ(ParseBytes("1.5 GiB").value(), 3 << 29);
+  EXPECT_EQ(ParseBytes("64k").value(), 64 << 10);
+  for (const char* text : {"", "-1", "MB", "nan", "1e30", "12 parsecs"})
+    EXPECT_FALSE(ParseBytes(text).ok()) << text;
+}
+
+}  // namespace
+}  // namespace quern

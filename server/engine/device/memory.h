@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace quern {
+
+// "1.5 MiB".
+std::string FormatBytes(int64_t bytes);
+// Reads "4096", "64KiB", "512M" or "1.5GB". Every unit is a power of 1024.
+absl::StatusOr<int64_t> ParseBytes(std::string_view text);
+
+// Counts a device's memory against one limit. Thread-safe, and must outlive what it hands out.
+class MemoryBudget {
+  struct Refund {
+    void operator()(MemoryBudget* budget) const { budget->used_ -= bytes; }
+    int64_t bytes;
+  };
+
+ public:
+  // Counts for as long as it lives.
+  using Reservation = std::unique_ptr<MemoryBudget, Refund>;
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const;
+    int64_t bytes;
+    Reservation reservation;
+  };
+
+ public:
+  // Uninitialized, and aligned to a cache line.
+  using Allocation = std::unique_ptr<std::byte, Free>;
+
+  explicit MemoryBudget(int64_t limit_bytes) : limit_(limit_bytes) {}
+
+  // A refusal gives `purpose` and the figures.
+  absl::StatusOr<Reservation> Reserve(int64_t bytes, std::string_view purpose);
+  absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose);
+  absl::Status Refusal(int64_t bytes, std::string_view purpose) const;
+
+  int64_t limit_bytes() const { return limit_; }
+  int64_t used_bytes() const { return used_; }
+
+ private:
+  const int64_t limit_;
+  std::atomic<int64_t> used_ = 0;
+};
+
+using Reservation = MemoryBudget::Reservation;
+using Allocation = MemoryBudget::Allocation;
+
+}  // namespace quern

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "plugins/abi/plugin.h"
+
+namespace quern {
+
+// Sets the calling thread to treat denormal floats as zero, which spares kernels slow paths.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  ~FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+ private:
+  uint64_t saved_;
+};
+
+// Runs one loop at a time, with the caller as worker 0. Each worker starts on its own contiguous
+// share, so that successive layers find their rows in its cache, and then helps the others.
+// Workers spin between loops until told to rest.
+class ThreadPool {
+ public:
+  // Lets a loop step aside between tasks.
+  class Preemption {
+   public:
+    virtual ~Preemption() = default;
+    // Called from every worker.
+    virtual bool Requested() const = 0;
+    // Called on the loop's own thread while no task runs. Others may use the pool meanwhile.
+    virtual void Yield() = 0;
+  };
+
+  explicit ThreadPool(int workers);
+  ~ThreadPool();
+
+  int workers() const { return static_cast<int>(shares_.size()); }
+
+  // As QuernCall::parallel_for. Allocates only when preempted.
+  void ParallelFor(int64_t count, QuernTask task, void* closure, Preemption* preemption = nullptr);
+  // The workers sleep until the next loop.
+  void Rest() { resting_ = true; }
+
+ private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+  struct Loop {
+    QuernTask task;
+    void* closure;
+    const Preemption* preemption;
+  };
+
+  void RunShares(const Loop& loop);
+  void Work(uint32_t worker);
+  void Serve(uint32_t worker);
+
+  std::vector<Share> shares_;
+  Loop loop_{};
+  // Odd while workers may join the loop. One that is slow to wake is never waited for.
+  alignas(64) std::atomic<uint32_t> epoch_ = 0;
+  std::atomic<bool> resting_ = true;
+  std::atomic<bool> stopping_ = false;
+  alignas(64) std::atomic<int> joined_ = 0;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace quern

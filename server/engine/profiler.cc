@@ -1,0 +1,93 @@
+#include "server/engine/profiler.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "server/engine/tuning/tournament.h"
+
+namespace quern {
+namespace {
+
+// For each problem, so that a busy device cannot keep a profile from finishing.
+constexpr absl::Duration kMeasuringTime = absl::Seconds(20);
+
+using Entries = std::vector<StepProfile::Entry>;
+
+absl::StatusOr<Entries> ProfileCandidates(Engine& engine, const Problem& problem,
+                                          const Constraints& constraints,
+                                          const Tuner::Conditions& conditions) {
+  const std::vector<Candidate> candidates = engine.device().ListCandidates(problem);
+  const CandidateList ranking = Rank(candidates, constraints).value_or(CandidateList());
+  const CandidateList contenders = Contenders(ranking);
+  Trials trials = engine.selector().cache().Find(problem.ToString());
+  const bool measured = std::ranges::all_of(contenders, [&](const Candidate* contender) {
+    const Trial* trial = FindTrial(trials, contender->id);
+    return trial != nullptr && trial->outcome != Trial::Outcome::kUntimed;
+  });
+  if (!measured) {
+    ABSL_ASSIGN_OR_RETURN(
+        trials, engine.selector().tuner().Measure(problem, candidates, contenders, conditions));
+  }
+  Entries entries;
+  for (const Candidate& candidate : candidates) {
+    StepProfile::Entry& entry =
+        entries.emplace_back(candidate, std::nullopt, constraints.Rejection(candidate));
+    if (!entry.rejection.empty()) continue;
+    const Trial* trial = FindTrial(trials, candidate.id);
+    if (trial == nullptr) {
+      entry.rejection = "is the reference, and is not timed";
+    } else if (trial->outcome == Trial::Outcome::kTimed) {
+      entry.seconds = trial->seconds;
+    } else {
+      entry.rejection = trial->note;
+    }
+  }
+  std::ranges::stable_sort(entries, {}, [](const StepProfile::Entry& entry) {
+    return std::pair(!entry.seconds, entry.seconds);
+  });
+  return entries;
+}
+
+// For each step, its time in each of several whole runs.
+absl::StatusOr<std::vector<std::vector<double>>> TimeRuns(Engine& engine, const Plan& plan,
+                                                          const Observer& observer) {
+  constexpr size_t kMinRuns = 3, kMaxRuns = 21;
+  const absl::Time deadline = absl::Now() + absl::Seconds(2);
+  std::vector<std::vector<double>> samples(plan.calls.size());
+  std::vector<double> seconds(plan.calls.size());
+  for (size_t run = 0; run < kMinRuns || (run < kMaxRuns && absl::Now() < deadline); ++run) {
+    if (observer.cancelled()) return absl::CancelledError("cancelled");
+    observer.progress("whole runs", run, kMaxRuns);
+    ABSL_RETURN_IF_ERROR(plan.Rehearse(engine.device(), seconds)).SetPrepend()
+        << "running on zeros: ";
+    for (size_t i = 0; i < seconds.size(); ++i) samples[i].push_back(seconds[i]);
+  }
+  return samples;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StepProfile>> ProfilePlan(Engine& engine, const Plan& plan,
+                                                     int64_t weight_bytes,
+                                                     const Observer& observer) {
+  const std::vector<Schedule::Step>& steps = plan.schedule.steps;
+  std::vector<StepProfile> profiles(steps.size());
+  std::map<std::string, const Entries*> seen;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (observer.cancelled()) return absl::CancelledError("cancelled");
+    observer.progress(steps[i].name, i, steps.size());
+    const auto [first, added] =
+        seen.try_emplace(steps[i].problem.ToString(), &profiles[i].candidates);
+    const Tuner::Conditions conditions{Priority::kBackground, weight_bytes,
+                                       absl::Now() + kMeasuringTime, observer};
+    ABSL_ASSIGN_OR_RETURN(
+        profiles[i].candidates,
+        added ? ProfileCandidates(engine, steps[i].problem, plan.calls[i].constraints, conditions)
+              : *first->second);
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto samples, TimeRuns(engine, plan, observer));
+  for (size_t i = 0; i < steps.size(); ++i) profiles[i].seconds = Median(samples[i]);
+  return profiles;
+}
+
+}  // namespace quern

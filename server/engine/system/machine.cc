@@ -1,0 +1,88 @@
+#include "server/engine/system/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace quern {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The process's cgroup and its ancestors, any of which may set a limit, and then where a container
+// sees a controller of version 1.
+std::vector<fs::path> CgroupFolders(std::string_view controller) {
+  const fs::path root = "/sys/fs/cgroup";
+  std::vector<fs::path> folders = {root};
+  std::ifstream membership("/proc/self/cgroup");
+  for (std::string line; std::getline(membership, line);) {
+    if (!line.starts_with("0::/")) continue;
+    for (const fs::path& part : fs::path(line.substr(4))) folders.push_back(folders.back() / part);
+  }
+  folders.push_back(root / controller);
+  return folders;
+}
+
+}  // namespace
+
+int UsableProcessors() {
+  cpu_set_t mask;
+  int64_t count = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask)
+                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
+  for (const fs::path& folder : CgroupFolders("cpu")) {
+    int64_t quota = 0, period = 0;
+    if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+      std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(folder / "cpu.cfs_period_us") >> period;
+    }
+    // Rounded down, because a throttled thread stalls all the others at the end of a layer.
+    if (quota > 0 && period > 0) count = std::min(count, quota / period);
+  }
+  return static_cast<int>(std::max<int64_t>(count, 1));
+}
+
+int64_t UsableMemoryBytes() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const fs::path& folder : CgroupFolders("memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (int64_t limit = 0; std::ifstream(folder / file) >> limit) bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
+}
+
+int64_t LastLevelCacheBytes() {
+  int64_t kibibytes = 1024;
+  for (int index = 0; index < 8; ++index) {
+    int64_t size = 0;
+    std::ifstream(absl::StrCat("/sys/devices/system/cpu/cpu0/cache/index", index, "/size")) >> size;
+    kibibytes = std::max(kibibytes, size);
+  }
+  return kibibytes << 10;
+}
+
+std::string ProcessorModel() {
+  std::string name = "CPU", details;
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    const std::pair<std::string_view, std::string_view> field = absl::StrSplit(line, ':');
+    const std::string_view key = absl::StripAsciiWhitespace(field.first);
+    const std::string_view value = absl::StripAsciiWhitespace(field.second);
+    if (key == "model name") name = value;
+    // Virtual machines often have a generic name.
+    if (key == "cpu family" || key == "model" || key == "CPU implementer" || key == "CPU part") {
+      absl::StrAppend(&details, details.empty() ? "" : ", ", key, " ", value);
+    }
+  }
+  return absl::StrCat(name, " (", details, ")");
+}
+
+}  // namespace quern

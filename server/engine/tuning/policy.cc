@@ -1,0 +1,71 @@
+#include "server/engine/tuning/policy.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "graph/ir/errors.h"
+#include "server/engine/device/candidate.h"
+#include "server/engine/device/memory.h"
+
+namespace quern {
+namespace {
+
+absl::StatusOr<Policy::Tuning> ParseTuning(std::string_view text) {
+  if (text == "heuristic") return Policy::Tuning::kHeuristic;
+  if (text == "cache") return Policy::Tuning::kCache;
+  if (text == "profile") return Policy::Tuning::kProfile;
+  return InvalidArgument("expected heuristic, cache or profile, got '", text, "'");
+}
+
+absl::Status Set(Policy& policy, std::string_view name, const std::string& value) {
+  if (name == "tuning") {
+    ABSL_ASSIGN_OR_RETURN(policy.tuning, ParseTuning(value));
+  } else if (name == "require") {
+    ABSL_ASSIGN_OR_RETURN(policy.required_attributes, ParseAttributes(value));
+  } else if (name == "forbid") {
+    ABSL_ASSIGN_OR_RETURN(policy.forbidden_attributes, ParseAttributes(value));
+  } else if (name == "workspace_limit") {
+    ABSL_ASSIGN_OR_RETURN(policy.workspace_limit_bytes, ParseBytes(value));
+  } else if (name == "tuning_budget") {
+    if (!absl::ParseDuration(value, &policy.tuning_budget) ||
+        policy.tuning_budget < absl::ZeroDuration()) {
+      return InvalidArgument("expected a duration such as 30s, got '", value, "'");
+    }
+  } else if (name == "reproducible") {
+    if (!absl::SimpleAtob(value, &policy.reproducible)) {
+      return InvalidArgument("expected true or false, got '", value, "'");
+    }
+  } else if (name == "shapes") {
+    policy.shapes = value;
+  } else if (absl::ConsumePrefix(&name, "pin.")) {
+    policy.pins[std::string(name)] = value;
+  } else {
+    return InvalidArgument(
+        "expected one of tuning, require, forbid, workspace_limit, "
+        "tuning_budget, reproducible, shapes and pin.NODE");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Policy> Policy::Parse(const Options& options) {
+  Policy policy;
+  for (const auto& [name, value] : options) {
+    ABSL_RETURN_IF_ERROR(Set(policy, name, value)).SetPrepend() << "option '" << name << "': ";
+  }
+  if (policy.reproducible) {
+    // Timings differ from one start to the next, so they must not decide anything.
+    policy.tuning = Tuning::kHeuristic;
+    policy.required_attributes |= QUERN_ALGORITHM_REPRODUCIBLE;
+    policy.forbidden_attributes |=
+        QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH | QUERN_ALGORITHM_USABLE_DEPENDS_ON_SHAPE;
+  }
+  if (const uint32_t both = policy.required_attributes & policy.forbidden_attributes) {
+    return InvalidArgument(absl::StrJoin(AttributeNames(both), ", "),
+                           " cannot be both required and forbidden");
+  }
+  return policy;
+}
+
+}  // namespace quern

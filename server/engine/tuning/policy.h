@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace quern {
+
+// Options by name, as flags, uploads and model configurations give them. See docs/tuning.md.
+using Options = std::map<std::string, std::string>;
+
+// How a model's algorithms are chosen.
+struct Policy {
+  enum class Tuning { kHeuristic, kCache, kProfile };
+
+  static absl::StatusOr<Policy> Parse(const Options& options);
+
+  Tuning tuning = Tuning::kProfile;
+  uint32_t required_attributes = 0;
+  uint32_t forbidden_attributes = 0;
+  int64_t workspace_limit_bytes = std::numeric_limits<int64_t>::max();
+  // For one load.
+  absl::Duration tuning_budget = absl::Seconds(30);
+  // Parse has already narrowed the members above to suit it.
+  bool reproducible = false;
+  // From a node's name to "plugin/name" or "name".
+  std::map<std::string, std::string> pins;
+  // The signatures to prepare at load, as ParseSignatures reads them.
+  std::string shapes;
+};
+
+}  // namespace quern

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/engine/device/device.h"
+
+namespace quern {
+
+// Runs candidates for one problem on random data of its own, so that no model's state is touched.
+// The problem and the candidates must outlive it.
+class Testbed {
+ public:
+  struct Entrant {
+    const Candidate* candidate;
+    Kernel kernel;
+    std::byte* packed;
+  };
+
+  // With `cold_weights`, each timed run finds its packed weights evicted from the caches.
+  static absl::StatusOr<Testbed> Create(Device& device, const Problem& problem, Priority priority,
+                                        bool cold_weights);
+
+  absl::StatusOr<Entrant> Prepare(const Candidate& candidate);
+  absl::Status RunAsReference(const Entrant& entrant);
+  // How its answer differs from the reference's, or empty if it does not.
+  absl::StatusOr<std::string> Check(const Entrant& entrant);
+  // In seconds. Empty if a request interrupted it.
+  absl::StatusOr<std::optional<double>> Time(const Entrant& entrant);
+
+ private:
+  Testbed(Device& device, const Problem& problem, Priority priority, bool cold_weights)
+      : device_(&device), problem_(&problem), priority_(priority), cold_weights_(cold_weights) {}
+  absl::Status Run(const Entrant& entrant, Device::Turn& turn, std::byte* output);
+  absl::Status RunOnCleanOutput(const Entrant& entrant, std::byte* output);
+
+  Device* device_;
+  const Problem* problem_;
+  Priority priority_;
+  bool cold_weights_;
+  std::vector<Allocation> inputs_;
+  // With a margin on each side.
+  int64_t output_bytes_ = 0;
+  Allocation expected_, actual_;
+  int64_t workspace_bytes_ = 0;
+  Allocation workspace_;
+  std::map<std::string, Allocation> packings_;
+};
+
+}  // namespace quern

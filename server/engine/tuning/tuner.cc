@@ -1,0 +1,141 @@
+#include "server/engine/tuning/tuner.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "server/engine/system/log.h"
+#include "server/engine/system/machine.h"
+#include "server/engine/tuning/testbed.h"
+#include "server/engine/tuning/tournament.h"
+
+namespace quern {
+namespace {
+
+constexpr std::string_view kOutOfTime = "the tuning budget ran out";
+
+// The NAIVE algorithm would take seconds on a large problem. There its plugin's best direct method
+// stands in, which the conformance suite holds to the same float64 reference.
+const Candidate* FindOracle(const Problem& problem, std::span<const Candidate> candidates) {
+  constexpr double kMaxNaiveFlops = 5e8;
+  const Candidate* reference = FindReference(candidates);
+  if (reference == nullptr || problem.Flops() <= kMaxNaiveFlops) return reference;
+  const CandidateList ranking = *Rank(candidates, {});
+  return *std::ranges::find_if(ranking, [&](const Candidate* candidate) {
+    return candidate == reference ||
+           (candidate->category != QUERN_CATEGORY_WINOGRAD &&
+            (candidate->attributes & QUERN_ALGORITHM_REDUCED_PRECISION) == 0);
+  });
+}
+
+}  // namespace
+
+Trials Untimed(const CandidateList& contenders, std::string_view why) {
+  Trials trials;
+  for (const Candidate* contender : contenders) {
+    trials.push_back({.algorithm = contender->id, .note = std::string(why)});
+  }
+  return trials;
+}
+
+class Tuner::Session {
+ public:
+  Session(Tuner& tuner, const Conditions& conditions, Testbed testbed, Trials& trials)
+      : tuner_(tuner), conditions_(conditions), testbed_(std::move(testbed)), trials_(trials) {}
+
+  absl::Status RunOracle(const Candidate& oracle) {
+    ABSL_ASSIGN_OR_RETURN(const Testbed::Entrant entrant, testbed_.Prepare(oracle));
+    ++tuner_.trial_runs_;
+    return testbed_.RunAsReference(entrant);
+  }
+
+  // Admits each contender whose answer is right. That run also warms it up.
+  void Check(const CandidateList& contenders) {
+    for (size_t i = 0; i < contenders.size() && MayContinue(); ++i) {
+      absl::StatusOr<Testbed::Entrant> entrant = testbed_.Prepare(*contenders[i]);
+      ++tuner_.trial_runs_;
+      const absl::StatusOr<std::string> mismatch =
+          entrant.ok() ? testbed_.Check(*entrant) : entrant.status();
+      if (!mismatch.ok()) {
+        Fail(trials_[i], mismatch.status());
+      } else if (!mismatch->empty()) {
+        trials_[i].outcome = Trial::Outcome::kWrongAnswer;
+        trials_[i].note = absl::StrCat("gave a wrong answer: ", *mismatch);
+      } else {
+        admitted_.push_back({*std::move(entrant), &trials_[i]});
+      }
+    }
+  }
+
+  void Time() {
+    Tournament tournament(admitted_.size());
+    for (std::optional<size_t> next; (next = tournament.Next()) && MayContinue();) {
+      ++tuner_.trial_runs_;
+      const absl::StatusOr<std::optional<double>> seconds = testbed_.Time(admitted_[*next].entrant);
+      if (!seconds.ok()) {
+        Fail(*admitted_[*next].trial, seconds.status());
+        tournament.Withdraw();
+      } else if (seconds->has_value()) {
+        tournament.Record(**seconds);
+      }
+    }
+    for (size_t i = 0; i < admitted_.size(); ++i) {
+      if (const std::optional<double> median = tournament.MedianSeconds(i)) {
+        Trial& trial = *admitted_[i].trial;
+        trial = {trial.algorithm, Trial::Outcome::kTimed, *median};
+      }
+    }
+  }
+
+ private:
+  struct Admitted {
+    Testbed::Entrant entrant;
+    Trial* trial;
+  };
+
+  bool MayContinue() const {
+    return absl::Now() < conditions_.deadline && !conditions_.observer.cancelled();
+  }
+
+  static void Fail(Trial& trial, const absl::Status& status) {
+    // A shortage of memory is no fault of the algorithm's.
+    const bool shortage = absl::IsResourceExhausted(status);
+    trial.outcome = shortage ? Trial::Outcome::kUntimed : Trial::Outcome::kFailed;
+    trial.note = absl::StrCat(shortage ? "" : "failed: ", status.message());
+  }
+
+  Tuner& tuner_;
+  const Conditions& conditions_;
+  Testbed testbed_;
+  Trials& trials_;
+  std::vector<Admitted> admitted_;
+};
+
+Tuner::Tuner(Device& device) : device_(device), cache_bytes_(LastLevelCacheBytes()) {}
+
+absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Candidate> candidates,
+                                      const CandidateList& contenders,
+                                      const Conditions& conditions) {
+  Trials trials = Untimed(contenders, kOutOfTime);
+  if (absl::Now() >= conditions.deadline) return trials;
+  // Activations and other processes take their part of the cache.
+  const bool cold_weights = conditions.weight_bytes > cache_bytes_ / 2;
+  absl::StatusOr<Testbed> testbed =
+      Testbed::Create(device_, problem, conditions.priority, cold_weights);
+  if (!testbed.ok()) return Untimed(contenders, testbed.status().message());
+
+  Session session(*this, conditions, *std::move(testbed), trials);
+  const Candidate* oracle = FindOracle(problem, candidates);
+  // With no reference, as for a plugin's own operator, the heuristic's choice sets the standard.
+  const absl::Status answered = session.RunOracle(oracle != nullptr ? *oracle : *contenders[0]);
+  if (!answered.ok()) return Untimed(contenders, answered.message());
+  session.Check(contenders);
+  session.Time();
+  if (conditions.observer.cancelled()) return absl::CancelledError("cancelled");
+  for (const Trial& trial : trials) {
+    if (!trial.disqualified()) continue;
+    LogWarning(absl::StrCat(trial.algorithm, " ", trial.note, ", on ", problem.ToString()));
+  }
+  return trials;
+}
+
+}  // namespace quern

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "absl/time/time.h"
+#include "server/engine/device/device.h"
+#include "server/engine/tuning/selection.h"
+
+namespace quern {
+
+// Checks candidates' answers and then times them. Thread-safe.
+class Tuner {
+ public:
+  struct Conditions {
+    Priority priority = Priority::kBackground;
+    // Of the whole model. If they overflow the caches, they are timed cold.
+    int64_t weight_bytes = 0;
+    // No run starts after this, and the samples taken so far decide.
+    absl::Time deadline = absl::InfiniteFuture();
+    Observer observer;
+  };
+
+  explicit Tuner(Device& device);
+
+  // Gives a trial for each contender, in order. `candidates` are all of the problem's, among which
+  // it finds the reference. Fails only if cancelled.
+  absl::StatusOr<Trials> Measure(const Problem& problem, std::span<const Candidate> candidates,
+                                 const CandidateList& contenders, const Conditions& conditions);
+
+  // Kernel runs so far, to check or to time.
+  uint64_t trial_runs() const { return trial_runs_; }
+
+ private:
+  class Session;
+
+  Device& device_;
+  const int64_t cache_bytes_;
+  std::atomic<uint64_t> trial_runs_ = 0;
+};
+
+// A trial for each contender that says why it was not timed.
+Trials Untimed(const CandidateList& contenders, std::string_view why);
+
+}  // namespace quern

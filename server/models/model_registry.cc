@@ -1,0 +1,130 @@
+#include "server/models/model_registry.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "graph/serialization/graph_file.h"
+#include "server/engine/system/log.h"
+
+namespace quern {
+namespace {
+
+// Whatever could be a folder in a model repository.
+absl::Status CheckName(std::string_view name) {
+  constexpr size_t kMaxBytes = 255;
+  const auto unfit = [](char c) { return c == '/' || absl::ascii_iscntrl(c); };
+  if (!name.empty() && name.size() <= kMaxBytes && name != "." && name != ".." &&
+      std::ranges::none_of(name, unfit)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("expected a model name of 1 to ", kMaxBytes,
+                         " bytes with no slash or control character, got '",
+                         absl::Utf8SafeCHexEscape(name), "'");
+}
+
+absl::Status NotLoaded(std::string_view name) {
+  return absl::NotFoundError(absl::StrCat("no model named '", name, "' is loaded"));
+}
+
+// Parsing leaves holes in the heap that the allocator would otherwise keep.
+void ReturnFreedMemory() { malloc_trim(0); }
+
+}  // namespace
+
+Options ModelRegistry::WithDefaults(Options options) const {
+  options.insert(default_options_.begin(), default_options_.end());
+  return options;
+}
+
+absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
+                                                            const Observer& observer) {
+  // The parsed graph is about as large as the file. Its weights are counted once it is optimized.
+  ABSL_RETURN_IF_ERROR(
+      engine_.device().memory().Reserve(std::ssize(upload.content), "the file").status());
+  ABSL_ASSIGN_OR_RETURN(Graph graph,
+                        ParseGraphFile(upload.file_name, upload.content, engine_.operators()));
+  upload.settings.options = WithDefaults(std::move(upload.settings.options));
+  return Model::Create(engine_, upload.name, upload.version, std::move(graph),
+                       std::move(upload.settings), observer);
+}
+
+absl::Status ModelRegistry::Load(Upload upload, const Observer& observer) {
+  const std::string name = upload.name;
+  ABSL_RETURN_IF_ERROR(CheckName(name));
+  const absl::Time start = absl::Now();
+  {
+    const absl::MutexLock lock(mutex_);
+    loading_.insert(name);
+  }
+  absl::StatusOr<std::shared_ptr<Model>> model = Build(std::move(upload), observer);
+  {
+    const absl::MutexLock lock(mutex_);
+    loading_.erase(loading_.find(name));
+    if (model.ok()) models_[name].swap(*model);
+  }
+  // That is now the replaced model, which must not be freed under the lock.
+  if (model.ok()) model->reset();
+  ReturnFreedMemory();
+  if (!model.ok()) {
+    const std::string message =
+        absl::StrCat("cannot load model '", name, "': ", model.status().message());
+    LogWarning(message);
+    return {model.status().code(), message};
+  }
+  LogInfo(absl::StrFormat("loaded model '%s' in %.2f s", name,
+                          absl::ToDoubleSeconds(absl::Now() - start)));
+  return absl::OkStatus();
+}
+
+absl::Status ModelRegistry::Unload(std::string_view name) {
+  std::shared_ptr<Model> model;
+  {
+    const absl::MutexLock lock(mutex_);
+    const auto found = models_.find(name);
+    if (found == models_.end()) return NotLoaded(name);
+    model = std::move(models_.extract(found).mapped());
+  }
+  model.reset();
+  engine_.device().ReleaseArena();
+  ReturnFreedMemory();
+  LogInfo(absl::StrCat("unloaded model '", name, "'"));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name,
+                                                           std::string_view version) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  const auto found = models_.find(name);
+  if (found == models_.end()) {
+    if (!loading_.contains(std::string(name))) return NotLoaded(name);
+    return absl::UnavailableError(absl::StrCat("model '", name, "' is still loading"));
+  }
+  const int64_t loaded = found->second->version();
+  if (version.empty() || version == absl::StrCat(loaded)) return found->second;
+  return absl::NotFoundError(
+      absl::StrCat("model '", name, "' has version ", loaded, " loaded, not '", version, "'"));
+}
+
+std::vector<std::shared_ptr<Model>> ModelRegistry::Models() const {
+  const absl::ReaderMutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Model>> models;
+  models.reserve(models_.size());
+  for (const auto& [name, model] : models_) models.push_back(model);
+  return models;
+}
+
+std::set<std::string> ModelRegistry::LoadingNames() const {
+  const absl::ReaderMutexLock lock(mutex_);
+  std::set<std::string> names;
+  for (const std::string& name : loading_) {
+    if (!models_.contains(name)) names.insert(name);
+  }
+  return names;
+}
+
+}  // namespace quern

@@ -1,0 +1,1 @@
+"""`./dev bench`. docs/benchmarks.md gives the method and the current figures."""

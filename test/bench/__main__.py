@@ -1,0 +1,102 @@
+import argparse
+import statistics
+import tempfile
+import time
+from functools import partial
+
+import onnxruntime
+from harness import zoo
+from harness.daemon import Daemon
+from harness.graphs import Builder, normal
+
+from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
+
+RESNET_50 = "timm/resnet50.a1_in1k"
+MODELS = [
+    RESNET_50,
+    "timm/resnet18.a1_in1k",
+    "torchvision/vgg11",
+    "torchvision/squeezenet1_1",
+    "torchvision/mobilenet_v2",
+]
+IMAGE = {"image": normal(1, 3, 224, 224)}
+
+
+def read(name: str) -> bytes:
+    return (zoo.fetch(name) / "model.onnx").read_bytes()
+
+
+def models(arguments: argparse.Namespace) -> None:
+    table = Table(
+        "Whole models, float32, batch 1, engine time",
+        *("Model", "Threads", "ONNX Runtime", "Quern", "Speed-up", "Heuristic only", "Error"),
+    )
+    for name in arguments.models:
+        model = read(name)
+        for threads in arguments.threads:
+            with Daemon(f"--threads={threads}") as daemon:
+                daemon.load("tuned", model)
+                daemon.load("heuristic", model, tuning="heuristic")
+                (peer, tuned, heuristic), error = beside_onnx_runtime(
+                    daemon, ["tuned", "heuristic"], model, IMAGE, threads, arguments.rounds
+                )
+            times = ms(peer), ms(tuned), f"{peer / tuned:.2f}x", ms(heuristic)
+            table.row(name, threads, *times, f"{error:.0e}")
+
+
+def winograd(arguments: argparse.Namespace) -> None:
+    table = Table(
+        "One 3x3 layer, one thread, engine time with both layout conversions",
+        *("Layer", "Algorithm", "ONNX Runtime", "Quern", "Speed-up", "Error"),
+    )
+    with Daemon("--threads=1") as daemon:
+        for size, channels in [(56, 64), (28, 128), (14, 256), (56, 256)]:
+            graph = Builder()
+            x = graph.input("x", [1, channels, size, size])
+            model = graph.model(graph.conv(x, channels, channels, name="layer"))
+            daemon.load("layer", model)
+            nodes = daemon.query("profile", "layer")["nodes"]
+            algorithm = next(node["algorithm"] for node in nodes if node["name"] == "layer")
+            inputs = {x: normal(1, channels, size, size)}
+            (peer, own), error = beside_onnx_runtime(
+                daemon, ["layer"], model, inputs, 1, arguments.rounds
+            )
+            times = ms(peer), ms(own), f"{peer / own:.2f}x"
+            table.row(f"{size}x{size}x{channels}", algorithm, *times, f"{error:.0e}")
+
+
+def loading(arguments: argparse.Namespace) -> None:
+    table = Table(
+        f"Loading {RESNET_50} with `quern load`, upload included",
+        *("Start", "Load", "Trials", "First request", "Steady", "Ratio"),
+    )
+    file = zoo.fetch(RESNET_50) / "model.onnx"
+    with tempfile.TemporaryDirectory() as data:
+        for start in ["Cold", "Restart", "Restart", "Restart"]:
+            with Daemon(f"--data-dir={data}", f"--threads={max(arguments.threads)}") as daemon:
+                seconds = wall_seconds(partial(daemon.query, "load", file))
+                run = quern_runner(daemon, "model", IMAGE)
+                time.sleep(0.3)
+                first = run()
+                steady = statistics.median(run() for _ in range(21))
+                trials = int(daemon.metric("quern_tuning_trials_total"))
+            times = ms(first), ms(steady), f"{first / steady:.2f}x"
+            table.row(start, f"{seconds:.2f} s", trials, *times)
+
+
+def main() -> None:
+    sections = {section.__name__: section for section in (models, winograd, loading)}
+    parser = argparse.ArgumentParser("./dev bench", description="Times Quern beside ONNX Runtime.")
+    parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--models", nargs="+", default=MODELS, help="timm/ID or torchvision/NAME")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=7, help="turns of five runs for each engine")
+    arguments = parser.parse_args()
+    with Daemon() as daemon:
+        processor = daemon.query("devices")["devices"][0]["description"]
+    print(f"{processor}; ONNX Runtime {onnxruntime.__version__}")
+    for name in arguments.only:
+        sections[name](arguments)
+
+
+main()

@@ -1,0 +1,69 @@
+#include "test/conformance/test_case.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "graph/ops/standard_operators.h"
+
+namespace quern::conformance {
+
+Layout TestCase::Arrange(const Dims& shape, Arrangement arrangement) {
+  const bool sliced =
+      arrangement == Arrangement::kChannelsLastSlice || arrangement == Arrangement::kRowMajorSlice;
+  const bool channels_last =
+      arrangement == Arrangement::kChannelsLast || arrangement == Arrangement::kChannelsLastSlice;
+  AxisOrder order = channels_last ? ChannelsLast(std::ssize(shape)) : RowMajor(std::ssize(shape));
+  if (arrangement == Arrangement::kShuffled) std::ranges::shuffle(order, random_);
+  Dims outer = shape;
+  for (int64_t& extent : outer) extent += sliced ? Between(0, 3) : 0;
+  return {shape, Layout::Dense(outer, order).strides()};
+}
+
+bool TestCase::Add(std::string_view op, const std::vector<Input>& inputs, Attributes attributes) {
+  static const OperatorRegistry registry = StandardOperators();
+  Problem::Operation operation{registry.Find(op)};
+  operation.attributes = CompleteAttributes(*operation.op, std::move(attributes)).value();
+  std::deque<Value> values;
+  if (!problem_.operations.empty()) values.push_back({.type = result_});
+  for (const Input& input : inputs) values.push_back({.type = {input.type, input.shape}});
+  std::vector<const Value*> pointers;
+  pointers.reserve(values.size());
+  for (const Value& value : values) pointers.push_back(&value);
+  const absl::StatusOr<TensorType> type = operation.op->infer({operation.attributes, pointers});
+  if (!type.ok() || type->elements() == 0) return false;
+  result_ = *type;
+
+  for (const Input& input : inputs) {
+    operation.inputs.push_back(problem_.input_count++);
+    problem_.tensors.push_back(
+        {input.type, Arrange(input.shape, input.arrangement), input.constant});
+    Array& array = inputs_.emplace_back(input.shape);
+    std::uniform_real_distribution<double> uniform(input.low, input.high);
+    for (size_t i = 0; i < array.values.size(); ++i) {
+      const double value = uniform(random_);
+      array.values[i] = IsFloat(input.type) ? static_cast<float>(value) : std::round(value);
+      array.magnitudes[i] = std::abs(array.values[i]);
+    }
+  }
+  problem_.operations.push_back(std::move(operation));
+  return true;
+}
+
+void TestCase::Plant(size_t input, double value) {
+  std::vector<double>& values = inputs_[input].values;
+  if (!values.empty()) values[random_() % values.size()] = value;
+}
+
+void TestCase::Finish(Arrangement output) {
+  problem_.tensors.push_back({result_.data_type, Arrange(result_.shape, output)});
+  std::vector<Problem::Operation>& operations = problem_.operations;
+  operations.back().output = problem_.input_count;
+  for (size_t i = 0; i + 1 < operations.size(); ++i) {
+    operations[i].output = problem_.tensors.size();
+    operations[i + 1].inputs.insert(operations[i + 1].inputs.begin(), operations[i].output);
+    problem_.tensors.push_back({result_.data_type, Layout::Dense(result_.shape)});
+  }
+}
+
+}  // namespace quern::conformance

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <initializer_list>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "test/conformance/reference.h"
+
+namespace quern::conformance {
+
+// A problem with its inputs, drawn from a seed. Operations chain: each after the first takes the
+// result so far as its first input.
+class TestCase {
+ public:
+  enum class Arrangement {
+    kRowMajor,
+    kChannelsLast,
+    // With gaps after each pixel, row and sample, as in a slice of a larger tensor.
+    kChannelsLastSlice,
+    kRowMajorSlice,
+    // The axes in any order.
+    kShuffled,
+  };
+  struct Input {
+    Dims shape;
+    Arrangement arrangement = Arrangement::kRowMajor;
+    bool constant = false;
+    DataType type = DataType::kFloat32;
+    double low = -1, high = 1;
+  };
+
+  explicit TestCase(uint64_t seed) : random_(seed) {}
+
+  template <typename T>
+  T Pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+  int64_t Between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(random_() % (high - low + 1));
+  }
+  bool OneIn(int64_t count) { return Between(1, count) == 1; }
+
+  // Returns false if the operator's own rule refuses these shapes.
+  bool Add(std::string_view op, const std::vector<Input>& inputs, Attributes attributes = {});
+  const Dims& result_shape() const { return result_.shape; }
+  // Sets one element of an input, for NaN and the like.
+  void Plant(size_t input, double value);
+  void Finish(Arrangement output);
+
+  const Problem& problem() const { return problem_; }
+  const std::vector<Array>& inputs() const { return inputs_; }
+
+ private:
+  Layout Arrange(const Dims& shape, Arrangement arrangement);
+
+  std::mt19937_64 random_;
+  Problem problem_;
+  std::vector<Array> inputs_;
+  TensorType result_;
+};
+
+}  // namespace quern::conformance

@@ -1,0 +1,50 @@
+import contextlib
+
+import numpy as np
+import pytest
+from harness.graphs import Builder, expected_outputs, relative_error
+from tritonclient.utils import InferenceServerException
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    assert actual.keys() == expected.keys()
+    for name, want in expected.items():
+        got = actual[name]
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), name
+        if want.dtype.kind == "f":
+            assert relative_error(got, want) <= tolerance, name
+        else:
+            np.testing.assert_array_equal(got, want, name)
+
+
+def assert_matches_onnx_runtime(daemon, model, *requests, tolerance=1e-5, **options):
+    daemon.load("checked", model, **options)
+    for inputs in requests:
+        assert_close(daemon.infer("checked", inputs), expected_outputs(model, inputs), tolerance)
+
+
+@contextlib.contextmanager
+def refused(code, *parts):
+    with pytest.raises(InferenceServerException) as caught:
+        yield
+    message = caught.value.message()
+    assert caught.value.status() == f"StatusCode.{code}", message
+    for part in parts:
+        assert part in message
+
+
+def small_network(channels=16, size=20, seed=0):
+    """With an open batch, and large enough to be worth tuning."""
+    graph = Builder(seed=seed)
+    x = graph.input("x", ["batch", 3, size, size])
+    stem = graph.node("Relu", graph.conv(x, 3, channels, name="stem"))
+    body = graph.conv(stem, channels, channels, name="body")
+    block = graph.node("Relu", graph.node("Add", body, stem))
+    gated = graph.node("Mul", block, graph.node("Sigmoid", block))
+    features = graph.node("Flatten", graph.node("GlobalAveragePool", gated))
+    head = graph.weights(10, channels), graph.weights(10)
+    return graph.model(graph.node("Gemm", features, *head, transB=1, name="y"))
+
+
+def nodes_by_name(daemon, model, *arguments):
+    return {node["name"]: node for node in daemon.query("profile", model, *arguments)["nodes"]}

@@ -1,0 +1,79 @@
+"""Builds small ONNX models, and runs ONNX Runtime as the oracle."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from harness.daemon import Arrays
+
+Array = npt.NDArray[Any]
+
+
+class Builder:
+    """Each method returns the name of the tensor that it adds."""
+
+    def __init__(self, opset: int = 22, seed: int = 0) -> None:
+        self.opset = opset
+        self.random = np.random.default_rng(seed)
+        self.graph = onnx.GraphProto(name="graph")
+
+    def input(self, name: str, shape: Sequence[int | str], dtype: Any = np.float32) -> str:
+        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.graph.input.append(helper.make_tensor_value_info(name, element_type, shape))
+        return name
+
+    def constant(self, values: npt.ArrayLike, dtype: Any = np.float32) -> str:
+        name = f"constant{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def weights(self, *shape: int) -> str:
+        """Random, and scaled so that activations keep their size."""
+        return self.constant(self.random.standard_normal(shape) / np.sqrt(np.prod(shape[1:])))
+
+    def node(self, op: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        name = name or f"{op.lower()}{len(self.graph.node)}"
+        self.graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name
+
+    def conv(self, x: str, inputs: int, outputs: int, size: int = 3, **attributes: Any) -> str:
+        """With a bias, and padded to keep the image's size unless told otherwise."""
+        attributes.setdefault("pads", [size // 2] * 4)
+        weights = self.weights(outputs, inputs // attributes.get("group", 1), size, size)
+        return self.node("Conv", x, weights, self.weights(outputs), **attributes)
+
+    def model(self, *outputs: str) -> bytes:
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("quern", 1)]
+        model = helper.make_model(self.graph, opset_imports=opsets, ir_version=10)
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        return bytes(model.SerializeToString())
+
+
+def normal(*shape: int, seed: int = 0) -> Array:
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape), np.float32)
+
+
+def onnx_runtime(model: bytes, threads: int = 1, optimize: bool = True) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def expected_outputs(model: bytes, inputs: Arrays) -> dict[str, Array]:
+    session = onnx_runtime(model, optimize=False)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """In the L2 norm."""
+    reference = expected.astype(np.float64)
+    return float(np.linalg.norm(actual - reference) / max(float(np.linalg.norm(reference)), 1e-30))

@@ -1,0 +1,45 @@
+"""Runs clang-tidy as one cached action for each C++ source."""
+
+load("@env//:prefix.bzl", "PREFIX", "TRIPLE")
+
+_TOOLCHAIN_FLAGS = [
+    "-std=c++20",
+    "-DNDEBUG",
+    "--target=" + TRIPLE,
+    "--gcc-toolchain=" + PREFIX,
+    "--sysroot=%s/%s/sysroot" % (PREFIX, TRIPLE),
+    "-isystem" + PREFIX + "/include",
+    "-iquote.",
+]
+
+def _clang_tidy(target, ctx):
+    if CcInfo not in target or not ctx.rule.kind.startswith("cc_"):
+        return []
+    context = target[CcInfo].compilation_context
+    files = getattr(ctx.rule.files, "srcs", [])
+    flags = _TOOLCHAIN_FLAGS + ["-isystem" + ctx.bin_dir.path]
+    flags += ["-D" + define for define in context.defines.to_list() + context.local_defines.to_list()]
+    stamps = []
+    for source in files:
+        if not source.is_source or source.extension != "cc":
+            continue
+        stamp = ctx.actions.declare_file("%s.tidy/%s" % (ctx.label.name, source.short_path))
+        ctx.actions.run_shell(
+            inputs = depset([source, ctx.file._config], transitive = [context.headers]),
+            tools = [ctx.file._program],
+            outputs = [stamp],
+            command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }',
+            arguments = [stamp.path, ctx.file._program.path, "--quiet", source.path, "--"] + flags,
+            mnemonic = "ClangTidy",
+            progress_message = "Linting " + source.short_path,
+        )
+        stamps.append(stamp)
+    return [OutputGroupInfo(clang_tidy = stamps)]
+
+clang_tidy = aspect(
+    implementation = _clang_tidy,
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_program": attr.label(default = "@env//:clang-tidy", allow_single_file = True),
+    },
+)

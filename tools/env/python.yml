@@ -1,0 +1,15 @@
+# Tests, benchmarks and Python linters. PyPI has the newest clients and peers.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - tritonclient[grpc]==2.75.0
+      - grpcio-health-checking
+      - grpcio-reflection
+      - onnx==1.22.0
+      - onnxruntime==1.32.0
+      - pillow==13.0.0
+      - pytest==9.2.0
+      - ruff==0.17.8
+      - mypy==2.5.0

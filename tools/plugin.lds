@@ -1,0 +1,4 @@
+{
+  global: quern_plugin_query;
+  local: *;
+};

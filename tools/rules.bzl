@@ -1,0 +1,47 @@
+"""The kinds of target that Quern has beyond plain C++ libraries."""
+
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+# Tests spend their time compiling, not running.
+TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def quern_test(name, srcs, deps, **kwargs):
+    """A GoogleTest program."""
+    cc_test(name = name, srcs = srcs, copts = TEST_COPTS, deps = deps + ["@env//:gtest_main"], **kwargs)
+
+def quern_plugin(name, **kwargs):
+    """A shared object that exports the plugin entry point and nothing else."""
+    cc_binary(
+        name = name,
+        additional_linker_inputs = ["//tools:plugin.lds"],
+        linkopts = ["-Wl,--version-script=$(location //tools:plugin.lds)"] + kwargs.pop("linkopts", ["-Wl,-z,defs"]),
+        linkshared = True,
+        **kwargs
+    )
+
+def quern_proto(name, imports = [], grpc = False):
+    """A C++ library generated from NAME.proto.
+
+    Args:
+      name: the file's stem, and the library's name.
+      imports: the stems of the files that it imports.
+      grpc: whether to generate its services too.
+    """
+    stems = [name + ".pb"] + ([name + ".grpc.pb"] if grpc else [])
+    sources = [stem + ".cc" for stem in stems]
+    headers = [stem + ".h" for stem in stems]
+    services = "--plugin=protoc-gen-grpc=$(location @env//:grpc_cpp_plugin) --grpc_out=$(GENDIR)"
+    native.genrule(
+        name = name + "_generated",
+        srcs = [stem + ".proto" for stem in [name] + imports],
+        outs = sources + headers,
+        cmd = "$(location @env//:protoc) -I. --cpp_out=$(GENDIR) %s $(location %s.proto)" % (services if grpc else "", name),
+        tools = ["@env//:grpc_cpp_plugin", "@env//:protoc"],
+    )
+    cc_library(
+        name = name,
+        srcs = sources,
+        hdrs = headers,
+        copts = ["-w", "-O1"],
+        deps = [":" + stem for stem in imports] + ["@env//:grpc" if grpc else "@env//:protobuf"],
+    )
