@@ -41,8 +41,10 @@ int64_t EndPadding(const sdk::WindowAxis& axis, int64_t windows, int64_t extent)
   return axis.Position(windows - 1, axis.taps - 1) + 1 - extent;
 }
 
-std::string Objection(const sdk::Convolution& c, const Dims& end_padding) {
+std::string Objection(const sdk::Convolution& c, bool transposed, const Dims& end_padding) {
   if (c.flipped) return "needs cross-correlation";
+  // oneDNN 3.13 reads past the end of the residual when the stride does not divide the width.
+  if (transposed && c.epilogue.addend >= 0) return "cannot add a residual";
   if (DenseImage(c.input).is_zero() || DenseImage(c.output).is_zero() ||
       (c.epilogue.addend >= 0 && DenseImage(c.addend).is_zero())) {
     return "needs dense, channels-last images";
@@ -79,7 +81,7 @@ void Add(const sdk::Problem& problem, const sdk::Convolution& c, bool transposed
   AddCandidate(problem,
                {.name = transposed ? "deconvolution" : "convolution",
                 .category = QUERN_CATEGORY_DIRECT,
-                .objection = Objection(c, end_padding),
+                .objection = Objection(c, transposed, end_padding),
                 .describe = describe,
                 .source = c.input_index,
                 .weights = c.filter_index,

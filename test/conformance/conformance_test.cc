@@ -29,8 +29,10 @@ class Conformance : public testing::TestWithParam<size_t> {
 
 TEST_P(Conformance, AgreesWithTheReference) {
   const Family& family = Families()[GetParam()];
+  const char* scale = std::getenv("QUERN_CONFORMANCE_SCALE");
+  const int cases = family.cases * (scale != nullptr ? std::stoi(scale) : 1);
   bool listed = false;
-  for (int seed = 0; seed < family.cases; ++seed) {
+  for (int seed = 0; seed < cases; ++seed) {
     TestCase test(GetParam() * 1'000'000 + seed);
     if (!family.draw(test)) continue;
     Device& device = *devices_[seed % devices_.size()];

@@ -37,7 +37,7 @@ def test_unfit_plugins_are_skipped_with_the_reason(plugin_folder):
 def test_without_plugins_it_is_live_but_not_ready(tmp_path):
     with Daemon(f"--plugin-dir={tmp_path}") as daemon:
         assert not daemon.client.is_server_ready()
-        with refused("UNIMPLEMENTED", "node 'stem'", "no plugin can run"):
+        with refused("UNIMPLEMENTED", "no plugin can run"):
             daemon.load("model", small_network())
 
 

@@ -29,7 +29,7 @@ TEST(Device, RunsEachTaskOnceWithAWorkerOfItsOwn) {
       --own.busy[worker];
     };
     call.parallel_for(call.host, count, task, &state);
-    ASSERT_EQ(std::ranges::count(state.runs, 1), count);
+    ASSERT_EQ(std::count(state.runs.begin(), state.runs.end(), 1), count);
     ASSERT_FALSE(state.shared_a_worker);
   }
 }
@@ -74,7 +74,7 @@ TEST(Device, ARequestInterruptsBackgroundWorkWhichThenResumes) {
     served.WaitForNotificationWithTimeout(absl::Milliseconds(1));
   });
   EXPECT_TRUE(turn.interrupted());
-  EXPECT_EQ(std::ranges::count(runs, 1), runs.size());
+  EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), runs.size());
 }
 
 TEST(MemoryBudget, RefusesWithTheFiguresAndRefunds) {

@@ -48,8 +48,9 @@ bool IsTruncatedElf(std::string_view content) {
 }
 
 absl::StatusOr<const QuernPluginApi*> QueryApi(const std::filesystem::path& path) {
-  // Never closed, because static destructors in unloaded code crash at exit.
-  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  // Never closed, because static destructors in unloaded code crash at exit. Links are resolved so
+  // that it finds the libraries beside it.
+  void* library = dlopen(std::filesystem::canonical(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return InvalidArgument(dlerror());
   auto* query =
       reinterpret_cast<decltype(&quern_plugin_query)>(dlsym(library, "quern_plugin_query"));

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Runs the suite $1 for each instruction set of the CPU plugin. Those that the processor lacks skip.
+set -euo pipefail
+for instruction_set in AVX512 AVX2 SSE2 NEON; do
+  echo "== $instruction_set"
+  QUERN_CPU_ISA=$instruction_set "$1" --gtest_brief=1
+done
