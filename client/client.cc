@@ -169,6 +169,42 @@ absl::StatusOr<v1::Profile> Client::Profile(const v1::ProfileOperatorRequest& re
   return connection_->Profile(&QuernStub::ProfileOperator, request, progress);
 }
 
+absl::StatusOr<v1::PlanModelResponse> Client::Plan(const v1::PlanModelRequest& request) const {
+  return connection_->Call(&QuernStub::PlanModel, request);
+}
+
+absl::StatusOr<std::string> Client::Export(const std::string& model) const {
+  v1::ExportModelRequest request;
+  request.set_model_name(model);
+  ABSL_ASSIGN_OR_RETURN(v1::ExportModelResponse response,
+                        connection_->Call(&QuernStub::ExportModel, request));
+  return std::move(*response.mutable_file());
+}
+
+absl::StatusOr<v1::GetStateResponse> Client::GetState(const std::string& model,
+                                                      const std::vector<std::string>& names) const {
+  v1::GetStateRequest request;
+  request.set_model_name(model);
+  request.mutable_names()->Assign(names.begin(), names.end());
+  return connection_->Call(&QuernStub::GetState, request);
+}
+
+absl::Status Client::ResetState(const std::string& model,
+                                const std::vector<std::string>& names) const {
+  v1::ResetStateRequest request;
+  request.set_model_name(model);
+  request.mutable_names()->Assign(names.begin(), names.end());
+  return connection_->Call(&QuernStub::ResetState, request).status();
+}
+
+absl::Status Client::SetState(const std::string& model,
+                              const std::vector<v1::Constant>& variables) const {
+  v1::SetStateRequest request;
+  request.set_model_name(model);
+  request.mutable_variables()->Assign(variables.begin(), variables.end());
+  return connection_->Call(&QuernStub::SetState, request).status();
+}
+
 absl::StatusOr<v1::ListCacheResponse> Client::ListCache() const {
   return connection_->Call(&QuernStub::ListCache, {});
 }

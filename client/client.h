@@ -45,6 +45,18 @@ class Client {
   absl::StatusOr<v1::Profile> Profile(const v1::ProfileOperatorRequest& request,
                                       const ProgressCallback& progress = nullptr) const;
 
+  absl::StatusOr<v1::PlanModelResponse> Plan(const v1::PlanModelRequest& request) const;
+  // The content of a .quern file.
+  absl::StatusOr<std::string> Export(const std::string& model) const;
+
+  // With no names, these two take every variable.
+  absl::StatusOr<v1::GetStateResponse> GetState(const std::string& model,
+                                                const std::vector<std::string>& names = {}) const;
+  absl::Status ResetState(const std::string& model,
+                          const std::vector<std::string>& names = {}) const;
+  // Changes all of them or none.
+  absl::Status SetState(const std::string& model, const std::vector<v1::Constant>& variables) const;
+
   absl::StatusOr<v1::ListCacheResponse> ListCache() const;
   // The content of a file that ImportCache takes.
   absl::StatusOr<std::string> ExportCache() const;

@@ -15,6 +15,7 @@ namespace {
 constexpr std::pair<const char*, const char*> kPolicyFlags[] = {
     {"tuning", "How algorithms are chosen: heuristic, cache or profile (the default)"},
     {"tuning_budget", "The longest that one load may spend tuning (30s)"},
+    {"plan_idle_time", "How long an undeclared shape keeps its plan unused (1m)"},
     {"require", "Attributes that every algorithm must have"},
     {"forbid", "Attributes that no algorithm may have"},
     {"workspace_limit", "The most scratch memory that one algorithm may use, such as 8MiB"},

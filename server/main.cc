@@ -15,7 +15,24 @@ std::string Address(const std::string& host, int port) {
   return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
 }
 
-absl::Status Serve(const Flags& flags) {
+// Returns once the last call has finished.
+absl::Status ServeUntilSignalled(const Flags& flags, ModelRegistry& models,
+                                 const sigset_t& stop_signals) {
+  ABSL_ASSIGN_OR_RETURN(const auto metrics,
+                        api::MetricsServer::Start(Address(flags.host, flags.metrics_port), models));
+  ABSL_ASSIGN_OR_RETURN(const auto grpc,
+                        api::GrpcServer::Start(Address(flags.host, flags.grpc_port), models));
+  LogInfo(absl::StrCat("serving gRPC on ", Address(flags.host, grpc->port()), " and metrics on ",
+                       Address(flags.host, metrics->port()), " with ",
+                       models.engine().device().threads(), " threads"));
+
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  LogInfo(absl::StrCat("stopping: ", strsignal(received)));
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Flags& flags) {
   // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -30,18 +47,8 @@ absl::Status Serve(const Flags& flags) {
                           ", so no model can run"));
   }
   ModelRegistry models(engine, flags.model_options);
-  ABSL_ASSIGN_OR_RETURN(const auto metrics,
-                        api::MetricsServer::Start(Address(flags.host, flags.metrics_port), models));
-  ABSL_ASSIGN_OR_RETURN(const auto grpc,
-                        api::GrpcServer::Start(Address(flags.host, flags.grpc_port), models));
-  LogInfo(absl::StrCat("serving gRPC on ", Address(flags.host, grpc->port()), " and metrics on ",
-                       Address(flags.host, metrics->port()), " with ", engine.device().threads(),
-                       " threads"));
-
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  LogInfo(absl::StrCat("stopping: ", strsignal(received)));
-  return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, models, stop_signals));
+  return models.SaveStates();
 }
 
 }  // namespace
@@ -50,7 +57,7 @@ absl::Status Serve(const Flags& flags) {
 int main(int argc, char** argv) {
   const quern::Flags flags = quern::Flags::Parse(argc, argv);
   quern::ConfigureLog(flags.log_level);
-  const absl::Status status = quern::Serve(flags);
+  const absl::Status status = quern::Run(flags);
   if (!status.ok()) quern::LogError(status.message());
   return status.ok() ? 0 : 1;
 }

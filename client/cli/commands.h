@@ -29,6 +29,21 @@ absl::Status Load(const Session& session, const std::string& file, std::string n
 absl::Status Unload(const Session& session, const std::string& name);
 absl::Status List(const Session& session);
 absl::Status Devices(const Session& session);
+// To a .quern or a .txtpb file.
+absl::Status Export(const Session& session, const std::string& name, const std::string& file);
+absl::Status Plan(const Session& session, const std::string& model_or_file,
+                  const std::string& shapes, const client::Options& options);
+
+struct StateArguments {
+  std::string model;
+  // Variables' names, or for SetState NAME=FILE.npy and NAME=NUMBERS.
+  std::vector<std::string> items;
+  // NAME=FILE.npy.
+  std::vector<std::string> outputs;
+};
+absl::Status GetState(const Session& session, const StateArguments& arguments);
+absl::Status SetState(const Session& session, const StateArguments& arguments);
+absl::Status ResetState(const Session& session, const StateArguments& arguments);
 
 struct InferArguments {
   std::string model;

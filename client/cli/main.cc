@@ -16,6 +16,8 @@ class CommandLine {
     AddModelCommands();
     AddInfer();
     AddProfile();
+    AddPlan();
+    AddState();
     AddCache();
   }
 
@@ -55,6 +57,7 @@ class CommandLine {
   void AddPolicyOptions(CLI::App& command) {
     AddOption(command, "tuning", "heuristic, cache or profile");
     AddOption(command, "tuning_budget", "The longest to spend tuning, such as 30s");
+    AddOption(command, "optimize", "false computes each node as written, into memory of its own");
     AddOption(command, "require", "Attributes that every algorithm must have");
     AddOption(command, "forbid", "Attributes that no algorithm may have");
     AddOption(command, "workspace_limit",
@@ -91,7 +94,15 @@ class CommandLine {
     load.add_option("--name", model_, "By default the file's name without its extension");
     AddShapes(load, shapes_, ";",
               "Shapes to tune at load, such as 'x=8,3,224,224 y=8'; may be repeated");
+    AddOption(load, "plan_idle_time", "How long another shape keeps its plan unused (1m)");
+    AddOption(load, "poison", "true fills memory with NaN before it is written");
     AddPolicyOptions(load);
+
+    CLI::App& write =
+        Add(app_, "export", "Write a model in Quern's own format",
+            [this](const Session& session) { return Export(session, model_, file_); });
+    write.add_option("model", model_)->required();
+    write.add_option("file", file_, "A .quern or .txtpb file")->required();
 
     Add(app_, "unload", "Remove a model",
         [this](const Session& session) { return Unload(session, model_); })
@@ -155,6 +166,36 @@ class CommandLine {
     AddPolicyOptions(profile);
   }
 
+  void AddPlan() {
+    CLI::App& plan =
+        Add(app_, "plan", "Show where each tensor will lie, without running anything",
+            [this](const Session& session) { return Plan(session, model_, shapes_, options_); });
+    plan.add_option("model", model_, "A loaded model, or a file")->required();
+    AddShapes(plan, shapes_, " ", "The input shapes, such as x=8,3,224,224");
+    AddPolicyOptions(plan);
+  }
+
+  void AddState() {
+    CLI::App& state =
+        *app_.add_subcommand("state", "Manage a model's variables")->require_subcommand(1);
+    const auto add = [&](const char* name, const char* help, auto action) -> CLI::App& {
+      CLI::App& command = Add(state, name, help, [this, action](const Session& session) {
+        return action(session, state_);
+      });
+      command.add_option("model", state_.model)->required();
+      return command;
+    };
+    CLI::App& get = add("get", "Print them", GetState);
+    get.add_option("names", state_.items, "By default all");
+    get.add_option("-o,--output", state_.outputs, "NAME=FILE.npy; may be repeated")
+        ->allow_extra_args(false);
+    add("set", "Change some at once", SetState)
+        .add_option("values", state_.items, "NAME=FILE.npy or NAME=1,2,3")
+        ->required();
+    add("reset", "Give them their initial values", ResetState)
+        .add_option("names", state_.items, "By default all");
+  }
+
   void AddCache() {
     CLI::App& cache =
         *app_.add_subcommand("cache", "Manage the algorithm cache")->require_subcommand(1);
@@ -178,6 +219,7 @@ class CommandLine {
   client::Options options_;
   InferArguments infer_;
   ProfileArguments profile_;
+  StateArguments state_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
+#include "google/protobuf/text_format.h"
 
 namespace quern::cli {
 namespace {
@@ -51,6 +52,23 @@ absl::Status List(const Session& session) {
     }
   }
   PrintTable(std::move(rows));
+  return absl::OkStatus();
+}
+
+absl::Status Export(const Session& session, const std::string& name, const std::string& file) {
+  if (!file.ends_with(".quern") && !file.ends_with(".txtpb")) {
+    return Mistake("expected a file name ending in .quern or .txtpb, got '", file, "'");
+  }
+  ABSL_ASSIGN_OR_RETURN(std::string content, session.client.Export(name));
+  if (v1::Graph graph; file.ends_with(".txtpb")) {
+    google::protobuf::TextFormat::Printer printer;
+    printer.SetUseShortRepeatedPrimitives(true);
+    if (!graph.ParseFromString(content) || !printer.PrintToString(graph, &content)) {
+      return absl::InternalError("the server sent no graph");
+    }
+  }
+  ABSL_RETURN_IF_ERROR(WriteFile(file, content));
+  PrintLine(session.json ? "{}" : absl::StrCat("Wrote ", file));
   return absl::OkStatus();
 }
 

@@ -104,6 +104,10 @@ void PrintNodes(const v1::Profile& profile) {
   }
   PrintTable(std::move(rows));
   PrintLine(absl::StrCat("Total ", FormatSeconds(profile.seconds()), " for ", profile.shapes()));
+  if (profile.later_stages() > 0) {
+    PrintLine(
+        absl::StrCat("Later stages, which are planned during a run: ", profile.later_stages()));
+  }
 }
 
 }  // namespace

@@ -2,51 +2,47 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
 namespace quern::cli {
-namespace {
 
-template <typename T, typename Decode = std::identity>
-std::string FirstElements(const client::Tensor& tensor, Decode decode = {}) {
-  constexpr size_t kShown = 8;
-  const std::span<const T> values = tensor.values<T>();
-  std::string text;
-  for (T value : values.first(std::min(kShown, values.size())))
-    absl::StrAppend(&text, " ", +decode(value));
-  return values.size() > kShown ? text + " ..." : text;
+Elements Decode(const client::Tensor& tensor, size_t limit) {
+  Elements elements;
+  const auto take = [&]<typename T>(std::string_view datatype, T, auto& list) {
+    if (tensor.datatype != datatype) return;
+    const std::span<const T> values = tensor.values<T>();
+    list.assign(values.begin(), values.begin() + std::min(limit, values.size()));
+  };
+  take("FP32", float{}, elements.floats);
+  take("FP64", double{}, elements.floats);
+  take("FP16", _Float16{}, elements.floats);
+  take("UINT64", uint64_t{}, elements.floats);
+  take("INT8", int8_t{}, elements.ints);
+  take("INT16", int16_t{}, elements.ints);
+  take("INT32", int32_t{}, elements.ints);
+  take("INT64", int64_t{}, elements.ints);
+  take("BOOL", uint8_t{}, elements.ints);
+  take("UINT8", uint8_t{}, elements.ints);
+  take("UINT16", uint16_t{}, elements.ints);
+  take("UINT32", uint32_t{}, elements.ints);
+  std::vector<uint32_t> upper_halves;
+  take("BF16", uint16_t{}, upper_halves);
+  for (uint32_t half : upper_halves) elements.floats.push_back(std::bit_cast<float>(half << 16));
+  return elements;
 }
-
-std::string Elements(const client::Tensor& tensor) {
-  const std::string& type = tensor.datatype;
-  if (type == "FP32") return FirstElements<float>(tensor);
-  if (type == "FP64") return FirstElements<double>(tensor);
-  if (type == "INT8") return FirstElements<int8_t>(tensor);
-  if (type == "INT16") return FirstElements<int16_t>(tensor);
-  if (type == "INT32") return FirstElements<int32_t>(tensor);
-  if (type == "INT64") return FirstElements<int64_t>(tensor);
-  if (type == "UINT16") return FirstElements<uint16_t>(tensor);
-  if (type == "UINT32") return FirstElements<uint32_t>(tensor);
-  if (type == "UINT64") return FirstElements<uint64_t>(tensor);
-  if (type == "FP16") {
-    return FirstElements<uint16_t>(
-        tensor, [](uint16_t bits) { return static_cast<float>(std::bit_cast<_Float16>(bits)); });
-  }
-  if (type == "BF16") {
-    return FirstElements<uint16_t>(
-        tensor, [](uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); });
-  }
-  return FirstElements<uint8_t>(tensor);
-}
-
-}  // namespace
 
 std::string Summarize(const client::Tensor& tensor) {
+  constexpr size_t kShown = 8;
+  const auto [floats, ints] = Decode(tensor, kShown + 1);
+  std::vector<std::string> words;
+  words.reserve(kShown + 1);
+  for (double value : floats) words.push_back(absl::StrCat(value));
+  for (int64_t value : ints) words.push_back(absl::StrCat(value));
+  if (words.size() > kShown) words.back() = "...";
   return absl::StrCat(tensor.name, " ", tensor.datatype, "[", absl::StrJoin(tensor.shape, ","),
-                      "]:", Elements(tensor));
+                      "]: ", absl::StrJoin(words, " "));
 }
 
 }  // namespace quern::cli

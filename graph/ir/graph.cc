@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <utility>
 
 namespace quern {
@@ -18,7 +19,7 @@ void CopyElements(const Tensor& source, const Layout& from, std::string& target,
 }
 
 std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
-  if (!IsStatic(node.output.shape)) return {};
+  if (op.has_side_effects || !IsStatic(node.output.shape)) return {};
   const bool small = node.output.elements() <= kMaxEvaluatedElements;
   if (op.evaluate != nullptr) return small ? op.evaluate(node) : std::nullopt;
   if (op.view == nullptr && op.parts == nullptr) return {};
@@ -31,7 +32,7 @@ std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
     const Tensor& source = *node.inputs[0]->constant;
     const Layout view = *op.view(node, Layout::Dense(source.type().shape));
     if (view == output && node.output.elements() == source.type().elements()) {
-      return source.Reshaped(node.output.shape);
+      return source.Reinterpreted(node.output);
     }
     if (!small) return {};
     CopyElements(source, view, bytes, output);
@@ -46,13 +47,7 @@ std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
 }
 
 absl::StatusOr<TensorType> InferType(const Operator& op, Inference inference) {
-  const int64_t count = std::ssize(inference.inputs);
-  if (count < op.min_inputs) {
-    return InvalidArgument("expected at least ", op.min_inputs, " inputs, got ", count);
-  }
-  if (count > op.max_inputs) {
-    return InvalidArgument("expected at most ", op.max_inputs, " inputs, got ", count);
-  }
+  ABSL_RETURN_IF_ERROR(CheckInputCount(op, inference.inputs.size()));
   ABSL_ASSIGN_OR_RETURN(TensorType type, op.infer(inference));
   ABSL_RETURN_IF_ERROR(CheckShape(type.shape)).SetPrepend() << "output ";
   return type;
@@ -98,6 +93,22 @@ absl::Status InferNode(Graph& graph, Node& node) {
   return absl::OkStatus();
 }
 
+bool IsShapeArithmetic(const Graph& graph, const Node& node) {
+  // Whether a rule can evaluate a node depends on types alone, so zeros stand in for the data.
+  std::deque<Value> stand_ins;
+  std::vector<const Value*> inputs = graph.InputsOf(node);
+  for (const Value*& input : inputs) {
+    if (input->constant) continue;
+    const TensorType& type = input->type;
+    if (!IsStatic(type.shape) || type.elements() > kMaxEvaluatedElements) return false;
+    input = &stand_ins.emplace_back("", type, Tensor::Zeros(type));
+  }
+  const bool shape_is_fixed = std::ranges::all_of(
+      node.shape_inputs(), [&](ValueId id) { return graph.values[id].constant.has_value(); });
+  return shape_is_fixed &&
+         Evaluate(*node.op, {node.attributes, inputs, graph.values[node.output].type});
+}
+
 absl::Status Verify(const Graph& graph) {
   const auto broken = [&](ValueId id, std::string_view what) {
     return absl::InternalError(absl::StrCat("tensor '", graph.values[id].name, "' ", what));
@@ -105,6 +116,7 @@ absl::Status Verify(const Graph& graph) {
   std::vector<bool> computed(graph.values.size());
   const auto available = [&](ValueId id) { return computed[id] || graph.values[id].constant; };
   for (ValueId input : graph.inputs) computed[input] = true;
+  for (const Variable& variable : graph.variables) computed[variable.value] = true;
   for (const Node& node : graph.nodes) {
     for (ValueId input : node.inputs) {
       if (!available(input)) return broken(input, "is read before it is computed");

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -7,15 +9,25 @@
 
 namespace quern {
 
-// An index into Graph::values.
-using ValueId = int32_t;
-
 struct Node {
   std::string name;
   const Operator* op = nullptr;
   Attributes attributes;
   std::vector<ValueId> inputs;
   ValueId output = 0;
+
+  // Those of its inputs that a kernel reads.
+  std::span<const ValueId> data_inputs() const {
+    return std::span(inputs).first(std::min(inputs.size(), op->first_shape_input));
+  }
+  std::span<const ValueId> shape_inputs() const {
+    return std::span(inputs).subspan(data_inputs().size());
+  }
+};
+
+struct Variable {
+  ValueId value;
+  Tensor initial;
 };
 
 // Copies are cheap: they share the constants' data.
@@ -25,6 +37,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  std::vector<Variable> variables;
 
   ValueId AddValue(Value value);
   ValueId AddConstant(std::string name, Tensor tensor);
@@ -39,6 +52,9 @@ std::string ErrorPrefix(std::string_view node, std::string_view op);
 
 // Checks a node and sets its output's type, and also its data if that is mere shape arithmetic.
 absl::Status InferNode(Graph& graph, Node& node);
+
+// Whether InferNode will find the node's data once it knows that of the inputs.
+bool IsShapeArithmetic(const Graph& graph, const Node& node);
 
 // Checks what every pass must keep true: order, single definitions and inferred types.
 absl::Status Verify(const Graph& graph);

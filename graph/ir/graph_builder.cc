@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "graph/ir/node_emitter.h"
+
 namespace quern {
 
 absl::Status GraphBuilder::AddInput(const std::string& name, TensorType type) {
@@ -14,23 +16,49 @@ ValueId GraphBuilder::AddConstant(Tensor tensor) {
   return graph_.AddConstant("", std::move(tensor));
 }
 
-absl::StatusOr<ValueId> GraphBuilder::AddNode(const std::string& name, std::string_view op,
-                                              std::vector<ValueId> inputs, Attributes attributes) {
-  Node node{.name = UniqueNodeName(name), .op = registry_.Find(op), .inputs = std::move(inputs)};
+absl::StatusOr<ValueId> GraphBuilder::AddVariable(const std::string& name, Tensor initial) {
+  const ValueId id = graph_.AddValue({.name = name, .type = initial.type(), .is_variable = true});
+  graph_.variables.push_back({id, std::move(initial)});
+  ABSL_RETURN_IF_ERROR(Bind(name, id));
+  return id;
+}
+
+absl::StatusOr<std::vector<ValueId>> GraphBuilder::AddNode(const std::string& name,
+                                                           std::string_view op,
+                                                           std::vector<ValueId> inputs,
+                                                           Attributes attributes) {
+  Node node{.op = registry_.Find(op), .inputs = std::move(inputs)};
   if (node.op == nullptr) return Unimplemented("unknown operator");
+  ABSL_RETURN_IF_ERROR(CheckInputCount(*node.op, node.inputs.size()));
   ABSL_ASSIGN_OR_RETURN(node.attributes, CompleteAttributes(*node.op, std::move(attributes)));
+  if (node.op->expand != nullptr) {
+    NodeEmitter emitter(*this, name);
+    std::vector<ValueId> outputs = node.op->expand(emitter, node.inputs, node.attributes);
+    ABSL_RETURN_IF_ERROR(emitter.status());
+    if (!outputs.empty()) return outputs;
+    DropExpansionAttributes(*node.op, node.attributes);
+  }
+  // A view runs no kernel, so it leaves the plain name to a node that users can pin.
+  node.name = node.op->view != nullptr ? name : UniqueNodeName(name);
   node.output = graph_.AddValue({node.name});
   ABSL_RETURN_IF_ERROR(InferNode(graph_, node));
+  if (node.op->updates_variable) {
+    const auto [updater, first] = updaters_.try_emplace(node.inputs[0], node.name);
+    if (!first) {
+      return InvalidArgument("variable '", value(node.inputs[0]).name,
+                             "' is also updated by node '", updater->second, "'");
+    }
+  }
   graph_.nodes.push_back(std::move(node));
-  return graph_.nodes.back().output;
+  return std::vector{graph_.nodes.back().output};
 }
 
 absl::Status GraphBuilder::Bind(const std::string& name, ValueId id) {
   if (name.empty()) return InvalidArgument("a tensor has no name");
   if (!bound_.insert(id).second) {
     // A value has one name, so a second needs a value of its own.
-    ABSL_ASSIGN_OR_RETURN(id, AddNode(name, "Identity", {id}));
-    bound_.insert(id);
+    ABSL_ASSIGN_OR_RETURN(const std::vector<ValueId> copy, AddNode(name, "Identity", {id}));
+    bound_.insert(id = copy[0]);
   }
   if (!values_by_name_.try_emplace(name, id).second) {
     return InvalidArgument("tensor '", name, "' is defined twice");

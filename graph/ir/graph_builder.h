@@ -17,11 +17,13 @@ class GraphBuilder {
   explicit GraphBuilder(const OperatorRegistry& registry) : registry_(registry) {}
 
   absl::Status AddInput(const std::string& name, TensorType type);
+  absl::StatusOr<ValueId> AddVariable(const std::string& name, Tensor initial);
   // The results of these two have no name until Bind gives them one.
   ValueId AddConstant(Tensor tensor);
-  // A number is appended to a name that another node has. Errors do not name the node.
-  absl::StatusOr<ValueId> AddNode(const std::string& name, std::string_view op,
-                                  std::vector<ValueId> inputs, Attributes attributes = {});
+  // A number is appended to a name that another kernel has. Errors do not name the node.
+  absl::StatusOr<std::vector<ValueId>> AddNode(const std::string& name, std::string_view op,
+                                               std::vector<ValueId> inputs,
+                                               Attributes attributes = {});
 
   absl::Status Bind(const std::string& name, ValueId id);
   absl::StatusOr<ValueId> Find(std::string_view name) const;
@@ -37,6 +39,8 @@ class GraphBuilder {
   Graph graph_;
   absl::flat_hash_map<std::string, ValueId> values_by_name_;
   absl::flat_hash_set<ValueId> bound_;
+  // For each updated variable, the node that does it.
+  absl::flat_hash_map<ValueId, std::string> updaters_;
   // For each name in use, the last number appended to it.
   absl::flat_hash_map<std::string, int> node_names_;
 };

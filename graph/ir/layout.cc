@@ -67,6 +67,16 @@ Layout Layout::Sliced(int64_t axis, int64_t begin, int64_t extent, int64_t step)
   return {std::move(shape), std::move(strides), offset_ + begin * strides_[axis]};
 }
 
+Layout Layout::BroadcastTo(const Dims& shape) const {
+  Dims strides(shape.size() - shape_.size(), 0);
+  strides.insert(strides.end(), strides_.begin(), strides_.end());
+  return {shape, std::move(strides), offset_};
+}
+
+bool Layout::HasNegativeStride() const {
+  return std::ranges::any_of(strides_, [](int64_t stride) { return stride < 0; });
+}
+
 std::optional<Layout> Layout::Reshaped(const Dims& shape) const {
   if (ElementCount(shape) == 0) return Dense(shape);
   // From the innermost axis out, cut each new extent from a run of evenly spaced elements.

@@ -27,13 +27,15 @@ class Layout {
   int64_t offset() const { return offset_; }
 
   bool IsDense(const AxisOrder& order) const { return strides_ == Dense(shape_, order).strides_; }
-  // Elements from the first to just past the last.
+  bool HasNegativeStride() const;
+  // Elements from the first to just past the last, if no stride is negative.
   int64_t Span() const;
   // The offset of the element with this row-major index.
   int64_t OffsetOf(int64_t index) const;
 
   Layout Transposed(const Dims& permutation) const;
   Layout Sliced(int64_t axis, int64_t begin, int64_t extent, int64_t step = 1) const;
+  Layout BroadcastTo(const Dims& shape) const;
   // Empty if no strides can give this shape over the same memory.
   std::optional<Layout> Reshaped(const Dims& shape) const;
 

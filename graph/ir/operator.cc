@@ -45,6 +45,39 @@ const Operator* OperatorRegistry::Find(std::string_view name) const {
   return found == operators_.end() ? nullptr : &found->second;
 }
 
+void OperatorRegistry::AddUpgrade(const std::string& op, uint32_t from_version, Upgrade upgrade) {
+  upgrades_[{op, from_version}] = upgrade;
+}
+
+absl::Status OperatorRegistry::UpgradeNode(const Operator& op, uint32_t version,
+                                           Attributes& attributes) const {
+  if (version > op.version) {
+    return Unimplemented("version ", version, " is newer than this Quern's ", op.version);
+  }
+  for (; version < op.version; ++version) {
+    const auto upgrade = upgrades_.find({op.name, version});
+    if (upgrade == upgrades_.end()) return Unimplemented("version ", version, " has no upgrade");
+    ABSL_RETURN_IF_ERROR(upgrade->second(attributes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckInputCount(const Operator& op, size_t count) {
+  if (std::cmp_less(count, op.min_inputs)) {
+    return InvalidArgument("expected at least ", op.min_inputs, " inputs, got ", count);
+  }
+  if (std::cmp_greater(count, op.max_inputs)) {
+    return InvalidArgument("expected at most ", op.max_inputs, " inputs, got ", count);
+  }
+  return absl::OkStatus();
+}
+
+void DropExpansionAttributes(const Operator& op, Attributes& attributes) {
+  for (const AttributeSchema& schema : op.attributes) {
+    if (schema.only_for_expansion) attributes.erase(schema.name);
+  }
+}
+
 absl::StatusOr<Attributes> CompleteAttributes(const Operator& op, Attributes given) {
   for (auto& [name, value] : given) {
     const auto schema = std::ranges::find(op.attributes, name, &AttributeSchema::name);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <span>
@@ -12,11 +13,18 @@
 
 namespace quern {
 
+class NodeEmitter;
+
+// An index into Graph::values.
+using ValueId = int32_t;
+
 struct Value {
   std::string name;
   TensorType type;
   // Present if the data is known without running the graph.
   std::optional<Tensor> constant;
+  // Persists between runs. Within one it never changes: an update is another value.
+  bool is_variable = false;
 };
 
 // A node as its operator's rules see it.
@@ -42,6 +50,8 @@ struct AttributeSchema {
   AttributeValue default_value;
   // For text, the values allowed.
   std::vector<std::string> choices;
+  // Only the operator's `expand` reads it, and nodes do not keep it.
+  bool only_for_expansion = false;
 };
 
 // The order in memory that suits an operator's first input and its output.
@@ -52,13 +62,27 @@ enum class PreferredOrder {
   kShared,
 };
 
-// Everything that the host knows about an operator. Each has one output.
+// Everything that the host knows about an operator. A node has one output; an operator with more
+// expands into several nodes.
 struct Operator {
   std::string name;
   uint32_t version = 1;
   int64_t min_inputs = 1;
   int64_t max_inputs = 1;
   std::vector<AttributeSchema> attributes;
+  // The inputs from this one on only decide the output's shape, and kernels do not see them.
+  size_t first_shape_input = std::numeric_limits<size_t>::max();
+  // Such a node is never folded, merged or dropped.
+  bool has_side_effects = false;
+  // Input 0 is a variable, and the output becomes its value when the run succeeds.
+  bool updates_variable = false;
+  // The output has an extent that only the kernel finds out, which inference leaves open.
+  bool has_data_dependent_shape = false;
+
+  // Writes the node as others when it is added to a graph, and returns its outputs. If that is
+  // none, the node stays as it is.
+  std::vector<ValueId> (*expand)(NodeEmitter&, const std::vector<ValueId>& inputs,
+                                 const Attributes&) = nullptr;
 
   // Checks the node and gives its output's type. The other rules see only nodes that passed.
   absl::StatusOr<TensorType> (*infer)(Inference) = nullptr;
@@ -66,7 +90,7 @@ struct Operator {
   // For shape arithmetic: the output, if it can be had without a kernel.
   std::optional<Tensor> (*evaluate)(NodeView) = nullptr;
   // For an output that only rearranges input 0: its layout in the same memory. It may refuse any
-  // layout but the dense row-major one. The other inputs only decide the shape.
+  // layout but the dense row-major one.
   std::optional<Layout> (*view)(NodeView, const Layout& input) = nullptr;
   // For an output that is only its inputs put together: where each lies within it.
   std::vector<Layout> (*parts)(NodeView, const Layout& output) = nullptr;
@@ -80,6 +104,9 @@ struct Operator {
   double (*flops)(NodeView) = nullptr;
 };
 
+// Rewrites the attributes of a stored node for the next version of its operator.
+using Upgrade = absl::Status (*)(Attributes&);
+
 // Must outlive the graphs that use its operators.
 class OperatorRegistry {
  public:
@@ -87,11 +114,19 @@ class OperatorRegistry {
   // Null if there is none.
   const Operator* Find(std::string_view name) const;
 
+  void AddUpgrade(const std::string& op, uint32_t from_version, Upgrade upgrade);
+  // Brings a stored node to the operator's current version, and refuses a newer one.
+  absl::Status UpgradeNode(const Operator& op, uint32_t version, Attributes& attributes) const;
+
  private:
   std::map<std::string, Operator, std::less<>> operators_;
+  std::map<std::pair<std::string, uint32_t>, Upgrade> upgrades_;
 };
+
+absl::Status CheckInputCount(const Operator& op, size_t count);
 
 // Checks names, types and choices against the declaration, and fills in the defaults.
 absl::StatusOr<Attributes> CompleteAttributes(const Operator& op, Attributes given);
+void DropExpansionAttributes(const Operator& op, Attributes& attributes);
 
 }  // namespace quern

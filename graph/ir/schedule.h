@@ -37,9 +37,20 @@ struct Schedule {
     std::vector<Operand> operands;
   };
 
+  // Where a tensor of the graph is first to be found.
+  struct Placement {
+    std::string name;
+    DataType data_type;
+    size_t buffer;
+    Layout layout;
+  };
+
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
+  // One whose size depends on data has an open extent, and its kernel asks for the memory.
   std::vector<TensorType> outputs;
+  // For reports. A tensor inside a fused kernel has none.
+  std::vector<Placement> placements;
 };
 
 }  // namespace quern

@@ -22,6 +22,7 @@ class Tensor {
                   std::string(reinterpret_cast<const char*>(values.data()), values.size_bytes()));
   }
   static Tensor FromFloats(Dims shape, std::span<const float> values);
+  static Tensor Zeros(const TensorType& type) { return {type, std::string(type.bytes(), 0)}; }
   // A list of int64.
   static Tensor FromInts(const Dims& values);
   // Keeps the low bytes of each value, checking the shape and their number.
@@ -29,10 +30,10 @@ class Tensor {
   // For float32 and float64, checking the shape and the number of values.
   static absl::StatusOr<Tensor> FromDoubles(TensorType type, std::span<const double> values);
 
-  // The same data under a shape with as many elements.
-  Tensor Reshaped(Dims shape) const {
+  // The same bytes under a type of the same size.
+  Tensor Reinterpreted(TensorType type) const {
     Tensor result = *this;
-    result.type_.shape = std::move(shape);
+    result.type_ = std::move(type);
     return result;
   }
 

@@ -54,7 +54,7 @@ std::optional<size_t> FindOverwritable(const Schedule& schedule, const std::vect
 
 }  // namespace
 
-MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps) {
+MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps, bool reuse) {
   MemoryPlan plan{.buffers = FindLifetimes(schedule)};
   std::vector<Block> blocks;
   std::vector<std::optional<size_t>> buffer_blocks(schedule.buffers.size());
@@ -67,8 +67,9 @@ MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> step
     const size_t output = schedule.steps[step].operands.back().buffer;
     if (!InArena(schedule, output) || buffer_blocks[output]) continue;
     const int64_t last_step = plan.buffers[output].last_step;
-    const std::optional<size_t> overwritten =
-        FindOverwritable(schedule, plan.buffers, step, steps[step].overwritable_inputs);
+    std::optional<size_t>& overwritten = plan.buffers[output].overwrites;
+    if (reuse)
+      overwritten = FindOverwritable(schedule, plan.buffers, step, steps[step].overwritable_inputs);
     if (overwritten) {
       buffer_blocks[output] = buffer_blocks[*overwritten];
       blocks[*buffer_blocks[output]].last_step = last_step;
@@ -78,6 +79,9 @@ MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> step
     }
   }
 
+  if (!reuse) {
+    for (Block& block : blocks) block.last_step = std::ssize(steps);
+  }
   const ArenaLayout layout = PlanArena(blocks);
   const auto offset_of = [&](std::optional<size_t> block) {
     return block ? layout.offsets[*block] : 0;

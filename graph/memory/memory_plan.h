@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct MemoryPlan {
     // -1 if no step touches the buffer.
     int64_t first_step = -1;
     int64_t last_step = -1;
+    // The buffer whose memory it takes over in place, if any.
+    std::optional<size_t> overwrites;
   };
   // One for each of the schedule's buffers. The offset is set for those in the arena.
   std::vector<Slot> buffers;
@@ -30,6 +33,8 @@ struct MemoryPlan {
 };
 
 // Lays out activations and workspaces in one arena. `steps` has an entry for each step.
-MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps);
+// Without `reuse`, no two share any memory.
+MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps,
+                      bool reuse = true);
 
 }  // namespace quern

@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
-#include "graph/onnx/onnx_node.h"
+#include "graph/onnx/lowerings.h"
 #include "onnx/onnx_pb.h"
 #include "utf8_validity.h"
 
@@ -18,6 +18,8 @@ using onnx_import::OnnxNode;
 
 // Before this, operators broadcast by other rules.
 constexpr int64_t kOldestOpset = 7;
+// Its operators are the IR's own, and Variable, which makes a variable of an initializer.
+constexpr std::string_view kQuernDomain = "quern";
 
 absl::StatusOr<DataType> ReadDataType(int number) {
   if (const std::optional<DataType> type = DataTypeFromNumber(number)) return *type;
@@ -38,7 +40,7 @@ absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored) {
   ABSL_ASSIGN_OR_RETURN(const DataType data_type, ReadDataType(stored.data_type()));
   const TensorType type{data_type, {stored.dims().begin(), stored.dims().end()}};
   if (stored.has_raw_data()) return Tensor::FromBytes(type, std::move(*stored.mutable_raw_data()));
-  switch (data_type) {
+  switch (data_type.storage()) {
     case DataType::kFloat32:
       return Tensor::FromDoubles(type,
                                  Floats(stored.float_data().begin(), stored.float_data().end()));
@@ -91,6 +93,11 @@ bool IsStandardDomain(std::string_view domain) { return domain.empty() || domain
 
 absl::StatusOr<int64_t> ReadOpset(const onnx::ModelProto& model) {
   for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
+    if (opset.domain() == kQuernDomain && opset.version() != 1) {
+      return Unimplemented("expected version 1 of the quern domain, got ", opset.version());
+    }
+  }
+  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
     if (!IsStandardDomain(opset.domain())) continue;
     if (opset.version() >= kOldestOpset) return opset.version();
     return Unimplemented("expected opset ", kOldestOpset, " or newer, got ", opset.version());
@@ -102,12 +109,15 @@ const std::string& NodeName(const onnx::NodeProto& node) {
   return node.name().empty() && !node.output().empty() ? node.output(0) : node.name();
 }
 
-absl::Status CheckOperators(const onnx::GraphProto& graph) {
+absl::Status CheckOperators(const onnx::GraphProto& graph, const OperatorRegistry& registry) {
   std::set<std::string> seen;
   std::vector<std::string> missing;
   for (const onnx::NodeProto& node : graph.node()) {
     const bool standard = IsStandardDomain(node.domain());
     if (standard && FindLowering(node.op_type()) != nullptr) continue;
+    if (node.domain() == kQuernDomain &&
+        (node.op_type() == "Variable" || registry.Find(node.op_type())))
+      continue;
     const std::string op = standard ? node.op_type() : node.domain() + "." + node.op_type();
     if (seen.insert(op).second)
       missing.push_back(absl::StrCat(op, " (node '", NodeName(node), "')"));
@@ -181,11 +191,6 @@ class Importer {
 
   absl::Status AddNode(onnx::NodeProto& stored) {
     if (stored.output().empty()) return InvalidArgument("it has no output");
-    for (int i = 1; i < stored.output_size(); ++i) {
-      if (stored.output(i).empty() || !used_.contains(stored.output(i))) continue;
-      return Unimplemented("only its first output is supported, but '", stored.output(i),
-                           "' is used");
-    }
     std::vector<std::optional<ValueId>> inputs;
     for (const std::string& name : stored.input()) {
       std::optional<ValueId>& input = inputs.emplace_back();
@@ -198,9 +203,27 @@ class Importer {
                             _.SetPrepend() << "attribute '" << attribute.name() << "': ");
     }
     OnnxNode node(builder_, NodeName(stored), opset_, std::move(inputs), std::move(attributes));
-    const ValueId output = FindLowering(stored.op_type())(node);
-    ABSL_RETURN_IF_ERROR(node.status());
-    return builder_.Bind(stored.output(0), output);
+    if (stored.op_type() == "Variable") return AddVariable(stored.output(0), node);
+    const std::vector<ValueId> outputs =
+        stored.domain() == kQuernDomain
+            ? node.EmitAll(stored.op_type(), node.Inputs(), node.TakeAttributes())
+            : std::vector{(*FindLowering(stored.op_type()))(node)};
+    ABSL_RETURN_IF_ERROR(node.Finish());
+    for (int i = 0; i < stored.output_size(); ++i) {
+      const std::string& name = stored.output(i);
+      if (i > 0 && (name.empty() || !used_.contains(name))) continue;
+      if (i >= std::ssize(outputs))
+        return Unimplemented("its output ", i, ", '", name, "', is not supported");
+      ABSL_RETURN_IF_ERROR(builder_.Bind(name, outputs[i]));
+    }
+    return absl::OkStatus();
+  }
+
+  static absl::Status AddVariable(const std::string& name, OnnxNode& node) {
+    const std::optional<Tensor> initial = node.Constant(node.Input(0));
+    if (!initial) return InvalidArgument("expected a constant as its initial value");
+    node.EmitVariable(name, *initial);
+    return node.Finish();
   }
 
   onnx::GraphProto& graph_;
@@ -218,7 +241,7 @@ absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry&
   }
   ABSL_ASSIGN_OR_RETURN(const int64_t opset, ReadOpset(model));
   ABSL_RETURN_IF_ERROR(CheckNamesAreText(model.graph()));
-  ABSL_RETURN_IF_ERROR(CheckOperators(model.graph()));
+  ABSL_RETURN_IF_ERROR(CheckOperators(model.graph(), registry));
   return Importer(*model.mutable_graph(), opset, registry).Import();
 }
 

@@ -6,8 +6,7 @@ namespace quern::onnx_import {
 
 OnnxNode::OnnxNode(GraphBuilder& builder, std::string name, int64_t opset,
                    std::vector<std::optional<ValueId>> inputs, AttributeMap attributes)
-    : builder_(builder),
-      name_(std::move(name)),
+    : NodeEmitter(builder, std::move(name)),
       opset_(opset),
       inputs_(std::move(inputs)),
       attributes_(std::move(attributes)) {
@@ -35,25 +34,24 @@ std::optional<Dims> OnnxNode::IntsFromAttributeOrInput(std::string_view name, si
   return std::nullopt;
 }
 
-ValueId OnnxNode::Emit(std::string_view op, std::vector<ValueId> inputs, Attributes attributes) {
-  if (!status_.ok()) return Fail(status_);
-  const absl::StatusOr<ValueId> output =
-      builder_.AddNode(name_, op, std::move(inputs), std::move(attributes));
-  return output.ok() ? *output : Fail(output.status());
+Attributes OnnxNode::TakeAttributes() {
+  Attributes attributes;
+  for (auto& [name, value] : std::exchange(attributes_, {})) {
+    std::visit(
+        [&]<typename T>(T& held) {
+          if constexpr (std::is_same_v<T, Tensor>) {
+            Fail(InvalidArgument("attribute '", name, "' cannot be a tensor"));
+          } else {
+            attributes[name] = std::move(held);
+          }
+        },
+        value);
+  }
+  return attributes;
 }
 
-ValueId OnnxNode::EmitScalar(double value, DataType type) {
-  absl::StatusOr<Tensor> tensor = Tensor::FromDoubles({type, {}}, {&value, 1});
-  return tensor.ok() ? EmitConstant(*std::move(tensor)) : Fail(tensor.status());
-}
-
-ValueId OnnxNode::Fail(const absl::Status& status) {
-  status_.Update(status);
-  return EmitConstant(Tensor::FromInts(Dims()));
-}
-
-absl::Status OnnxNode::status() const {
-  if (!status_.ok() || attributes_.empty()) return status_;
+absl::Status OnnxNode::Finish() const {
+  if (!status().ok() || attributes_.empty()) return status();
   return Unimplemented("unsupported attribute '", attributes_.begin()->first, "'");
 }
 

@@ -6,15 +6,13 @@
 #include <variant>
 #include <vector>
 
-#include "graph/ir/graph_builder.h"
+#include "graph/ir/node_emitter.h"
 
 namespace quern::onnx_import {
 
-// One ONNX node as a lowering sees it, free of protobuf.
-//
-// Errors are sticky, so that a lowering reads as the formula it is: after the first, the getters
-// return harmless values and Emit does nothing. The importer then reports status().
-class OnnxNode {
+// One ONNX node as a lowering sees it, free of protobuf. After an error the getters return harmless
+// values.
+class OnnxNode : public NodeEmitter {
  public:
   using AttributeMap =
       std::map<std::string, std::variant<Dims, Floats, std::string, Tensor>, std::less<>>;
@@ -28,8 +26,6 @@ class OnnxNode {
   ValueId Input(size_t index);
   // Up to the last that is present.
   std::vector<ValueId> Inputs();
-  TensorType Type(ValueId id) const { return builder_.value(id).type; }
-  std::optional<Tensor> Constant(ValueId id) const { return builder_.value(id).constant; }
 
   bool HasAttribute(std::string_view name) const { return attributes_.contains(name); }
   // Each attribute can be taken once. Any that is left untaken is an error, because ignoring one
@@ -50,16 +46,11 @@ class OnnxNode {
   // Lists that later opsets moved from an attribute to an input, which must be constant.
   std::optional<Dims> IntsFromAttributeOrInput(std::string_view name, size_t index);
 
-  ValueId Emit(std::string_view op, std::vector<ValueId> inputs, Attributes attributes = {});
-  ValueId Elemwise(const std::string& mode, std::vector<ValueId> inputs) {
-    return Emit("Elemwise", std::move(inputs), {{"mode", mode}});
-  }
-  ValueId EmitConstant(Tensor tensor) { return builder_.AddConstant(std::move(tensor)); }
-  ValueId EmitScalar(double value, DataType type);
+  // All that are left, as the IR's.
+  Attributes TakeAttributes();
 
-  // Returns a value that stands in for the result.
-  ValueId Fail(const absl::Status& status);
-  absl::Status status() const;
+  // The first error, or else one for an attribute that is left.
+  absl::Status Finish() const;
 
  private:
   template <typename T>
@@ -70,17 +61,9 @@ class OnnxNode {
     return absent;
   }
 
-  GraphBuilder& builder_;
-  std::string name_;
   int64_t opset_;
   std::vector<std::optional<ValueId>> inputs_;
   AttributeMap attributes_;
-  absl::Status status_;
 };
-
-// Returns the value of the node's first output.
-using Lowering = ValueId (*)(OnnxNode&);
-// Null if there is none.
-Lowering FindLowering(std::string_view op_type);
 
 }  // namespace quern::onnx_import

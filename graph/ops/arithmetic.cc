@@ -25,10 +25,42 @@ double MatMulFlops(NodeView node) {
          static_cast<double>(node.inputs[0]->type.shape.back());
 }
 
+absl::StatusOr<DataType> ReducedType(DataType input, const Attributes& attributes) {
+  const std::string &mode = attributes.Text("mode"), &result = attributes.Text("result");
+  const bool shifted = input.quantized() && input.storage() == DataType::kUint8;
+  if (input == DataType::kBool
+          ? mode != "MIN" && mode != "MAX"
+          : shifted && result == "DEFAULT" && (mode.starts_with("SUM") || mode == "PRODUCT")) {
+    return InvalidArgument(mode, " does not take ", input);
+  }
+  if (result == "DEFAULT") return input;
+  if (result == "QUANTIZED_INT32" && input.quantized())
+    return DataType::Quantized(DataType::kInt32, input.scale());
+  if (result == "FLOAT32" && IsFloat(input)) return DataType::kFloat32;
+  if (result == "FLOAT16" && IsFloat(input)) return DataType::kFloat16;
+  return InvalidArgument("cannot reduce ", input, " to ", result);
+}
+
+absl::StatusOr<Dims> ReduceToTarget(const Dims& input, const Value& target) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t rank, ListLength(target));
+  if (!target.constant) return Dims(rank, kOpen);
+  ABSL_ASSIGN_OR_RETURN(const Dims shape, target.constant->ToInts());
+  bool fits = shape.size() <= input.size() && IsStatic(shape);
+  for (size_t i = 0; fits && i < shape.size(); ++i) {
+    fits = shape[i] == 1 || Compatible(shape[i], input[input.size() - shape.size() + i]);
+  }
+  if (!fits) return InvalidArgument("cannot reduce ", ToString(input), " to ", ToString(shape));
+  return shape;
+}
+
 absl::StatusOr<TensorType> InferReduce(Inference node) {
   TensorType output = node.input(0);
-  ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
+  ABSL_ASSIGN_OR_RETURN(output.data_type, ReducedType(output.data_type, node.attributes));
   ABSL_ASSIGN_OR_RETURN(Dims axes, ResolveAxes(node.attributes.Ints("axes"), output.rank()));
+  if (node.inputs.size() > 1) {
+    if (!axes.empty()) return InvalidArgument("expected axes or a target shape, got both");
+    ABSL_ASSIGN_OR_RETURN(output.shape, ReduceToTarget(output.shape, *node.inputs[1]));
+  }
   std::ranges::sort(axes);
   for (int64_t axis : axes) output.shape[axis] = 1;
   node.attributes["axes"] = axes;
@@ -69,7 +101,11 @@ void AddArithmetic(OperatorRegistry& registry) {
   });
   registry.Add({
       .name = "Reduce",
-      .attributes = {{"mode", "SUM", {"SUM", "MEAN", "MAX"}}, {"axes", Dims()}},
+      .max_inputs = 2,
+      .attributes = {{"mode", "SUM", {"SUM", "SUM_SQR", "PRODUCT", "MIN", "MAX", "MEAN"}},
+                     {"axes", Dims()},
+                     {"result", "DEFAULT", {"DEFAULT", "FLOAT32", "FLOAT16", "QUANTIZED_INT32"}}},
+      .first_shape_input = 1,
       .infer = InferReduce,
       .preferred_order = PreferredOrder::kShared,
   });

@@ -1,4 +1,7 @@
 // Convolution, its adjoint, and pooling.
+#include <algorithm>
+
+#include "graph/ops/convolution_types.h"
 #include "graph/ops/families.h"
 #include "graph/ops/window.h"
 
@@ -43,9 +46,43 @@ absl::Status CheckChannels(const Inference& node, int64_t input_channels, int64_
   return absl::OkStatus();
 }
 
+absl::StatusOr<DataType> ConvolvedType(const Inference& node) {
+  const DataType input = node.input(0).data_type, filter = node.input(1).data_type;
+  if (IsFloat(input)) return CommonFloatType(node);
+  ABSL_ASSIGN_OR_RETURN(const DataType sum, IntegerSumType(input, filter));
+  if (node.inputs.size() > 2) {
+    ABSL_RETURN_IF_ERROR(CheckIntegerBias(node.input(2).data_type, sum));
+  }
+  return sum;
+}
+
+// Kernels see [N, C, ...] alone. Other formats become views of it, or for NCHW4 a copy each way.
+std::vector<ValueId> ExpandFormat(NodeEmitter& emitter, std::string_view op,
+                                  std::vector<ValueId> inputs, Attributes attributes) {
+  const std::string format = attributes.Text("format");
+  if (format == "NCHW") return {};
+  attributes.erase("format");
+  for (size_t i = 0; i < std::min<size_t>(inputs.size(), 2); ++i) {
+    const TensorType type = emitter.Type(inputs[i]);
+    if (format == "NCHW4") {
+      if (type.rank() != 5 || type.shape[4] != 4 || ElementBytes(type.data_type) != 1) {
+        return {emitter.Fail(
+            InvalidArgument("expected an 8-bit NCHW4 tensor, [N, C/4, H, W, 4], got ", type))};
+      }
+      const ValueId pixels = emitter.Emit("Copy", {emitter.Transpose(inputs[i], {0, 2, 3, 1, 4})});
+      inputs[i] = emitter.Reshape(pixels, {0, 0, 0, -1});
+    }
+    inputs[i] = ToChannelsFirst(emitter, inputs[i], 1);
+  }
+  const ValueId planar = emitter.Emit(op, std::move(inputs), std::move(attributes));
+  const ValueId pixels = emitter.Transpose(planar, ChannelsLast(emitter.Type(planar).rank()));
+  if (format == "NHWC") return {pixels};
+  return {emitter.Transpose(emitter.Reshape(pixels, {0, 0, 0, -1, 4}), {0, 3, 1, 2, 4})};
+}
+
 absl::StatusOr<TensorType> InferConvolution(Inference node) {
   const TensorType &input = node.input(0), &filter = node.input(1);
-  ABSL_ASSIGN_OR_RETURN(const DataType type, CommonFloatType(node));
+  ABSL_ASSIGN_OR_RETURN(const DataType type, ConvolvedType(node));
   ABSL_ASSIGN_OR_RETURN(const int64_t groups, CheckFilter(node));
   ABSL_RETURN_IF_ERROR(CheckChannels(node, filter.shape[1] * groups, filter.shape[0]));
   ABSL_ASSIGN_OR_RETURN(Dims spatial, SlideWindow(node.attributes, Spatial(input), Spatial(filter),
@@ -55,7 +92,7 @@ absl::StatusOr<TensorType> InferConvolution(Inference node) {
 
 absl::StatusOr<TensorType> InferBackwardData(Inference node) {
   const TensorType &input = node.input(0), &filter = node.input(1);
-  ABSL_ASSIGN_OR_RETURN(const DataType type, CommonFloatType(node));
+  ABSL_ASSIGN_OR_RETURN(const DataType type, ConvolvedType(node));
   ABSL_ASSIGN_OR_RETURN(const int64_t groups, CheckFilter(node));
   ABSL_RETURN_IF_ERROR(CheckChannels(node, filter.shape[0], filter.shape[1] * groups));
   ABSL_ASSIGN_OR_RETURN(Dims spatial,
@@ -93,11 +130,20 @@ double PoolingFlops(NodeView node) {
 void AddConvolutions(OperatorRegistry& registry) {
   const AttributeSchema groups{"groups", Dims{1}};
   const AttributeSchema mode{"mode", "CROSS_CORRELATION", {"CROSS_CORRELATION", "CONVOLUTION"}};
+  // DEFAULT promises no precision, and FLOAT32 sums 16-bit floats in at least 32 bits.
+  const AttributeSchema compute_mode{"compute_mode", "DEFAULT", {"DEFAULT", "FLOAT32"}};
+  const AttributeSchema format{
+      "format", "NCHW", {"NCHW", "NHWC", "NCHW4"}, /*only_for_expansion=*/true};
   registry.Add({
       .name = "Convolution",
       .min_inputs = 2,
       .max_inputs = 3,
-      .attributes = WindowAttributes({groups, mode}),
+      .attributes = WindowAttributes({groups, mode, compute_mode, format}),
+      .expand =
+          [](NodeEmitter& emitter, const std::vector<ValueId>& inputs,
+             const Attributes& attributes) {
+            return ExpandFormat(emitter, "Convolution", inputs, attributes);
+          },
       .infer = InferConvolution,
       .preferred_order = PreferredOrder::kChannelsLast,
       .takes_epilogue = true,
@@ -107,8 +153,17 @@ void AddConvolutions(OperatorRegistry& registry) {
       .name = "ConvolutionBackwardData",
       .min_inputs = 2,
       .max_inputs = 3,
-      .attributes =
-          WindowAttributes({groups, mode, {"output_padding", Dims()}, {"output_shape", Dims()}}),
+      .attributes = WindowAttributes({groups,
+                                      mode,
+                                      compute_mode,
+                                      format,
+                                      {"output_padding", Dims()},
+                                      {"output_shape", Dims()}}),
+      .expand =
+          [](NodeEmitter& emitter, const std::vector<ValueId>& inputs,
+             const Attributes& attributes) {
+            return ExpandFormat(emitter, "ConvolutionBackwardData", inputs, attributes);
+          },
       .infer = InferBackwardData,
       .preferred_order = PreferredOrder::kChannelsLast,
       .takes_epilogue = true,

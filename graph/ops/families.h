@@ -8,13 +8,24 @@ namespace quern::ops {
 inline constexpr int64_t kAnyNumber = 1 << 16;
 
 void AddArithmetic(OperatorRegistry& registry);
+void AddBatchConvolution(OperatorRegistry& registry);
+void AddConversions(OperatorRegistry& registry);
 void AddConvolutions(OperatorRegistry& registry);
+void AddEffects(OperatorRegistry& registry);
 void AddElemwise(OperatorRegistry& registry);
 void AddIndexing(OperatorRegistry& registry);
+void AddResize(OperatorRegistry& registry);
+void AddSearches(OperatorRegistry& registry);
 void AddViews(OperatorRegistry& registry);
 
 // The type that all the inputs have.
 absl::StatusOr<DataType> CommonDataType(const Inference& node);
 absl::StatusOr<DataType> CommonFloatType(const Inference& node);
+
+// For an input that lists an extent or the like for some axes: its length.
+absl::StatusOr<int64_t> ListLength(const Value& list);
+
+absl::StatusOr<TensorType> SameType(Inference node);
+std::optional<Layout> ViewReshaped(NodeView node, const Layout& input);
 
 }  // namespace quern::ops

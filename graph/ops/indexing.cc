@@ -28,6 +28,14 @@ absl::StatusOr<TensorType> InferGather(Inference node) {
     return InvalidArgument("expected int32 or int64 indices, got ", indices);
   }
   TensorType output = node.input(0);
+  const int64_t extent = output.shape[axis];
+  if (const std::optional<Tensor>& known = node.inputs[1]->constant; known && extent != kOpen) {
+    const Dims positions = *known->ToInts();
+    for (int64_t index : positions) {
+      if (index >= -extent && index < extent) continue;
+      return InvalidArgument("index ", index, " is out of range for an axis of ", extent);
+    }
+  }
   output.shape.insert(output.shape.erase(output.shape.begin() + axis), indices.shape.begin(),
                       indices.shape.end());
   return output;
@@ -35,13 +43,12 @@ absl::StatusOr<TensorType> InferGather(Inference node) {
 
 std::optional<Tensor> EvaluateGather(NodeView node) {
   const Value &list = *node.inputs[0], &indices = *node.inputs[1];
-  if (!list.constant || !indices.constant || list.type.rank() != 1) return {};
+  if (!list.constant || !indices.constant || list.type.rank() != 1 || list.type.elements() == 0)
+    return {};
   const int64_t length = list.type.shape[0], element_bytes = ElementBytes(list.type.data_type);
   const Dims positions = *indices.constant->ToInts();
   std::string bytes;
   for (int64_t index : positions) {
-    // The kernel reports it.
-    if (index < -length || index >= length) return {};
     bytes.append(list.constant->bytes(), (index + length) % length * element_bytes, element_bytes);
   }
   return *Tensor::FromBytes(node.output, std::move(bytes));

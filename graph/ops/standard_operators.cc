@@ -7,10 +7,16 @@ namespace quern {
 OperatorRegistry StandardOperators() {
   OperatorRegistry registry;
   ops::AddArithmetic(registry);
+  ops::AddBatchConvolution(registry);
+  ops::AddConversions(registry);
   ops::AddConvolutions(registry);
+  ops::AddEffects(registry);
   ops::AddElemwise(registry);
   ops::AddIndexing(registry);
+  ops::AddResize(registry);
+  ops::AddSearches(registry);
   ops::AddViews(registry);
+  // When an operator's version goes up, add its registry.AddUpgrade here. None has yet.
   return registry;
 }
 
@@ -31,6 +37,19 @@ absl::StatusOr<DataType> CommonFloatType(const Inference& node) {
   ABSL_ASSIGN_OR_RETURN(const DataType type, CommonDataType(node));
   if (!IsFloat(type)) return InvalidArgument("expected floating-point inputs, got ", type);
   return type;
+}
+
+absl::StatusOr<int64_t> ListLength(const Value& list) {
+  const TensorType& type = list.type;
+  if (type.rank() == 1 && type.shape[0] != kOpen && type.shape[0] <= kMaxRank) return type.shape[0];
+  return InvalidArgument("expected '", list.name, "' to be a list of fixed length, at most ",
+                         kMaxRank, ", got ", type);
+}
+
+absl::StatusOr<TensorType> SameType(Inference node) { return node.input(0); }
+
+std::optional<Layout> ViewReshaped(NodeView node, const Layout& input) {
+  return input.Reshaped(node.output.shape);
 }
 
 }  // namespace ops

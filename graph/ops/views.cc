@@ -6,12 +6,6 @@
 namespace quern::ops {
 namespace {
 
-absl::StatusOr<TensorType> SameType(Inference node) { return node.input(0); }
-
-std::optional<Layout> ViewReshaped(NodeView node, const Layout& input) {
-  return input.Reshaped(node.output.shape);
-}
-
 // The product of the extents, leaving out those that `skip` marks; kOpen if any other is.
 int64_t ProductWithout(Dims shape, const std::vector<bool>& skip) {
   for (size_t axis = 0; axis < std::min(shape.size(), skip.size()); ++axis) {
@@ -51,10 +45,8 @@ absl::StatusOr<Dims> ResolveTarget(const Dims& input, const Dims& target, bool z
 
 absl::StatusOr<TensorType> InferReshape(Inference node) {
   const Value& target = *node.inputs[1];
-  if (target.type.rank() != 1 || target.type.shape[0] == kOpen || target.type.shape[0] > kMaxRank) {
-    return InvalidArgument("expected a list of at most ", kMaxRank, " extents, got ", target.type);
-  }
-  TensorType output{node.input(0).data_type, Dims(target.type.shape[0], kOpen)};
+  ABSL_ASSIGN_OR_RETURN(const int64_t rank, ListLength(target));
+  TensorType output{node.input(0).data_type, Dims(rank, kOpen)};
   if (!target.constant) return output;
   ABSL_ASSIGN_OR_RETURN(const Dims extents, target.constant->ToInts());
   ABSL_ASSIGN_OR_RETURN(output.shape, ResolveTarget(node.input(0).shape, extents,
@@ -110,9 +102,99 @@ absl::StatusOr<TensorType> InferTranspose(Inference node) {
   return output;
 }
 
+absl::StatusOr<TensorType> InferBroadcast(Inference node) {
+  const Value& target = *node.inputs[1];
+  ABSL_ASSIGN_OR_RETURN(const int64_t rank, ListLength(target));
+  Dims extents(rank, kOpen);
+  if (target.constant) {
+    ABSL_ASSIGN_OR_RETURN(extents, target.constant->ToInts());
+    if (!IsStatic(extents)) return InvalidArgument("cannot broadcast to ", ToString(extents));
+  }
+  TensorType output = node.input(0);
+  ABSL_ASSIGN_OR_RETURN(output.shape, BroadcastShapes(output.shape, extents));
+  return output;
+}
+
+struct Cut {
+  int64_t axis, begin, extent, step;
+};
+
+// As in NumPy: bounds may count from the end, and are clamped.
+Cut MakeCut(int64_t axis, int64_t length, int64_t begin, int64_t end, int64_t step) {
+  if (length == kOpen || length == 0) return {axis, 0, length, 1};
+  // Any longer step also takes one element, and could overflow.
+  step = std::clamp(step, -length, length);
+  const int64_t last = step > 0 ? length : length - 1;
+  begin = std::clamp<int64_t>(begin < 0 ? begin + length : begin, 0, last);
+  end = std::clamp<int64_t>(end < 0 ? end + length : end, step > 0 ? 0 : -1, last);
+  return {axis, begin, std::max<int64_t>(0, (end - begin + step + (step > 0 ? -1 : 1)) / step),
+          step};
+}
+
+// The inputs after the first are starts, ends, and optionally axes and steps.
+absl::StatusOr<std::vector<Cut>> ReadCuts(std::span<const Value* const> inputs) {
+  const TensorType& source = inputs[0]->type;
+  ABSL_ASSIGN_OR_RETURN(const int64_t count, ListLength(*inputs[1]));
+  std::optional<Dims> lists[] = {{}, {}, RowMajor(count), Dims(count, 1)};
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i]->type.shape != Dims{count}) {
+      return InvalidArgument("expected '", inputs[i]->name, "' to list ", count, " values, got ",
+                             inputs[i]->type);
+    }
+    lists[i - 1].reset();
+    if (!inputs[i]->constant) continue;
+    ABSL_ASSIGN_OR_RETURN(lists[i - 1], inputs[i]->constant->ToInts());
+  }
+  const auto& [starts, ends, given_axes, steps] = lists;
+  ABSL_ASSIGN_OR_RETURN(const Dims axes,
+                        ResolveAxes(given_axes.value_or(RowMajor(source.rank())), source.rank()));
+  std::vector<Cut> cuts;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (!starts || !ends || !given_axes || !steps) {
+      cuts.push_back({axes[i], 0, kOpen, 1});
+      continue;
+    }
+    if ((*steps)[i] == 0) return InvalidArgument("a step is 0");
+    cuts.push_back(MakeCut(axes[i], source.shape[axes[i]], (*starts)[i], (*ends)[i], (*steps)[i]));
+  }
+  return cuts;
+}
+
+absl::StatusOr<TensorType> InferSlice(Inference node) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Cut> cuts, ReadCuts(node.inputs));
+  TensorType output = node.input(0);
+  for (const Cut& cut : cuts) output.shape[cut.axis] = cut.extent;
+  return output;
+}
+
+std::optional<Layout> ViewSlice(NodeView node, const Layout& input) {
+  const std::vector<Cut> cuts = *ReadCuts(node.inputs);
+  Layout layout = input;
+  for (const Cut& cut : cuts) layout = layout.Sliced(cut.axis, cut.begin, cut.extent, cut.step);
+  return layout;
+}
+
 }  // namespace
 
 void AddViews(OperatorRegistry& registry) {
+  registry.Add({
+      .name = "Broadcast",
+      .min_inputs = 2,
+      .max_inputs = 2,
+      .first_shape_input = 1,
+      .infer = InferBroadcast,
+      .view = [](NodeView node, const Layout& input) -> std::optional<Layout> {
+        return input.BroadcastTo(node.output.shape);
+      },
+  });
+  registry.Add({
+      .name = "Slice",
+      .min_inputs = 3,
+      .max_inputs = 5,
+      .first_shape_input = 1,
+      .infer = InferSlice,
+      .view = ViewSlice,
+  });
   registry.Add({.name = "Identity", .infer = SameType, .view = ViewReshaped});
   // The scheduler inserts it where a view will not do.
   registry.Add({.name = "Copy", .infer = SameType, .flops = [](NodeView) { return 0.0; }});
@@ -121,6 +203,7 @@ void AddViews(OperatorRegistry& registry) {
       .min_inputs = 2,
       .max_inputs = 2,
       .attributes = {{"allow_zero", Dims{0}}},
+      .first_shape_input = 1,
       .infer = InferReshape,
       .view = ViewReshaped,
   });

@@ -74,7 +74,7 @@ absl::Status ReplaceWithMultiplyAdd(Graph& graph, Node& node, const Affine& affi
 
 }  // namespace
 
-absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const OperatorRegistry& registry) {
+absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context) {
   const std::vector<int> uses = CountUses(graph);
   // For each value, the convolution that produces it, if its weights may be rewritten.
   std::vector<Node*> convolutions(graph.values.size());
@@ -92,7 +92,7 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const OperatorRegistry
       convolution->output = node.output;
       node.op = nullptr;
     } else {
-      ABSL_RETURN_IF_ERROR(ReplaceWithMultiplyAdd(graph, node, *affine, registry));
+      ABSL_RETURN_IF_ERROR(ReplaceWithMultiplyAdd(graph, node, *affine, context.operators));
     }
   }
   std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });

@@ -1,36 +1,54 @@
-// Rewrites of a graph. Each returns whether it changed anything.
+// Rewrites of a graph. Each returns whether it changed anything, and none touches a node with side
+// effects.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "graph/ir/graph.h"
 
 namespace quern {
 
-// Drops the nodes that no output needs, and the data of constants that nothing reads.
-absl::StatusOr<bool> RemoveDeadNodes(Graph& graph, const OperatorRegistry& registry);
+struct PassContext {
+  const OperatorRegistry& operators;
+  // Runs a static graph that has no inputs. The engine supplies it, so no kernel is written twice.
+  std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&)> evaluate;
+};
+
+// Drops the nodes that nothing needs, and the data of constants that nothing reads.
+absl::StatusOr<bool> RemoveDeadNodes(Graph& graph, const PassContext& context);
+
+// Computes once what depends only on constants, unless the result would be far larger.
+absl::StatusOr<bool> FoldConstants(Graph& graph, const PassContext& context);
+
+// Has equal nodes with equal inputs computed once.
+absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context);
 
 // Moves a batch normalization with constant statistics into the weights of the convolution before
 // it. With no such convolution it becomes a multiply-add.
-absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const OperatorRegistry& registry);
+absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context);
 
 struct Pass {
   std::string_view name;
-  absl::StatusOr<bool> (*run)(Graph&, const OperatorRegistry&);
+  absl::StatusOr<bool> (*run)(Graph&, const PassContext&);
 };
+inline constexpr Pass kRemoveDeadNodes{"remove-dead-nodes", RemoveDeadNodes};
 
 // Verifies the graph after each change, and names the pass that broke it.
-absl::Status RunPasses(std::span<const Pass> passes, Graph& graph,
-                       const OperatorRegistry& registry);
+absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassContext& context);
 
 // What is done once at load, whatever the input shapes will be.
-absl::Status Optimize(Graph& graph, const OperatorRegistry& registry);
+absl::Status Optimize(Graph& graph, const PassContext& context);
+
+// Infers every node anew.
+absl::Status InferNodes(Graph& graph);
 
 // A copy inferred anew, given a shape for each input that may close some of its open extents.
-absl::StatusOr<Graph> Narrow(const Graph& graph, std::span<const Dims> input_shapes);
+absl::StatusOr<Graph> Narrow(Graph graph, std::span<const Dims> input_shapes);
 
-// A copy in which every shape is static and shape arithmetic is gone.
-absl::StatusOr<Graph> Specialize(const Graph& graph, std::span<const Dims> input_shapes,
+// A copy of one stage in which shapes are static and their arithmetic is gone. An input whose data
+// decides a shape must have been given it as its constant.
+absl::StatusOr<Graph> Specialize(Graph graph, std::span<const Dims> input_shapes,
                                  const OperatorRegistry& registry);
 
 }  // namespace quern

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "gmock/gmock.h"
+#include "graph/passes/stages.h"
 #include "graph/testing/text_graph.h"
 #include "gtest/gtest.h"
 
@@ -19,9 +20,18 @@ constexpr std::string_view kNormalizedConvolution = R"(
   y = BatchNormalization c s s s s
 )";
 
+// Stands in for the engine: every result is zeros.
+absl::StatusOr<std::vector<Tensor>> Zeros(const Graph& graph) {
+  EXPECT_TRUE(graph.inputs.empty());
+  std::vector<Tensor> results;
+  results.reserve(graph.outputs.size());
+  for (ValueId output : graph.outputs) results.push_back(Tensor::Zeros(graph.values[output].type));
+  return results;
+}
+
 Graph Optimized(std::string_view text) {
   Graph graph = MakeGraph(text);
-  EXPECT_EQ(Optimize(graph, TestOperators()), absl::OkStatus());
+  EXPECT_EQ(Optimize(graph, {TestOperators(), Zeros}), absl::OkStatus());
   return graph;
 }
 
@@ -54,6 +64,83 @@ TEST(RemoveDeadNodes, FreesWhatNoOutputNeeds) {
   EXPECT_FALSE(graph.values[1].constant.has_value());
 }
 
+TEST(FoldConstants, FoldsUpToTheLastView) {
+  EXPECT_EQ(ListNodes(Optimized(R"(
+    input x 20,20
+    const w 20,20
+    a = Softmax w
+    b = MatMul a a
+    t = Transpose b permutation=1,0
+    y = MatMul x t
+    output y)")),
+            "t=Transpose y=MatMul");
+}
+
+TEST(FoldConstants, DoesNotBlowATinyGraphUp) {
+  EXPECT_EQ(
+      ListNodes(Optimized(
+          "const c 1\n ints huge 30000,30000\n b = Broadcast c huge\n y = Softmax b\n output y")),
+      "b=Broadcast y=Softmax");
+}
+
+TEST(MergeCommonNodes, MergesThroughEqualConstantsAndKeepsOutputNames) {
+  EXPECT_EQ(ListNodes(Optimized(R"(
+    input x 4
+    const c 4
+    const d 4
+    a = Elemwise x c mode=MUL
+    b = Elemwise x d mode=MUL
+    other = Elemwise x d mode=SUB
+    y = Softmax a
+    z = Softmax b
+    output y z other)")),
+            "a=MUL other=SUB y=Softmax z=Identity");
+}
+
+TEST(Optimize, TouchesNothingWithSideEffects) {
+  EXPECT_EQ(ListNodes(Optimized(R"(
+    const c 4
+    unread = CheckEqual c c
+    twin = CheckEqual c c
+    y = VirtualDep c
+    output y)")),
+            "unread=CheckEqual twin=CheckEqual y=VirtualDep");
+}
+
+constexpr std::string_view kDataDependent = R"(
+  input x -1,3
+  ints two 2
+  shape = Shape x
+  doubled = Elemwise shape two mode=MUL
+  big = Resize x doubled
+  where = NonZero big
+  count = Shape where
+  y = Broadcast two count
+  output y
+)";
+
+TEST(Classify, TellsWhenShapesAndDataAreKnown) {
+  const Graph graph = MakeGraph(kDataDependent);
+  const std::vector<Knowledge> classes = Classify(graph);
+  std::string text;
+  for (size_t id = 0; id < classes.size(); ++id) {
+    const auto letter = [](Known known) { return std::string(1, "ABD"[static_cast<int>(known)]); };
+    absl::StrAppend(&text, graph.values[id].name, ":", letter(classes[id].shape),
+                    letter(classes[id].data), " ");
+  }
+  // Always, Before a run, or During one.
+  EXPECT_EQ(text, "x:BB two:AA shape:AB doubled:AB big:BD where:DD count:AD y:DD ");
+}
+
+TEST(SplitIntoStages, CutsOnlyWhereAKernelMustRunFirst) {
+  const StagedGraph staged = SplitIntoStages(MakeGraph(kDataDependent));
+  ASSERT_EQ(staged.stages.size(), 2);
+  EXPECT_EQ(ListNodes(staged.stages[0].graph), "shape=Shape doubled=MUL big=Resize where=NonZero");
+  EXPECT_EQ(ListNodes(staged.stages[1].graph), "count=Shape y=Broadcast");
+  // Only its shape matters.
+  EXPECT_THAT(staged.stages[1].decides_shape, testing::ElementsAre(false));
+}
+
 TEST(Specialize, LeavesNoShapeArithmetic) {
   const Graph graph = MakeGraph(R"(
     input x -1,2,3
@@ -78,11 +165,11 @@ TEST(Specialize, NamesTheNodeThatAShapeDoesNotSuit) {
 
 TEST(RunPasses, BlamesThePassThatBreaksTheGraph) {
   Graph graph = MakeGraph("input x 2\n a = Softmax x\n y = Softmax a\n output y");
-  const Pass swap{"swap", [](Graph& g, const OperatorRegistry&) -> absl::StatusOr<bool> {
+  const Pass swap{"swap", [](Graph& g, const PassContext&) -> absl::StatusOr<bool> {
                     std::swap(g.nodes[0], g.nodes[1]);
                     return true;
                   }};
-  EXPECT_THAT(RunPasses({&swap, 1}, graph, TestOperators()).message(),
+  EXPECT_THAT(RunPasses({&swap, 1}, graph, {TestOperators()}).message(),
               HasSubstr("pass swap broke the graph: tensor 'a' is read before"));
 }
 

@@ -5,10 +5,11 @@
 
 namespace quern {
 
-absl::StatusOr<bool> RemoveDeadNodes(Graph& graph, const OperatorRegistry&) {
+absl::StatusOr<bool> RemoveDeadNodes(Graph& graph, const PassContext& /*context*/) {
   std::vector<bool> needed(graph.values.size());
   const auto must_run = [&](const Node& node) {
-    return needed[node.output] && !graph.values[node.output].constant;
+    return node.op->has_side_effects ||
+           (needed[node.output] && !graph.values[node.output].constant);
   };
   for (ValueId output : graph.outputs) needed[output] = true;
   for (const Node& node : graph.nodes | std::views::reverse) {

@@ -21,9 +21,12 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
       return layouts[input] && graph.values[input].type.rank() == type.rank() &&
              LiesChannelsLast(*layouts[input]);
     };
-    const bool channels_last = node.op->preferred_order == PreferredOrder::kChannelsLast ||
-                               (node.op->preferred_order == PreferredOrder::kShared &&
-                                std::ranges::any_of(node.inputs, is_channels_last));
+    // A fifth axis of 8-bit lanes, as in NCHW4, already has channels innermost.
+    const bool blocked = type.rank() == 5 && ElementBytes(type.data_type) == 1;
+    const bool channels_last =
+        (node.op->preferred_order == PreferredOrder::kChannelsLast && !blocked) ||
+        (node.op->preferred_order == PreferredOrder::kShared &&
+         std::ranges::any_of(node.inputs, is_channels_last));
     orders[node.output] = channels_last ? ChannelsLast(type.rank()) : RowMajor(type.rank());
     if (node.op->view == nullptr) {
       layouts[node.output] = Layout::Dense(type.shape, orders[node.output]);
@@ -41,11 +44,15 @@ Layout PreferredInputLayout(const Graph& graph, const Node& node, size_t input,
                             const AxisOrder& order) {
   const Dims& shape = graph.values[node.inputs[input]].type.shape;
   const PreferredOrder preferred = node.op->preferred_order;
-  if (preferred == PreferredOrder::kRowMajor || (input > 0 && !node.op->is_elementwise)) {
+  // After a convolution's filter may come a residual.
+  const bool is_image = preferred == PreferredOrder::kChannelsLast && input > 1;
+  if (preferred == PreferredOrder::kRowMajor ||
+      (input > 0 && !node.op->is_elementwise && !is_image)) {
     return Layout::Dense(shape);
   }
   // A broadcast input has only the trailing axes.
   const int64_t missing = std::ssize(order) - std::ssize(shape);
+  if (missing < 0) return Layout::Dense(shape);
   AxisOrder own;
   for (int64_t axis : order) {
     if (axis >= missing) own.push_back(axis - missing);

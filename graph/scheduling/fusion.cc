@@ -7,14 +7,14 @@
 namespace quern {
 namespace {
 
-constexpr size_t kMaxGroupSize = 4;
+constexpr size_t kMaxGroupSize = 8;
 
 Group MakeGroup(const Graph& graph, std::span<const Node* const> nodes, const AxisOrder& order) {
   Group group{.nodes = {nodes.begin(), nodes.end()}};
   for (size_t n = 0; n < nodes.size(); ++n) {
     const Node& node = *nodes[n];
     if (node.op->view != nullptr || node.op->parts != nullptr) continue;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
+    for (size_t i = 0; i < node.data_inputs().size(); ++i) {
       if (n > 0 && node.inputs[i] == nodes[n - 1]->output) continue;
       group.inputs.push_back({node.inputs[i], PreferredInputLayout(graph, node, i, order)});
     }
@@ -42,7 +42,7 @@ Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> opera
     const Node& node = *nodes[n];
     Problem::Operation operation{
         node.op, node.attributes, {}, static_cast<uint32_t>(inputs.size())};
-    for (ValueId input : node.inputs) {
+    for (ValueId input : node.data_inputs()) {
       const bool internal = n > 0 && input == nodes[n - 1]->output;
       operation.inputs.push_back(internal ? problem.operations.back().output : next_input++);
     }
@@ -57,7 +57,7 @@ Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> opera
 }
 
 std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder>& orders,
-                                 const SupportOracle& support) {
+                                 const SupportOracle& support, bool fuse) {
   const std::vector<int> uses = CountUses(graph);
   std::vector<const Node*> readers(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -75,7 +75,7 @@ std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder
   for (const Node& node : graph.nodes) {
     if (grouped[node.output]) continue;
     std::vector<const Node*> chain = {&node};
-    if (node.op->takes_epilogue && graph.values[node.output].type.elements() > 0) {
+    if (fuse && node.op->takes_epilogue && graph.values[node.output].type.elements() > 0) {
       for (const Node* next = next_in_epilogue(node); next && chain.size() < kMaxGroupSize;
            next = next_in_epilogue(*next)) {
         chain.push_back(next);

@@ -29,9 +29,10 @@ struct Group {
   Problem ToProblem(const Graph& graph, std::vector<Problem::Operand> operands) const;
 };
 
-// Splits a static graph into groups, in an order in which they can run. A node takes as many of the
-// element-wise nodes after it as the device runs no worse than it runs the node alone.
+// Splits a static graph into groups, in an order in which they can run. With `fuse`, a node takes
+// as many of the element-wise nodes after it as the device runs no worse than it runs the node
+// alone.
 std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder>& orders,
-                                 const SupportOracle& support);
+                                 const SupportOracle& support, bool fuse);
 
 }  // namespace quern

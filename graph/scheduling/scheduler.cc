@@ -27,10 +27,12 @@ struct Home {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const OperatorRegistry& registry, const SupportOracle& support)
+  Scheduler(const Graph& graph, const OperatorRegistry& registry, const SupportOracle& support,
+            bool optimize)
       : graph_(graph),
         copy_(registry.Find("Copy")),
         support_(support),
+        optimize_(optimize),
         orders_(ChooseAxisOrders(graph)),
         homes_(graph.values.size()),
         places_(graph.values.size()) {}
@@ -38,7 +40,7 @@ class Scheduler {
   Schedule Build() && {
     PlaceEndpoints();
     for (const Node& node : graph_.nodes | std::views::reverse) FindHomes(node);
-    for (const Group& group : FuseEpilogues(graph_, orders_, support_)) {
+    for (const Group& group : FuseEpilogues(graph_, orders_, support_, optimize_)) {
       const Node& node = *group.nodes[0];
       if (node.op->view != nullptr) {
         AddView(node);
@@ -49,6 +51,12 @@ class Scheduler {
       }
     }
     for (ValueId output : graph_.outputs) EnsureAt(output, homes_[output]->place);
+    for (ValueId id = 0; id < std::ssize(places_); ++id) {
+      if (places_[id].empty()) continue;
+      const auto& [buffer, layout] = places_[id].front();
+      schedule_.placements.push_back(
+          {graph_.values[id].name, TypeOf(id).data_type, buffer, layout});
+    }
     return std::move(schedule_);
   }
 
@@ -57,7 +65,8 @@ class Scheduler {
 
   Place AddBuffer(Kind kind, ValueId id, Layout layout, size_t position = 0) {
     const Value& value = graph_.values[id];
-    schedule_.buffers.push_back({kind, value.name, value.type.bytes(), position});
+    schedule_.buffers.push_back(
+        {kind, value.name, std::max<int64_t>(value.type.bytes(), 0), position});
     if (kind == Kind::kConstant) schedule_.buffers.back().constant = value.constant;
     return {schedule_.buffers.size() - 1, std::move(layout)};
   }
@@ -119,10 +128,10 @@ class Scheduler {
                 AddBuffer(Kind::kArena, node.output, Layout::Dense(shape, orders_[node.output])));
       }
       std::vector<Place> parts = Parts(node, home->place);
-      for (size_t i = 0; i < parts.size(); ++i) {
+      for (size_t i = 0; i < parts.size() && optimize_; ++i) {
         if (!homes_[node.inputs[i]]) homes_[node.inputs[i]] = {parts[i], home->outer_strides};
       }
-    } else if (node.op->view != nullptr && home && !homes_[node.inputs[0]]) {
+    } else if (optimize_ && node.op->view != nullptr && home && !homes_[node.inputs[0]]) {
       // A plain reshape passes its home on to its source.
       const Dims& source = TypeOf(node.inputs[0]).shape;
       if (ElementCount(source) != ElementCount(shape)) return;
@@ -173,7 +182,13 @@ class Scheduler {
     const ValueId id = node.inputs[0];
     Place source = places_[id].front();
     if (!View(node, source.layout)) source = WithStrides(id, Layout::Dense(TypeOf(id).shape));
-    places_[node.output] = {{source.buffer, *View(node, source.layout)}};
+    std::vector<Place>& places = places_[node.output];
+    places = {{source.buffer, *View(node, source.layout)}};
+    // Only a copy is ever asked to read backwards.
+    if (optimize_ && !places[0].layout.HasNegativeStride()) return;
+    EnsureAt(node.output,
+             AddBuffer(Kind::kArena, node.output, Layout::Dense(TypeOf(node.output).shape)));
+    places.erase(places.begin());
   }
 
   void AddParts(const Node& node) {
@@ -237,6 +252,7 @@ class Scheduler {
   const Graph& graph_;
   const Operator* copy_;
   const SupportOracle& support_;
+  const bool optimize_;
   const std::vector<AxisOrder> orders_;
   std::vector<std::optional<Home>> homes_;
   // For each value, where it was computed and then where it has been copied.
@@ -247,8 +263,8 @@ class Scheduler {
 }  // namespace
 
 Schedule BuildSchedule(const Graph& graph, const OperatorRegistry& registry,
-                       const SupportOracle& support) {
-  return Scheduler(graph, registry, support).Build();
+                       const SupportOracle& support, bool optimize) {
+  return Scheduler(graph, registry, support, optimize).Build();
 }
 
 }  // namespace quern

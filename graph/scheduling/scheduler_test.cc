@@ -66,6 +66,26 @@ TEST(Scheduler, ChannelsLastGraphsNeedNoCopy) {
             "a, y");
 }
 
+TEST(Scheduler, SlicesAndBroadcastsAreFreeButReversingIsACopy) {
+  EXPECT_EQ(Steps(R"(
+    ints zero 0
+    ints two 2
+    ints back -1
+    ints wide 3,1,1,1
+    part = Slice x zero two two
+    many = Broadcast part wide
+    reversed = Slice x two zero two back
+    y = Elemwise many reversed
+    output y)"),
+            "copy of reversed, y");
+}
+
+TEST(Scheduler, FusesAnyElementwiseChain) {
+  EXPECT_EQ(
+      Steps("a = Elemwise x x\n b = PowC a exponent=2\n y = Elemwise b x mode=MUL\n output y"),
+      "a*3");
+}
+
 TEST(Scheduler, CopiesWhereAReshapeCannotBeAView) {
   EXPECT_EQ(Steps("a = Convolution x w\n flat = Flatten a\n y = Softmax flat\n output y"),
             "copy of x, a, copy of a, y");

@@ -41,6 +41,42 @@ TEST(NativeGraph, TextAndBinaryGiveTheSameOrderedGraph) {
   }
 }
 
+// In version 1 its attribute was `half`, in version 2 `amount`, and now it is `gain`.
+OperatorRegistry RegistryWithHistory() {
+  OperatorRegistry registry;
+  registry.Add(
+      {.name = "Amplify",
+       .version = 3,
+       .attributes = {{"gain", Dims{1}}},
+       .infer = [](Inference node) -> absl::StatusOr<TensorType> { return node.input(0); }});
+  registry.AddUpgrade("Amplify", 1, [](Attributes& attributes) {
+    attributes = {{"amount", Dims{2 * attributes.Int("half")}}};
+    return absl::OkStatus();
+  });
+  registry.AddUpgrade("Amplify", 2, [](Attributes& attributes) {
+    attributes = {{"gain", attributes.Ints("amount")}};
+    return absl::OkStatus();
+  });
+  return registry;
+}
+
+TEST(NativeGraph, UpgradesAnOldOperatorStepByStepAndWritesTheNewVersion) {
+  const OperatorRegistry registry = RegistryWithHistory();
+  const absl::StatusOr<Graph> graph = ParseTextGraph(
+      absl::StrCat(
+          kStart,
+          R"(nodes { op: "Amplify" inputs: "x" outputs: "y" attributes { name: "half" ints: 4 } })"),
+      registry);
+  ASSERT_TRUE(graph.ok()) << graph.status();
+  EXPECT_EQ(graph->nodes[0].attributes.ToString(), "gain=8");
+  EXPECT_EQ(ToProto(*graph).nodes(0).version(), 3);
+}
+
+TEST(NativeGraph, RefusesANewerFormatByNumber) {
+  EXPECT_EQ(ParseTextGraph("format_version: 2", TestOperators()).status().message(),
+            "format_version 2 is newer than this Quern's 1");
+}
+
 TEST(NativeGraph, EveryTruncationIsRefused) {
   v1::Graph stored;
   ASSERT_TRUE(
@@ -77,6 +113,9 @@ TEST(NativeGraph, ErrorsNameThePlaceAndTheCause) {
        "axis 2 is out of range for rank 2"},
       {R"(nodes { op: "Softmax" version: 9 inputs: "x" outputs: "y" })",
        "(Softmax): version 9 is newer"},
+      {R"(constants { name: "y" data_type: INT8 ints: 1 quantization { scale: nan } })",
+       "finite scale"},
+      {R"(nodes { op: "AddUpdate" inputs: ["x", "x"] outputs: "y" })", "'x' is no variable"},
       {"", "graph output: tensor 'y' is not"},
       {"node {}", "line 5"},
   };

@@ -31,7 +31,7 @@ ValueId AddNode(GraphBuilder& builder, const Words& words) {
       attributes[parts[0]] = ParseDims(parts[1]);
     }
   }
-  return builder.AddNode(words[0], words[2], inputs, attributes).value();
+  return builder.AddNode(words[0], words[2], inputs, attributes).value()[0];
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ int main(void) {
   AT(QuernTensor, rank, 16);
   AT(QuernTensor, shape, 24);
   AT(QuernTensor, strides, 32);
+  AT(QuernTensor, scale, 40);
+  AT(QuernTensor, zero_point, 44);
   AT(QuernAttribute, name, 8);
   AT(QuernAttribute, type, 16);
   AT(QuernAttribute, count, 24);

@@ -90,9 +90,14 @@ typedef struct QuernTensor {
   QuernDataType data_type;
   uint32_t flags;
   size_t rank;
+  /* An output whose size depends on the data has an extent of -1; see allocate_output. */
   const int64_t* shape;
-  /* In elements. That of an axis of extent 1 is 0, and only inputs have 0 on longer axes. */
+  /* In elements. That of an axis of extent 1 is 0, and only inputs have 0 on longer axes. Only
+   * the input of a Copy has negative ones. */
   const int64_t* strides;
+  /* If the scale is not 0, an element stands for (stored - zero_point) * scale. */
+  float scale;
+  int32_t zero_point;
 } QuernTensor;
 
 typedef int32_t QuernAttributeType;
@@ -219,7 +224,7 @@ typedef struct QuernCall {
    * each other. A nested call runs inline. Workers flush denormals to zero. */
   void (*parallel_for)(void* host, int64_t count, QuernTask task, void* closure);
   /* Returns dense memory for an output whose shape depends on the data, or NULL if the device's
-   * budget refuses. The member is NULL for problems with no such output. */
+   * budget refuses, which the host then reports. Call it once for each such output. */
   void* (*allocate_output)(void* host, size_t output, size_t rank, const int64_t* shape);
 } QuernCall;
 

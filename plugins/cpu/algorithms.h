@@ -13,14 +13,16 @@ using sdk::Dims;
 using sdk::Problem;
 using sdk::RoundUp;
 
+// These two also take ConvolutionBackwardData and BatchConvBias.
+void IntegerConvolution(const Problem&, Candidates&);
 void NaiveConvolution(const Problem&, Candidates&);
+
 void ImplicitGemmConvolution(const Problem&, Candidates&);
 void StagedRowsConvolution(const Problem&, Candidates&);
 void Im2colConvolution(const Problem&, Candidates&);
 void WinogradConvolution(const Problem&, Candidates&);
 void DepthwiseConvolution(const Problem&, Candidates&);
 
-void NaiveDeconvolution(const Problem&, Candidates&);
 void PhasedDeconvolution(const Problem&, Candidates&);
 void Col2imDeconvolution(const Problem&, Candidates&);
 
@@ -39,9 +41,22 @@ void BlockedCopy(const Problem&, Candidates&);
 void NaiveReduce(const Problem&, Candidates&);
 void VectorReduce(const Problem&, Candidates&);
 
+void NaiveTypeCvt(const Problem&, Candidates&);
+void VectorTypeCvt(const Problem&, Candidates&);
+
+void NaiveResize(const Problem&, Candidates&);
+void VectorResize(const Problem&, Candidates&);
+
 void NaiveSoftmax(const Problem&, Candidates&);
+void VectorSoftmax(const Problem&, Candidates&);
 void NaiveBatchNormalization(const Problem&, Candidates&);
+void VectorBatchNormalization(const Problem&, Candidates&);
+
 void NaiveGather(const Problem&, Candidates&);
+void NaiveFindWhere(const Problem&, Candidates&);
+void NaiveNonZero(const Problem&, Candidates&);
+void NaiveAddUpdate(const Problem&, Candidates&);
+void NaiveCheckEqual(const Problem&, Candidates&);
 
 // The plain algorithm that every operator has, for any strides.
 template <typename K, typename... Arguments>

@@ -11,10 +11,11 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::DepthwiseConvolution,
       cpu::Im2colConvolution,
       cpu::WinogradConvolution,
-      cpu::NaiveConvolution,
+      cpu::IntegerConvolution,
       cpu::PhasedDeconvolution,
       cpu::Col2imDeconvolution,
-      cpu::NaiveDeconvolution,
+      cpu::NaiveConvolution,
+
       cpu::PackedMatMul,
       cpu::NaiveMatMul,
       cpu::VectorPooling,
@@ -25,9 +26,19 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::NaiveCopy,
       cpu::VectorReduce,
       cpu::NaiveReduce,
+      cpu::VectorTypeCvt,
+      cpu::NaiveTypeCvt,
+      cpu::VectorResize,
+      cpu::NaiveResize,
+      cpu::VectorSoftmax,
       cpu::NaiveSoftmax,
+      cpu::VectorBatchNormalization,
       cpu::NaiveBatchNormalization,
       cpu::NaiveGather,
+      cpu::NaiveFindWhere,
+      cpu::NaiveNonZero,
+      cpu::NaiveAddUpdate,
+      cpu::NaiveCheckEqual,
   };
   return quern::sdk::Export({"cpu", cpu::SelectInstructionSet, kAlgorithms});
 }

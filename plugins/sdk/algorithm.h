@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -34,6 +35,14 @@ class Call {
   }
   void* packed() const { return call_.packed; }
   std::byte* workspace() const { return static_cast<std::byte*>(call_.workspace); }
+
+  // For an output whose size depends on the data. It is dense.
+  template <typename T>
+  T* AllocateOutput(std::span<const int64_t> shape) const {
+    void* memory = call_.allocate_output(call_.host, 0, shape.size(), shape.data());
+    if (memory == nullptr) throw Error(QUERN_RESOURCE_EXHAUSTED, "no memory for the output");
+    return static_cast<T*>(memory);
+  }
 
   // Calls task(index, worker) for each index in [0, count).
   template <typename Task>

@@ -27,7 +27,9 @@ std::optional<Convolution> ParseConvolution(const Problem& problem) {
       .flipped = operation.Text("mode") == "CONVOLUTION",
       .epilogue = *epilogue,
       .workers = problem.workers,
+      .transposed = operation.name == "ConvolutionBackwardData",
   };
+  convolution.bias.channel_stride = 1;
   if (epilogue->addend >= 0) {
     convolution.addend =
         Image(problem.tensors[epilogue->addend].BroadcastTo(problem.output().shape));
@@ -39,13 +41,15 @@ std::optional<Convolution> ParseConvolution(const Problem& problem) {
 
 Image::Image(const Tensor& tensor)
     : batch(tensor.shape[0]),
-      channels(tensor.shape[1]),
-      height(tensor.rank() == 4 ? tensor.shape[2] : 1),
-      width(tensor.shape.back()),
+      channels(tensor.shape[1] * (tensor.rank() == 5 ? 4 : 1)),
+      height(tensor.rank() >= 4 ? tensor.shape[2] : 1),
+      width(tensor.shape[tensor.rank() >= 4 ? 3 : 2]),
       batch_stride(tensor.strides[0]),
       channel_stride(tensor.strides[1]),
-      row_stride(tensor.rank() == 4 ? tensor.strides[2] : 0),
-      pixel_stride(tensor.strides.back()) {}
+      row_stride(tensor.rank() >= 4 ? tensor.strides[2] : 0),
+      pixel_stride(tensor.strides[tensor.rank() >= 4 ? 3 : 2]),
+      blocked(tensor.rank() == 5),
+      lane_stride(blocked ? tensor.strides[4] : 0) {}
 
 Window::Window(const Operation& operation, const Dims& taps) {
   const Dims& pads = operation.Ints("pads");
@@ -59,16 +63,60 @@ Window::Window(const Operation& operation, const Dims& taps) {
 
 std::optional<Convolution> Convolution::ParseForward(const Problem& problem) {
   const bool matches = problem.operations[0].Is(
-      "Convolution", {"dilations", "groups", "mode", "padding", "pads", "strides"});
+      "Convolution", {"compute_mode", "dilations", "groups", "mode", "padding", "pads", "strides"});
   return matches ? ParseConvolution(problem) : std::nullopt;
 }
 
 std::optional<Convolution> Convolution::ParseBackwardData(const Problem& problem) {
   // The output's shape already reflects the two `output_` attributes.
   const bool matches = problem.operations[0].Is(
-      "ConvolutionBackwardData", {"dilations", "groups", "mode", "output_padding", "output_shape",
-                                  "padding", "pads", "strides"});
+      "ConvolutionBackwardData", {"compute_mode", "dilations", "groups", "mode", "output_padding",
+                                  "output_shape", "padding", "pads", "strides"});
   return matches ? ParseConvolution(problem) : std::nullopt;
+}
+
+std::optional<Convolution> Convolution::ParsePerSample(const Problem& problem) {
+  const Operation* operation = problem.Single(
+      "BatchConvBias", {"activation", "dilations", "output_scale", "padding", "pads", "strides"});
+  if (operation == nullptr || operation->Text("padding") != "EXPLICIT") return {};
+  Tensor filter = problem.tensors[1];
+  const int64_t sample_stride = filter.strides[0];
+  filter.shape.erase(filter.shape.begin());
+  filter.strides.erase(filter.strides.begin());
+  const auto inputs = static_cast<int64_t>(problem.input_count);
+  Convolution c{.input = Image(problem.tensors[0]),
+                .filter = Image(filter),
+                .output = Image(problem.output()),
+                .input_index = 0,
+                .filter_index = 1,
+                .output_index = inputs,
+                .window = Window(*operation, {filter.shape[2], filter.shape[3]}),
+                .groups = 1,
+                .flipped = false,
+                .workers = problem.workers,
+                .per_sample = true,
+                .filter_sample_stride = sample_stride,
+                .hard_swish = operation->Text("activation") == "H_SWISH"};
+  if (operation->Text("activation") == "RELU") c.epilogue.clamp.low = 0;
+  const auto broadcast = [&](int64_t i) {
+    return Image(problem.tensors[i].BroadcastTo(problem.output().shape));
+  };
+  if (inputs == 2) return c;
+  // A lone third input is z if its type says so, or for floats if it is no ordinary bias.
+  c.bias = broadcast(2);
+  const Tensor& third = problem.tensors[2];
+  const bool has_bias =
+      inputs == 4 || (third.is_float() ? c.HasBiasPerChannel() : third.data_type == QUERN_INT32);
+  if (has_bias) c.epilogue.bias = 2;
+  if (inputs == 4 || !has_bias) c.addend = broadcast(c.epilogue.addend = inputs - 1);
+  return c;
+}
+
+std::optional<Convolution> Convolution::ParseAny(const Problem& problem) {
+  for (auto parse : {ParseForward, ParseBackwardData, ParsePerSample}) {
+    if (std::optional<Convolution> convolution = parse(problem)) return convolution;
+  }
+  return {};
 }
 
 std::optional<Pooling> Pooling::Parse(const Problem& problem) {

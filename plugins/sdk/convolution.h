@@ -8,19 +8,27 @@
 
 namespace quern::sdk {
 
-// An [N, C, H, W] tensor. One with a single spatial axis has height 1.
+// An [N, C, H, W] tensor. One with a single spatial axis has height 1. One of rank 5 is
+// NCHW4, [N, C/4, H, W, 4].
 struct Image {
   Image() = default;
   explicit Image(const Tensor& tensor);
 
   int64_t pixels() const { return batch * height * width; }
   bool IsChannelsLast() const { return channels == 1 || channel_stride == 1; }
+  // For any channel of any format, unlike Offset.
+  int64_t ChannelOffset(int64_t channel) const {
+    return blocked ? (channel >> 2) * channel_stride + (channel & 3) * lane_stride
+                   : channel * channel_stride;
+  }
   int64_t Offset(int64_t n, int64_t y, int64_t x, int64_t channel = 0) const {
     return n * batch_stride + y * row_stride + x * pixel_stride + channel * channel_stride;
   }
 
   int64_t batch = 0, channels = 0, height = 0, width = 0;
   int64_t batch_stride = 0, channel_stride = 0, row_stride = 0, pixel_stride = 0;
+  bool blocked = false;
+  int64_t lane_stride = 0;
 };
 
 struct Range {
@@ -62,11 +70,13 @@ struct Window {
   WindowAxis y, x;
 };
 
-// A Convolution or a ConvolutionBackwardData with its epilogue.
+// A Convolution or a ConvolutionBackwardData with its epilogue, or a BatchConvBias.
 struct Convolution {
   // Each is empty for any other problem.
   static std::optional<Convolution> ParseForward(const Problem& problem);
   static std::optional<Convolution> ParseBackwardData(const Problem& problem);
+  static std::optional<Convolution> ParsePerSample(const Problem& problem);
+  static std::optional<Convolution> ParseAny(const Problem& problem);
 
   int64_t group_inputs() const { return input.channels / groups; }
   int64_t group_outputs() const { return output.channels / groups; }
@@ -76,13 +86,41 @@ struct Convolution {
                    : filter.Offset(0, y, x);
   }
 
-  Image input, filter, output, addend;
+  // Of the first weight that this sample's output channel has.
+  int64_t FilterOffset(int64_t sample, int64_t channel) const {
+    if (!transposed) return sample * filter_sample_stride + channel * filter.batch_stride;
+    return filter.Offset(channel / group_outputs() * group_inputs(), 0, 0,
+                         channel % group_outputs());
+  }
+  // From there to the weight for an input channel of its group.
+  int64_t FilterDepthOffset(int64_t input_channel) const {
+    return transposed ? input_channel * filter.batch_stride : filter.ChannelOffset(input_channel);
+  }
+  // The input position along an axis that a tap joins to an output position, or -1.
+  int64_t InputPosition(const WindowAxis& axis, int64_t position, int64_t tap,
+                        int64_t extent) const {
+    if (transposed) return axis.StepReading(position, tap, extent);
+    const int64_t source = axis.Position(position, tap);
+    return source >= 0 && source < extent ? source : -1;
+  }
+  bool HasBiasPerChannel() const {
+    return bias.batch_stride == 0 && bias.row_stride == 0 && bias.pixel_stride == 0 &&
+           (output.channels == 1 || bias.channel_stride == 1);
+  }
+
+  // The last two are broadcast to the output.
+  Image input, filter, output, bias, addend;
   int64_t input_index, filter_index, output_index;
   Window window;
   int64_t groups;
   bool flipped;
   Epilogue epilogue;
   int64_t workers;
+  bool transposed = false;
+  // For BatchConvBias, whose z is the addend.
+  bool per_sample = false;
+  int64_t filter_sample_stride = 0;
+  bool hard_swish = false;
 };
 
 struct Pooling {

@@ -8,7 +8,7 @@ namespace {
 
 template <typename List>
 List Values(const QuernAttribute& attribute) {
-  const auto* first = static_cast<const typename List::value_type*>(attribute.values);
+  const auto* first = static_cast<const List::value_type*>(attribute.values);
   return List(first, first + attribute.count);
 }
 
@@ -55,7 +55,8 @@ int64_t Tensor::elements() const {
 }
 
 Tensor Tensor::BroadcastTo(const Dims& target) const {
-  Tensor result{data_type, constant, target, Dims(target.size() - shape.size(), 0)};
+  Tensor result{data_type, constant,  target, Dims(target.size() - shape.size(), 0),
+                scale,     zero_point};
   result.strides.insert(result.strides.end(), strides.begin(), strides.end());
   return result;
 }
@@ -74,7 +75,8 @@ Problem::Problem(const QuernProblem& problem)
   for (const QuernTensor* tensor : std::span(problem.tensors, problem.tensor_count)) {
     tensors.push_back({tensor->data_type, (tensor->flags & QUERN_TENSOR_CONSTANT) != 0,
                        Dims(tensor->shape, tensor->shape + tensor->rank),
-                       Dims(tensor->strides, tensor->strides + tensor->rank)});
+                       Dims(tensor->strides, tensor->strides + tensor->rank), tensor->scale,
+                       tensor->zero_point});
   }
 }
 

@@ -24,7 +24,14 @@ struct Tensor {
   bool constant;
   Dims shape;
   Dims strides;
+  float scale = 0;
+  int32_t zero_point = 0;
 
+  bool quantized() const { return scale != 0; }
+  bool is_float() const {
+    return data_type == QUERN_FLOAT32 || data_type == QUERN_FLOAT64 || data_type == QUERN_FLOAT16 ||
+           data_type == QUERN_BFLOAT16;
+  }
   int64_t rank() const { return std::ssize(shape); }
   int64_t elements() const;
   bool IsContiguousAlong(int64_t axis) const { return shape[axis] == 1 || strides[axis] == 1; }

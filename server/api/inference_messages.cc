@@ -6,7 +6,7 @@
 namespace quern::api {
 namespace {
 
-constexpr std::pair<DataType, std::string_view> kProtocolNames[] = {
+constexpr std::pair<DataType::Storage, std::string_view> kProtocolNames[] = {
     {DataType::kFloat32, "FP32"},  {DataType::kFloat64, "FP64"},  {DataType::kFloat16, "FP16"},
     {DataType::kBfloat16, "BF16"}, {DataType::kInt8, "INT8"},     {DataType::kInt16, "INT16"},
     {DataType::kInt32, "INT32"},   {DataType::kInt64, "INT64"},   {DataType::kUint8, "UINT8"},
@@ -32,7 +32,7 @@ absl::StatusOr<std::string> Narrowed(const google::protobuf::RepeatedField<T>& v
 
 absl::StatusOr<std::string> TypedContents(const inference::InferTensorContents& contents,
                                           DataType type) {
-  switch (type) {
+  switch (type.storage()) {
     case DataType::kFloat32:
       return Narrowed(contents.fp32_contents(), type);
     case DataType::kFloat64:
@@ -109,7 +109,8 @@ absl::StatusOr<InferRequest> Decode(const inference::ModelInferRequest& message,
 }  // namespace
 
 std::string_view ProtocolName(DataType type) {
-  return std::ranges::find(kProtocolNames, type, [](const auto& entry) { return entry.first; })
+  return std::ranges::find(kProtocolNames, type.storage(),
+                           [](const auto& entry) { return entry.first; })
       ->second;
 }
 
@@ -129,9 +130,9 @@ absl::Status Infer(ModelRegistry& models, const inference::ModelInferRequest& re
   response.set_model_name(model->name());
   response.set_model_version(absl::StrCat(model->version()));
   response.set_id(request.id());
-  for (InferResponse::Output& output : result.outputs) {
+  for (auto& [name, output] : result.outputs) {
     inference::ModelInferResponse::InferOutputTensor& tensor = *response.add_outputs();
-    tensor.set_name(output.name);
+    tensor.set_name(name);
     tensor.set_datatype(ProtocolName(output.type.data_type));
     tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
     response.add_raw_output_contents(std::move(output.data));

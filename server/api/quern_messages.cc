@@ -1,7 +1,9 @@
 #include "server/api/quern_messages.h"
 
 #include "graph/serialization/native.h"
+#include "server/api/plan_messages.h"
 #include "server/engine/profiler.h"
+#include "server/models/state.h"
 
 namespace quern::api {
 namespace {
@@ -17,10 +19,6 @@ void Describe(const StepProfile::Entry& entry, v1::CandidateProfile& message) {
   message.set_rejection(entry.rejection);
 }
 
-std::string OperatorLabel(const Problem::Operation& operation) {
-  return operation.op->is_elementwise ? operation.attributes.Text("mode") : operation.op->name;
-}
-
 absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, Program& program,
                                            std::string_view shapes, const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const Signature signature, program.ChooseSignature(shapes));
@@ -29,14 +27,14 @@ absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, Program& program,
                         ProfilePlan(engine, *plan, program.weight_bytes(), observer));
   v1::Profile profile;
   profile.set_shapes(FormatSignature(signature, program.graph()));
+  profile.set_later_stages(program.stage_count() - 1);
   for (const StepProfile& step : steps) profile.set_seconds(profile.seconds() + step.seconds);
   for (size_t i = 0; i < steps.size(); ++i) {
     const Schedule::Step& step = plan->schedule.steps[i];
     const Plan::Call& call = plan->calls[i];
     v1::NodeProfile& node = *profile.add_nodes();
     node.set_name(step.name);
-    for (const auto& operation : step.problem.operations)
-      node.add_operators(OperatorLabel(operation));
+    for (const std::string& label : OperatorLabels(step.problem)) node.add_operators(label);
     node.set_problem(step.problem.ToString());
     node.set_device(engine.device().name());
     node.set_algorithm(call.algorithm.id);
@@ -126,9 +124,47 @@ absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
   ABSL_ASSIGN_OR_RETURN(
       Policy policy,
       Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Program> program,
-                        Program::Create(engine, std::move(graph), std::move(policy), observer));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Program> program,
+                        Program::Create(engine, std::move(graph), std::move(policy)));
+  ABSL_RETURN_IF_ERROR(program->Prepare(observer));
   return ProfileProgram(engine, *program, "", observer);
+}
+
+absl::StatusOr<v1::ExportModelResponse> Export(const Model& model,
+                                               const v1::ExportModelRequest& /*request*/) {
+  v1::ExportModelResponse response;
+  if (!ToProto(model.program().graph()).SerializeToString(response.mutable_file())) {
+    return Unimplemented("cannot export a graph of over 2 GiB");
+  }
+  return response;
+}
+
+absl::StatusOr<v1::GetStateResponse> Get(const Model& model, const v1::GetStateRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(
+      const NamedTensors values,
+      GetState(model.program(), *model.state(), {request.names().begin(), request.names().end()}));
+  v1::GetStateResponse response;
+  for (const auto& [name, value] : values)
+    *response.add_variables() = ToProto(name, value.type(), value.bytes());
+  return response;
+}
+
+absl::StatusOr<v1::SetStateResponse> Set(const Model& model, const v1::SetStateRequest& request) {
+  NamedTensors values;
+  for (v1::Constant variable : request.variables()) {
+    ABSL_ASSIGN_OR_RETURN(Tensor value, FromProto(variable),
+                          _.SetPrepend() << "variable '" << variable.name() << "': ");
+    values.emplace_back(variable.name(), std::move(value));
+  }
+  ABSL_RETURN_IF_ERROR(SetState(model.program(), *model.state(), values));
+  return v1::SetStateResponse();
+}
+
+absl::StatusOr<v1::ResetStateResponse> Reset(const Model& model,
+                                             const v1::ResetStateRequest& request) {
+  ABSL_RETURN_IF_ERROR(ResetState(model.program(), *model.state(),
+                                  {request.names().begin(), request.names().end()}));
+  return v1::ResetStateResponse();
 }
 
 }  // namespace quern::api

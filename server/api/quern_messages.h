@@ -14,4 +14,11 @@ absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
                                     const v1::ProfileOperatorRequest& request,
                                     const Observer& observer);
 
+absl::StatusOr<v1::ExportModelResponse> Export(const Model& model,
+                                               const v1::ExportModelRequest& request);
+absl::StatusOr<v1::GetStateResponse> Get(const Model& model, const v1::GetStateRequest& request);
+absl::StatusOr<v1::SetStateResponse> Set(const Model& model, const v1::SetStateRequest& request);
+absl::StatusOr<v1::ResetStateResponse> Reset(const Model& model,
+                                             const v1::ResetStateRequest& request);
+
 }  // namespace quern::api

@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "proto/service.grpc.pb.h"
 #include "server/api/grpc_services.h"
+#include "server/api/plan_messages.h"
 #include "server/api/quern_messages.h"
 #include "server/engine/system/log.h"
 
@@ -55,6 +56,31 @@ class QuernService final : public v1::Quern::Service {
     return ToGrpc(StreamProfile(*context, *request, *stream));
   }
 
+  Status PlanModel(ServerContext*, const v1::PlanModelRequest* request,
+                   v1::PlanModelResponse* response) override {
+    return Reply(DescribePlan(models_, *request), *response);
+  }
+
+  Status ExportModel(ServerContext*, const v1::ExportModelRequest* request,
+                     v1::ExportModelResponse* response) override {
+    return AskModel(Export, *request, *response);
+  }
+
+  Status GetState(ServerContext*, const v1::GetStateRequest* request,
+                  v1::GetStateResponse* response) override {
+    return AskModel(Get, *request, *response);
+  }
+
+  Status SetState(ServerContext*, const v1::SetStateRequest* request,
+                  v1::SetStateResponse* response) override {
+    return AskModel(Set, *request, *response);
+  }
+
+  Status ResetState(ServerContext*, const v1::ResetStateRequest* request,
+                    v1::ResetStateResponse* response) override {
+    return AskModel(Reset, *request, *response);
+  }
+
   Status ListCache(ServerContext*, const v1::ListCacheRequest*,
                    v1::ListCacheResponse* response) override {
     cache_.Refresh();
@@ -86,6 +112,18 @@ class QuernService final : public v1::Quern::Service {
   }
 
  private:
+  template <typename Response>
+  static Status Reply(absl::StatusOr<Response> answer, Response& response) {
+    if (answer.ok()) response = *std::move(answer);
+    return ToGrpc(answer.status());
+  }
+
+  template <typename Question, typename Request, typename Response>
+  Status AskModel(Question question, const Request& request, Response& response) {
+    const absl::StatusOr<std::shared_ptr<Model>> model = models_.Find(request.model_name());
+    return model.ok() ? Reply(question(**model, request), response) : ToGrpc(model.status());
+  }
+
   absl::Status Upload(ServerContext& context, UploadStream& stream) {
     v1::UploadModelRequest first, part;
     if (!stream.Read(&first) || !first.has_header())

@@ -24,9 +24,12 @@ int64_t WeightBytes(const Schedule::Step& step) {
 
 class Compiler {
  public:
-  Compiler(Engine& engine, const Graph& graph, const Policy& policy, PackedWeights& weights,
-           const Tuner::Conditions* tuning)
-      : engine_(engine), graph_(graph), policy_(policy), weights_(weights), tuning_(tuning) {}
+  Compiler(Engine& engine, const Graph& graph, const Compilation& compilation)
+      : engine_(engine),
+        graph_(graph),
+        policy_(compilation.policy),
+        weights_(compilation.weights),
+        tuning_(compilation.tuning) {}
 
   absl::StatusOr<Plan> Compile(const Signature& signature) && {
     if (policy_.reproducible) ChooseAsForOneSample(signature);
@@ -41,10 +44,10 @@ class Compiler {
       const absl::StatusOr<CandidateList> ranking = Rank(CandidatesFor(step.problem), {});
       needs.push_back({0, ranking.ok() ? (*ranking)[0]->overwritable_inputs : 0});
     }
-    activation_bytes_ = PlanMemory(plan_.schedule, needs).arena_bytes;
+    activation_bytes_ = PlanMemory(plan_.schedule, needs, policy_.optimize).arena_bytes;
     ABSL_RETURN_IF_ERROR(CheckFits(activation_bytes_));
 
-    const bool first_plan = weights_.empty();
+    const bool first_plan = weights_ == nullptr || weights_->empty();
     int64_t unpacked_bytes = 0;
     for (const Schedule::Step& step : steps) unpacked_bytes += WeightBytes(step);
     for (size_t i = 0; i < steps.size(); ++i) {
@@ -58,8 +61,9 @@ class Compiler {
       const Candidate& algorithm = plan_.calls.back().algorithm;
       needs[i] = {algorithm.workspace_bytes, algorithm.overwritable_inputs};
     }
-    plan_.memory = PlanMemory(plan_.schedule, needs);
+    plan_.memory = PlanMemory(plan_.schedule, needs, policy_.optimize);
     ABSL_RETURN_IF_ERROR(CheckFits(plan_.memory.arena_bytes));
+    plan_.poisoned = policy_.poison;
     return std::move(plan_);
   }
 
@@ -82,11 +86,14 @@ class Compiler {
 
   absl::StatusOr<Schedule> ScheduleFor(const Signature& signature) {
     ABSL_ASSIGN_OR_RETURN(const Graph graph, Specialize(graph_, signature, engine_.operators()));
-    return BuildSchedule(graph, engine_.operators(), [&](const Problem& problem) {
-      const absl::StatusOr<CandidateList> ranking = Rank(CandidatesFor(problem), {});
-      if (!ranking.ok()) return Support::kNone;
-      return (*ranking)[0]->naive() ? Support::kReferenceOnly : Support::kTuned;
-    });
+    return BuildSchedule(
+        graph, engine_.operators(),
+        [&](const Problem& problem) {
+          const absl::StatusOr<CandidateList> ranking = Rank(CandidatesFor(problem), {});
+          if (!ranking.ok()) return Support::kNone;
+          return (*ranking)[0]->naive() ? Support::kReferenceOnly : Support::kTuned;
+        },
+        policy_.optimize);
   }
 
   Constraints PolicyConstraints() const {
@@ -121,7 +128,8 @@ class Compiler {
   }
 
   absl::Status CheckFits(int64_t arena_bytes) const {
-    if (arena_bytes <= engine_.device().AvailableBytes()) return absl::OkStatus();
+    if (weights_ == nullptr || arena_bytes <= engine_.device().AvailableBytes())
+      return absl::OkStatus();
     const std::vector<Schedule::Buffer>& buffers = plan_.schedule.buffers;
     const auto largest = std::ranges::max_element(buffers, {}, [](const Schedule::Buffer& buffer) {
       return buffer.kind == Schedule::Buffer::Kind::kArena ? buffer.bytes : -1;
@@ -135,13 +143,13 @@ class Compiler {
   Constraints ConstraintsFor(const Schedule::Step& step, int64_t later_weight_bytes) {
     Constraints constraints = PolicyConstraints();
     // What else is loaded must not change a reproducible choice.
-    if (policy_.reproducible) return constraints;
+    if (policy_.reproducible || weights_ == nullptr) return constraints;
     const int64_t spare = engine_.device().AvailableBytes() - activation_bytes_ -
                           largest_workspace_bytes_ - later_weight_bytes;
     constraints.available_bytes = std::max<int64_t>(spare, 0);
-    if (!weights_.empty()) {
+    if (!weights_->empty()) {
       constraints.is_packed = [&](const Candidate& c) {
-        return weights_.Has(plan_.schedule, step, c);
+        return weights_->Has(plan_.schedule, step, c);
       };
     }
     return constraints;
@@ -177,23 +185,24 @@ class Compiler {
     const Candidate& algorithm = *choice.candidate;
     largest_workspace_bytes_ = std::max(largest_workspace_bytes_, algorithm.workspace_bytes);
     ABSL_RETURN_IF_ERROR(CheckFits(activation_bytes_ + largest_workspace_bytes_));
+    Plan::Call& call = plan_.calls.emplace_back(algorithm, std::move(choice.reason), constraints);
+    if (weights_ == nullptr) return absl::OkStatus();
     if (known.kernel_algorithm != algorithm.id) {
       ABSL_ASSIGN_OR_RETURN(known.kernel, engine_.device().CreateKernel(step.problem, algorithm));
       known.kernel_algorithm = algorithm.id;
     }
     const Priority priority = tuning_ != nullptr ? tuning_->priority : Priority::kRequest;
-    ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const Allocation> packed,
-                          weights_.FindOrPack(engine_.device(), priority, plan_.schedule, step,
-                                              algorithm, *known.kernel));
-    plan_.calls.push_back(
-        {algorithm, std::move(choice.reason), constraints, *known.kernel, std::move(packed)});
+    call.kernel = known.kernel;
+    ABSL_ASSIGN_OR_RETURN(call.packed,
+                          weights_->FindOrPack(engine_.device(), priority, plan_.schedule, step,
+                                               algorithm, *call.kernel));
     return absl::OkStatus();
   }
 
   Engine& engine_;
   const Graph& graph_;
   const Policy& policy_;
-  PackedWeights& weights_;
+  PackedWeights* const weights_;
   const Tuner::Conditions* const tuning_;
   absl::node_hash_map<std::string, Known> known_;
   absl::flat_hash_map<std::string, std::string> one_sample_choices_;
@@ -205,9 +214,8 @@ class Compiler {
 }  // namespace
 
 absl::StatusOr<Plan> Compile(Engine& engine, const Graph& graph, const Signature& signature,
-                             const Policy& policy, PackedWeights& weights,
-                             const Tuner::Conditions* tuning) {
-  return Compiler(engine, graph, policy, weights, tuning).Compile(signature);
+                             const Compilation& compilation) {
+  return Compiler(engine, graph, compilation).Compile(signature);
 }
 
 }  // namespace quern

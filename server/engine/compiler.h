@@ -8,10 +8,16 @@
 
 namespace quern {
 
-// Specializes a graph, chooses its algorithms, packs its weights and plans its memory. It tunes
-// only if given `tuning`, and otherwise works at the priority of a request.
+struct Compilation {
+  const Policy& policy;
+  // If null, the plan is only to be looked at: it has no kernels, and need not fit in memory.
+  PackedWeights* weights;
+  // If null, nothing is measured, and the work has the priority of a request.
+  const Tuner::Conditions* tuning = nullptr;
+};
+
+// Specializes one stage, chooses its algorithms, packs its weights and plans its memory.
 absl::StatusOr<Plan> Compile(Engine& engine, const Graph& graph, const Signature& signature,
-                             const Policy& policy, PackedWeights& weights,
-                             const Tuner::Conditions* tuning);
+                             const Compilation& compilation);
 
 }  // namespace quern

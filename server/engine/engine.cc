@@ -17,7 +17,8 @@ std::filesystem::path CacheFile(const std::filesystem::path& data_folder, std::s
 }  // namespace
 
 Engine::Engine(const Settings& settings, PluginSet plugins)
-    : operators_(StandardOperators()),
+    : data_folder_(settings.data_folder),
+      operators_(StandardOperators()),
       skipped_plugins_(std::move(plugins.skipped)),
       device_(std::move(plugins.loaded),
               settings.threads > 0 ? settings.threads : UsableProcessors(),

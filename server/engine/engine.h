@@ -5,7 +5,7 @@
 
 #include "graph/ir/operator.h"
 #include "server/engine/device/device.h"
-#include "server/engine/idle_worker.h"
+#include "server/engine/job_queue.h"
 #include "server/engine/tuning/selector.h"
 
 namespace quern {
@@ -27,19 +27,23 @@ class Engine {
 
   const OperatorRegistry& operators() const { return operators_; }
   const std::vector<PluginSet::Skipped>& skipped_plugins() const { return skipped_plugins_; }
+  const std::filesystem::path& data_folder() const { return data_folder_; }
   Device& device() { return device_; }
   Selector& selector() { return selector_; }
-  IdleWorker& idle_worker() { return idle_worker_; }
+  JobQueue& idle_worker() { return idle_worker_; }
+  // For short jobs, which must not wait behind tuning.
+  JobQueue& janitor() { return janitor_; }
 
  private:
   Engine(const Settings& settings, PluginSet plugins);
 
+  const std::filesystem::path data_folder_;
   const OperatorRegistry operators_;
   const std::vector<PluginSet::Skipped> skipped_plugins_;
   Device device_;
   Selector selector_;
-  // Last, so that it stops first.
-  IdleWorker idle_worker_;
+  // Last, so that they stop first.
+  JobQueue idle_worker_, janitor_;
 };
 
 }  // namespace quern

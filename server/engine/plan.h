@@ -12,7 +12,16 @@
 
 namespace quern {
 
-// A graph compiled for one input signature: a flat list of kernel calls. Immutable.
+// A dense, row-major result, counted against the memory limit while it lives.
+struct Output {
+  absl::Status Allocate(MemoryBudget& memory, std::string_view name);
+
+  TensorType type;
+  std::string data;
+  Reservation reservation;
+};
+
+// A graph compiled for one signature: a flat list of kernel calls. Immutable.
 struct Plan {
   // One for each of the schedule's steps.
   struct Call {
@@ -20,23 +29,28 @@ struct Plan {
     // Why that algorithm, and under which constraints.
     std::string reason;
     Constraints constraints;
-    Kernel kernel;
+    // Absent from a plan that is only to be looked at.
+    std::optional<Kernel> kernel;
     std::shared_ptr<const Allocation> packed;
   };
 
-  // Takes the graph's inputs and outputs, dense and row-major. A warm run allocates nothing. If
-  // given, `step_seconds` receives the time of each step.
-  absl::Status Run(Device::Turn& turn, std::span<const void* const> inputs,
-                   std::span<void* const> outputs, std::span<double> step_seconds = {}) const;
+  // Those whose size depends on data get their memory during the run.
+  absl::StatusOr<std::vector<Output>> AllocateOutputs(MemoryBudget& budget) const;
 
-  // Runs on zeros and discards the results.
-  absl::Status Rehearse(Device& device, std::span<double> step_seconds = {}) const;
+  // Inputs are dense and row-major. A warm run with static outputs allocates nothing.
+  absl::Status Run(Device::Turn& turn, std::span<const void* const> inputs,
+                   std::span<Output> outputs) const;
+
+  // Runs on zeros, discards the results, and returns each step's seconds. A step may reject zeros.
+  absl::StatusOr<std::vector<double>> Rehearse(Device& device) const;
 
   Schedule schedule;
   MemoryPlan memory;
   std::vector<Call> calls;
   // Some choices are the heuristic's only because there was no time to tune.
   bool provisional = false;
+  // Fills memory with NaN before it is written, so that a wrong read shows.
+  bool poisoned = false;
 };
 
 }  // namespace quern

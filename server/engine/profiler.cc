@@ -14,7 +14,7 @@ constexpr absl::Duration kMeasuringTime = absl::Seconds(20);
 using Entries = std::vector<StepProfile::Entry>;
 
 absl::StatusOr<Entries> ProfileCandidates(Engine& engine, const Problem& problem,
-                                          const Constraints& constraints,
+                                          const Constraints& constraints, double seconds_in_plan,
                                           const Tuner::Conditions& conditions) {
   const std::vector<Candidate> candidates = engine.device().ListCandidates(problem);
   const CandidateList ranking = Rank(candidates, constraints).value_or(CandidateList());
@@ -24,7 +24,10 @@ absl::StatusOr<Entries> ProfileCandidates(Engine& engine, const Problem& problem
     const Trial* trial = FindTrial(trials, contender->id);
     return trial != nullptr && trial->outcome != Trial::Outcome::kUntimed;
   });
-  if (!measured) {
+  if (contenders.size() == 1) {
+    // With nothing to compare, its time in the plan serves.
+    trials = {{contenders[0]->id, Trial::Outcome::kTimed, seconds_in_plan}};
+  } else if (!measured) {
     ABSL_ASSIGN_OR_RETURN(
         trials, engine.selector().tuner().Measure(problem, candidates, contenders, conditions));
   }
@@ -54,12 +57,10 @@ absl::StatusOr<std::vector<std::vector<double>>> TimeRuns(Engine& engine, const 
   constexpr size_t kMinRuns = 3, kMaxRuns = 21;
   const absl::Time deadline = absl::Now() + absl::Seconds(2);
   std::vector<std::vector<double>> samples(plan.calls.size());
-  std::vector<double> seconds(plan.calls.size());
   for (size_t run = 0; run < kMinRuns || (run < kMaxRuns && absl::Now() < deadline); ++run) {
     if (observer.cancelled()) return absl::CancelledError("cancelled");
     observer.progress("whole runs", run, kMaxRuns);
-    ABSL_RETURN_IF_ERROR(plan.Rehearse(engine.device(), seconds)).SetPrepend()
-        << "running on zeros: ";
+    ABSL_ASSIGN_OR_RETURN(const std::vector<double> seconds, plan.Rehearse(engine.device()));
     for (size_t i = 0; i < seconds.size(); ++i) samples[i].push_back(seconds[i]);
   }
   return samples;
@@ -72,6 +73,8 @@ absl::StatusOr<std::vector<StepProfile>> ProfilePlan(Engine& engine, const Plan&
                                                      const Observer& observer) {
   const std::vector<Schedule::Step>& steps = plan.schedule.steps;
   std::vector<StepProfile> profiles(steps.size());
+  ABSL_ASSIGN_OR_RETURN(const auto samples, TimeRuns(engine, plan, observer));
+  for (size_t i = 0; i < steps.size(); ++i) profiles[i].seconds = Median(samples[i]);
   std::map<std::string, const Entries*> seen;
   for (size_t i = 0; i < steps.size(); ++i) {
     if (observer.cancelled()) return absl::CancelledError("cancelled");
@@ -82,11 +85,10 @@ absl::StatusOr<std::vector<StepProfile>> ProfilePlan(Engine& engine, const Plan&
                                        absl::Now() + kMeasuringTime, observer};
     ABSL_ASSIGN_OR_RETURN(
         profiles[i].candidates,
-        added ? ProfileCandidates(engine, steps[i].problem, plan.calls[i].constraints, conditions)
+        added ? ProfileCandidates(engine, steps[i].problem, plan.calls[i].constraints,
+                                  profiles[i].seconds, conditions)
               : *first->second);
   }
-  ABSL_ASSIGN_OR_RETURN(const auto samples, TimeRuns(engine, plan, observer));
-  for (size_t i = 0; i < steps.size(); ++i) profiles[i].seconds = Median(samples[i]);
   return profiles;
 }
 

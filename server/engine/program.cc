@@ -1,58 +1,117 @@
 #include "server/engine/program.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
 #include "graph/passes/passes.h"
-#include "server/engine/system/log.h"
 
 namespace quern {
+namespace {
 
-Program::Program(Engine& engine, Graph graph, Policy policy)
-    : engine_(engine), graph_(std::move(graph)), policy_(std::move(policy)) {
-  absl::flat_hash_set<const void*> counted;
-  for (const Value& value : graph_.values) {
-    if (value.constant && counted.insert(&value.constant->bytes()).second) {
-      weight_bytes_ += value.type.bytes();
-    }
-  }
+absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Graph& graph) {
+  // The same bits at every load, whatever has been timed.
+  const Policy policy{.tuning = Policy::Tuning::kHeuristic,
+                      .required_attributes = QUERN_ALGORITHM_REPRODUCIBLE};
+  PackedWeights weights;
+  ABSL_ASSIGN_OR_RETURN(const Plan plan, Compile(engine, graph, {}, {policy, &weights}));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs,
+                        plan.AllocateOutputs(engine.device().memory()));
+  Device::Turn turn(engine.device(), Priority::kRequest);
+  ABSL_RETURN_IF_ERROR(plan.Run(turn, {}, outputs));
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs.size());
+  for (Output& output : outputs)
+    tensors.push_back(*Tensor::FromBytes(output.type, std::move(output.data)));
+  return tensors;
 }
 
-absl::StatusOr<std::shared_ptr<Program>> Program::Create(Engine& engine, Graph graph, Policy policy,
-                                                         const Observer& observer) {
-  ABSL_RETURN_IF_ERROR(Optimize(graph, engine.operators()));
-  std::shared_ptr<Program> program(new Program(engine, std::move(graph), std::move(policy)));
-  ABSL_RETURN_IF_ERROR(program->Prepare(observer));
+int64_t CountWeightBytes(const Graph& graph) {
+  absl::flat_hash_set<const void*> counted;
+  int64_t bytes = 0;
+  for (const Value& value : graph.values) {
+    if (value.constant && counted.insert(&value.constant->bytes()).second)
+      bytes += value.type.bytes();
+  }
+  return bytes;
+}
+
+// Moves out the pins of the stage's own nodes.
+std::map<std::string, std::string> TakePins(const Graph& stage,
+                                            std::map<std::string, std::string>& pins) {
+  std::map<std::string, std::string> taken;
+  for (const Node& node : stage.nodes) {
+    if (node.op->view == nullptr) taken.insert(pins.extract(node.name));
+  }
+  return taken;
+}
+
+}  // namespace
+
+Program::Program(Engine& engine, Graph graph, Policy policy)
+    : engine_(engine),
+      graph_(std::move(graph)),
+      policy_(std::move(policy)),
+      weight_bytes_(CountWeightBytes(graph_)),
+      staged_(SplitIntoStages(graph_)),
+      plans_(staged_.stages.size()) {
+  // The first stage gets the pins that are left, and reports those that name nothing.
+  std::map<std::string, std::string> pins = policy_.pins;
+  for (size_t i = plans_.size(); i-- > 0;) {
+    Graph& stage = staged_.stages[i].graph;
+    Policy own = policy_;
+    own.pins = i > 0 ? TakePins(stage, pins) : pins;
+    plans_[i] =
+        std::make_shared<PlanCache>(engine, std::move(stage), std::move(own), weight_bytes_);
+  }
+  for (const Variable& variable : graph_.variables)
+    variables_.push_back(VariableStore::Identity::Of(graph_, variable));
+}
+
+absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph graph,
+                                                         Policy policy) {
+  const PassContext context{engine.operators(),
+                            [&](const Graph& part) { return EvaluateConstants(engine, part); }};
+  ABSL_RETURN_IF_ERROR(policy.optimize ? Optimize(graph, context)
+                                       : RunPasses({&kRemoveDeadNodes, 1}, graph, context));
+  std::unique_ptr<Program> program(new Program(engine, std::move(graph), std::move(policy)));
+  ABSL_ASSIGN_OR_RETURN(program->declared_,
+                        ParseSignatures(program->policy_.shapes, program->graph_),
+                        _.SetPrepend() << "option 'shapes': ");
+  if (program->declared_.size() >= PlanCache::kMaxPlans) {
+    return InvalidArgument("expected fewer than ", PlanCache::kMaxPlans, " declared shapes, got ",
+                           program->declared_.size());
+  }
   return program;
 }
 
 absl::Status Program::Prepare(const Observer& observer) {
+  // A variable has its initial value and its current one.
+  int64_t state_bytes = 0;
+  for (const Variable& variable : graph_.variables)
+    state_bytes += 2 * variable.initial.type().bytes();
   engine_.device().ReleaseArena();
-  ABSL_ASSIGN_OR_RETURN(weight_reservation_,
-                        engine_.device().memory().Reserve(weight_bytes_, "the weights"));
-  ABSL_ASSIGN_OR_RETURN(declared_, ParseSignatures(policy_.shapes, graph_),
-                        _.SetPrepend() << "option 'shapes': ");
-  if (declared_.size() > kMaxPlans) {
-    return InvalidArgument("expected at most ", kMaxPlans, " declared shapes, got ",
-                           declared_.size());
-  }
-  if (const Signature guess = DefaultSignature(graph_); declared_.empty() && IsStatic(guess)) {
-    // An open first axis need not be a batch, and then 1 may not fit.
-    const absl::Status fits = Narrow(graph_, guess).status();
-    if (fits.ok()) declared_.push_back(guess);
-  }
+  ABSL_ASSIGN_OR_RETURN(reservation_, engine_.device().memory().Reserve(weight_bytes_ + state_bytes,
+                                                                        "the weights and state"));
 
+  std::vector<Signature> signatures = declared_;
+  const Signature guess = DefaultSignature(graph_);
+  // An open first axis need not be a batch, and then 1 may not fit.
+  if (signatures.empty() && IsStatic(guess) &&
+      std::ranges::count(staged_.stages[0].decides_shape, true) == 0 &&
+      Narrow(graph_, guess).ok()) {
+    signatures.push_back(guess);
+  }
   AlgorithmCache& cache = engine_.selector().cache();
   cache.Refresh();
   const Tuner::Conditions tuning{Priority::kBackground, weight_bytes_,
                                  absl::Now() + policy_.tuning_budget, observer};
-  for (const Signature& signature : declared_) {
-    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, Build(signature, &tuning));
-    // Zeros may be bad data for this graph, but a request would meet the same lack of memory.
-    const absl::Status warmed = plan->Rehearse(engine_.device());
-    if (absl::IsResourceExhausted(warmed)) return warmed;
+  for (const Signature& signature : signatures) {
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
+                          plans_[0]->Declare(FirstKey(signature), tuning));
+    ABSL_RETURN_IF_ERROR(plan->Rehearse(engine_.device()).status());
   }
   return cache.Flush();
 }
@@ -64,88 +123,79 @@ absl::StatusOr<Signature> Program::ChooseSignature(std::string_view text) const 
   return declared_.empty() ? DefaultSignature(graph_) : declared_[0];
 }
 
-absl::StatusOr<std::shared_ptr<const Plan>> Program::Build(const Signature& signature,
-                                                           const Tuner::Conditions* tuning) {
-  ABSL_ASSIGN_OR_RETURN(Plan compiled,
-                        Compile(engine_, graph_, signature, policy_, packed_weights_, tuning));
-  auto plan = std::make_shared<const Plan>(std::move(compiled));
-
-  const absl::MutexLock lock(mutex_);
-  CachedPlan& cached = plans_[signature];
-  // Two requests may have compiled the same signature at once.
-  if (cached.plan && tuning == nullptr) return cached.plan;
-  cached = {plan, ++uses_, plan->provisional};
-  if (plans_.size() > kMaxPlans) {
-    plans_.erase(std::ranges::min_element(plans_, {},
-                                          [](const auto& entry) { return entry.second.last_use; }));
-  }
-  if (plan->provisional && !std::exchange(tuning_posted_, true)) {
-    engine_.idle_worker().Post([weak = weak_from_this()](const std::stop_token& stop) {
-      if (const std::shared_ptr<Program> self = weak.lock()) {
-        // As the last owner, this job would be tuning a model that has been unloaded.
-        self->TuneWhenIdle([&] { return stop.stop_requested() || self.use_count() == 1; });
-      }
-    });
-  }
-  return plan;
-}
-
-std::optional<Signature> Program::TakeUntunedSignature() {
-  const absl::MutexLock lock(mutex_);
-  const auto latest = std::ranges::max_element(plans_, {}, [](const auto& entry) {
-    return entry.second.awaits_tuning ? entry.second.last_use : 0;
-  });
-  tuning_posted_ = latest != plans_.end() && std::exchange(latest->second.awaits_tuning, false);
-  return tuning_posted_ ? std::optional(latest->first) : std::nullopt;
-}
-
-void Program::TuneWhenIdle(const std::function<bool()>& cancelled) {
-  const Tuner::Conditions tuning{.priority = Priority::kIdle,
-                                 .weight_bytes = weight_bytes_,
-                                 .observer{.cancelled = cancelled}};
-  while (const std::optional<Signature> signature = TakeUntunedSignature()) {
-    absl::Status status = Build(*signature, &tuning).status();
-    status.Update(engine_.selector().cache().Flush());
-    if (absl::IsCancelled(status)) return;
-    const std::string shapes = FormatSignature(*signature, graph_);
-    status.ok() ? LogInfo(absl::StrCat("tuned ", shapes, " while idle"))
-                : LogWarning(absl::StrCat("cannot tune ", shapes, ": ", status.message()));
-  }
+PlanCache::Key Program::FirstKey(Signature signature) const {
+  for (const Variable& variable : graph_.variables)
+    signature.push_back(variable.initial.type().shape);
+  return {std::move(signature)};
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> Program::PlanFor(const Signature& signature) {
-  {
-    const absl::MutexLock lock(mutex_);
-    if (const auto found = plans_.find(signature); found != plans_.end()) {
-      found->second.last_use = ++uses_;
-      return found->second.plan;
-    }
+  return plans_[0]->Get(FirstKey(signature));
+}
+
+absl::StatusOr<std::shared_ptr<const Plan>> Program::Preview(const Signature& signature) const {
+  return plans_[0]->Preview(FirstKey(signature));
+}
+
+absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, Result& result) {
+  const absl::Time start = absl::Now();
+  const StagedGraph::Stage& stage = staged_.stages[index];
+  PlanCache::Key key;
+  std::vector<const void*> inputs;
+  for (size_t i = 0; i < stage.input_slots.size(); ++i) {
+    const auto& [type, data, owned] = slots[stage.input_slots[i]];
+    key.shapes.push_back(type.shape);
+    inputs.push_back(data);
+    if (stage.decides_shape[i]) key.data[i].assign(static_cast<const char*>(data), type.bytes());
   }
-  return Build(signature, nullptr);
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, plans_[index]->Get(key));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs,
+                        plan->AllocateOutputs(engine_.device().memory()));
+
+  const absl::Time planned = absl::Now();
+  {
+    Device::Turn turn(engine_.device(), Priority::kRequest);
+    const absl::Time admitted = absl::Now();
+    ABSL_RETURN_IF_ERROR(plan->Run(turn, inputs, outputs));
+    result.computing += absl::Now() - admitted;
+    result.queueing += admitted - planned;
+  }
+  // Planning between stages is part of the way from inputs to outputs.
+  (index == 0 ? result.planning : result.computing) += planned - start;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Slot& slot = slots[stage.output_slots[i]];
+    slot.type = outputs[i].type;
+    slot.owned = std::move(outputs[i]);
+    slot.data = slot.owned.data.data();
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Program::Result> Program::Run(const Signature& signature,
-                                             std::span<const void* const> inputs) {
+                                             std::span<const void* const> inputs,
+                                             VariableStore& store) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, PlanFor(signature));
-  Result result;
-  int64_t output_bytes = 0;
-  for (const TensorType& type : plan->schedule.outputs) output_bytes += type.bytes();
-  ABSL_ASSIGN_OR_RETURN(result.reservation,
-                        engine_.device().memory().Reserve(output_bytes, "the outputs"));
-  std::vector<void*> outputs;
-  result.outputs.reserve(plan->schedule.outputs.size());
-  for (const TensorType& type : plan->schedule.outputs) {
-    outputs.push_back(result.outputs.emplace_back(type, std::string(type.bytes(), 0)).data.data());
+  const absl::MutexLockMaybe lock(variables_.empty() ? nullptr : &store.mutex);
+  Result result{.queueing = absl::Now() - start};
+  std::vector<Slot> slots(staged_.slot_count);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    slots[i] = {{graph_.values[graph_.inputs[i]].type.data_type, signature[i]}, inputs[i]};
   }
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    const Tensor& value = CurrentValue(i, store);
+    slots[inputs.size() + i] = {value.type(), value.bytes().data()};
+  }
+  for (size_t i = 0; i < plans_.size(); ++i) ABSL_RETURN_IF_ERROR(RunStage(i, slots, result));
 
-  const absl::Time planned = absl::Now();
-  Device::Turn turn(engine_.device(), Priority::kRequest);
-  const absl::Time admitted = absl::Now();
-  ABSL_RETURN_IF_ERROR(plan->Run(turn, inputs, outputs));
-  result.computing = absl::Now() - admitted;
-  result.queueing = admitted - planned;
-  result.planning = planned - start;
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    const std::optional<size_t> slot = staged_.update_slots[i];
+    if (!slot) continue;
+    Output& next = slots[*slot].owned;
+    const bool returned = std::ranges::count(staged_.output_slots, *slot) != 0;
+    store.values.insert_or_assign(
+        variables_[i], *Tensor::FromBytes(next.type, returned ? next.data : std::move(next.data)));
+  }
+  for (size_t slot : staged_.output_slots) result.outputs.push_back(std::move(slots[slot].owned));
   return result;
 }
 

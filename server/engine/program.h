@@ -1,74 +1,75 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
-#include "server/engine/compiler.h"
+#include "graph/passes/stages.h"
+#include "server/engine/plan_cache.h"
+#include "server/engine/variable_store.h"
 
 namespace quern {
 
-// A graph made ready to run, with a plan for each recent input signature. Thread-safe.
-class Program : public std::enable_shared_from_this<Program> {
+// An optimized graph, cut into stages that each have their plans. Thread-safe.
+class Program {
  public:
-  static constexpr size_t kMaxPlans = 32;
+  // Runs no kernels but those that fold constants.
+  static absl::StatusOr<std::unique_ptr<Program>> Create(Engine& engine, Graph graph,
+                                                         Policy policy);
 
-  // Optimizes the graph. Then it tunes, packs and warms up the signatures that the policy declares,
-  // or else the default one if that is static. Its choices are on disk when it returns.
-  static absl::StatusOr<std::shared_ptr<Program>> Create(Engine& engine, Graph graph, Policy policy,
-                                                         const Observer& observer = {});
+  // Tunes, packs and warms up the signatures that the policy declares, or else the default one if
+  // it can be planned. Its choices are on disk when it returns.
+  absl::Status Prepare(const Observer& observer);
 
   const Graph& graph() const { return graph_; }
   int64_t weight_bytes() const { return weight_bytes_; }
-  // Reads one signature as ParseSignatures does. Empty text gives the first prepared at load.
+  size_t stage_count() const { return plans_.size(); }
+  // One for each of the graph's variables.
+  const std::vector<VariableStore::Identity>& variables() const { return variables_; }
+  const Tensor& CurrentValue(size_t variable, const VariableStore& store) const
+      ABSL_SHARED_LOCKS_REQUIRED(store.mutex) {
+    const auto stored = store.values.find(variables_[variable]);
+    return stored == store.values.end() ? graph_.variables[variable].initial : stored->second;
+  }
+
+  // Reads one signature as ParseSignatures does. Empty text gives the first that is declared.
   absl::StatusOr<Signature> ChooseSignature(std::string_view text) const;
-
-  // Never tunes: a new signature gets cached or heuristic choices, and is tuned later, when the
-  // device is idle.
+  // These two are of the first stage: the others have no shapes until it has run.
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const Signature& signature);
+  absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Signature& signature) const;
 
-  struct Output {
-    TensorType type;
-    std::string data;
-  };
   struct Result {
     std::vector<Output> outputs;
-    // Keeps the outputs counted against the memory limit.
-    Reservation reservation;
     absl::Duration planning, queueing, computing;
   };
-  // Each input must have the graph's type and the signature's size.
-  absl::StatusOr<Result> Run(const Signature& signature, std::span<const void* const> inputs);
+  // Each input must have the graph's type and the signature's size. Variables change only if the
+  // whole run succeeds.
+  absl::StatusOr<Result> Run(const Signature& signature, std::span<const void* const> inputs,
+                             VariableStore& store);
 
  private:
-  struct CachedPlan {
-    std::shared_ptr<const Plan> plan;
-    uint64_t last_use = 0;
-    bool awaits_tuning = false;
+  // A tensor on its way between stages.
+  struct Slot {
+    TensorType type;
+    const void* data = nullptr;
+    Output owned;
   };
 
   Program(Engine& engine, Graph graph, Policy policy);
-  absl::Status Prepare(const Observer& observer);
-  absl::StatusOr<std::shared_ptr<const Plan>> Build(const Signature& signature,
-                                                    const Tuner::Conditions* tuning);
-  std::optional<Signature> TakeUntunedSignature();
-  void TuneWhenIdle(const std::function<bool()>& cancelled);
+  PlanCache::Key FirstKey(Signature signature) const;
+  absl::Status RunStage(size_t index, std::vector<Slot>& slots, Result& result);
 
   Engine& engine_;
   const Graph graph_;
   const Policy policy_;
   int64_t weight_bytes_ = 0;
-  Reservation weight_reservation_;
+  Reservation reservation_;
+  // Without the stages' graphs, which their plan caches have.
+  StagedGraph staged_;
+  std::vector<std::shared_ptr<PlanCache>> plans_;
+  std::vector<VariableStore::Identity> variables_;
   std::vector<Signature> declared_;
-  PackedWeights packed_weights_;
-
-  absl::Mutex mutex_;
-  std::map<Signature, CachedPlan> plans_ ABSL_GUARDED_BY(mutex_);
-  uint64_t uses_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool tuning_posted_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace quern

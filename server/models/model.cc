@@ -46,7 +46,8 @@ absl::StatusOr<Signature> ConfiguredShapes(const std::vector<const Value*>& valu
     TensorType configured{tensor.data_type.value_or(actual.data_type),
                           tensor.shape.value_or(actual.shape)};
     if (batched && tensor.shape) configured.shape.insert(configured.shape.begin(), kOpen);
-    if (configured.data_type != actual.data_type || !Compatible(configured.shape, actual.shape)) {
+    if (configured.data_type.storage() != actual.data_type.storage() ||
+        !Compatible(configured.shape, actual.shape)) {
       return InvalidArgument(role, " '", tensor.name, "' is ", actual, " in the graph, but ",
                              configured, " in the configuration");
     }
@@ -58,8 +59,10 @@ absl::StatusOr<Signature> ConfiguredShapes(const std::vector<const Value*>& valu
 // Returns the shape that the input stands for.
 absl::StatusOr<Dims> CheckInput(const InferRequest::Input& given, const TensorType& declared) {
   TensorType type = given.type;
-  if (type.data_type != declared.data_type) {
-    return InvalidArgument("expected type ", declared.data_type, ", got ", type.data_type);
+  // A quantized tensor travels as its stored integers.
+  if (type.data_type != declared.data_type.storage()) {
+    return InvalidArgument("expected type ", DataType(declared.data_type.storage()), ", got ",
+                           type.data_type);
   }
   // Triton has no scalars, so its clients send one element instead.
   if (declared.rank() == 0 && type.shape == Dims{1}) type.shape.clear();
@@ -80,6 +83,7 @@ absl::StatusOr<Dims> CheckInput(const InferRequest::Input& given, const TensorTy
 absl::StatusOr<std::shared_ptr<Model>> Model::Create(Engine& engine, std::string name,
                                                      int64_t version, Graph graph,
                                                      ModelSettings settings,
+                                                     std::shared_ptr<VariableStore> state,
                                                      const Observer& observer) {
   if (settings.max_batch_size < 0) return InvalidArgument("max_batch_size is negative");
   ABSL_ASSIGN_OR_RETURN(Policy policy, Policy::Parse(settings.options));
@@ -89,12 +93,14 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(Engine& engine, std::string
       const Signature shapes,
       ConfiguredShapes(Values(graph, graph.inputs), settings.inputs, batched, "input"));
   if (!settings.inputs.empty()) {
-    ABSL_ASSIGN_OR_RETURN(graph, Narrow(graph, shapes));
+    ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), shapes));
   }
   ABSL_RETURN_IF_ERROR(
       ConfiguredShapes(Values(graph, graph.outputs), settings.outputs, batched, "output").status());
   ABSL_ASSIGN_OR_RETURN(model->program_,
-                        Program::Create(engine, std::move(graph), std::move(policy), observer));
+                        Program::Create(engine, std::move(graph), std::move(policy)));
+  ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer));
+  model->state_ = std::move(state);
   model->name_ = std::move(name);
   model->version_ = version;
   model->settings_ = std::move(settings);
@@ -165,13 +171,10 @@ absl::StatusOr<InferResponse> Model::Execute(const InferRequest& request, absl::
   for (size_t i = 0; request.outputs.empty() && i < declared_outputs.size(); ++i)
     wanted.push_back(i);
 
-  ABSL_ASSIGN_OR_RETURN(Program::Result result, program_->Run(signature, data));
-  InferResponse response{.reservation = std::move(result.reservation)};
-  for (size_t index : wanted) {
-    Program::Output& output = result.outputs[index];
-    response.outputs.push_back(
-        {declared_outputs[index]->name, std::move(output.type), std::move(output.data)});
-  }
+  ABSL_ASSIGN_OR_RETURN(Program::Result result, program_->Run(signature, data, *state_));
+  InferResponse response;
+  for (size_t index : wanted)
+    response.outputs.emplace_back(declared_outputs[index]->name, std::move(result.outputs[index]));
 
   const absl::MutexLock lock(mutex_);
   ++statistics_.successes;

@@ -39,14 +39,8 @@ struct InferRequest {
 };
 
 struct InferResponse {
-  struct Output {
-    // Valid while the model lives.
-    std::string_view name;
-    TensorType type;
-    std::string data;
-  };
-  std::vector<Output> outputs;
-  Reservation reservation;
+  // The names are valid while the model lives.
+  std::vector<std::pair<std::string_view, Output>> outputs;
 };
 
 // A loaded model. Thread-safe.
@@ -55,12 +49,14 @@ class Model {
   static absl::StatusOr<std::shared_ptr<Model>> Create(Engine& engine, std::string name,
                                                        int64_t version, Graph graph,
                                                        ModelSettings settings,
+                                                       std::shared_ptr<VariableStore> state,
                                                        const Observer& observer);
 
   const std::string& name() const { return name_; }
   int64_t version() const { return version_; }
   const ModelSettings& settings() const { return settings_; }
   Program& program() const { return *program_; }
+  const std::shared_ptr<VariableStore>& state() const { return state_; }
   std::vector<const Value*> inputs() const;
   std::vector<const Value*> outputs() const;
 
@@ -76,7 +72,8 @@ class Model {
   std::string name_;
   int64_t version_ = 1;
   ModelSettings settings_;
-  std::shared_ptr<Program> program_;
+  std::unique_ptr<Program> program_;
+  std::shared_ptr<VariableStore> state_;
 
   mutable absl::Mutex mutex_;
   Statistics statistics_ ABSL_GUARDED_BY(mutex_);

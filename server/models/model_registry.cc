@@ -9,7 +9,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "graph/serialization/graph_file.h"
+#include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
+#include "server/models/state.h"
 
 namespace quern {
 namespace {
@@ -41,6 +43,30 @@ Options ModelRegistry::WithDefaults(Options options) const {
   return options;
 }
 
+std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
+  // CheckName has made sure that the name is one folder.
+  return engine_.data_folder().empty() ? "" : engine_.data_folder() / "state" / name / "variables";
+}
+
+absl::StatusOr<std::shared_ptr<VariableStore>> ModelRegistry::StateFor(
+    const std::string& name) const {
+  if (const auto replaced = Find(name); replaced.ok()) return (*replaced)->state();
+  auto state = std::make_shared<VariableStore>();
+  if (!StateFile(name).empty()) {
+    ABSL_RETURN_IF_ERROR(RestoreState(*state, StateFile(name)));
+  }
+  return state;
+}
+
+absl::Status ModelRegistry::SaveStates() const {
+  absl::Status status;
+  for (const std::shared_ptr<Model>& model : Models()) {
+    const std::filesystem::path file = StateFile(model->name());
+    if (!file.empty()) status.Update(SaveState(*model->state(), file));
+  }
+  return status;
+}
+
 absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
                                                             const Observer& observer) {
   // The parsed graph is about as large as the file. Its weights are counted once it is optimized.
@@ -49,8 +75,12 @@ absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
   ABSL_ASSIGN_OR_RETURN(Graph graph,
                         ParseGraphFile(upload.file_name, upload.content, engine_.operators()));
   upload.settings.options = WithDefaults(std::move(upload.settings.options));
-  return Model::Create(engine_, upload.name, upload.version, std::move(graph),
-                       std::move(upload.settings), observer);
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<VariableStore> state, StateFor(upload.name));
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Model> model,
+                        Model::Create(engine_, upload.name, upload.version, std::move(graph),
+                                      std::move(upload.settings), state, observer));
+  DropForeignState(model->program(), *state);
+  return model;
 }
 
 absl::Status ModelRegistry::Load(Upload upload, const Observer& observer) {
@@ -93,7 +123,7 @@ absl::Status ModelRegistry::Unload(std::string_view name) {
   engine_.device().ReleaseArena();
   ReturnFreedMemory();
   LogInfo(absl::StrCat("unloaded model '", name, "'"));
-  return absl::OkStatus();
+  return StateFile(name).empty() ? absl::OkStatus() : RemoveFile(StateFile(name));
 }
 
 absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name,

@@ -26,8 +26,11 @@ class ModelRegistry {
   };
   // Returns once the model is ready. One of the same name serves until then, and stays on failure.
   absl::Status Load(Upload upload, const Observer& observer);
-  // Requests that have started still finish.
+  // Requests that have started still finish. Its saved state goes too.
   absl::Status Unload(std::string_view name);
+
+  // For a clean stop. A model of the same name gets the state back when it is next loaded.
+  absl::Status SaveStates() const;
 
   // The handle keeps the model alive. An empty version matches any.
   absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name,
@@ -42,6 +45,9 @@ class ModelRegistry {
 
  private:
   absl::StatusOr<std::shared_ptr<Model>> Build(Upload upload, const Observer& observer);
+  absl::StatusOr<std::shared_ptr<VariableStore>> StateFor(const std::string& name) const;
+  // Empty without a data folder.
+  std::filesystem::path StateFile(std::string_view name) const;
 
   Engine& engine_;
   const Options default_options_;

@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 import onnxruntime
-from harness import zoo
+from harness import networks, zoo
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal
 
@@ -22,17 +22,13 @@ MODELS = [
 IMAGE = {"image": normal(1, 3, 224, 224)}
 
 
-def read(name: str) -> bytes:
-    return (zoo.fetch(name) / "model.onnx").read_bytes()
-
-
 def models(arguments: argparse.Namespace) -> None:
     table = Table(
         "Whole models, float32, batch 1, engine time",
         *("Model", "Threads", "ONNX Runtime", "Quern", "Speed-up", "Heuristic only", "Error"),
     )
     for name in arguments.models:
-        model = read(name)
+        model = networks.read(name)
         for threads in arguments.threads:
             with Daemon(f"--threads={threads}") as daemon:
                 daemon.load("tuned", model)
@@ -84,8 +80,45 @@ def loading(arguments: argparse.Namespace) -> None:
             table.row(start, f"{seconds:.2f} s", trials, *times)
 
 
+def arenas(_: argparse.Namespace) -> None:
+    table = Table("Arenas of tuned models, batch 1", "Model", "Arena", "Lower bound", "Excess")
+    with Daemon() as daemon:
+        for name in [RESNET_50, "torchvision/mobilenet_v2", "torchvision/densenet121", "u-net"]:
+            daemon.load("model", networks.read(name))
+            plan = daemon.query("plan", "model")
+            arena, bound = plan["arena_bytes"] / 2**20, plan["lower_bound_bytes"] / 2**20
+            table.row(name, f"{arena:.2f} MiB", f"{bound:.2f} MiB", f"{arena / bound - 1:.1%}")
+
+
+def planning(_: argparse.Namespace) -> None:
+    table = Table("Planning and loading, medians", "Work", "Time")
+    with Daemon() as daemon:
+        daemon.load("model", networks.read(RESNET_50), tuning="cache")
+        times = []
+        for batch in range(2, 17):
+            before = daemon.statistics("model").compute_input.ns
+            daemon.infer("model", {"image": normal(batch, 3, 224, 224)})
+            times.append((daemon.statistics("model").compute_input.ns - before) / 1e9)
+        table.row("ResNet-50 at a new batch size, 2 to 16", ms(statistics.median(times)))
+        table.row("The slowest of those, which repacks weights", ms(max(times)))
+
+        def load(model: bytes) -> float:
+            seconds = wall_seconds(partial(daemon.load, "long", model))
+            daemon.client.unload_model("long")
+            return seconds
+
+        graphs = [networks.long_graph(nodes) for nodes in (10_000, 100_000)]
+        small, large = map(
+            statistics.median, zip(*([*map(load, graphs)] for _ in range(5)), strict=True)
+        )
+        table.row("Loading 10,000 nodes", ms(small))
+        table.row("Loading 100,000 nodes", f"{ms(large)}, {large / small:.1f}x")
+
+
 def main() -> None:
-    sections = {section.__name__: section for section in (models, winograd, loading)}
+    sections = {
+        section.__name__: section for section in (models, winograd, loading, arenas, planning)
+    }
     parser = argparse.ArgumentParser("./dev bench", description="Times Quern beside ONNX Runtime.")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--models", nargs="+", default=MODELS, help="timm/ID or torchvision/NAME")

@@ -15,9 +15,9 @@ TOLERANCE = 1e-4
 
 def quern_runner(daemon: Daemon, name: str, inputs: Arrays) -> Runner:
     def run() -> float:
-        before = daemon.engine_seconds(name)
+        before = daemon.statistics(name).compute_infer.ns
         daemon.infer(name, inputs)
-        return daemon.engine_seconds(name) - before
+        return float(daemon.statistics(name).compute_infer.ns - before) / 1e9
 
     return run
 

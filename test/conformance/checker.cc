@@ -43,7 +43,7 @@ class GuardedBuffer {
 
 template <typename Body>
 auto WithElementType(DataType type, Body body) {
-  switch (type) {
+  switch (type.storage()) {
     case DataType::kFloat32:
       return body(float{});
     case DataType::kInt64:
@@ -77,12 +77,17 @@ std::string Compare(std::string memory, const Problem::Operand& tensor, const Ar
   const int64_t bytes = ElementBytes(tensor.data_type);
   for (size_t i = 0; i < expected.values.size(); ++i) {
     char* element = &memory[tensor.layout.OffsetOf(i) * bytes];
-    const double want = expected.values[i];
+    // A float32 overflows where the reference does not.
+    const double want =
+        std::abs(expected.values[i]) > 3.5e38 ? expected.values[i] * INFINITY : expected.values[i];
     const double got = WithElementType(tensor.data_type, [&]<typename T>(T value) {
       std::memcpy(&value, element, sizeof(T));
       return static_cast<double>(value);
     });
-    const double tolerance = winograd ? 1e-5 * largest : 1e-6 * expected.magnitudes[i];
+    // Integers are exact, and floats flush to zero below the smallest normal one.
+    const double tolerance = !IsFloat(tensor.data_type) ? 0
+                             : winograd                 ? 1e-5 * largest
+                                                        : 1e-6 * expected.magnitudes[i] + 2e-38;
     const bool close = std::isfinite(want) ? std::abs(got - want) <= tolerance
                                            : got == want || (std::isnan(got) && std::isnan(want));
     if (!close) return absl::StrFormat("element %d is %.9g instead of %.9g", i, got, want);

@@ -63,7 +63,12 @@ Attributes Window(TestCase& t, const Dims& window, bool plain) {
   return {{"strides", strides}, {"dilations", dilations}, {"pads", pads}};
 }
 
-bool AddLayer(TestCase& t, const Layer& layer, bool transposed = false) {
+struct Shapes {
+  Dims image, filter;
+  Attributes attributes;
+};
+
+Shapes ShapesOf(TestCase& t, const Layer& layer, bool transposed) {
   const int64_t inputs = layer.groups * layer.group_inputs,
                 outputs = layer.groups * layer.group_outputs;
   Dims image = layer.image, filter = layer.window;
@@ -74,10 +79,15 @@ bool AddLayer(TestCase& t, const Layer& layer, bool transposed = false) {
   attributes["groups"] = Dims{layer.groups};
   if (t.OneIn(5)) attributes["mode"] = "CONVOLUTION";
   if (transposed && t.OneIn(3)) attributes["output_padding"] = Dims(layer.window.size(), 1);
+  return {image, filter, attributes};
+}
+
+bool AddLayer(TestCase& t, const Layer& layer, bool transposed = false) {
+  const auto [image, filter, attributes] = ShapesOf(t, layer, transposed);
   const Arrangement arrangement = Image(t);
-  std::vector<Input> operands = {{image, inputs <= 4 && t.OneIn(2) ? kRowMajor : arrangement},
+  std::vector<Input> operands = {{image, image[1] <= 4 && t.OneIn(2) ? kRowMajor : arrangement},
                                  {filter, t.OneIn(5) ? Any(t) : kRowMajor, !t.OneIn(4)}};
-  if (!t.OneIn(4)) operands.push_back({{outputs}, kRowMajor, true});
+  if (!t.OneIn(4)) operands.push_back({{layer.groups * layer.group_outputs}, kRowMajor, true});
   if (!t.Add(transposed ? "ConvolutionBackwardData" : "Convolution", operands, attributes))
     return false;
   AddEpilogue(t, arrangement);
@@ -91,6 +101,79 @@ Layer AnyLayer(TestCase& t) {
     layer.window.push_back(t.Pick({1, 1, 2, 3, 3, 4, 5}));
   }
   return layer;
+}
+
+Input Bytes(Dims shape, Arrangement arrangement, bool constant, DataType type) {
+  const double low = type.storage() == DataType::kInt8 ? -128 : 0;
+  return {std::move(shape), arrangement, constant, type, low, low + 255};
+}
+
+DataType AnyQuantized(TestCase& t) {
+  const double scale = t.Pick({0.5, 0.02, 0.37});
+  return t.OneIn(2) ? *DataType::Quantized(DataType::kInt8, scale)
+                    : *DataType::Quantized(DataType::kUint8, scale, t.Pick({0, 3, 128, 255}));
+}
+
+bool IntegerConvolution(TestCase& t) {
+  const bool transposed = t.OneIn(3), plain = t.OneIn(3);
+  Layer layer = AnyLayer(t);
+  if (t.OneIn(10)) layer = {1, 801, 9, {2, 3}, {1, 2}};
+  const DataType input = plain ? DataType::kInt8 : AnyQuantized(t),
+                 filter = plain ? DataType::kInt8 : AnyQuantized(t);
+  Shapes shapes = ShapesOf(t, layer, transposed);
+  std::vector<Input> operands = {Bytes(shapes.image, Any(t), false, input),
+                                 Bytes(shapes.filter, Any(t), t.OneIn(2), filter)};
+  if (t.OneIn(2)) {
+    const DataType sum =
+        plain ? DataType::kInt32
+              : *DataType::Quantized(DataType::kInt32, input.scale() * filter.scale());
+    operands.push_back({{layer.groups * layer.group_outputs}, kRowMajor, true, sum, -1e6, 1e6});
+  }
+  if (!t.Add(transposed ? "ConvolutionBackwardData" : "Convolution", operands, shapes.attributes))
+    return false;
+  t.Finish(Any(t));
+  return true;
+}
+
+bool BatchConvBias(TestCase& t, bool blocked) {
+  const int64_t batch = t.Between(1, 3), inputs = blocked ? t.Between(1, 9) : Channels(t);
+  const int64_t outputs = blocked ? t.Between(1, 9) : Channels(t);
+  const Dims window = {t.Pick({1, 1, 2, 3}), t.Pick({1, 3, 5})};
+  Attributes attributes = Window(t, window, false);
+  attributes["activation"] = t.Pick({"IDENTITY", "RELU", "H_SWISH"});
+  const Arrangement arrangement =
+      blocked ? t.Pick({kRowMajor, kRowMajor, kRowMajorSlice}) : Image(t);
+  std::vector<Input> operands = {
+      {{batch, inputs, Side(t), Side(t)}, arrangement},
+      {{batch, outputs * (blocked ? 4 : 1), inputs, window[0], window[1]}, kRowMajor, t.OneIn(4)}};
+  // Powers of two make many exact ties.
+  const float scale = t.Pick({0.125F, 0.03F});
+  const DataType bytes = *DataType::Quantized(DataType::kInt8, scale);
+  if (blocked) {
+    attributes["output_scale"] = Floats{scale * scale * t.Pick({256, 1024})};
+    for (Input& operand : operands) {
+      operand.shape.push_back(4);
+      operand = Bytes(operand.shape, operand.arrangement, operand.constant, bytes);
+    }
+  }
+  TestCase probe = t;
+  if (!probe.Add("BatchConvBias", operands, attributes)) return false;
+  const Dims& whole = probe.result_shape();
+  Dims bias = whole;
+  if (!t.OneIn(6)) bias[0] = bias[2] = bias[3] = 1;
+  if (t.OneIn(2)) {
+    operands.push_back(blocked
+                           ? Input{bias, kRowMajor, true,
+                                   *DataType::Quantized(DataType::kInt32, scale * scale), -3e4, 3e4}
+                           : Input{bias, kRowMajor, true});
+  }
+  if (t.OneIn(2))
+    operands.push_back(
+        blocked ? Bytes(whole, arrangement, false, *DataType::Quantized(DataType::kInt8, 2))
+                : Input{whole, arrangement});
+  t.Add("BatchConvBias", operands, attributes);
+  t.Finish(arrangement);
+  return true;
 }
 
 bool Convolution3x3(TestCase& t) {
@@ -144,28 +227,74 @@ bool Pooling(TestCase& t) {
 }
 
 bool Elemwise(TestCase& t) {
-  const auto [mode, arity] = t.Pick<std::pair<const char*, int>>({{"RELU", 1},
-                                                                  {"CLAMP", 1},
-                                                                  {"SIGMOID", 1},
-                                                                  {"H_SWISH", 1},
-                                                                  {"ADD", 2},
-                                                                  {"SUB", 2},
-                                                                  {"MUL", 2},
-                                                                  {"TRUE_DIV", 2},
-                                                                  {"MAX", 2},
-                                                                  {"MIN", 2},
-                                                                  {"FUSE_MUL_ADD3", 3}});
+  const int64_t arity = t.Pick({1, 1, 1, 1, 1, 2, 2, 2, 3, 4});
+  const std::string_view mode =
+      arity == 1 ? t.Pick({"RELU", "CLAMP", "NEGATE", "ABS", "CEIL", "FLOOR", "ROUND_EVEN", "SQRT",
+                           "EXP", "LOG", "TANH", "ERF", "GELU", "SIGMOID", "SILU", "H_SWISH"})
+      : arity == 2 ? t.Pick({"ADD", "SUB", "MUL", "TRUE_DIV", "MAX", "MIN", "FUSE_ADD_RELU",
+                             "FUSE_ADD_SIGMOID", "FUSE_ADD_TANH", "FUSE_ADD_H_SWISH"})
+      : arity == 3 ? "FUSE_MUL_ADD3"
+                   : "FUSE_MUL_ADD4";
   const Dims shape = AnyShape(t, 0);
   const Arrangement arrangement = Any(t);
-  std::vector<Input> inputs;
-  inputs.reserve(arity);
-  for (int i = 0; i < arity; ++i)
-    inputs.push_back(
-        {.shape = Thinned(t, shape), .arrangement = arrangement, .low = -9, .high = 9});
-  const Floats parameters = std::string_view(mode) == "CLAMP" ? Floats{-2, 6} : Floats();
-  t.Add("Elemwise", inputs, {{"mode", mode}, {"parameters", parameters}});
-  t.Plant(t.Between(0, arity - 1), t.Pick<double>({NAN, 0, 200, -200}));
+  const double size = t.Pick({0.01, 1.0, 9.0});
+  std::vector<Input> inputs(arity, {.arrangement = arrangement, .low = -size, .high = size});
+  for (Input& input : inputs) input.shape = Thinned(t, shape);
+  t.Add("Elemwise", inputs,
+        {{"mode", std::string(mode)}, {"parameters", mode == "CLAMP" ? Floats{-2, 6} : Floats()}});
+  t.Plant(t.Between(0, arity - 1), t.Pick<double>({NAN, 0, 2.5, 200, -200}));
   t.Finish(arrangement);
+  return true;
+}
+
+bool ElemwiseChain(TestCase& t) {
+  const Arrangement arrangement = Any(t);
+  t.Add("PowC", {{AnyShape(t, 0), arrangement}},
+        {{"exponent", Floats{t.Pick({-2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 0.5})}}});
+  for (int64_t links = t.Between(0, 5); links > 0; --links) {
+    if (t.OneIn(2)) {
+      t.Add("Elemwise", {}, {{"mode", t.Pick({"RELU", "TANH", "NEGATE"})}});
+    } else {
+      t.Add("Elemwise", {{Thinned(t, t.result_shape()), arrangement}},
+            {{"mode", t.Pick({"ADD", "SUB", "MUL"})}});
+    }
+  }
+  t.Finish(arrangement);
+  return true;
+}
+
+bool TypeCvt(TestCase& t) {
+  const Arrangement arrangement = Any(t);
+  const DataType quantized = AnyQuantized(t);
+  if (t.OneIn(2)) {
+    const Dims shape = AnyShape(t, 0);
+    t.Add("TypeCvt", {t.OneIn(4) ? Input{shape, arrangement, false, DataType::kInt32, -2e9, 2e9}
+                                 : Bytes(shape, arrangement, false,
+                                         t.OneIn(3) ? quantized.storage() : quantized)});
+  } else {
+    const double size = 300 * quantized.scale();
+    t.Add("TypeCvt",
+          {{.shape = AnyShape(t, 0), .arrangement = arrangement, .low = -size, .high = size}},
+          {{"to", DataType(quantized.storage()).ToString()},
+           {"scale", Floats{quantized.scale()}},
+           {"zero_point", Dims{quantized.zero_point()}}});
+    t.Plant(0, t.Pick<double>({NAN, INFINITY, -1e30, 1.25, 0.75}));
+  }
+  t.Finish(arrangement);
+  return true;
+}
+
+bool Resize(TestCase& t) {
+  const bool nearest = t.OneIn(2);
+  const Dims shape = {t.Between(1, 2), Channels(t), t.Between(1, 6), t.Between(1, 6)};
+  const Input extents{
+      .shape = {2}, .type = DataType::kInt64, .known = Tensor::FromInts({Side(t), Side(t)})};
+  t.Add("Resize",
+        {nearest && t.OneIn(2) ? Bytes(shape, Image(t), false, DataType::kInt8)
+                               : Input{shape, Image(t)},
+         extents},
+        {{"mode", nearest ? "NEAREST" : "LINEAR"}, {"axes", Dims{2, 3}}});
+  t.Finish(Image(t));
   return true;
 }
 
@@ -173,7 +302,8 @@ bool Reduce(TestCase& t) {
   const Dims shape = AnyShape(t, 0);
   Dims axes = RowMajor(std::ssize(shape));
   std::erase_if(axes, [&](int64_t) { return t.OneIn(2); });
-  t.Add("Reduce", {{shape, Any(t)}}, {{"mode", t.Pick({"SUM", "MEAN", "MAX"})}, {"axes", axes}});
+  t.Add("Reduce", {{shape, Any(t)}},
+        {{"mode", t.Pick({"SUM", "SUM_SQR", "PRODUCT", "MIN", "MAX", "MEAN"})}, {"axes", axes}});
   if (t.OneIn(5)) t.Plant(0, NAN);
   t.Finish(Any(t));
   return true;
@@ -199,7 +329,7 @@ bool BatchNormalization(TestCase& t) {
 }
 
 DataType AnyWidth(TestCase& t) {
-  using enum DataType;
+  using enum DataType::Storage;
   return t.Pick({kFloat32, kFloat32, kInt8, kInt16, kInt32, kInt64});
 }
 
@@ -236,9 +366,15 @@ std::span<const Family> Families() {
       {"Depthwise", 120, Depthwise},
       {"Deconvolution", 120,
        [](TestCase& t) { return AddLayer(t, AnyLayer(t), /*transposed=*/true); }},
+      {"IntegerConvolution", 120, IntegerConvolution},
+      {"BatchConvBias", 100, [](TestCase& t) { return BatchConvBias(t, /*blocked=*/false); }},
+      {"IntegerBatchConvBias", 100, [](TestCase& t) { return BatchConvBias(t, /*blocked=*/true); }},
       {"MatMul", 200, MatMul},
       {"Pooling", 200, Pooling},
-      {"Elemwise", 400, Elemwise},
+      {"Elemwise", 1000, Elemwise},
+      {"ElemwiseChain", 200, ElemwiseChain},
+      {"TypeCvt", 200, TypeCvt},
+      {"Resize", 80, Resize},
       {"Reduce", 200, Reduce},
       {"Softmax", 60, Softmax},
       {"BatchNormalization", 60, BatchNormalization},

@@ -1,6 +1,7 @@
 #include "test/conformance/reference.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
@@ -17,6 +18,38 @@ struct Call {
     output.magnitudes[position] += std::abs(term);
   }
 };
+
+double Formula(const std::string& mode, const Floats& parameters,
+               const std::array<double, 4>& operands) {
+  const auto [x, y, z, w] = operands;
+  if (mode.starts_with("FUSE_ADD_")) return Formula(mode.substr(9), {}, {x + y});
+  if (mode == "RELU") return x < 0 ? 0 : x;
+  if (mode == "CLAMP")
+    return std::isnan(x) ? x : std::fmin(std::fmax(x, parameters[0]), parameters[1]);
+  if (mode == "NEGATE") return -x;
+  if (mode == "ABS") return std::fabs(x);
+  if (mode == "CEIL") return std::ceil(x);
+  if (mode == "FLOOR") return std::floor(x);
+  if (mode == "ROUND_EVEN") return x - std::remainder(x, 1);
+  if (mode == "SQRT") return std::sqrt(x);
+  if (mode == "EXP") return std::exp(x);
+  if (mode == "LOG") return std::log(x);
+  if (mode == "TANH") return std::tanh(x);
+  if (mode == "ERF") return std::erf(x);
+  if (mode == "GELU") return x / 2 * (1 + std::erf(x / std::sqrt(2)));
+  if (mode == "SIGMOID") return 0.5 + 0.5 * std::tanh(x / 2);
+  if (mode == "SILU") return x / (1 + std::exp(-x));
+  if (mode == "H_SWISH") return x <= -3 ? 0 : x >= 3 ? x : x * (x + 3) / 6;
+  if (mode == "ADD") return x + y;
+  if (mode == "SUB") return x - y;
+  if (mode == "MUL") return x * y;
+  if (mode == "TRUE_DIV") return x / y;
+  if (mode == "MAX") return std::isunordered(x, y) ? NAN : std::max(x, y);
+  if (mode == "MIN") return std::isunordered(x, y) ? NAN : std::min(x, y);
+  if (mode == "FUSE_MUL_ADD3") return std::fma(x, y, z);
+  if (mode == "FUSE_MUL_ADD4") return x * y + z * w;
+  std::abort();
+}
 
 Dims Spatial(const Dims& shape) { return {shape.begin() + 2, shape.end()}; }
 
@@ -50,16 +83,67 @@ void Convolve(const Call& call, bool transposed) {
       if (!Land(call.attributes, step, tap, wide.shape, position)) return;
       const size_t first = wide.Locate(position);
       for (int64_t c = 0; c < filter.shape[1]; ++c) {
-        const double weight = filter.values[(step[1] * filter.shape[1] + c) * taps + flat_tap];
+        const double weight = filter.values[(step[1] * filter.shape[1] + c) * taps + flat_tap] -
+                              filter.type.zero_point();
         const size_t wide_at = first + c * plane;
-        call.Add(transposed ? wide_at : narrow_at,
-                 weight * input.values[transposed ? narrow_at : wide_at]);
+        call.Add(
+            transposed ? wide_at : narrow_at,
+            weight * (input.values[transposed ? narrow_at : wide_at] - input.type.zero_point()));
       }
     });
   });
   if (call.inputs.size() < 3) return;
   ForEachIndex(call.output.shape, [&](const Dims& index) {
     call.Add(call.output.Locate(index), call.inputs[2]->values[index[1]]);
+  });
+}
+
+int8_t Requantize(const Call& call, const Dims& index, double sum) {
+  // Volatile, so that each step is rounded to float32 on its own.
+  const float output_scale = call.output.type.scale();
+  const volatile float sum_scale = call.inputs[0]->type.scale() * call.inputs[1]->type.scale();
+  volatile float t = sum_scale / output_scale * static_cast<float>(sum);
+  for (const Array* term : std::span(call.inputs).subspan(2)) {
+    const volatile float scaled =
+        term->type.scale() / output_scale * static_cast<float>((*term)[index]);
+    t = t + scaled;
+  }
+  const std::string& activation = call.attributes.Text("activation");
+  if (activation == "RELU" && t < 0) t = 0;
+  if (activation == "H_SWISH") {
+    const volatile float x = t * output_scale;
+    t = x * std::clamp(x + 3, 0.0F, 6.0F) / 6 / output_scale;
+  }
+  return static_cast<int8_t>(std::clamp(std::nearbyint(t), -128.0F, 127.0F));
+}
+
+void ConvolveEachSample(const Call& call) {
+  const Array &input = *call.inputs[0], &filter = *call.inputs[1];
+  const int64_t lanes = input.shape.size() == 5 ? 4 : 1;
+  ForEachIndex(call.output.shape, [&](const Dims& index) {
+    const size_t at = call.output.Locate(index);
+    Dims weight = filter.shape, position = index;
+    weight[0] = index[0];
+    weight[1] = lanes == 1 ? index[1] : index[1] * 4 + index[4];
+    ForEachIndex({filter.shape[3], filter.shape[4]}, [&](const Dims& tap) {
+      if (!Land(call.attributes, index, tap, input.shape, position)) return;
+      std::ranges::copy(tap, weight.begin() + 3);
+      for (int64_t c = 0; c < input.shape[1] * lanes; ++c) {
+        position[1] = weight[2] = c / lanes;
+        if (lanes == 4) position[4] = weight[5] = c % 4;
+        call.Add(at, input[position] * filter[weight]);
+      }
+    });
+    double& value = call.output.values[at];
+    if (lanes == 4) {
+      value = Requantize(call, index, value);
+      return;
+    }
+    for (const Array* term : std::span(call.inputs).subspan(2)) call.Add(at, (*term)[index]);
+    if (const std::string& activation = call.attributes.Text("activation");
+        activation != "IDENTITY") {
+      value = Formula(activation, {}, {value});
+    }
   });
 }
 
@@ -99,32 +183,59 @@ void MatMul(const Call& call) {
   });
 }
 
-double Formula(const std::string& mode, const Floats& parameters, double x, double y, double z) {
-  if (mode == "RELU") return x < 0 ? 0 : x;
-  if (mode == "CLAMP")
-    return std::isnan(x) ? x : std::fmin(std::fmax(x, parameters[0]), parameters[1]);
-  if (mode == "SIGMOID") return 0.5 + 0.5 * std::tanh(x / 2);
-  if (mode == "H_SWISH") return x <= -3 ? 0 : x >= 3 ? x : x * (x + 3) / 6;
-  if (mode == "ADD") return x + y;
-  if (mode == "SUB") return x - y;
-  if (mode == "MUL") return x * y;
-  if (mode == "TRUE_DIV") return x / y;
-  if (mode == "MAX") return std::isunordered(x, y) ? NAN : std::max(x, y);
-  if (mode == "MIN") return std::isunordered(x, y) ? NAN : std::min(x, y);
-  if (mode == "FUSE_MUL_ADD3") return std::fma(x, y, z);
-  std::abort();
-}
-
 void Elemwise(const Call& call) {
   ForEachIndex(call.output.shape, [&](const Dims& index) {
     const size_t at = call.output.Locate(index);
-    double operands[3] = {};
+    std::array<double, 4> operands{};
     for (size_t i = 0; i < call.inputs.size(); ++i) {
       operands[i] = (*call.inputs[i])[index];
       call.output.magnitudes[at] += call.inputs[i]->magnitudes[call.inputs[i]->Locate(index)];
     }
     call.Add(at, Formula(call.attributes.Text("mode"), call.attributes.FloatList("parameters"),
-                         operands[0], operands[1], operands[2]));
+                         operands));
+  });
+}
+
+void PowC(const Call& call) {
+  for (size_t i = 0; i < call.output.values.size(); ++i) {
+    call.Add(i, std::pow(call.inputs[0]->values[i], call.attributes.Float("exponent")));
+  }
+}
+
+void TypeCvt(const Call& call) {
+  const DataType from = call.inputs[0]->type, to = call.output.type;
+  for (size_t i = 0; i < call.output.values.size(); ++i) {
+    auto value = static_cast<float>(call.inputs[0]->values[i] - from.zero_point());
+    if (from.quantized()) value *= from.scale();
+    if (to.quantized()) {
+      const float low = to.storage() == DataType::kInt8 ? -128 : 0;
+      value = std::fmin(
+          std::fmax(std::nearbyint(value / to.scale()) + static_cast<float>(to.zero_point()), low),
+          low + 255);
+    }
+    call.output.values[i] = value;
+  }
+}
+
+// With half-pixel coordinates. Nearest takes the lower of two equally near, and linear is a tent.
+void Resize(const Call& call) {
+  const Array& input = *call.inputs[0];
+  const bool nearest = call.attributes.Text("mode") == "NEAREST";
+  ForEachIndex(call.output.shape, [&](const Dims& index) {
+    ForEachIndex(Spatial(input.shape), [&](const Dims& pixel) {
+      Dims source = index;
+      double weight = 1;
+      for (size_t axis = 2; axis < index.size(); ++axis) {
+        // In halves of a step of the finer grid, everything is an integer.
+        const int64_t from = input.shape[axis], to = call.output.shape[axis], step = 2 * to;
+        const int64_t center =
+            std::clamp<int64_t>((2 * index[axis] + 1) * from - to, 0, (from - 1) * step);
+        const int64_t distance = center - (source[axis] = pixel[axis - 2]) * step;
+        weight *= nearest ? static_cast<double>(distance > -to && distance <= to)
+                          : std::fmax(0, 1 - std::fabs(distance) / static_cast<double>(step));
+      }
+      if (weight != 0) call.Add(call.output.Locate(index), weight * input[source]);
+    });
   });
 }
 
@@ -133,14 +244,21 @@ void Reduce(const Call& call) {
   const std::string& mode = call.attributes.Text("mode");
   const double count =
       static_cast<double>(input.values.size()) / static_cast<double>(call.output.values.size());
-  if (mode == "MAX") std::ranges::fill(call.output.values, -INFINITY);
+  const bool sums = mode != "MAX" && mode != "MIN" && mode != "PRODUCT";
+  if (!sums)
+    std::ranges::fill(call.output.values, mode == "PRODUCT" ? 1
+                                          : mode == "MAX"   ? -INFINITY
+                                                            : INFINITY);
   ForEachIndex(input.shape, [&](const Dims& index) {
     const size_t at = call.output.Locate(index);
-    if (mode == "MAX") {
-      call.output.values[at] = Formula(mode, {}, call.output.values[at], input[index], 0);
-    } else {
-      call.Add(at, mode == "MEAN" ? input[index] / count : input[index]);
-    }
+    const double value = input[index];
+    if (sums)
+      return call.Add(at, mode == "MEAN"      ? value / count
+                          : mode == "SUM_SQR" ? value * value
+                                              : value);
+    call.output.values[at] =
+        Formula(mode == "PRODUCT" ? "MUL" : mode, {}, {call.output.values[at], value});
+    call.output.magnitudes[at] = std::abs(call.output.values[at]);
   });
 }
 
@@ -183,6 +301,7 @@ void Gather(const Call& call) {
 
 Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
   static const std::map<std::string, void (*)(const Call&)> operators = {
+      {"BatchConvBias", ConvolveEachSample},
       {"BatchNormalization", BatchNormalization},
       {"Convolution", [](const Call& call) { Convolve(call, false); }},
       {"ConvolutionBackwardData", [](const Call& call) { Convolve(call, true); }},
@@ -191,13 +310,17 @@ Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
       {"Gather", Gather},
       {"MatMul", MatMul},
       {"Pooling", Pool},
+      {"PowC", PowC},
       {"Reduce", Reduce},
+      {"Resize", Resize},
       {"Softmax", Softmax},
+      {"TypeCvt", TypeCvt},
   };
   std::vector<Array> tensors = std::move(inputs);
   for (size_t i = tensors.size(); i < problem.tensors.size(); ++i) {
     tensors.emplace_back(problem.tensors[i].layout.shape());
   }
+  for (size_t i = 0; i < tensors.size(); ++i) tensors[i].type = problem.tensors[i].data_type;
   for (const Problem::Operation& operation : problem.operations) {
     Call call{operation.attributes, {}, tensors[operation.output]};
     for (uint32_t input : operation.inputs) call.inputs.push_back(&tensors[input]);

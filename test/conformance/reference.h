@@ -22,7 +22,9 @@ struct Array {
   }
   double operator[](const Dims& index) const { return values[Locate(index)]; }
 
+  DataType type;
   Dims shape;
+  // For a quantized type, the stored integers.
   std::vector<double> values;
   // The size of the terms that went into each value, which rounding errors scale with.
   std::vector<double> magnitudes;
@@ -34,7 +36,10 @@ void ForEachIndex(const Dims& shape, Body body) {
   Dims index(shape.size());
   for (int64_t left = ElementCount(shape); left > 0; --left) {
     body(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

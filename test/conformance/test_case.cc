@@ -24,9 +24,11 @@ bool TestCase::Add(std::string_view op, const std::vector<Input>& inputs, Attrib
   static const OperatorRegistry registry = StandardOperators();
   Problem::Operation operation{registry.Find(op)};
   operation.attributes = CompleteAttributes(*operation.op, std::move(attributes)).value();
+  DropExpansionAttributes(*operation.op, operation.attributes);
   std::deque<Value> values;
   if (!problem_.operations.empty()) values.push_back({.type = result_});
-  for (const Input& input : inputs) values.push_back({.type = {input.type, input.shape}});
+  for (const Input& input : inputs)
+    values.push_back({.type = {input.type, input.shape}, .constant = input.known});
   std::vector<const Value*> pointers;
   pointers.reserve(values.size());
   for (const Value& value : values) pointers.push_back(&value);
@@ -35,6 +37,7 @@ bool TestCase::Add(std::string_view op, const std::vector<Input>& inputs, Attrib
   result_ = *type;
 
   for (const Input& input : inputs) {
+    if (input.known) continue;
     operation.inputs.push_back(problem_.input_count++);
     problem_.tensors.push_back(
         {input.type, Arrange(input.shape, input.arrangement), input.constant});

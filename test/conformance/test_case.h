@@ -28,6 +28,8 @@ class TestCase {
     bool constant = false;
     DataType type = DataType::kFloat32;
     double low = -1, high = 1;
+    // If set, the input only decides the output's shape.
+    std::optional<Tensor> known;
   };
 
   explicit TestCase(uint64_t seed) : random_(seed) {}

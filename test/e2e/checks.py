@@ -48,3 +48,41 @@ def small_network(channels=16, size=20, seed=0):
 
 def nodes_by_name(daemon, model, *arguments):
     return {node["name"]: node for node in daemon.query("profile", model, *arguments)["nodes"]}
+
+
+def run_quern_node(daemon, op, *arrays, **attributes):
+    graph = Builder()
+    inputs = {graph.input(f"x{i}", x.shape, x.dtype): x for i, x in enumerate(arrays)}
+    daemon.load("node", graph.model(graph.quern(op, *inputs, name="y", **attributes)))
+    return daemon.infer("node", inputs)["y"]
+
+
+def assert_plan_is_sound(plan):
+    """Recomputes lifetimes from producers and last readers, and checks the arena against them."""
+    buffers, steps = plan["buffers"], plan["steps"]
+    first, last = {}, {}
+    for index, step in enumerate(steps):
+        for buffer in [*step["reads"], step["writes"]]:
+            if buffers[buffer]["storage"] == "ARENA" and buffers[buffer]["bytes"] > 0:
+                first.setdefault(buffer, index)
+                last[buffer] = index
+
+    most = 0
+    for index, step in enumerate(steps):
+        live = {buffer for buffer in first if first[buffer] <= index <= last[buffer]}
+        written = buffers[step["writes"]]
+        if "overwrites" in written:
+            assert last[written["overwrites"]] == index
+            assert buffers[written["overwrites"]]["offset"] == written["offset"]
+            live.remove(written["overwrites"])
+        blocks = [(buffers[buffer]["offset"], buffers[buffer]["bytes"]) for buffer in live]
+        blocks += [(step["workspace_offset"], step["workspace_bytes"])] * (
+            step["workspace_bytes"] > 0
+        )
+        end = 0
+        for offset, size in sorted(blocks):
+            assert offset >= end, f"live buffers overlap at step {index}"
+            end = offset + size
+        assert end <= plan["arena_bytes"]
+        most = max(most, sum(-(-size // 64) * 64 for _, size in blocks))
+    assert plan["lower_bound_bytes"] == most

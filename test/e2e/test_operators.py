@@ -61,6 +61,62 @@ CASES = [
     ("Unsqueeze", [(3, 2), ints(-1, 0)], {}),
     ("Shape", [IMAGE], {"start": 1, "end": -1}),
     ("Gather", [IMAGE, ints(-1, 0, 3)], {"axis": 2}),
+    ("Slice", [IMAGE, ints(1, -2), ints(2**63 - 1, -(2**63)), ints(1, -1), ints(2, -3)], {}),
+    ("Slice", [IMAGE, ints(0, 5), ints(1, 2), None, ints(1, 1)], {}),
+    ("Slice", [IMAGE], {"opset": 9, "starts": [1], "ends": [-1], "axes": [2]}),
+    ("Expand", [(6, 1, 11), ints(2, 1, 9, 1)], {}),
+    ("Cast", [IMAGE], {"to": 10}),
+    ("NonZero", [(3, 2)], {}),
+    ("Pow", [IMAGE, np.float32(3)], {}),
+    ("Pow", [abs(normal(11)), IMAGE], {}),
+    ("Mod", [IMAGE, (11,)], {"fmod": 1}),
+    ("Mod", [ints(-7, 7), ints(2, -2)], {}),
+    ("Div", [ints(-7, 7), ints(2, -2)], {}),
+    ("BitShift", [np.uint8([3, 200]), np.uint8([1, 2])], {"direction": "LEFT"}),
+    ("Not", [np.array([True, False])], {}),
+    *(
+        (op, [np.array([[True], [False]]), np.array([True, False])], {})
+        for op in ["And", "Or", "Xor"]
+    ),
+    *((op, [IMAGE], {}) for op in ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Gelu", "Neg"]),
+    *((op, [IMAGE], {}) for op in ["Round", "Sin", "Tanh"]),
+    *((op, [np.float32([0.25, 0.5])], {}) for op in ["Acos", "Asin", "Log", "Sqrt"]),
+    *(
+        (op, [(3, 1), normal(3, seed=0)], {})
+        for op in ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
+    ),
+    *((op, [IMAGE, (11,), (9, 1)], {}) for op in ["Max", "Min", "Sum"]),
+    *((op, [IMAGE, ints(2)], {}) for op in ["ReduceMin", "ReduceProd", "ReduceSumSquare"]),
+    ("Resize", [IMAGE, np.float32([1, 1, 2, 3])], {"opset": 10}),
+    (
+        "Resize",
+        [IMAGE, None, np.float32([2, 0.6])],
+        {"axes": [3, 2], "mode": "linear", "antialias": 1},
+    ),
+    ("Resize", [IMAGE, None, None, ints(2, 6, 4, 20)], {"mode": "cubic", "antialias": 1}),
+    (
+        "Resize",
+        [IMAGE, None, None, ints(2, 6, 20, 5)],
+        {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
+    ),
+    *(
+        ("Resize", [IMAGE, None, np.float32([1, 1, 2, 0.5])], {"nearest_mode": rounding})
+        for rounding in ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+    ),
+    *(
+        ("Resize", [IMAGE, None, *target], {"mode": mode, "coordinate_transformation_mode": rule})
+        for mode, target in [
+            ("linear", [None, ints(2, 6, 1, 17)]),
+            ("cubic", [np.float32([1, 1, 3, 2])]),
+        ]
+        for rule in [
+            "half_pixel",
+            "half_pixel_symmetric",
+            "pytorch_half_pixel",
+            "align_corners",
+            "asymmetric",
+        ]
+    ),
 ]
 
 
@@ -129,6 +185,12 @@ TRAPS = [
         {"kernel_shape": [3], "strides": [3], "pads": [1, 1], "ceil_mode": 1},
         row(2, 5),
     ),
+    (
+        "Resize",
+        [row(*range(20)), None, None, ints(1, 1, 6)],
+        {"nearest_mode": "round_prefer_ceil"},
+        row(1, 5, 8, 11, 15, 18),
+    ),
     ("MatMul", [normal(16, 0), normal(0, 16)], {}, np.zeros((16, 16))),
     ("Gemm", [normal(2, 0), normal(0, 3), row(1, 2, 3)[0]], {}, [[1, 2, 3], [1, 2, 3]]),
     ("Relu", [row(np.nan, -np.inf, np.inf)], {}, row(np.nan, 0, np.inf)),
@@ -143,6 +205,19 @@ def test_result_that_other_engines_got_wrong(daemon, op, operands, attributes, e
     daemon.load("trap", model)
     result = daemon.infer("trap", {"x0": operands[0]})["y"]
     np.testing.assert_allclose(result, np.asarray(expected, np.float32), rtol=1e-6, strict=True)
+
+
+def test_a_small_network_in_float16(daemon):
+    graph = Builder()
+
+    def half(*shape):
+        return graph.constant(abs(normal(*shape)) / 8, np.float16)
+
+    x = graph.node("Conv", graph.input("x", IMAGE, np.float16), half(4, 6, 3, 3), half(4))
+    x = graph.node("BatchNormalization", graph.node("Relu", x), *(half(4) for _ in range(4)))
+    x = graph.node("Flatten", graph.node("AveragePool", x, kernel_shape=[7, 9]))
+    model = graph.model(graph.node("Softmax", graph.node("Gemm", x, half(4, 5), alpha=2.0)))
+    assert_matches_onnx_runtime(daemon, model, {"x": np.float16(normal(*IMAGE))}, tolerance=2e-3)
 
 
 def test_a_broadcasting_add_is_no_bias(daemon):

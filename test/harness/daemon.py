@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import numpy.typing as npt
 import tritonclient.grpc as triton
 from tritonclient.utils import np_to_triton_dtype
@@ -87,10 +86,9 @@ class Daemon:
         result = self.client.infer(name, tensors)
         return {out.name: result.as_numpy(out.name) for out in result.get_response().outputs}
 
-    def engine_seconds(self, name: str) -> float:
-        """In all the model's requests so far."""
-        statistics = self.client.get_inference_statistics(name).model_stats[0]
-        return float(statistics.inference_stats.compute_infer.ns) / 1e9
+    def statistics(self, name: str) -> Any:
+        """The counts and times of all the model's requests so far."""
+        return self.client.get_inference_statistics(name).model_stats[0].inference_stats
 
     def metrics(self) -> str:
         connection = http.client.HTTPConnection(self._metrics_address, timeout=30)

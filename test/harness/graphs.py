@@ -41,6 +41,10 @@ class Builder:
         self.graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
 
+    def quern(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """One of Quern's own operators."""
+        return self.node(op, *inputs, domain="quern", **attributes)
+
     def conv(self, x: str, inputs: int, outputs: int, size: int = 3, **attributes: Any) -> str:
         """With a bias, and padded to keep the image's size unless told otherwise."""
         attributes.setdefault("pads", [size // 2] * 4)

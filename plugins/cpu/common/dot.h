@@ -1,19 +1,35 @@
 #pragma once
 
-#include <cstdint>
+#include "plugins/cpu/common/codec.h"
 
 namespace quern::cpu {
 
-// In double precision, for the naive algorithms. The tuner waits for those, so two sums overlap.
-inline double Dot(int64_t count, const float* a, int64_t a_stride, const float* b,
-                  int64_t b_stride) {
-  const auto term = [&](int64_t i) { return double{a[i * a_stride]} * b[i * b_stride]; };
-  double even = 0, odd = 0;
-  for (int64_t i = 0; i + 1 < count; i += 2) {
-    even += term(i);
-    odd += term(i + 1);
+struct Line {
+  const Codec& codec;
+  const void* base;
+  int64_t offset, stride;
+};
+
+// In double precision, for the naive algorithms. Quantized lines count in units.
+inline double Dot(int64_t count, const Line& a, const Line& b) {
+  const auto sum_of = [&](auto element) {
+    // The tuner waits for these, so two sums overlap.
+    const auto term = [&](int64_t i) { return element(a, i) * element(b, i); };
+    double even = 0, odd = 0;
+    for (int64_t i = 0; i + 1 < count; i += 2) {
+      even += term(i);
+      odd += term(i + 1);
+    }
+    return even + odd + (count % 2 != 0 ? term(count - 1) : 0);
+  };
+  if (a.codec.type() != QUERN_FLOAT32) {
+    return sum_of([](const Line& line, int64_t i) {
+      return line.codec.Units(line.base, line.offset + i * line.stride);
+    });
   }
-  return even + odd + (count % 2 != 0 ? term(count - 1) : 0);
+  return sum_of([](const Line& line, int64_t i) -> double {
+    return static_cast<const float*>(line.base)[line.offset + i * line.stride];
+  });
 }
 
 }  // namespace quern::cpu

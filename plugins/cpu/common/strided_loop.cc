@@ -43,6 +43,13 @@ StridedLoop StridedLoop::AroundAxis(const sdk::Tensor& first, const sdk::Tensor&
   return {shape, strides};
 }
 
+StridedLoop StridedLoop::InRowMajorOrder(const sdk::Tensor& tensor) {
+  Dims strides[] = {Dims(tensor.rank(), 1), tensor.strides};
+  for (int64_t axis = tensor.rank() - 1; axis > 0; --axis)
+    strides[0][axis - 1] = strides[0][axis] * tensor.shape[axis];
+  return {tensor.shape, strides};
+}
+
 StridedLoop::Offsets StridedLoop::OffsetsOf(int64_t index) const {
   Offsets offsets{};
   for (const Axis& axis : axes_) {

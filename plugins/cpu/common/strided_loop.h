@@ -12,7 +12,7 @@ namespace quern::cpu {
 // first operand's strides and merged where every operand allows, so rows are as long as can be.
 class StridedLoop {
  public:
-  static constexpr size_t kMaxOperands = 6;
+  static constexpr size_t kMaxOperands = 8;
   // One for each operand, in elements.
   using Offsets = std::array<int64_t, kMaxOperands>;
   struct Axis {
@@ -26,9 +26,18 @@ class StridedLoop {
   // Over two tensors of one shape, stopping at the start of each line along `axis`.
   static StridedLoop AroundAxis(const sdk::Tensor& first, const sdk::Tensor& second, int64_t axis);
 
+  // Axes stay in row-major order, for when the order of elements matters. Operand 0 is an
+  // element's row-major index, and operand 1 its offset.
+  static StridedLoop InRowMajorOrder(const sdk::Tensor& tensor);
+
   // From the innermost out. There is at least one.
   const std::vector<Axis>& axes() const { return axes_; }
   const Axis& row() const { return axes_[0]; }
+  // Whether each operand is contiguous along a row, or the same throughout it.
+  bool HasUnitRows() const {
+    return std::ranges::all_of(row().strides,
+                               [](int64_t stride) { return stride == 0 || stride == 1; });
+  }
   int64_t elements() const { return elements_; }
   // Of the element with this index in the loop's order.
   Offsets OffsetsOf(int64_t index) const;

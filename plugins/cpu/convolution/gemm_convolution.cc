@@ -8,6 +8,18 @@ std::optional<sdk::Convolution> ParseFloatConvolution(const Problem& problem) {
   return problem.IsAll(QUERN_FLOAT32) ? sdk::Convolution::ParseForward(problem) : std::nullopt;
 }
 
+std::optional<sdk::Convolution> ParseGemmConvolution(const Problem& problem) {
+  const std::optional<sdk::Convolution> convolution = sdk::Convolution::ParseAny(problem);
+  return convolution && !convolution->transposed && problem.IsAll(QUERN_FLOAT32) ? convolution
+                                                                                 : std::nullopt;
+}
+
+GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_t depth) {
+  const int64_t samples = convolution.per_sample ? convolution.output.batch : 1;
+  return {samples * convolution.groups, convolution.output.pixels() / samples, taps, depth,
+          convolution.group_outputs()};
+}
+
 std::string StrideObjection(const sdk::Convolution& convolution, bool gathers_input) {
   constexpr int64_t kFewChannels = 4;
   const bool gathered = gathers_input && convolution.input.channels <= kFewChannels;
@@ -16,6 +28,8 @@ std::string StrideObjection(const sdk::Convolution& convolution, bool gathers_in
   if (convolution.epilogue.addend >= 0 && !convolution.addend.IsChannelsLast()) {
     return "needs a channels-last residual";
   }
+  if (convolution.epilogue.bias >= 0 && !convolution.HasBiasPerChannel())
+    return "needs one bias for each channel";
   return "";
 }
 
@@ -25,8 +39,10 @@ GemmConvolution::GemmConvolution(const sdk::Convolution& convolution, const Gemm
       filter_{.depth = convolution.group_inputs(),
               .depth_stride = convolution.filter.channel_stride,
               .column_stride = convolution.filter.batch_stride} {
-  for (int64_t group = 0; group < convolution.groups; ++group) {
-    filter_.group_offsets.push_back(group * convolution.group_outputs() * filter_.column_stride);
+  for (int64_t group = 0; group < ProductShape(convolution, 0, 0).groups; ++group) {
+    filter_.group_offsets.push_back(
+        convolution.per_sample ? convolution.FilterOffset(group, 0)
+                               : convolution.FilterOffset(0, group * convolution.group_outputs()));
   }
   for (int64_t y = 0; y < convolution.window.y.taps; ++y) {
     for (int64_t x = 0; x < convolution.window.x.taps; ++x) {
@@ -52,7 +68,8 @@ void GemmConvolution::PackInto(const Call& call, std::byte* packed) const {
 }
 
 void GemmConvolution::Compute(const Call& call, std::byte* packed, std::byte* workspace) const {
-  RunWithEpilogue(gemm_, convolution_, call, packed, workspace, [&](const RowBlock& block) {
+  const auto fill = [&](const RowBlock& rows) {
+    const RowBlock block = InBatchTerms(convolution_, rows);
     const int64_t channel = block.group * convolution_.group_inputs();
     PointAtInputs(
         call.tensor(convolution_.input_index) + convolution_.input.Offset(0, 0, 0, channel), block);
@@ -60,7 +77,17 @@ void GemmConvolution::Compute(const Call& call, std::byte* packed, std::byte* wo
     for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
       PointAtOutput(convolution_, call, block, row, pixel.n, pixel.y, pixel.x);
     }
-  });
+  };
+  const auto activate = [&](const RowBlock& block, Columns columns) {
+    for (int64_t row = 0; row < block.count && convolution_.hard_swish; ++row) {
+      float* values = block.outputs[row] + columns.begin;
+      hard_swish_({.inputs = {values},
+                   .strides = {1},
+                   .output = values,
+                   .count = columns.end - columns.begin});
+    }
+  };
+  gemm_.Run(call, EpilogueOperands(convolution_, call, packed, workspace), fill, activate);
 }
 
 }  // namespace quern::cpu

@@ -4,8 +4,10 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "plugins/cpu/common/packed_kernel.h"
+#include "plugins/cpu/elemwise/rows.h"
 #include "plugins/cpu/gemm/gemm.h"
 #include "plugins/sdk/convolution.h"
 
@@ -13,6 +15,12 @@ namespace quern::cpu {
 
 // Empty unless the problem is a float32 convolution.
 std::optional<sdk::Convolution> ParseFloatConvolution(const Problem& problem);
+
+// The same, or a float32 BatchConvBias.
+std::optional<sdk::Convolution> ParseGemmConvolution(const Problem& problem);
+
+// With a filter for each sample, each sample is a group.
+GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_t depth);
 
 // Why the vector kernels cannot take these strides, or empty if they can. With `gathers_input`,
 // an input of a few channels may have any, which spares a network's first layer a conversion.
@@ -39,16 +47,25 @@ struct PixelCursor {
   int64_t n, y, x, height, width;
 };
 
-// Runs `gemm` with a convolution's epilogue. fill(block) points the inputs, and
-// PointAtOutput the rest.
-template <typename Fill>
-void RunWithEpilogue(const Gemm& gemm, const sdk::Convolution& convolution, const Call& call,
-                     const std::byte* packed, std::byte* workspace, Fill fill) {
+// For a convolution's epilogue, whose pointers PointAtOutput sets.
+inline Gemm::Operands EpilogueOperands(const sdk::Convolution& convolution, const Call& call,
+                                       const std::byte* packed, std::byte* workspace) {
   const sdk::Epilogue& epilogue = convolution.epilogue;
-  gemm.Run(call,
-           {packed, workspace, call.tensor(epilogue.bias), convolution.group_outputs(),
-            epilogue.addend >= 0, epilogue.clamp},
-           fill);
+  return {packed,
+          workspace,
+          call.tensor(epilogue.bias),
+          convolution.per_sample ? 0 : convolution.group_outputs(),
+          epilogue.addend >= 0,
+          epilogue.clamp};
+}
+
+// The block with `begin` counted over the whole batch, and `group` among the filter's groups.
+inline RowBlock InBatchTerms(const sdk::Convolution& convolution, RowBlock block) {
+  if (convolution.per_sample) {
+    block.begin +=
+        std::exchange(block.group, 0) * convolution.output.height * convolution.output.width;
+  }
+  return block;
 }
 
 inline void PointAtOutput(const sdk::Convolution& convolution, const Call& call,
@@ -83,6 +100,7 @@ class GemmConvolution : public PackedKernel {
 
   const Gemm gemm_;
   WeightLayout filter_;
+  const ElemwiseRowFunction hard_swish_ = FindElemwiseRowFunction("H_SWISH");
 };
 
 }  // namespace quern::cpu

@@ -43,11 +43,10 @@ class Im2col : public GemmConvolution {
 }  // namespace
 
 void Im2colConvolution(const Problem& problem, Candidates& candidates) {
-  const std::optional<sdk::Convolution> convolution = ParseFloatConvolution(problem);
+  const std::optional<sdk::Convolution> convolution = ParseGemmConvolution(problem);
   if (!convolution) return;
   const int64_t taps = convolution->window.taps(), patch = taps * convolution->group_inputs();
-  const GemmShape shape{convolution->groups, convolution->output.pixels(), 1, patch,
-                        convolution->group_outputs()};
+  const GemmShape shape = ProductShape(*convolution, 1, patch);
   for (const GemmVariant& variant : GemmVariant::All()) {
     // Splitting by columns would copy every patch several times.
     if (variant.split != GemmVariant::Split::kRows) continue;

@@ -33,11 +33,10 @@ class ImplicitGemm : public GemmConvolution {
 }  // namespace
 
 void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
-  const std::optional<sdk::Convolution> convolution = ParseFloatConvolution(problem);
+  const std::optional<sdk::Convolution> convolution = ParseGemmConvolution(problem);
   if (!convolution) return;
-  const GemmShape shape{convolution->groups, convolution->output.pixels(),
-                        convolution->window.taps(), convolution->group_inputs(),
-                        convolution->group_outputs()};
+  const GemmShape shape =
+      ProductShape(*convolution, convolution->window.taps(), convolution->group_inputs());
   for (const GemmVariant& variant : GemmVariant::All()) {
     const Gemm gemm(shape, variant, problem.workers);
     candidates.push_back({

@@ -1,43 +1,81 @@
-#include "plugins/cpu/convolution/gemm_convolution.h"
-#include "plugins/cpu/convolution/naive_outputs.h"
+// Every kind of convolution in every type, one output element at a time.
+#include "plugins/cpu/common/dot.h"
+#include "plugins/cpu/convolution/integer_epilogue.h"
 
 namespace quern::cpu {
 namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(const sdk::Convolution& convolution) : convolution_(convolution) {}
+  Kernel(const Problem& problem, const sdk::Convolution& c)
+      : c_(c),
+        input_(problem.tensors[c.input_index]),
+        filter_(problem.tensors[c.filter_index]),
+        output_(problem.output()) {
+    if (!problem.output().is_float()) integer_epilogue_.emplace(problem, c);
+  }
 
   void Run(const Call& call) const override {
-    const sdk::Convolution& c = convolution_;
-    const float *input = call.tensor(c.input_index), *filter = call.tensor(c.filter_index);
-    ComputeEachOutput(c, call, [&](int64_t n, int64_t y, int64_t x, int64_t channel) {
-      const int64_t first_input = channel / c.group_outputs() * c.group_inputs();
-      const sdk::Range y_taps = c.window.y.TapsWithin(y, 0, c.input.height);
-      const sdk::Range x_taps = c.window.x.TapsWithin(x, 0, c.input.width);
-      double sum = 0;
-      for (int64_t ky = y_taps.begin; ky < y_taps.end; ++ky) {
-        for (int64_t kx = x_taps.begin; kx < x_taps.end; ++kx) {
-          const int64_t pixel = c.input.Offset(n, c.window.y.Position(y, ky),
-                                               c.window.x.Position(x, kx), first_input);
-          sum += Dot(c.group_inputs(), input + pixel, c.input.channel_stride,
-                     filter + channel * c.filter.batch_stride + c.TapOffset(ky, kx),
-                     c.filter.channel_stride);
-        }
-      }
-      return sum;
+    const sdk::Image& output = c_.output;
+    // Small tasks let a request interrupt the tuner's check soon.
+    call.ParallelFor(output.batch * output.channels * output.height, [&](int64_t task, int64_t) {
+      const int64_t y = task % output.height, plane = task / output.height;
+      const int64_t n = plane / output.channels, channel = plane % output.channels;
+      for (int64_t x = 0; x < output.width; ++x)
+        Store(call, n, y, x, channel, Sum(call, n, y, x, channel));
     });
   }
 
  private:
-  const sdk::Convolution convolution_;
+  double Sum(const Call& call, int64_t n, int64_t y, int64_t x, int64_t channel) const {
+    const int64_t first_input = channel / c_.group_outputs() * c_.group_inputs();
+    const int64_t weights = c_.FilterOffset(n, channel);
+    // In NCHW4, each lane's channels are evenly spaced.
+    const int64_t lanes = c_.input.blocked ? 4 : 1;
+    double sum = 0;
+    for (int64_t ky = 0; ky < c_.window.y.taps; ++ky) {
+      const int64_t input_y = c_.InputPosition(c_.window.y, y, ky, c_.input.height);
+      for (int64_t kx = 0; kx < c_.window.x.taps && input_y >= 0; ++kx) {
+        const int64_t input_x = c_.InputPosition(c_.window.x, x, kx, c_.input.width);
+        for (int64_t lane = 0; lane < lanes && input_x >= 0; ++lane) {
+          const int64_t pixel =
+              c_.input.Offset(n, input_y, input_x) + c_.input.ChannelOffset(first_input + lane);
+          const int64_t tap = weights + c_.TapOffset(ky, kx) + c_.FilterDepthOffset(lane);
+          sum += Dot(c_.group_inputs() / lanes,
+                     {input_, call.tensor(c_.input_index), pixel, c_.input.channel_stride},
+                     {filter_, call.tensor(c_.filter_index), tap, c_.FilterDepthOffset(lanes)});
+        }
+      }
+    }
+    return sum;
+  }
+
+  void Store(const Call& call, int64_t n, int64_t y, int64_t x, int64_t channel,
+             double value) const {
+    if (integer_epilogue_) {
+      const auto sum = static_cast<int32_t>(static_cast<int64_t>(value));
+      return integer_epilogue_->Store(call, n, y, x, channel, {&sum, 1});
+    }
+    if (const void* bias = call.tensor(c_.epilogue.bias))
+      value += output_.Real(bias, c_.bias.Offset(n, y, x, channel));
+    if (const void* addend = call.tensor(c_.epilogue.addend)) {
+      value += output_.Real(addend, c_.addend.Offset(n, y, x, channel));
+    }
+    if (c_.hard_swish) value *= sdk::Clamp{0, 6}(value + 3) / 6;
+    output_.StoreReal(call.tensor(c_.output_index), c_.output.Offset(n, y, x, channel),
+                      c_.epilogue.clamp(value));
+  }
+
+  const sdk::Convolution c_;
+  const Codec input_, filter_, output_;
+  std::optional<IntegerEpilogue> integer_epilogue_;
 };
 
 }  // namespace
 
 void NaiveConvolution(const Problem& problem, Candidates& candidates) {
-  if (const auto convolution = ParseFloatConvolution(problem)) {
-    candidates.push_back(Naive<Kernel>(*convolution));
+  if (const auto convolution = sdk::Convolution::ParseAny(problem)) {
+    candidates.push_back(Naive<Kernel>(problem, *convolution));
   }
 }
 

@@ -55,7 +55,7 @@ class StagedRows : public GemmConvolution {
 
 void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
   constexpr int64_t kMaxChannels = 16;
-  const std::optional<sdk::Convolution> convolution = ParseFloatConvolution(problem);
+  const std::optional<sdk::Convolution> convolution = ParseGemmConvolution(problem);
   if (!convolution) return;
   const sdk::Window& window = convolution->window;
   const int64_t channels = convolution->group_inputs();
@@ -64,8 +64,7 @@ void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
   if (window.x.dilation != 1 || window.x.stride > window.x.taps) {
     objection = "needs windows that cover each image row without gaps";
   }
-  const GemmShape shape{convolution->groups, convolution->output.pixels(), window.y.taps,
-                        window.x.taps * channels, convolution->group_outputs()};
+  const GemmShape shape = ProductShape(*convolution, window.y.taps, window.x.taps * channels);
   for (const GemmVariant& variant : GemmVariant::All()) {
     if (variant.split != GemmVariant::Split::kRows) continue;
     Candidate& candidate = candidates.emplace_back(

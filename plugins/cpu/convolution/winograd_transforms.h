@@ -6,7 +6,7 @@
 
 namespace quern::cpu {
 
-inline constexpr int64_t kMaxWinogradPoints = 8 * 8;
+inline constexpr int64_t kMaxWinogradPoints = 64;
 
 struct WinogradOutputTile {
   // Point p of channel c is at products[p * point_stride + c], readable in whole vectors.

@@ -3,8 +3,8 @@
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/instruction_set.h"
+#include "plugins/cpu/common/sum_rows.h"
 #include "plugins/cpu/convolution/gemm_convolution.h"
-#include "plugins/cpu/deconvolution/sum_rows.h"
 
 namespace quern::cpu {
 namespace {
@@ -87,9 +87,13 @@ class Col2im : public PackedKernel {
       }
     }
     const float* addend = call.tensor(c.epilogue.addend);
-    SumRows({terms, count}, c.output.channels, call.tensor(c.epilogue.bias),
-            addend ? addend + c.addend.Offset(n, y, x) : nullptr, c.epilogue.clamp,
-            call.tensor(c.output_index) + c.output.Offset(n, y, x));
+    SumRows({{terms, count},
+             nullptr,
+             c.output.channels,
+             call.tensor(c.epilogue.bias),
+             addend ? addend + c.addend.Offset(n, y, x) : nullptr,
+             c.epilogue.clamp,
+             call.tensor(c.output_index) + c.output.Offset(n, y, x)});
   }
 
   const sdk::Convolution convolution_;

@@ -81,8 +81,9 @@ class Phased : public PackedKernel {
 
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override {
     for (const Phase& phase : phases_) {
-      RunWithEpilogue(phase.gemm, convolution_, call, packed + phase.packed_offset, workspace,
-                      [&](const RowBlock& block) { PointAtRows(call, phase, block); });
+      phase.gemm.Run(call,
+                     EpilogueOperands(convolution_, call, packed + phase.packed_offset, workspace),
+                     [&](const RowBlock& block) { PointAtRows(call, phase, block); });
     }
   }
 

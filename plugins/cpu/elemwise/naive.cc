@@ -1,67 +1,73 @@
-#include <cmath>
-
-#include "plugins/cpu/algorithms.h"
-#include "plugins/cpu/common/strided_loop.h"
-#include "plugins/sdk/epilogue.h"
+#include "plugins/cpu/elemwise/chain.h"
+#include "plugins/cpu/elemwise/formulas.h"
 
 namespace quern::cpu {
 namespace {
 
-using Formula = double (*)(double x, double y, double z);
-
-Formula FindFormula(std::string_view mode) {
-  using D = double;
-  static constexpr std::pair<std::string_view, Formula> kFormulas[] = {
-      // These two are only the clamp that follows every formula.
-      {"RELU", [](D x, D, D) { return x; }},
-      {"CLAMP", [](D x, D, D) { return x; }},
-      {"SIGMOID", [](D x, D, D) { return 1 / (1 + std::exp(-x)); }},
-      {"H_SWISH", [](D x, D, D) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }},
-      {"ADD", [](D x, D y, D) { return x + y; }},
-      {"SUB", [](D x, D y, D) { return x - y; }},
-      {"MUL", [](D x, D y, D) { return x * y; }},
-      {"TRUE_DIV", [](D x, D y, D) { return x / y; }},
-      {"MAX", [](D x, D y, D) { return x > y || std::isnan(x) ? x : y; }},
-      {"MIN", [](D x, D y, D) { return x < y || std::isnan(x) ? x : y; }},
-      {"FUSE_MUL_ADD3", [](D x, D y, D z) { return x * y + z; }},
-  };
-  for (const auto& [name, formula] : kFormulas) {
-    if (name == mode) return formula;
-  }
-  return nullptr;
-}
+// One of the two is set.
+struct Formula {
+  RealFormula real;
+  IntegerFormula integer;
+};
 
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, Formula formula)
-      : loop_(StridedLoop::OverOutputAndInputs(problem)),
-        inputs_(problem.input_count),
-        formula_(formula),
-        clamp_(sdk::ParseClamp(problem.operations[0]).value_or(sdk::Clamp())) {}
+  Kernel(const Problem& problem, Chain chain, std::vector<Formula> formulas)
+      : chain_(std::move(chain)),
+        formulas_(std::move(formulas)),
+        codecs_(problem.tensors.begin(), problem.tensors.end()) {}
 
   void Run(const Call& call) const override {
-    loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
-      const auto input = [&](size_t i) { return i < inputs_ ? call.tensor(i)[at[i + 1]] : 0; };
-      call.tensor(inputs_)[at[0]] =
-          static_cast<float>(clamp_(formula_(input(0), input(1), input(2))));
+    const size_t inputs = chain_.input_count;
+    chain_.loop.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+      // What passes between links is stored in its own type, and so rounded as if unfused.
+      std::array<uint64_t, Chain::kMaxTensors> between;
+      const auto base = [&](size_t i) -> void* {
+        return i <= inputs ? call.tensor<void>(i) : &between[i];
+      };
+      const auto offset = [&](size_t i) { return i > inputs ? 0 : at[i == inputs ? 0 : i + 1]; };
+      for (size_t n = 0; n < formulas_.size(); ++n)
+        Apply(chain_.links[n], formulas_[n], base, offset);
     });
   }
 
  private:
-  const StridedLoop loop_;
-  const size_t inputs_;
-  const Formula formula_;
-  const sdk::Clamp clamp_;
+  template <typename Base, typename Offset>
+  void Apply(const Chain::Link& link, Formula formula, Base base, Offset offset) const {
+    const Codec &type = codecs_[link.inputs[0]], &result = codecs_[link.output];
+    if (formula.real != nullptr) {
+      std::array<double, 4> v = {0, link.parameters[0], link.parameters[1]};
+      std::ranges::transform(link.inputs, v.begin(),
+                             [&](size_t i) { return type.Real(base(i), offset(i)); });
+      result.StoreReal(base(link.output), offset(link.output),
+                       formula.real(v[0], v[1], v[2], v[3]));
+    } else {
+      std::array<Wide, 4> v{};
+      std::ranges::transform(link.inputs, v.begin(),
+                             [&](size_t i) { return type.Integer(base(i), offset(i)); });
+      result.StoreInteger(base(link.output), offset(link.output), formula.integer(v, type));
+    }
+  }
+
+  const Chain chain_;
+  const std::vector<Formula> formulas_;
+  const std::vector<Codec> codecs_;
 };
 
 }  // namespace
 
 void NaiveElemwise(const Problem& problem, Candidates& candidates) {
-  const sdk::Operation* operation = problem.Single("Elemwise", {"mode", "parameters"});
-  if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return;
-  if (const Formula formula = FindFormula(operation->Text("mode"))) {
-    candidates.push_back(Naive<Kernel>(problem, formula));
+  const std::optional<Chain> chain = Chain::Parse(problem);
+  if (!chain) return;
+  std::vector<Formula> formulas;
+  for (const Chain::Link& link : chain->links) {
+    const bool real = Codec(problem.tensors[link.inputs[0]]).is_real();
+    formulas.push_back({real ? FindRealFormula(link.mode) : nullptr,
+                        real ? nullptr : FindIntegerFormula(link.mode)});
+    if (formulas.back().real == nullptr && formulas.back().integer == nullptr) return;
   }
+  candidates.push_back(Naive<Kernel>(problem, *chain, formulas));
+  candidates.back().overwritable_inputs = ~uint64_t{0};
 }
 
 }  // namespace quern::cpu

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <string_view>
-
-#include "plugins/sdk/epilogue.h"
 
 namespace quern::cpu {
 
@@ -13,13 +12,12 @@ struct ElemwiseRow {
   std::array<int64_t, 4> strides;
   float* output;
   int64_t count;
-  // For RELU and CLAMP.
-  sdk::Clamp clamp;
+  std::array<float, 2> parameters;
 };
 
 using ElemwiseRowFunction = void (*)(const ElemwiseRow&);
 
-// Null for a mode that has no vector form.
+// Null for a mode that has no vector form. WHOLE_POWER takes its exponent as a parameter.
 ElemwiseRowFunction FindElemwiseRowFunction(std::string_view mode);
 
 }  // namespace quern::cpu

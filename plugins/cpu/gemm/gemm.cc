@@ -107,7 +107,7 @@ RowBlock Gemm::BlockOf(int64_t task, std::byte* scratch) const {
           caller_scratch_.In(scratch)};
 }
 
-void Gemm::Multiply(int64_t task, const RowBlock& block, const Operands& operands) const {
+Columns Gemm::Multiply(int64_t task, const RowBlock& block, const Operands& operands) const {
   const Share panels(panels_, column_parts_, task / row_blocks_ % column_parts_);
   const int64_t panel_floats = PanelOffset(0, 1);
   const float* first_panel =
@@ -143,6 +143,7 @@ void Gemm::Multiply(int64_t task, const RowBlock& block, const Operands& operand
     product.bias = nullptr;
     product.addends = block.outputs;
   } while (tap < shape_.taps);
+  return {panels.begin * tile_.columns, std::min(panels.end() * tile_.columns, shape_.columns)};
 }
 
 }  // namespace quern::cpu

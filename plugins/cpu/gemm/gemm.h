@@ -49,6 +49,10 @@ struct RowBlock {
   float* scratch;
 };
 
+struct Columns {
+  int64_t begin, end;
+};
+
 class Gemm {
  public:
   // Rows that would need more scratch than fits the cache go in smaller blocks.
@@ -63,6 +67,23 @@ class Gemm {
   void Pack(const Call& call, const float* weights, const WeightLayout& layout,
             std::byte* packed) const;
 
+  // The same from any source: word(group, column, tap, k) gives four bytes.
+  template <typename Word>
+  void PackWords(const Call& call, std::byte* packed, Word word) const {
+    call.ParallelFor(shape_.groups * panels_, [&](int64_t task, int64_t) {
+      auto* panel = reinterpret_cast<uint32_t*>(packed) + PanelOffset(0, task);
+      for (int64_t c = 0; c < tile_.columns; ++c) {
+        const int64_t column = task % panels_ * tile_.columns + c;
+        for (int64_t tap = 0, i = 0; tap < shape_.taps; ++tap) {
+          for (int64_t k = 0; k < shape_.depth; ++k, ++i) {
+            panel[i * tile_.columns + c] =
+                column < shape_.columns ? word(task / panels_, column, tap, k) : 0;
+          }
+        }
+      }
+    });
+  }
+
   struct Operands {
     const std::byte* packed;
     std::byte* workspace;
@@ -72,14 +93,19 @@ class Gemm {
     bool has_addends = false;
     sdk::Clamp clamp;
   };
-  // fill(block) sets the block's pointers. An output may be its own addend.
-  template <typename Fill>
-  void Run(const Call& call, const Operands& operands, Fill fill) const {
+  // fill(block) sets the block's pointers. An output may be its own addend. then(block, columns)
+  // follows while those columns of its outputs are still in the cache.
+  template <typename Fill, typename Then>
+  void Run(const Call& call, const Operands& operands, Fill fill, Then then) const {
     call.ParallelFor(tasks(), [&](int64_t task, int64_t worker) {
       const RowBlock block = BlockOf(task, operands.workspace + worker * scratch_.bytes());
       fill(block);
-      Multiply(task, block, operands);
+      then(block, Multiply(task, block, operands));
     });
+  }
+  template <typename Fill>
+  void Run(const Call& call, const Operands& operands, Fill fill) const {
+    Run(call, operands, fill, [](const RowBlock&, Columns) {});
   }
 
  private:
@@ -88,7 +114,7 @@ class Gemm {
     return (group * panels_ + panel) * shape_.taps * shape_.depth * tile_.columns;
   }
   RowBlock BlockOf(int64_t task, std::byte* scratch) const;
-  void Multiply(int64_t task, const RowBlock& block, const Operands& operands) const;
+  Columns Multiply(int64_t task, const RowBlock& block, const Operands& operands) const;
 
   GemmShape shape_;
   Tile tile_;

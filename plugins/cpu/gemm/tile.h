@@ -42,4 +42,8 @@ struct Tile {
 // For the instruction set in use, the usually best first.
 std::span<const Tile> Tiles();
 
+// The same product with integers in the floats' bits. An input or a weight is a pair of int16, a
+// sum is an int32 that takes in both products exactly, and there is no bias or clamp.
+Tile IntegerTile();
+
 }  // namespace quern::cpu

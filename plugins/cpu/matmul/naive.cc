@@ -7,7 +7,8 @@ namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(sdk::MatMul product) : product_(std::move(product)) {}
+  explicit Kernel(sdk::MatMul product)
+      : product_(std::move(product)), codec_(product_.output.tensor) {}
 
   void Run(const Call& call) const override {
     const sdk::MatMul& p = product_;
@@ -19,24 +20,26 @@ class Kernel : public sdk::Kernel {
         return m.BatchOffset(matrix) + y * m.row_stride + x * m.column_stride;
       };
       double value =
-          Dot(p.depth, call.tensor(p.left_index) + offset(p.left, row, 0), p.left.column_stride,
-              call.tensor(p.right_index) + offset(p.right, 0, column), p.right.row_stride);
+          Dot(p.depth,
+              {codec_, call.tensor(p.left_index), offset(p.left, row, 0), p.left.column_stride},
+              {codec_, call.tensor(p.right_index), offset(p.right, 0, column), p.right.row_stride});
       if (bias != nullptr) value += bias[column];
       if (addend != nullptr) value += addend[offset(p.addend, row, column)];
-      call.tensor(p.output_index)[offset(p.output, row, column)] =
-          static_cast<float>(p.epilogue.clamp(value));
+      codec_.StoreReal(call.tensor(p.output_index), offset(p.output, row, column),
+                       p.epilogue.clamp(value));
     });
   }
 
  private:
   const sdk::MatMul product_;
+  const Codec codec_;
 };
 
 }  // namespace
 
 void NaiveMatMul(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::MatMul> product = sdk::MatMul::Parse(problem);
-  if (product && problem.IsAll(QUERN_FLOAT32)) candidates.push_back(Naive<Kernel>(*product));
+  if (product) candidates.push_back(Naive<Kernel>(*product));
 }
 
 }  // namespace quern::cpu

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/codec.h"
 #include "plugins/cpu/common/strided_loop.h"
 
 namespace quern::cpu {
@@ -9,7 +10,8 @@ namespace {
 class Kernel : public sdk::Kernel {
  public:
   Kernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis)
-      : count_(input.shape[axis]),
+      : codec_(output),
+        count_(input.shape[axis]),
         input_stride_(input.strides[axis]),
         output_stride_(output.strides[axis]),
         rows_(StridedLoop::AroundAxis(input, output, axis)) {}
@@ -17,20 +19,21 @@ class Kernel : public sdk::Kernel {
   void Run(const Call& call) const override {
     const auto normalize = [&](const StridedLoop::Offsets& at) {
       const auto input = [&](int64_t i) -> double {
-        return call.tensor(0)[at[0] + i * input_stride_];
+        return codec_.Real(call.tensor(0), at[0] + i * input_stride_);
       };
       double most = -INFINITY, sum = 0;
       for (int64_t i = 0; i < count_; ++i) most = std::fmax(most, input(i));
       for (int64_t i = 0; i < count_; ++i) sum += std::exp(input(i) - most);
       for (int64_t i = 0; i < count_; ++i) {
-        call.tensor(1)[at[1] + i * output_stride_] =
-            static_cast<float>(std::exp(input(i) - most) / sum);
+        codec_.StoreReal(call.tensor(1), at[1] + i * output_stride_,
+                         std::exp(input(i) - most) / sum);
       }
     };
     rows_.ParallelElements(call, normalize, CeilDiv(1 << 12, count_));
   }
 
  private:
+  const Codec codec_;
   const int64_t count_, input_stride_, output_stride_;
   const StridedLoop rows_;
 };
@@ -39,7 +42,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveSoftmax(const Problem& problem, Candidates& candidates) {
   const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
-  if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return;
+  if (operation == nullptr) return;
   candidates.push_back(Naive<Kernel>(problem.tensors[0], problem.output(), operation->Int("axis")));
 }
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/codec.h"
 #include "plugins/cpu/common/window_sweep.h"
 
 namespace quern::cpu {
@@ -8,30 +9,30 @@ namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(const sdk::Pooling& pooling) : pooling_(pooling) {}
+  Kernel(const sdk::Pooling& pooling, Codec codec) : pooling_(pooling), codec_(codec) {}
 
   void Run(const Call& call) const override {
     const sdk::Pooling& p = pooling_;
     ForEachOutputRow(call, p.output, [&](int64_t n, int64_t y, sdk::Range columns) {
       for (int64_t x = columns.begin; x < columns.end; ++x) {
         for (int64_t c = 0; c < p.output.channels; ++c) {
-          call.tensor(1)[p.output.Offset(n, y, x, c)] =
-              static_cast<float>(Pool(call.tensor(0) + p.input.Offset(n, 0, 0, c), y, x));
+          codec_.StoreReal(call.tensor(1), p.output.Offset(n, y, x, c),
+                           Pool(call.tensor(0), n, y, x, c));
         }
       }
     });
   }
 
  private:
-  double Pool(const float* plane, int64_t y, int64_t x) const {
+  double Pool(const void* input, int64_t n, int64_t y, int64_t x, int64_t c) const {
     const sdk::Pooling& p = pooling_;
     const sdk::Range y_taps = p.window.y.TapsWithin(y, 0, p.input.height);
     const sdk::Range x_taps = p.window.x.TapsWithin(x, 0, p.input.width);
     double sum = 0, most = -INFINITY;
     for (int64_t ky = y_taps.begin; ky < y_taps.end; ++ky) {
       for (int64_t kx = x_taps.begin; kx < x_taps.end; ++kx) {
-        const double value =
-            plane[p.input.Offset(0, p.window.y.Position(y, ky), p.window.x.Position(x, kx))];
+        const double value = codec_.Real(
+            input, p.input.Offset(n, p.window.y.Position(y, ky), p.window.x.Position(x, kx), c));
         sum += value;
         most = std::fmax(most, value);
       }
@@ -42,13 +43,14 @@ class Kernel : public sdk::Kernel {
   }
 
   const sdk::Pooling pooling_;
+  const Codec codec_;
 };
 
 }  // namespace
 
 void NaivePooling(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::Pooling> pooling = sdk::Pooling::Parse(problem);
-  if (pooling && problem.IsAll(QUERN_FLOAT32)) candidates.push_back(Naive<Kernel>(*pooling));
+  if (pooling) candidates.push_back(Naive<Kernel>(*pooling, Codec(problem.output())));
 }
 
 }  // namespace quern::cpu

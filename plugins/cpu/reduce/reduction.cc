@@ -3,17 +3,22 @@
 namespace quern::cpu {
 
 std::optional<Reduction> Reduction::Parse(const Problem& problem) {
-  const sdk::Operation* operation = problem.Single("Reduce", {"axes", "mode"});
-  if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return {};
-  const sdk::Tensor &input = problem.tensors[0], &output = problem.output();
-  Dims reduced_shape(input.rank(), 1);
-  for (int64_t axis : operation->Ints("axes")) reduced_shape[axis] = input.shape[axis];
-  const std::string& mode = operation->Text("mode");
-  const Dims strides[] = {input.strides, output.strides};
-  return Reduction{mode == "SUM"    ? Mode::kSum
-                   : mode == "MEAN" ? Mode::kMean
-                                    : Mode::kMax,
-                   StridedLoop(output.shape, strides), StridedLoop(reduced_shape, {strides, 1})};
+  // The output's shape and type already reflect `axes` and `result`.
+  const sdk::Operation* operation = problem.Single("Reduce", {"axes", "mode", "result"});
+  if (operation == nullptr) return {};
+  static constexpr std::string_view kModes[] = {"SUM", "SUM_SQR", "PRODUCT", "MIN", "MAX", "MEAN"};
+  const auto* mode = std::ranges::find(kModes, operation->Text("mode"));
+  if (mode == std::end(kModes)) return {};
+
+  const sdk::Tensor& input = problem.tensors[0];
+  Dims kept_shape = problem.output().shape, reduced_shape = input.shape;
+  kept_shape.insert(kept_shape.begin(), input.rank() - problem.output().rank(), 1);
+  for (int64_t axis = 0; axis < input.rank(); ++axis) {
+    if (kept_shape[axis] != 1) reduced_shape[axis] = 1;
+  }
+  const Dims strides[] = {input.strides, problem.output().BroadcastTo(kept_shape).strides};
+  return Reduction{static_cast<Mode>(mode - kModes), StridedLoop(kept_shape, strides),
+                   StridedLoop(reduced_shape, {strides, 1})};
 }
 
 }  // namespace quern::cpu

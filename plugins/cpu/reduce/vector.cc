@@ -11,24 +11,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
+using Doubles = hn::ScalableTag<double>;
+using Totals = hn::Vec<Doubles>;
+
+// As Reduction::Include.
+HWY_INLINE Totals Include(Reduction::Mode mode, Totals total, Totals value) {
+  using enum Reduction::Mode;
+  if (mode == kSum || mode == kMean) return hn::Add(total, value);
+  if (mode == kSumOfSquares) return hn::Add(total, hn::Mul(value, value));
+  if (mode == kProduct) return hn::Mul(total, value);
+  const auto stays = mode == kMax ? hn::Gt(total, value) : hn::Lt(total, value);
+  return hn::IfThenElse(hn::Or(stays, hn::IsNaN(total)), total, value);
+}
+
 // totals[c] takes in input[r * stride + c] for each row r.
 void AccumulateColumns(const Reduction& reduction, const float* input, int64_t rows, int64_t stride,
                        int64_t columns, double* totals) {
-  const hn::ScalableTag<double> doubles;
-  const hn::Rebind<float, decltype(doubles)> floats;
   constexpr int64_t kDoubleLanes = HWY_LANES(double);
   const int64_t whole = columns - columns % kDoubleLanes;
-  const bool maximum = reduction.mode == Reduction::Mode::kMax;
+  const Reduction::Mode mode = reduction.mode;
   for (; rows > 0; --rows, input += stride) {
     for (int64_t c = 0; c < whole; c += kDoubleLanes) {
-      const auto total = hn::LoadU(doubles, totals + c);
-      const auto value = hn::PromoteTo(doubles, hn::LoadU(floats, input + c));
-      hn::StoreU(maximum
-                     ? hn::IfThenElse(hn::Or(hn::Gt(total, value), hn::IsNaN(total)), total, value)
-                     : hn::Add(total, value),
-                 doubles, totals + c);
+      const Totals value =
+          hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), input + c));
+      hn::StoreU(Include(mode, hn::LoadU(Doubles(), totals + c), value), Doubles(), totals + c);
     }
-    for (int64_t c = whole; c < columns; ++c) totals[c] = reduction.Combine(totals[c], input[c]);
+    for (int64_t c = whole; c < columns; ++c)
+      totals[c] = reduction.Include<double>(totals[c], input[c]);
   }
 }
 
@@ -104,7 +113,7 @@ class Kernel : public sdk::Kernel {
 
 void VectorReduce(const Problem& problem, Candidates& candidates) {
   const std::optional<Reduction> reduction = Reduction::Parse(problem);
-  if (!reduction) return;
+  if (!reduction || !problem.IsAll(QUERN_FLOAT32)) return;
   const bool contiguous = reduction->reduced.row().strides[0] == 1 ||
                           reduction->kept.row().strides[0] == 1 || reduction->kept.elements() == 1;
   candidates.push_back({.name = "vector",

@@ -22,11 +22,13 @@ AbiProblem::AbiProblem(const Problem& problem, int workers)
     : attributes_(problem.operations.size()) {
   for (const Problem::Operand& tensor : problem.tensors) {
     tensors_.items.push_back({.struct_size = sizeof(QuernTensor),
-                              .data_type = static_cast<QuernDataType>(tensor.data_type),
+                              .data_type = tensor.data_type.storage(),
                               .flags = tensor.constant ? uint32_t{QUERN_TENSOR_CONSTANT} : 0,
                               .rank = tensor.layout.shape().size(),
                               .shape = tensor.layout.shape().data(),
-                              .strides = tensor.layout.strides().data()});
+                              .strides = tensor.layout.strides().data(),
+                              .scale = tensor.data_type.scale(),
+                              .zero_point = tensor.data_type.zero_point()});
   }
   for (size_t i = 0; i < problem.operations.size(); ++i) {
     const Problem::Operation& operation = problem.operations[i];

@@ -85,13 +85,22 @@ void Device::Turn::Dispatch(void* turn, int64_t count, QuernTask task, void* clo
                                  self.priority_ == Priority::kRequest ? nullptr : &self);
 }
 
-QuernCall Device::Turn::Call(void* const* tensors, void* packed, void* workspace) {
+void* Device::Turn::AllocateOutput(void* turn, size_t /*output*/, size_t rank,
+                                   const int64_t* shape) {
+  const OutputAllocator* allocator = static_cast<Turn*>(turn)->allocator_;
+  return allocator != nullptr ? (*allocator)({shape, rank}) : nullptr;
+}
+
+QuernCall Device::Turn::Call(void* const* tensors, void* packed, void* workspace,
+                             const OutputAllocator* allocator) {
+  allocator_ = allocator;
   return {.struct_size = sizeof(QuernCall),
           .tensors = tensors,
           .packed = packed,
           .workspace = workspace,
           .host = this,
-          .parallel_for = Dispatch};
+          .parallel_for = Dispatch,
+          .allocate_output = AllocateOutput};
 }
 
 absl::StatusOr<std::byte*> Device::Turn::Arena(int64_t bytes) {

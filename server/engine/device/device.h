@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "graph/ir/problem.h"
 #include "server/engine/device/memory.h"
 #include "server/engine/device/plugin.h"
@@ -44,7 +45,12 @@ class Device {
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
-    QuernCall Call(void* const* tensors, void* packed, void* workspace);
+    // Returns memory for an output of this shape, or null.
+    using OutputAllocator = absl::FunctionRef<void*(std::span<const int64_t>)>;
+    // Valid until the next.
+    QuernCall Call(void* const* tensors, void* packed, void* workspace,
+                   const OutputAllocator* allocator = nullptr);
+    MemoryBudget& memory() { return device_.memory_; }
     template <typename Task>
     void ParallelFor(int64_t count, Task task) {
       Dispatch(
@@ -58,6 +64,7 @@ class Device {
 
    private:
     static void Dispatch(void* turn, int64_t count, QuernTask task, void* closure);
+    static void* AllocateOutput(void* turn, size_t output, size_t rank, const int64_t* shape);
     bool Requested() const override;
     void Yield() override;
     void Enter();
@@ -68,6 +75,7 @@ class Device {
     const FlushDenormals flush_;
     std::chrono::steady_clock::time_point preemptible_from_;
     bool interrupted_ = false;
+    const OutputAllocator* allocator_ = nullptr;
   };
 
  private:

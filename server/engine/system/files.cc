@@ -60,4 +60,9 @@ absl::Status ReplaceFile(const std::filesystem::path& path,
   return failure;
 }
 
+absl::Status RemoveFile(const std::filesystem::path& path) {
+  return std::remove(path.c_str()) == 0 || errno == ENOENT ? absl::OkStatus()
+                                                           : Failure("remove", path);
+}
+
 }  // namespace quern

@@ -18,4 +18,7 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 absl::Status ReplaceFile(const std::filesystem::path& path,
                          absl::FunctionRef<std::string()> content);
 
+// No such file is no error.
+absl::Status RemoveFile(const std::filesystem::path& path);
+
 }  // namespace quern

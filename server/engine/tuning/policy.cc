@@ -26,15 +26,18 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
     ABSL_ASSIGN_OR_RETURN(policy.forbidden_attributes, ParseAttributes(value));
   } else if (name == "workspace_limit") {
     ABSL_ASSIGN_OR_RETURN(policy.workspace_limit_bytes, ParseBytes(value));
-  } else if (name == "tuning_budget") {
-    if (!absl::ParseDuration(value, &policy.tuning_budget) ||
-        policy.tuning_budget < absl::ZeroDuration()) {
+  } else if (name == "tuning_budget" || name == "plan_idle_time") {
+    absl::Duration& time = name == "tuning_budget" ? policy.tuning_budget : policy.plan_idle_time;
+    if (!absl::ParseDuration(value, &time) || time < absl::ZeroDuration() ||
+        time > absl::Hours(1e5)) {
       return InvalidArgument("expected a duration such as 30s, got '", value, "'");
     }
-  } else if (name == "reproducible") {
-    if (!absl::SimpleAtob(value, &policy.reproducible)) {
+  } else if (name == "reproducible" || name == "optimize" || name == "poison") {
+    bool& flag = name == "optimize" ? policy.optimize
+                 : name == "poison" ? policy.poison
+                                    : policy.reproducible;
+    if (!absl::SimpleAtob(value, &flag))
       return InvalidArgument("expected true or false, got '", value, "'");
-    }
   } else if (name == "shapes") {
     policy.shapes = value;
   } else if (absl::ConsumePrefix(&name, "pin.")) {
@@ -42,7 +45,7 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
   } else {
     return InvalidArgument(
         "expected one of tuning, require, forbid, workspace_limit, "
-        "tuning_budget, reproducible, shapes and pin.NODE");
+        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, poison and pin.NODE");
   }
   return absl::OkStatus();
 }

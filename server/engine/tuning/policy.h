@@ -31,6 +31,11 @@ struct Policy {
   std::map<std::string, std::string> pins;
   // The signatures to prepare at load, as ParseSignatures reads them.
   std::string shapes;
+  // Other signatures lose their plans after this long unused.
+  absl::Duration plan_idle_time = absl::Minutes(1);
+  // For finding faults. Without the first, each node computes into memory of its own, as written.
+  bool optimize = true;
+  bool poison = false;
 };
 
 }  // namespace quern

@@ -50,7 +50,7 @@ std::string Compare(std::span<const std::byte> expected, std::span<const std::by
 void FillRandomly(DataType type, std::span<std::byte> memory, uint64_t seed) {
   seed *= 0x9E3779B97F4A7C15U;
   const auto unit = [](int32_t bits) { return static_cast<float>(bits) * 0x1p-31F; };
-  switch (type) {
+  switch (type.storage()) {
     case DataType::kFloat32:
       return Fill<float>(memory, seed, unit);
     case DataType::kFloat64:
@@ -72,7 +72,7 @@ void FillRandomly(DataType type, std::span<std::byte> memory, uint64_t seed) {
 
 std::string DescribeMismatch(DataType type, std::span<const std::byte> expected,
                              std::span<const std::byte> actual) {
-  switch (type) {
+  switch (type.storage()) {
     case DataType::kFloat32:
       return Compare<float>(expected, actual, 1e-4, std::identity());
     case DataType::kFloat64:

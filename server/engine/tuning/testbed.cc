@@ -50,6 +50,10 @@ void Evict(std::span<std::byte> memory) {
 
 absl::StatusOr<Testbed> Testbed::Create(Device& device, const Problem& problem, Priority priority,
                                         bool cold_weights) {
+  for (const Problem::Operand& tensor : problem.tensors) {
+    if (IsStatic(tensor.layout.shape()) && !tensor.layout.HasNegativeStride()) continue;
+    return Unimplemented("trials need static shapes and forward strides");
+  }
   Testbed bed(device, problem, priority, cold_weights);
   bed.output_bytes_ = SpanBytes(problem.output()) + 2 * kMarginBytes;
   ABSL_ASSIGN_OR_RETURN(bed.expected_, device.memory().Allocate(bed.output_bytes_, "a trial"));

@@ -13,24 +13,23 @@ namespace {
 
 template <typename Stored>
 absl::StatusOr<TensorType> ReadType(const Stored& stored) {
-  const std::optional<DataType> type = DataTypeFromNumber(stored.data_type());
+  std::optional<DataType> type = DataTypeFromNumber(stored.data_type());
   if (!type) return InvalidArgument("unknown data type ", static_cast<int>(stored.data_type()));
+  if (stored.has_quantization()) {
+    ABSL_ASSIGN_OR_RETURN(type, DataType::Quantized(type->storage(), stored.quantization().scale(),
+                                                    stored.quantization().zero_point()));
+  }
   return TensorType{*type, {stored.shape().begin(), stored.shape().end()}};
 }
 
-absl::StatusOr<Tensor> ReadConstant(v1::Constant& stored) {
-  ABSL_ASSIGN_OR_RETURN(TensorType type, ReadType(stored));
-  if (!stored.data().empty() + !stored.floats().empty() + !stored.ints().empty() > 1) {
-    return InvalidArgument("expected only one of data, floats and ints");
-  }
-  if (!stored.floats().empty()) return Tensor::FromDoubles(type, stored.floats());
-  if (stored.ints().empty()) return Tensor::FromBytes(type, std::move(*stored.mutable_data()));
-  if (IsFloat(type.data_type)) return InvalidArgument("a list of ints cannot fill ", type);
-  ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::FromInts(type, stored.ints()));
-  for (int64_t value : stored.ints()) {
-    if (!Holds(type.data_type, value)) return InvalidArgument(value, " is no ", type.data_type);
-  }
-  return tensor;
+absl::StatusOr<Tensor> ReadInitialValue(v1::Constant& stored) {
+  // Past this a file must hold the data, or a few bytes could ask for any amount of memory.
+  constexpr int64_t kMaxImplicitBytes = 1 << 20;
+  ABSL_ASSIGN_OR_RETURN(const TensorType type, ReadType(stored));
+  const bool implicit = stored.data().empty() && stored.floats().empty() && stored.ints().empty() &&
+                        IsStatic(type.shape) && CheckShape(type.shape).ok() &&
+                        type.bytes() <= kMaxImplicitBytes;
+  return implicit ? Tensor::Zeros(type) : FromProto(stored);
 }
 
 absl::StatusOr<Attributes> ReadAttributes(const v1::Node& stored) {
@@ -59,20 +58,22 @@ const std::string& NodeName(const v1::Node& node) {
 absl::Status AddNode(const v1::Node& stored, const OperatorRegistry& registry,
                      GraphBuilder& builder) {
   const Operator* op = registry.Find(stored.op());
-  if (op != nullptr && stored.version() > op->version) {
-    return Unimplemented("version ", stored.version(), " is newer than this Quern's ", op->version);
-  }
-  if (stored.outputs_size() != 1) {
-    return InvalidArgument("expected 1 output, got ", stored.outputs_size());
-  }
+  if (op == nullptr) return Unimplemented("unknown operator");
   std::vector<ValueId> inputs;
   for (const std::string& name : stored.inputs()) {
     ABSL_ASSIGN_OR_RETURN(inputs.emplace_back(), builder.Find(name));
   }
   ABSL_ASSIGN_OR_RETURN(Attributes attributes, ReadAttributes(stored));
-  ABSL_ASSIGN_OR_RETURN(const ValueId output, builder.AddNode(NodeName(stored), stored.op(), inputs,
-                                                              std::move(attributes)));
-  return builder.Bind(stored.outputs(0), output);
+  ABSL_RETURN_IF_ERROR(registry.UpgradeNode(*op, std::max(stored.version(), 1U), attributes));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<ValueId> outputs,
+      builder.AddNode(NodeName(stored), stored.op(), inputs, std::move(attributes)));
+  if (stored.outputs().empty() || stored.outputs_size() > std::ssize(outputs)) {
+    return InvalidArgument("expected ", outputs.size(), " outputs, got ", stored.outputs_size());
+  }
+  for (int i = 0; i < stored.outputs_size(); ++i)
+    ABSL_RETURN_IF_ERROR(builder.Bind(stored.outputs(i), outputs[i]));
+  return absl::OkStatus();
 }
 
 class FirstError : public google::protobuf::io::ErrorCollector {
@@ -84,6 +85,21 @@ class FirstError : public google::protobuf::io::ErrorCollector {
 };
 
 }  // namespace
+
+absl::StatusOr<Tensor> FromProto(v1::Constant& stored) {
+  ABSL_ASSIGN_OR_RETURN(TensorType type, ReadType(stored));
+  if (!stored.data().empty() + !stored.floats().empty() + !stored.ints().empty() > 1) {
+    return InvalidArgument("expected only one of data, floats and ints");
+  }
+  if (!stored.floats().empty()) return Tensor::FromDoubles(type, stored.floats());
+  if (stored.ints().empty()) return Tensor::FromBytes(type, std::move(*stored.mutable_data()));
+  if (IsFloat(type.data_type)) return InvalidArgument("a list of ints cannot fill ", type);
+  ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::FromInts(type, stored.ints()));
+  for (int64_t value : stored.ints()) {
+    if (!Holds(type.data_type, value)) return InvalidArgument(value, " is no ", type.data_type);
+  }
+  return tensor;
+}
 
 absl::StatusOr<Graph> FromProto(v1::Graph& stored, const OperatorRegistry& registry) {
   if (stored.format_version() == 0) return InvalidArgument("the graph has no format_version");
@@ -98,9 +114,14 @@ absl::StatusOr<Graph> FromProto(v1::Graph& stored, const OperatorRegistry& regis
     ABSL_RETURN_IF_ERROR(builder.AddInput(input.name(), std::move(type)));
   }
   for (v1::Constant& constant : *stored.mutable_constants()) {
-    ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadConstant(constant),
+    ABSL_ASSIGN_OR_RETURN(Tensor tensor, FromProto(constant),
                           _.SetPrepend() << "constant '" << constant.name() << "': ");
     ABSL_RETURN_IF_ERROR(builder.Bind(constant.name(), builder.AddConstant(std::move(tensor))));
+  }
+  for (v1::Constant& variable : *stored.mutable_variables()) {
+    ABSL_ASSIGN_OR_RETURN(Tensor initial, ReadInitialValue(variable),
+                          _.SetPrepend() << "variable '" << variable.name() << "': ");
+    ABSL_RETURN_IF_ERROR(builder.AddVariable(variable.name(), std::move(initial)).status());
   }
   std::vector<NodeLinks> links;
   for (const v1::Node& node : stored.nodes()) {

@@ -1,28 +1,30 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <thread>
+
+#include "absl/time/time.h"
 
 namespace quern {
 
 // One thread for jobs that nobody waits for. Destruction stops the running job and drops the rest.
-class IdleWorker {
+class JobQueue {
  public:
   using Job = std::function<void(const std::stop_token&)>;
 
-  IdleWorker() : thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+  JobQueue() : thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
 
-  void Post(Job job);
+  void Post(absl::Time not_before, Job job);
 
  private:
   void Serve(const std::stop_token& stop);
 
   std::mutex mutex_;
   std::condition_variable_any posted_;
-  std::deque<Job> jobs_;
+  std::multimap<absl::Time, Job> jobs_;
   std::jthread thread_;
 };
 

@@ -1,0 +1,100 @@
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/commands.h"
+#include "client/cli/npy.h"
+#include "client/cli/tensor_text.h"
+
+namespace quern::cli {
+namespace {
+
+client::Tensor ToTensor(const v1::Constant& variable) {
+  return {variable.name(),
+          absl::StrReplaceAll(v1::DataType_Name(variable.data_type()),
+                              {{"BFLOAT", "BF"}, {"FLOAT", "FP"}}),
+          {variable.shape().begin(), variable.shape().end()},
+          variable.data()};
+}
+
+// Splits NAME=TEXT.
+absl::StatusOr<std::pair<std::string, std::string>> SplitAssignment(const std::string& argument) {
+  if (argument.find('=') == std::string::npos)
+    return Mistake("expected NAME=FILE.npy, got '", argument, "'");
+  return std::pair<std::string, std::string>(absl::StrSplit(argument, absl::MaxSplits('=', 1)));
+}
+
+absl::Status AssignFile(const std::string& path, v1::Constant& variable) {
+  ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
+  ABSL_ASSIGN_OR_RETURN(client::Tensor tensor, ParseNpy(content), _.SetPrepend() << path << ": ");
+  v1::DataType type = v1::DATA_TYPE_UNSPECIFIED;
+  if (v1::DataType_Parse(absl::StrReplaceAll(tensor.datatype, {{"FP", "FLOAT"}}), &type))
+    variable.set_data_type(type);
+  variable.clear_quantization();
+  variable.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
+  variable.set_data(std::move(tensor.data));
+  return absl::OkStatus();
+}
+
+absl::Status AssignNumbers(std::string_view text, v1::Constant& variable) {
+  const bool real = v1::DataType_Name(variable.data_type()).find("FLOAT") != std::string::npos;
+  variable.clear_data();
+  for (std::string_view item : absl::StrSplit(text, ',')) {
+    if (real ? absl::SimpleAtod(item, variable.mutable_floats()->Add())
+             : absl::SimpleAtoi(item, variable.mutable_ints()->Add())) {
+      continue;
+    }
+    return Mistake("variable '", variable.name(), "': expected ", real ? "numbers" : "integers",
+                   " or a .npy file, got '", text, "'");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status GetState(const Session& session, const StateArguments& arguments) {
+  for (const std::string& output : arguments.outputs) {
+    ABSL_ASSIGN_OR_RETURN((const auto [name, path]), SplitAssignment(output));
+    ABSL_ASSIGN_OR_RETURN(const v1::GetStateResponse one,
+                          session.client.GetState(arguments.model, {name}));
+    ABSL_ASSIGN_OR_RETURN(const std::string content, FormatNpy(ToTensor(one.variables(0))));
+    ABSL_RETURN_IF_ERROR(WriteFile(path, content));
+  }
+  ABSL_ASSIGN_OR_RETURN(v1::GetStateResponse state,
+                        session.client.GetState(arguments.model, arguments.items));
+  for (v1::Constant& variable : *state.mutable_variables()) {
+    const client::Tensor tensor = ToTensor(variable);
+    if (!session.json) PrintLine(Summarize(tensor));
+    // Scripts want numbers, not base64.
+    const Elements elements = Decode(tensor, session.json ? SIZE_MAX : 0);
+    variable.clear_data();
+    variable.mutable_floats()->Assign(elements.floats.begin(), elements.floats.end());
+    variable.mutable_ints()->Assign(elements.ints.begin(), elements.ints.end());
+  }
+  return session.json ? PrintJson(state) : absl::OkStatus();
+}
+
+absl::Status SetState(const Session& session, const StateArguments& arguments) {
+  std::vector<v1::Constant> variables;
+  for (const std::string& item : arguments.items) {
+    ABSL_ASSIGN_OR_RETURN((const auto [name, text]), SplitAssignment(item));
+    ABSL_ASSIGN_OR_RETURN(const v1::GetStateResponse current,
+                          session.client.GetState(arguments.model, {name}));
+    v1::Constant& variable = variables.emplace_back(current.variables(0));
+    ABSL_RETURN_IF_ERROR(text.ends_with(".npy") ? AssignFile(text, variable)
+                                                : AssignNumbers(text, variable));
+  }
+  ABSL_RETURN_IF_ERROR(session.client.SetState(arguments.model, variables));
+  PrintLine(session.json ? "{}" : absl::StrCat("Set the state of ", arguments.model));
+  return absl::OkStatus();
+}
+
+absl::Status ResetState(const Session& session, const StateArguments& arguments) {
+  ABSL_RETURN_IF_ERROR(session.client.ResetState(arguments.model, arguments.items));
+  PrintLine(session.json ? "{}" : absl::StrCat("Reset the state of ", arguments.model));
+  return absl::OkStatus();
+}
+
+}  // namespace quern::cli

@@ -1,0 +1,49 @@
+// Operators that change a tensor's type.
+#include "graph/ops/families.h"
+#include "graph/ops/shape_arithmetic.h"
+
+namespace quern::ops {
+namespace {
+
+// A scale of 0 means a plain type.
+absl::StatusOr<DataType> WithQuantization(DataType type, const Attributes& attributes) {
+  const double scale = attributes.Float("scale");
+  const int64_t zero_point = attributes.Int("zero_point");
+  if (scale == 0 && zero_point == 0) return type.storage();
+  return DataType::Quantized(type.storage(), scale, zero_point);
+}
+
+absl::StatusOr<TensorType> InferTypeCvt(Inference node) {
+  ABSL_ASSIGN_OR_RETURN(
+      const DataType type,
+      WithQuantization(*DataTypeFromName(node.attributes.Text("to")), node.attributes));
+  return TensorType{type, node.input(0).shape};
+}
+
+absl::StatusOr<TensorType> InferReinterpret(Inference node) {
+  ABSL_ASSIGN_OR_RETURN(const DataType type,
+                        WithQuantization(node.input(0).data_type, node.attributes));
+  return TensorType{type, node.input(0).shape};
+}
+
+}  // namespace
+
+void AddConversions(OperatorRegistry& registry) {
+  const AttributeSchema scale{"scale", Floats{0}}, zero_point{"zero_point", Dims{0}};
+  registry.Add({
+      .name = "TypeCvt",
+      .attributes = {{"to", "float32", DataTypeNames()}, scale, zero_point},
+      .infer = InferTypeCvt,
+      .evaluate = EvaluateTypeCvt,
+      .preferred_order = PreferredOrder::kShared,
+  });
+  // Keeps the stored integers and changes what they stand for.
+  registry.Add({
+      .name = "Reinterpret",
+      .attributes = {scale, zero_point},
+      .infer = InferReinterpret,
+      .view = ViewReshaped,
+  });
+}
+
+}  // namespace quern::ops

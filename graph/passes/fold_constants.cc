@@ -1,0 +1,71 @@
+#include <algorithm>
+
+#include "graph/passes/passes.h"
+#include "graph/passes/subgraph.h"
+
+namespace quern {
+namespace {
+
+// A result may outgrow its sources by this much, so that a tiny graph cannot fold into a huge one.
+constexpr int64_t kMaxGrowthBytes = 1 << 20;
+// Enough to widen int8 weights to float32.
+constexpr int64_t kMaxGrowthFactor = 4;
+
+// For each value that depends only on constants, the bytes of stored data behind it; otherwise -1.
+std::vector<int64_t> FindFoldable(const Graph& graph) {
+  std::vector<int64_t> stored(graph.values.size(), -1);
+  for (size_t id = 0; id < stored.size(); ++id) {
+    if (graph.values[id].constant) stored[id] = graph.values[id].type.bytes();
+  }
+  for (const Node& node : graph.nodes) {
+    const TensorType& type = graph.values[node.output].type;
+    if (node.op->has_side_effects || !IsStatic(type.shape)) continue;
+    if (std::ranges::any_of(node.inputs, [&](ValueId input) { return stored[input] < 0; }))
+      continue;
+    int64_t sources = 0;
+    for (ValueId input : node.inputs) sources = std::min(sources + stored[input], kMaxElements);
+    if (node.op->view != nullptr || type.bytes() <= kMaxGrowthFactor * sources + kMaxGrowthBytes) {
+      stored[node.output] = std::min(sources, type.bytes());
+    }
+  }
+  return stored;
+}
+
+// The last foldable results. A view is free, so its source is folded instead.
+std::vector<ValueId> FindResults(const Graph& graph, const std::vector<int64_t>& stored) {
+  std::vector<bool> wanted(graph.values.size());
+  for (ValueId output : graph.outputs) wanted[output] = true;
+  std::vector<ValueId> results;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (stored[node->output] < 0 || (wanted[node->output] && node->op->view != nullptr)) {
+      for (ValueId input : node->inputs) wanted[input] = true;
+    } else if (wanted[node->output] && !graph.values[node->output].constant) {
+      results.push_back(node->output);
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> FoldConstants(Graph& graph, const PassContext& context) {
+  // A folded shape can make further nodes static, and so foldable.
+  for (bool changed = false;; changed = true) {
+    const std::vector<int64_t> stored = FindFoldable(graph);
+    const std::vector<ValueId> results = FindResults(graph, stored);
+    if (results.empty()) return changed;
+    Subgraph constant_part(graph);
+    for (const Node& node : graph.nodes) {
+      if (stored[node.output] >= 0) constant_part.AddNode(node);
+    }
+    for (ValueId result : results) constant_part.AddOutput(result);
+    ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, context.evaluate(constant_part.graph()));
+    for (size_t i = 0; i < results.size(); ++i)
+      graph.values[results[i]].constant = std::move(tensors[i]);
+    std::erase_if(graph.nodes,
+                  [&](const Node& node) { return graph.values[node.output].constant.has_value(); });
+    ABSL_RETURN_IF_ERROR(InferNodes(graph));
+  }
+}
+
+}  // namespace quern

@@ -1,0 +1,42 @@
+#include "plugins/cpu/common/codec.h"
+#include "plugins/cpu/common/strided_loop.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  explicit Kernel(const Problem& problem)
+      : loop_(StridedLoop::OverOutputAndInputs(problem)),
+        from_(problem.tensors[0]),
+        to_(problem.output()) {}
+
+  void Run(const Call& call) const override {
+    const void* input = call.tensor(0);
+    void* output = call.tensor(1);
+    loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+      if (from_.is_real()) return to_.StoreReal(output, at[0], from_.Real(input, at[1]));
+      const Wide value = from_.Integer(input, at[1]);
+      if (!to_.is_real()) return to_.StoreInteger(output, at[0], value);
+      // By way of a double, a large integer would be rounded twice.
+      to_.StoreReal(
+          output, at[0],
+          to_.type() == QUERN_FLOAT32 ? static_cast<float>(value) : static_cast<double>(value));
+    });
+  }
+
+ private:
+  const StridedLoop loop_;
+  const Codec from_, to_;
+};
+
+}  // namespace
+
+void NaiveTypeCvt(const Problem& problem, Candidates& candidates) {
+  // The output's type already reflects the attributes.
+  if (problem.Single("TypeCvt", {"scale", "to", "zero_point"}) == nullptr) return;
+  candidates.push_back(Naive<Kernel>(problem));
+  candidates.back().overwritable_inputs = 1;
+}
+
+}  // namespace quern::cpu

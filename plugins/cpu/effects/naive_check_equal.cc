@@ -1,0 +1,48 @@
+#include <cmath>
+#include <format>
+
+#include "plugins/cpu/common/codec.h"
+#include "plugins/cpu/common/strided_loop.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  Kernel(const Problem& problem, double tolerance)
+      : loop_(problem.tensors[0].shape,
+              std::array{problem.tensors[0].strides, problem.tensors[1].strides}),
+        codec_(problem.tensors[0]),
+        tolerance_(tolerance) {}
+
+  void Run(const Call& call) const override {
+    loop_.ForEachElement([&](const StridedLoop::Offsets& at) {
+      const double expected = codec_.Real(call.tensor(0), at[0]),
+                   actual = codec_.Real(call.tensor(1), at[1]);
+      const double error = std::abs(expected - actual) /
+                           std::max(1.0, std::min(std::abs(expected), std::abs(actual)));
+      if (expected == actual || error <= tolerance_) return;
+      throw sdk::Error(
+          QUERN_INVALID_ARGUMENT,
+          std::format(
+              "expected {:.7g}, got {:.7g}: an error of {:.3g}, over the tolerance of {:.3g}",
+              expected, actual, error, tolerance_));
+    });
+    *call.tensor<uint8_t>(2) = 1;
+  }
+
+ private:
+  const StridedLoop loop_;
+  const Codec codec_;
+  const double tolerance_;
+};
+
+}  // namespace
+
+void NaiveCheckEqual(const Problem& problem, Candidates& candidates) {
+  if (const sdk::Operation* operation = problem.Single("CheckEqual", {"tolerance"})) {
+    candidates.push_back(Naive<Kernel>(problem, operation->Floats("tolerance")[0]));
+  }
+}
+
+}  // namespace quern::cpu

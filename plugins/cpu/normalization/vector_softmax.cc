@@ -1,0 +1,116 @@
+#include "plugins/cpu/common/strided_loop.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/normalization/vector_softmax.cc"
+#include "hwy/foreach_target.h"
+#include "plugins/cpu/common/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+
+// Over one contiguous row.
+void SoftmaxAlong(const float* input, float* output, int64_t count) {
+  const auto load = [&](int64_t offset) HWY_ATTR {
+    return hn::LoadNOr(Splat(-INFINITY), Floats(), input + offset, count - offset);
+  };
+  Vector most = Splat(-INFINITY);
+  for (int64_t offset = 0; offset < count; offset += kLanes) most = hn::Max(most, load(offset));
+  most = hn::MaxOfLanes(Floats(), most);
+  // Short float sums go into a double, so that a long row loses nothing.
+  constexpr int64_t kRun = 32 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kRun) {
+    Vector sum = Splat(0);
+    ForEachVector(std::min(kRun, count - first), [&](auto access, int64_t offset) HWY_ATTR {
+      const Vector power = Exp(hn::Sub(load(first + offset), most));
+      access.Store(power, output + first + offset);
+      sum = hn::Add(sum, power);
+    });
+    total += hn::ReduceSum(Floats(), sum);
+  }
+  const Vector scale = Splat(static_cast<float>(1 / total));
+  ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
+    access.Store(hn::Mul(access.Load(output + offset), scale), output + offset);
+  });
+}
+
+// Over `count` rows, for each of some contiguous columns.
+void SoftmaxAcross(const float* input, int64_t input_stride, float* output, int64_t output_stride,
+                   int64_t count, int64_t columns) {
+  ForEachVector(columns, [&](auto access, int64_t column) HWY_ATTR {
+    Vector most = Splat(-INFINITY), sum = Splat(0), lost = Splat(0);
+    for (int64_t i = 0; i < count; ++i)
+      most = hn::Max(most, access.Load(input + i * input_stride + column));
+    for (int64_t i = 0; i < count; ++i) {
+      const Vector power = Exp(hn::Sub(access.Load(input + i * input_stride + column), most));
+      access.Store(power, output + i * output_stride + column);
+      // Kahan's compensation.
+      const Vector term = hn::Sub(power, lost), next = hn::Add(sum, term);
+      lost = hn::Sub(hn::Sub(next, sum), term);
+      sum = next;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      float* element = output + i * output_stride + column;
+      access.Store(hn::Div(access.Load(element), sum), element);
+    }
+  });
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quern::cpu {
+
+HWY_EXPORT(SoftmaxAlong);
+HWY_EXPORT(SoftmaxAcross);
+
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  Kernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis)
+      : count_(input.shape[axis]),
+        input_stride_(input.strides[axis]),
+        output_stride_(output.strides[axis]),
+        lines_(StridedLoop::AroundAxis(input, output, axis)) {}
+
+  bool IsAlongRows() const { return count_ == 1 || (input_stride_ == 1 && output_stride_ == 1); }
+  bool IsAcrossRows() const { return lines_.row().strides[0] == 1 && lines_.row().strides[1] == 1; }
+
+  void Run(const Call& call) const override {
+    const auto normalize = [&](const StridedLoop::Offsets& at, int64_t lines) {
+      const float* input = call.tensor(0) + at[0];
+      float* output = call.tensor(1) + at[1];
+      if (!IsAlongRows()) {
+        return HWY_DYNAMIC_DISPATCH(SoftmaxAcross)(input, input_stride_, output, output_stride_,
+                                                   count_, lines);
+      }
+      const StridedLoop::Offsets& step = lines_.row().strides;
+      for (int64_t i = 0; i < lines; ++i)
+        HWY_DYNAMIC_DISPATCH(SoftmaxAlong)(input + i * step[0], output + i * step[1], count_);
+    };
+    lines_.ParallelRows(call, normalize, RoundUp(CeilDiv(1 << 13, count_), IsAlongRows() ? 1 : 16));
+  }
+
+ private:
+  const int64_t count_, input_stride_, output_stride_;
+  const StridedLoop lines_;
+};
+
+}  // namespace
+
+void VectorSoftmax(const Problem& problem, Candidates& candidates) {
+  const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
+  if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return;
+  const Kernel kernel(problem.tensors[0], problem.output(), operation->Int("axis"));
+  candidates.push_back({.name = "vector",
+                        .unusable_reason = kernel.IsAlongRows() || kernel.IsAcrossRows()
+                                               ? ""
+                                               : "needs a contiguous axis",
+                        .overwritable_inputs = 1,
+                        .create = sdk::Factory<Kernel>(kernel)});
+}
+
+}  // namespace quern::cpu
+#endif

@@ -1,0 +1,40 @@
+#include <cmath>
+#include <cstring>
+
+#include "plugins/cpu/common/codec.h"
+#include "plugins/cpu/resize/resize_kernel.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public ResizeKernel {
+ public:
+  using ResizeKernel::ResizeKernel;
+
+  void Run(const Call& call) const override {
+    const Codec codec(output_);
+    const int64_t bytes = sdk::ElementBytes(output_.data_type);
+    ForEachOutput(call, -1, [&](std::span<const int64_t> index, int64_t target) {
+      double sum = 0;
+      int64_t last = 0;
+      resampling_.ForEachTap(call.packed(), index, [&](int64_t offset, double weight) {
+        sum += weight * codec.Units(call.tensor(0), last = offset);
+      });
+      if (resampling_.nearest()) {
+        std::memcpy(call.tensor<char>(1) + target * bytes, call.tensor<char>(0) + last * bytes,
+                    bytes);
+      } else {
+        codec.StoreUnits(call.tensor(1), target, output_.is_float() ? sum : std::nearbyint(sum));
+      }
+    });
+  }
+};
+
+}  // namespace
+
+void NaiveResize(const Problem& problem, Candidates& candidates) {
+  const std::optional<Resampling> resampling = Resampling::Parse(problem);
+  if (resampling) resampling->Declare(candidates.emplace_back(Naive<Kernel>(problem, *resampling)));
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,54 @@
+"""What users store keeps opening. The files in golden/ must never be rewritten."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from checks import small_network
+from harness import ROOT, networks
+from harness.daemon import Daemon
+from harness.graphs import normal
+from test_operators import CASES, one_node
+
+GOLDEN = Path(__file__).parent / "golden/format1"
+
+
+def assert_export_is_the_same(daemon, folder, inputs, suffix=".quern"):
+    daemon.query("export", "original", folder / f"copy{suffix}")
+    daemon.query("load", folder / f"copy{suffix}", "--reproducible")
+    np.testing.assert_equal(daemon.infer("copy", inputs), daemon.infer("original", inputs))
+
+
+def test_every_onnx_operator_survives_export(daemon, tmp_path):
+    for case in CASES:
+        model, inputs = one_node(*case)
+        daemon.load("original", model, reproducible="true")
+        assert_export_is_the_same(daemon, tmp_path, inputs)
+
+
+@pytest.mark.parametrize("suffix", [".quern", ".txtpb"])
+def test_whole_graphs_survive_export(daemon, tmp_path, suffix):
+    daemon.load("original", small_network(), reproducible="true")
+    assert_export_is_the_same(daemon, tmp_path, {"x": normal(3, 3, 20, 20)}, suffix)
+    daemon.load("original", networks.u_net(size=16, width=4, depth=2), reproducible="true")
+    assert_export_is_the_same(daemon, tmp_path, {"image": normal(1, 3, 16, 16)}, suffix)
+    daemon.query("load", ROOT / "docs/examples/running_mean.txtpb", "--name=original")
+    assert_export_is_the_same(daemon, tmp_path, {"rows": normal(2, 3)}, suffix)
+
+
+@pytest.mark.parametrize("file", ["graph.txtpb", "graph.quern"])
+def test_format_1(tmp_path, file):
+    shutil.copytree(GOLDEN / "data", tmp_path, dirs_exist_ok=True)
+    with Daemon(f"--data-dir={tmp_path}") as daemon:
+        outcomes = {
+            t["outcome"] for r in daemon.query("cache", "list")["records"] for t in r["trials"]
+        }
+        assert outcomes == {"UNTIMED", "TIMED"}
+        daemon.query("load", GOLDEN / file, "--name=golden")
+        results = daemon.infer("golden", {"pixels": np.uint8([[[[12, 10], [11, 14], [13, 9]]]])})
+    # The sums are 3*2 - 0 + 1, 3*1 - 2*4 + 1 and 3*3 + 2*1 + 1, in eighths.
+    assert results["positive"].tolist() == [7 / 8, 12 / 8]
+    assert results["where"].tolist() == [0, 2]
+    # The saved total is 100.
+    assert results["new_total"].tolist() == [100 / 2 + 19 / 8]
