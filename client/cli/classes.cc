@@ -18,6 +18,7 @@ absl::StatusOr<std::vector<std::string>> ParseLabels(std::string_view content) {
   if (!utf8_range::IsStructurallyValid(content) || content.find('\0') != std::string_view::npos) {
     return Mistake("it is not UTF-8 text; save it as UTF-8");
   }
+  if (content.empty()) return Mistake("it is empty");
   std::vector<std::string> labels =
       absl::StrSplit(absl::StrReplaceAll(absl::StripTrailingAsciiWhitespace(content),
                                          {{"\r\n", "\n"}, {"\r", "\n"}}),

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
@@ -153,7 +154,8 @@ absl::StatusOr<Graph> ParseTextGraph(std::string_view text, const OperatorRegist
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
   v1::Graph stored;
-  if (!parser.ParseFromString(text, &stored)) {
+  // Otherwise a comment would run on past a line that ends in a bare carriage return.
+  if (!parser.ParseFromString(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}), &stored)) {
     return InvalidArgument("not a text graph in UTF-8: ", errors.status.message());
   }
   return FromProto(stored, registry);

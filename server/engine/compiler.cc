@@ -39,10 +39,10 @@ class Compiler {
 
     // The activations come first, and workspaces get what they leave.
     std::vector<StepMemory> needs;
-    needs.reserve(steps.size());
+    std::vector<Known*> known;
     for (const Schedule::Step& step : steps) {
-      const absl::StatusOr<CandidateList> ranking = Rank(CandidatesFor(step.problem), {});
-      needs.push_back({0, ranking.ok() ? (*ranking)[0]->overwritable_inputs : 0});
+      known.push_back(&Lookup(step.problem));
+      needs.push_back({0, known.back()->overwritable_inputs});
     }
     activation_bytes_ = PlanMemory(plan_.schedule, needs, policy_.optimize).arena_bytes;
     ABSL_RETURN_IF_ERROR(CheckFits(activation_bytes_));
@@ -56,7 +56,8 @@ class Compiler {
         tuning_->observer.progress(steps[i].name, i, steps.size());
       }
       unpacked_bytes -= WeightBytes(steps[i]);
-      ABSL_RETURN_IF_ERROR(AddCall(steps[i], first_plan ? unpacked_bytes : 0)).SetPrepend()
+      ABSL_RETURN_IF_ERROR(AddCall(steps[i], *known[i], first_plan ? unpacked_bytes : 0))
+              .SetPrepend()
           << StepPrefix(steps[i]);
       const Candidate& algorithm = plan_.calls.back().algorithm;
       needs[i] = {algorithm.workspace_bytes, algorithm.overwritable_inputs};
@@ -71,29 +72,30 @@ class Compiler {
   // Networks repeat their layers, so each distinct problem is listed and chosen for once.
   struct Known {
     std::vector<Candidate> candidates;
+    // Of the heuristic's choice under no constraints.
+    Support support = Support::kNone;
+    uint64_t overwritable_inputs = 0;
+    bool has_all_plugins = false;
     std::optional<Selector::Selection> selection;
     std::optional<Kernel> kernel;
     std::string kernel_algorithm;
   };
   Known& Lookup(const Problem& problem) {
     const auto [entry, added] = known_.try_emplace(problem.ToString());
-    if (added) entry->second.candidates = engine_.device().ListCandidates(problem);
-    return entry->second;
-  }
-  const std::vector<Candidate>& CandidatesFor(const Problem& problem) {
-    return Lookup(problem).candidates;
+    Known& known = entry->second;
+    if (!added) return known;
+    known.candidates = engine_.device().ListCandidates(problem, Device::Listing::kUpToReference);
+    if (const absl::StatusOr<CandidateList> ranking = Rank(known.candidates, {}); ranking.ok()) {
+      known.support = ranking->front()->naive() ? Support::kReferenceOnly : Support::kTuned;
+      known.overwritable_inputs = ranking->front()->overwritable_inputs;
+    }
+    return known;
   }
 
   absl::StatusOr<Schedule> ScheduleFor(const Signature& signature) {
     ABSL_ASSIGN_OR_RETURN(const Graph graph, Specialize(graph_, signature, engine_.operators()));
-    return BuildSchedule(
-        graph, engine_.operators(),
-        [&](const Problem& problem) {
-          const absl::StatusOr<CandidateList> ranking = Rank(CandidatesFor(problem), {});
-          if (!ranking.ok()) return Support::kNone;
-          return (*ranking)[0]->naive() ? Support::kReferenceOnly : Support::kTuned;
-        },
-        policy_.optimize);
+    const auto support = [&](const Problem& problem) { return Lookup(problem).support; };
+    return BuildSchedule(graph, engine_.operators(), support, policy_.optimize);
   }
 
   Constraints PolicyConstraints() const {
@@ -112,7 +114,7 @@ class Compiler {
     if (!single.ok()) return;
     for (const Schedule::Step& step : single->steps) {
       const absl::StatusOr<CandidateList> ranking =
-          Rank(CandidatesFor(step.problem), PolicyConstraints());
+          Rank(Lookup(step.problem).candidates, PolicyConstraints());
       if (ranking.ok()) one_sample_choices_[step.name] = (*ranking)[0]->id;
     }
   }
@@ -155,8 +157,23 @@ class Compiler {
     return constraints;
   }
 
+  // Whether a plugin other than the reference's could be chosen now, or make tuning worthwhile.
+  bool OtherPluginsMatter(const Schedule::Step& step, const Known& known,
+                          const Constraints& constraints) const {
+    const absl::StatusOr<CandidateList> ranking = Rank(known.candidates, constraints);
+    if (!ranking.ok() || policy_.pins.contains(step.name) || policy_.reproducible) return true;
+    if (policy_.tuning == Policy::Tuning::kHeuristic) return false;
+    return tuning_ != nullptr || Contenders(*ranking).size() == 1 ||
+           !engine_.selector().cache().Find(step.problem.ToString()).empty();
+  }
+
   absl::StatusOr<Choice> Choose(const Schedule::Step& step, Known& known,
                                 const Constraints& constraints) {
+    if (!known.has_all_plugins && OtherPluginsMatter(step, known, constraints)) {
+      known.selection.reset();
+      known.candidates = engine_.device().ListCandidates(step.problem);
+      known.has_all_plugins = true;
+    }
     if (const auto pin = policy_.pins.find(step.name); pin != policy_.pins.end()) {
       return ChoosePinned(known.candidates, constraints, pin->second);
     }
@@ -177,8 +194,7 @@ class Compiler {
     return known.selection->choice;
   }
 
-  absl::Status AddCall(const Schedule::Step& step, int64_t later_weight_bytes) {
-    Known& known = Lookup(step.problem);
+  absl::Status AddCall(const Schedule::Step& step, Known& known, int64_t later_weight_bytes) {
     Constraints constraints = ConstraintsFor(step, later_weight_bytes);
     ABSL_ASSIGN_OR_RETURN(Choice choice, Choose(step, known, constraints));
     constraints.is_packed = nullptr;

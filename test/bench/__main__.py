@@ -1,4 +1,5 @@
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -42,23 +43,25 @@ def models(arguments: argparse.Namespace) -> None:
 
 def winograd(arguments: argparse.Namespace) -> None:
     table = Table(
-        "One 3x3 layer, one thread, engine time with both layout conversions",
-        *("Layer", "Algorithm", "ONNX Runtime", "Quern", "Speed-up", "Error"),
+        "3x3 layers, one thread, engine time for each layer",
+        *("Layer", "In a row", "Algorithm", "ONNX Runtime", "Quern", "Speed-up", "Error"),
     )
+    layers = [(56, 64), (28, 128), (14, 256), (56, 256)]
     with Daemon("--threads=1") as daemon:
-        for size, channels in [(56, 64), (28, 128), (14, 256), (56, 256)]:
+        # A layer on its own also pays for both engines' layout conversions.
+        for count, (size, channels) in itertools.product((8, 1), layers):
             graph = Builder()
             x = graph.input("x", [1, channels, size, size])
-            model = graph.model(graph.conv(x, channels, channels, name="layer"))
-            daemon.load("layer", model)
-            nodes = daemon.query("profile", "layer")["nodes"]
-            algorithm = next(node["algorithm"] for node in nodes if node["name"] == "layer")
-            inputs = {x: normal(1, channels, size, size)}
+            for _ in range(count):
+                x = graph.conv(x, channels, channels)
+            daemon.load("layers", model := graph.model(x))
+            algorithm = daemon.query("plan", "layers")["steps"][1]["algorithm"]
+            inputs = {"x": normal(1, channels, size, size)}
             (peer, own), error = beside_onnx_runtime(
-                daemon, ["layer"], model, inputs, 1, arguments.rounds
+                daemon, ["layers"], model, inputs, 1, arguments.rounds
             )
-            times = ms(peer), ms(own), f"{peer / own:.2f}x"
-            table.row(f"{size}x{size}x{channels}", algorithm, *times, f"{error:.0e}")
+            times = ms(peer / count), ms(own / count), f"{peer / own:.2f}x"
+            table.row(f"{size}x{size}x{channels}", count, algorithm, *times, f"{error:.0e}")
 
 
 def loading(arguments: argparse.Namespace) -> None:

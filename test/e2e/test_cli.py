@@ -57,10 +57,13 @@ def test_load_passes_options(daemon):
     assert profile["nodes"][0]["algorithm"] == "cpu/naive"
 
 
-@pytest.mark.parametrize("text", ["flat\nthé\n", "\ufeffflat\r\nthé", "flat \rthé\r\r"])
-def test_labels_and_text_graphs_from_any_editor(daemon, tmp_path, vertical_edge, text):
+@pytest.mark.parametrize(
+    ("text", "newline"),
+    [("flat\nthé\n", "\n"), ("\ufeffflat\r\nthé", "\r\n"), ("flat \rthé\r\r", "\r")],
+)
+def test_labels_and_text_graphs_from_any_editor(daemon, tmp_path, vertical_edge, text, newline):
     (tmp_path / "labels.txt").write_bytes(text.encode())
-    (tmp_path / "EDGES.TXTPB").write_text(EDGES.read_text(), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "EDGES.TXTPB").write_text(EDGES.read_text(), encoding="utf-8-sig", newline=newline)
     daemon.query("load", tmp_path / "EDGES.TXTPB")
     result = daemon.query(
         "infer", "EDGES", vertical_edge, "--softmax", "--labels", tmp_path / "labels.txt"

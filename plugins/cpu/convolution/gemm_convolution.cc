@@ -73,10 +73,10 @@ void GemmConvolution::Compute(const Call& call, std::byte* packed, std::byte* wo
     const int64_t channel = block.group * convolution_.group_inputs();
     PointAtInputs(
         call.tensor(convolution_.input_index) + convolution_.input.Offset(0, 0, 0, channel), block);
-    PixelCursor pixel(convolution_.output, block.begin);
-    for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
-      PointAtOutput(convolution_, call, block, row, pixel.n, pixel.y, pixel.x);
-    }
+    ForEachImageRow(
+        convolution_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
+          PointAtOutputs(convolution_, call, block, row, count, first.n, first.y, first.x);
+        });
   };
   const auto activate = [&](const RowBlock& block, Columns columns) {
     for (int64_t row = 0; row < block.count && convolution_.hard_swish; ++row) {

@@ -2,6 +2,7 @@
 // for each output channel.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -47,7 +48,43 @@ struct PixelCursor {
   int64_t n, y, x, height, width;
 };
 
-// For a convolution's epilogue, whose pointers PointAtOutput sets.
+// Calls body(row, first, count) for each stretch of a block that lies in one row of the image.
+template <typename Body>
+void ForEachImageRow(int64_t height, int64_t width, const RowBlock& block, Body body) {
+  PixelCursor first(height, width, block.begin);
+  for (int64_t row = 0; row < block.count; first.Advance()) {
+    const int64_t count = std::min(block.count - row, first.width - first.x);
+    body(row, std::as_const(first), count);
+    row += count;
+    first.x += count - 1;
+  }
+}
+
+template <typename Body>
+void ForEachImageRow(const sdk::Image& image, const RowBlock& block, Body body) {
+  ForEachImageRow(image.height, image.width, block, body);
+}
+
+// pointers[i] = first + i * step.
+template <typename T>
+void PointEvenly(T** pointers, int64_t count, std::type_identity_t<T>* first, int64_t step) {
+  for (int64_t i = 0; i < count; ++i) pointers[i] = first + i * step;
+}
+
+// Points at the pixels x, x + step, ... of row y, or at `zeros` for those outside the image.
+inline void PointAlongRow(const sdk::Image& image, const float* base, int64_t n, int64_t y,
+                          int64_t x, int64_t step, const float* zeros,
+                          std::span<const float*> pointers) {
+  const bool row_inside = y >= 0 && y < image.height;
+  const float* row = base + (row_inside ? image.Offset(n, y, 0) : 0);
+  const int64_t width = row_inside ? image.width : 0, stride = image.pixel_stride;
+  for (const float*& pointer : pointers) {
+    pointer = x >= 0 && x < width ? row + x * stride : zeros;
+    x += step;
+  }
+}
+
+// For a convolution's epilogue, whose pointers PointAtOutputs sets.
 inline Gemm::Operands EpilogueOperands(const sdk::Convolution& convolution, const Call& call,
                                        const std::byte* packed, std::byte* workspace) {
   const sdk::Epilogue& epilogue = convolution.epilogue;
@@ -68,13 +105,17 @@ inline RowBlock InBatchTerms(const sdk::Convolution& convolution, RowBlock block
   return block;
 }
 
-inline void PointAtOutput(const sdk::Convolution& convolution, const Call& call,
-                          const RowBlock& block, int64_t row, int64_t n, int64_t y, int64_t x) {
-  const int64_t channel = block.group * convolution.group_outputs();
-  block.outputs[row] =
-      call.tensor(convolution.output_index) + convolution.output.Offset(n, y, x, channel);
-  if (const float* addend = call.tensor(convolution.epilogue.addend)) {
-    block.addends[row] = addend + convolution.addend.Offset(n, y, x, channel);
+// For `count` rows of the block, which are the pixels at x, x + step, ... of one image row.
+inline void PointAtOutputs(const sdk::Convolution& c, const Call& call, const RowBlock& block,
+                           int64_t row, int64_t count, int64_t n, int64_t y, int64_t x,
+                           int64_t step = 1) {
+  const int64_t channel = block.group * c.group_outputs();
+  PointEvenly(block.outputs + row, count,
+              call.tensor(c.output_index) + c.output.Offset(n, y, x, channel),
+              step * c.output.pixel_stride);
+  if (const float* addend = call.tensor(c.epilogue.addend)) {
+    PointEvenly(block.addends + row, count, addend + c.addend.Offset(n, y, x, channel),
+                step * c.addend.pixel_stride);
   }
 }
 

@@ -13,18 +13,17 @@ class ImplicitGemm : public GemmConvolution {
   void PointAtInputs(const float* input, const RowBlock& block) const override {
     const sdk::Image image = convolution_.input;
     const sdk::Window window = convolution_.window;
-    PixelCursor pixel(convolution_.output, block.begin);
-    for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
-      const float** pointer = block.inputs + row;
-      for (int64_t ky = 0; ky < window.y.taps; ++ky) {
-        const int64_t y = window.y.Position(pixel.y, ky);
-        for (int64_t kx = 0; kx < window.x.taps; ++kx, pointer += block.count) {
-          const int64_t x = window.x.Position(pixel.x, kx);
-          const bool inside = y >= 0 && y < image.height && x >= 0 && x < image.width;
-          *pointer = inside ? input + image.Offset(pixel.n, y, x) : zeros_.data();
-        }
-      }
-    }
+    ForEachImageRow(convolution_.output, block,
+                    [&](int64_t row, const PixelCursor& first, int64_t count) {
+                      const float** pointers = block.inputs + row;
+                      for (int64_t ky = 0; ky < window.y.taps; ++ky) {
+                        const int64_t y = window.y.Position(first.y, ky);
+                        for (int64_t kx = 0; kx < window.x.taps; ++kx, pointers += block.count) {
+                          PointAlongRow(image, input, first.n, y, window.x.Position(first.x, kx),
+                                        window.x.stride, zeros_.data(), std::span(pointers, count));
+                        }
+                      }
+                    });
   }
 
   const std::vector<float> zeros_;
@@ -42,7 +41,7 @@ void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
     candidates.push_back({
         .name = variant.Name("implicit_gemm"),
         .unusable_reason = StrideObjection(*convolution),
-        .estimated_seconds = gemm.EstimateSeconds(6 + 4 * static_cast<double>(shape.taps)),
+        .estimated_seconds = gemm.EstimateSeconds(2 + 2 * static_cast<double>(shape.taps)),
         .create = sdk::Factory<ImplicitGemm>(*convolution, gemm),
     });
     GemmConvolution::Declare(candidates.back(), problem, *convolution, gemm, variant.tile);

@@ -17,19 +17,16 @@ class StagedRows : public GemmConvolution {
     const sdk::Window& window = convolution_.window;
     const int64_t channels = convolution_.group_inputs();
     float* staged = block.scratch;
-    for (int64_t row = 0; row < block.count;) {
-      const PixelCursor first(convolution_.output, block.begin + row);
-      const int64_t count = std::min(block.count - row, first.width - first.x);
-      const sdk::Range columns{window.x.Position(first.x, 0),
-                               window.x.Position(first.x + count - 1, window.x.taps)};
-      for (int64_t ky = 0; ky < window.y.taps; ++ky, staged += columns.size() * channels) {
-        Stage(input, first.n, window.y.Position(first.y, ky), columns, staged);
-        const float** pointers = block.inputs + ky * block.count + row;
-        const int64_t step = window.x.stride * channels;
-        for (int64_t i = 0; i < count; ++i) pointers[i] = staged + i * step;
-      }
-      row += count;
-    }
+    ForEachImageRow(
+        convolution_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
+          const sdk::Range columns{window.x.Position(first.x, 0),
+                                   window.x.Position(first.x + count - 1, window.x.taps)};
+          for (int64_t ky = 0; ky < window.y.taps; ++ky, staged += columns.size() * channels) {
+            Stage(input, first.n, window.y.Position(first.y, ky), columns, staged);
+            PointEvenly(block.inputs + ky * block.count + row, count, staged,
+                        window.x.stride * channels);
+          }
+        });
   }
 
   void Stage(const float* input, int64_t n, int64_t y, sdk::Range columns, float* staged) const {

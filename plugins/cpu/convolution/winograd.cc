@@ -138,18 +138,14 @@ class Winograd : public PackedKernel {
 
   void TransformInput(const Call& call, const Block& block, int64_t index) const {
     const Blocking& b = blocking_;
-    const sdk::Image image = convolution_.input;
     const PixelCursor tile(b.tile_rows, b.tile_columns, block.tiles.begin + index);
     const float* input = call.tensor(convolution_.input_index) + block.group * b.depth;
     const int64_t top = tile.y * b.m - convolution_.window.y.pad_begin;
     const int64_t left = tile.x * b.m - convolution_.window.x.pad_begin;
     std::array<const float*, kMaxWinogradPoints> pixels;
-    const float** pixel = pixels.data();
-    for (int64_t y = top; y < top + b.m + 2; ++y) {
-      for (int64_t x = left; x < left + b.m + 2; ++x) {
-        const bool inside = y >= 0 && y < image.height && x >= 0 && x < image.width;
-        *pixel++ = inside ? input + image.Offset(tile.n, y, x) : zeros_.data();
-      }
+    for (int64_t y = 0, side = b.m + 2; y < side; ++y) {
+      PointAlongRow(convolution_.input, input, tile.n, top + y, left, 1, zeros_.data(),
+                    std::span(pixels).subspan(y * side, side));
     }
     transforms_.input(pixels.data(), b.depth, block.transformed + index * b.padded_depth,
                       b.input_point_stride);

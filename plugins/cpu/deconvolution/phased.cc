@@ -90,20 +90,21 @@ class Phased : public PackedKernel {
   void PointAtRows(const Call& call, const Phase& phase, const RowBlock& block) const {
     const sdk::Convolution& c = convolution_;
     const float* input = call.tensor(c.input_index) + block.group * c.group_inputs();
-    PixelCursor pixel(phase.y.count, phase.x.count, block.begin);
-    for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
-      const float** pointer = block.inputs + row;
-      for (const AxisPhase::Tap& y_tap : phase.y.taps) {
-        for (const AxisPhase::Tap& x_tap : phase.x.taps) {
-          const int64_t y = pixel.y + y_tap.shift, x = pixel.x + x_tap.shift;
-          const bool inside = y >= 0 && y < c.input.height && x >= 0 && x < c.input.width;
-          *pointer = inside ? input + c.input.Offset(pixel.n, y, x) : zeros_.data();
-          pointer += block.count;
-        }
-      }
-      PointAtOutput(c, call, block, row, pixel.n, phase.y.first + pixel.y * c.window.y.stride,
-                    phase.x.first + pixel.x * c.window.x.stride);
-    }
+    ForEachImageRow(
+        phase.y.count, phase.x.count, block,
+        [&](int64_t row, const PixelCursor& first, int64_t count) {
+          const float** pointers = block.inputs + row;
+          for (const AxisPhase::Tap& y : phase.y.taps) {
+            for (const AxisPhase::Tap& x : phase.x.taps) {
+              PointAlongRow(c.input, input, first.n, first.y + y.shift, first.x + x.shift, 1,
+                            zeros_.data(), std::span(pointers, count));
+              pointers += block.count;
+            }
+          }
+          PointAtOutputs(c, call, block, row, count, first.n,
+                         phase.y.first + first.y * c.window.y.stride,
+                         phase.x.first + first.x * c.window.x.stride, c.window.x.stride);
+        });
   }
 
   const sdk::Convolution convolution_;
@@ -128,7 +129,7 @@ void PhasedDeconvolution(const Problem& problem, Candidates& candidates) {
     const std::vector<Phase> phases = SplitIntoPhases(*convolution, variant);
     for (const Phase& phase : phases) {
       const auto taps = static_cast<double>(phase.y.taps.size() * phase.x.taps.size());
-      candidate.estimated_seconds += phase.gemm.EstimateSeconds(6 + 4 * taps);
+      candidate.estimated_seconds += phase.gemm.EstimateSeconds(2 + 2 * taps);
       candidate.workspace_bytes = std::max(candidate.workspace_bytes, phase.gemm.workspace_bytes());
     }
     PackedKernel::Declare(

@@ -31,6 +31,7 @@ struct Candidate {
   std::string_view name() const { return std::string_view(id).substr(id.find('/') + 1); }
   bool usable() const { return unusable_reason.empty(); }
   bool naive() const { return (attributes & QUERN_ALGORITHM_NAIVE) != 0; }
+  bool is_reference() const { return usable() && naive(); }
   bool Packs(size_t input) const { return input < 64 && (packed_inputs >> input & 1) != 0; }
 };
 

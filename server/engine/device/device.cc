@@ -1,5 +1,6 @@
 #include "server/engine/device/device.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/engine/device/abi_problem.h"
@@ -30,7 +31,7 @@ void Device::ReleaseArena() {
   arena_ = Allocation();
 }
 
-std::vector<Candidate> Device::ListCandidates(const Problem& problem) const {
+std::vector<Candidate> Device::ListCandidates(const Problem& problem, Listing listing) const {
   const AbiProblem abi(problem, threads());
   std::vector<Candidate> all;
   for (const std::unique_ptr<Plugin>& plugin : plugins_) {
@@ -41,6 +42,8 @@ std::vector<Candidate> Device::ListCandidates(const Problem& problem) const {
       LogWarning(absl::StrCat("plugin ", plugin->name(), " failed to list its algorithms for ",
                               problem.ToString(), ": ", listed.status().message()));
     }
+    if (listing == Listing::kUpToReference && std::ranges::any_of(all, &Candidate::is_reference))
+      break;
   }
   return all;
 }

@@ -33,7 +33,10 @@ class Device {
   // Gives the kept arena back. Waits for a turn.
   void ReleaseArena();
 
-  std::vector<Candidate> ListCandidates(const Problem& problem) const;
+  // Listing can be slow, and the heuristic looks no further than the plugin with the reference.
+  enum class Listing { kAll, kUpToReference };
+  std::vector<Candidate> ListCandidates(const Problem& problem,
+                                        Listing listing = Listing::kAll) const;
   absl::StatusOr<Kernel> CreateKernel(const Problem& problem, const Candidate& candidate) const;
 
   // The sole use of the device, on the thread that constructs it. Below the priority of a request,

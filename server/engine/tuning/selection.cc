@@ -42,8 +42,7 @@ std::string Constraints::Rejection(const Candidate& candidate) const {
 }
 
 const Candidate* FindReference(std::span<const Candidate> candidates) {
-  const auto found =
-      std::ranges::find_if(candidates, [](const Candidate& c) { return c.usable() && c.naive(); });
+  const auto found = std::ranges::find_if(candidates, &Candidate::is_reference);
   return found == candidates.end() ? nullptr : &*found;
 }
 
@@ -51,15 +50,16 @@ absl::StatusOr<CandidateList> Rank(std::span<const Candidate> candidates,
                                    const Constraints& constraints) {
   if (candidates.empty()) return Unimplemented("no plugin has an algorithm for it");
   CandidateList ranking;
-  std::vector<std::string> rejections;
   for (const Candidate& candidate : candidates) {
-    const std::string rejection = constraints.Rejection(candidate);
-    if (rejection.empty()) ranking.push_back(&candidate);
-    rejections.push_back(absl::StrCat(candidate.id, " ", rejection));
+    if (candidate.usable() && constraints.Rejection(candidate).empty())
+      ranking.push_back(&candidate);
   }
   if (ranking.empty()) {
+    const auto explain = [&](std::string* out, const Candidate& candidate) {
+      absl::StrAppend(out, candidate.id, " ", constraints.Rejection(candidate));
+    };
     return absl::FailedPreconditionError(
-        absl::StrCat("no algorithm qualifies: ", absl::StrJoin(rejections, "; ")));
+        absl::StrCat("no algorithm qualifies: ", absl::StrJoin(candidates, "; ", explain)));
   }
   const Candidate* reference = FindReference(candidates);
   std::ranges::stable_sort(ranking, {}, [&](const Candidate* c) {
