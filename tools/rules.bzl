@@ -5,6 +5,15 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 # Tests spend their time compiling, not running.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
+def quern_library(name, **kwargs):
+    """A library of all the folder's C++ files but its tests."""
+    cc_library(
+        name = name,
+        srcs = native.glob(["*.cc"], exclude = ["*_test.cc"]),
+        hdrs = native.glob(["*.h"]),
+        **kwargs
+    )
+
 def quern_test(name, srcs, deps, **kwargs):
     """A GoogleTest program."""
     cc_test(name = name, srcs = srcs, copts = TEST_COPTS, deps = deps + ["@env//:gtest_main"], **kwargs)

@@ -5,6 +5,8 @@
 #include <deque>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace quern {
 namespace {
 
@@ -79,6 +81,16 @@ std::vector<int> CountUses(const Graph& graph) {
   }
   for (ValueId output : graph.outputs) ++uses[output];
   return uses;
+}
+
+int64_t ConstantBytes(const Graph& graph) {
+  absl::flat_hash_set<const void*> counted;
+  int64_t bytes = 0;
+  for (const Value& value : graph.values) {
+    if (value.constant && counted.insert(&value.constant->bytes()).second)
+      bytes += value.type.bytes();
+  }
+  return bytes;
 }
 
 std::string ErrorPrefix(std::string_view node, std::string_view op) {

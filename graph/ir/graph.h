@@ -47,6 +47,9 @@ struct Graph {
 // For each value, how many node inputs and graph outputs name it.
 std::vector<int> CountUses(const Graph& graph);
 
+// Shared data counts once.
+int64_t ConstantBytes(const Graph& graph);
+
 // "node 'conv1' (Convolution): ", to put before an error.
 std::string ErrorPrefix(std::string_view node, std::string_view op);
 

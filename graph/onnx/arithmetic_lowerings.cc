@@ -1,4 +1,5 @@
 // Element-wise operators, reductions, matrix products and normalizations.
+#include <algorithm>
 #include <limits>
 
 #include "graph/onnx/lowerings.h"
@@ -87,8 +88,16 @@ ValueId BatchNormalization(OnnxNode& node) {
   if (node.Int("training_mode", 0) != 0 || node.Int("spatial", 1) != 1) {
     return node.Fail(Unimplemented("only inference with statistics per channel is supported"));
   }
-  return node.Emit("BatchNormalization", node.Inputs(),
-                   {{"epsilon", Floats{node.Float("epsilon", 1e-5F)}}});
+  // The statistics may be wider than the data.
+  const DataType type = node.Type(node.Input(0)).data_type,
+                 widest = std::ranges::max(
+                     {type, node.Type(node.Input(1)).data_type, node.Type(node.Input(3)).data_type},
+                     {}, ElementBytes);
+  std::vector<ValueId> inputs = node.Inputs();
+  for (ValueId& input : inputs) input = node.Convert(input, widest);
+  return node.Convert(
+      node.Emit("BatchNormalization", inputs, {{"epsilon", Floats{node.Float("epsilon", 1e-5F)}}}),
+      type);
 }
 
 ValueId Dropout(OnnxNode& node) {
@@ -119,6 +128,10 @@ ValueId BitShift(OnnxNode& node) {
 
 ValueId Pow(OnnxNode& node) {
   const ValueId base = node.Input(0), exponent = node.Input(1);
+  if (const DataType type = node.Type(base).data_type; !IsFloat(type)) {
+    const auto real = [&](ValueId value) { return node.Convert(value, DataType::kFloat64); };
+    return node.Convert(node.Elemwise("POW", {real(base), real(exponent)}), type);
+  }
   const std::optional<Tensor> constant = node.Constant(exponent);
   if (constant && constant->type() == TensorType{DataType::kFloat32, {}}) {
     return node.Emit("PowC", {base}, {{"exponent", Floats{constant->values<float>()[0]}}});

@@ -84,7 +84,7 @@ ValueId Resize(OnnxNode& node) {
                                                     : 2)},
       {{"mode", choice("mode", "nearest")},
        {"coordinates", choice("coordinate_transformation_mode", old ? "asymmetric" : "half_pixel")},
-       {"rounding", choice("nearest_mode", old ? "floor" : "round_prefer_floor")},
+       {"rounding", choice("nearest_mode", old ? "opset_10" : "round_prefer_floor")},
        {"cubic_coefficient", Floats{node.Float("cubic_coeff_a", -0.75)}},
        {"exclude_outside", Dims{node.Int("exclude_outside", 0)}},
        {"antialias", Dims{node.Int("antialias", 0)}},

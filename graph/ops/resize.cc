@@ -63,7 +63,7 @@ void AddResize(OperatorRegistry& registry) {
                        "ASYMMETRIC"}},
                      {"rounding",
                       "ROUND_PREFER_FLOOR",
-                      {"ROUND_PREFER_FLOOR", "ROUND_PREFER_CEIL", "FLOOR", "CEIL"}},
+                      {"ROUND_PREFER_FLOOR", "ROUND_PREFER_CEIL", "FLOOR", "CEIL", "OPSET_10"}},
                      {"cubic_coefficient", Floats{-0.75}},
                      {"exclude_outside", Dims{0}},
                      {"antialias", Dims{0}},

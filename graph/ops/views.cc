@@ -35,7 +35,8 @@ absl::StatusOr<Dims> ResolveTarget(const Dims& input, const Dims& target, bool z
   if (available == kOpen) return shape;
   const auto rest = std::ranges::find(target, -1);
   if (rest == target.end()) {
-    if (available != taken) return mismatch();
+    if (available != taken && (ElementCount(input) != 0 || ElementCount(shape) != 0))
+      return mismatch();
   } else {
     if (taken == 0 || available % taken != 0) return mismatch();
     shape[rest - target.begin()] = available / taken;

@@ -78,6 +78,8 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
   const std::vector<int> uses = CountUses(graph);
   // For each value, the convolution that produces it, if its weights may be rewritten.
   std::vector<Node*> convolutions(graph.values.size());
+  // Nodes that share weights each get a copy of their own.
+  int64_t allowance = MaxFoldedBytes(ConstantBytes(graph));
   bool changed = false;
   for (Node& node : graph.nodes) {
     if (node.op->name == "Convolution" && uses[node.output] == 1 &&
@@ -86,8 +88,12 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
     }
     const std::optional<Affine> affine = ToAffine(graph, node);
     if (!affine) continue;
+    Node* convolution = convolutions[node.inputs[0]];
+    allowance -= 2 * graph.values[node.inputs[1]].type.bytes();
+    if (convolution != nullptr) allowance -= graph.values[convolution->inputs[1]].type.bytes();
+    if (allowance < 0) break;
     changed = true;
-    if (Node* convolution = convolutions[node.inputs[0]]) {
+    if (convolution != nullptr) {
       FoldIntoConvolution(graph, *convolution, *affine);
       convolution->output = node.output;
       node.op = nullptr;

@@ -6,13 +6,8 @@
 namespace quern {
 namespace {
 
-// A result may outgrow its sources by this much, so that a tiny graph cannot fold into a huge one.
-constexpr int64_t kMaxGrowthBytes = 1 << 20;
-// Enough to widen int8 weights to float32.
-constexpr int64_t kMaxGrowthFactor = 4;
-
 // For each value that depends only on constants, the bytes of stored data behind it; otherwise -1.
-std::vector<int64_t> FindFoldable(const Graph& graph) {
+std::vector<int64_t> FindFoldable(const Graph& graph, int64_t all_constant_bytes) {
   std::vector<int64_t> stored(graph.values.size(), -1);
   for (size_t id = 0; id < stored.size(); ++id) {
     if (graph.values[id].constant) stored[id] = graph.values[id].type.bytes();
@@ -23,8 +18,9 @@ std::vector<int64_t> FindFoldable(const Graph& graph) {
     if (std::ranges::any_of(node.inputs, [&](ValueId input) { return stored[input] < 0; }))
       continue;
     int64_t sources = 0;
-    for (ValueId input : node.inputs) sources = std::min(sources + stored[input], kMaxElements);
-    if (node.op->view != nullptr || type.bytes() <= kMaxGrowthFactor * sources + kMaxGrowthBytes) {
+    for (ValueId input : node.inputs)
+      sources = std::min(sources + stored[input], all_constant_bytes);
+    if (node.op->view != nullptr || type.bytes() <= MaxFoldedBytes(sources)) {
       stored[node.output] = std::min(sources, type.bytes());
     }
   }
@@ -49,14 +45,16 @@ std::vector<ValueId> FindResults(const Graph& graph, const std::vector<int64_t>&
 }  // namespace
 
 absl::StatusOr<bool> FoldConstants(Graph& graph, const PassContext& context) {
+  const int64_t all_constant_bytes = ConstantBytes(graph);
   // A folded shape can make further nodes static, and so foldable.
   for (bool changed = false;; changed = true) {
-    const std::vector<int64_t> stored = FindFoldable(graph);
+    const std::vector<int64_t> stored = FindFoldable(graph, all_constant_bytes);
     const std::vector<ValueId> results = FindResults(graph, stored);
     if (results.empty()) return changed;
     Subgraph constant_part(graph);
     for (const Node& node : graph.nodes) {
-      if (stored[node.output] >= 0) constant_part.AddNode(node);
+      if (stored[node.output] >= 0 && !graph.values[node.output].constant)
+        constant_part.AddNode(node);
     }
     for (ValueId result : results) constant_part.AddOutput(result);
     ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, context.evaluate(constant_part.graph()));

@@ -15,6 +15,10 @@ struct PassContext {
   std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&)> evaluate;
 };
 
+// The most that a pass may make out of constants of this size, so that a tiny graph cannot become a
+// huge one. It is enough to widen int8 weights to float32.
+inline int64_t MaxFoldedBytes(int64_t source_bytes) { return 4 * source_bytes + (1 << 20); }
+
 // Drops the nodes that nothing needs, and the data of constants that nothing reads.
 absl::StatusOr<bool> RemoveDeadNodes(Graph& graph, const PassContext& context);
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "absl/strings/str_format.h"
 #include "gmock/gmock.h"
 #include "graph/passes/stages.h"
 #include "graph/testing/text_graph.h"
@@ -81,6 +82,22 @@ TEST(FoldConstants, DoesNotBlowATinyGraphUp) {
       ListNodes(Optimized(
           "const c 1\n ints huge 30000,30000\n b = Broadcast c huge\n y = Softmax b\n output y")),
       "b=Broadcast y=Softmax");
+}
+
+TEST(FoldConstants, NorDoesItByRepeatedDoubling) {
+  std::string text = "const c0 1\n";
+  for (int i = 1; i <= 26; ++i)
+    absl::StrAppendFormat(&text, "c%d = Concat c%d c%d\n", i, i - 1, i - 1);
+  EXPECT_LT(ConstantBytes(Optimized(text + "output c26")), 2 << 20);
+}
+
+TEST(FoldBatchNormalization, StopsCopyingASharedFilter) {
+  std::string text = "input y0 1,256,1,1\n const w 256,256,1,1\n const s 256\n";
+  for (int i = 1; i <= 100; ++i) {
+    absl::StrAppendFormat(&text, "c%d = Convolution y%d w\n y%d = BatchNormalization c%d s s s s\n",
+                          i, i - 1, i, i);
+  }
+  EXPECT_LT(ConstantBytes(Optimized(text + "output y100")), 3 << 20);
 }
 
 TEST(MergeCommonNodes, MergesThroughEqualConstantsAndKeepsOutputNames) {

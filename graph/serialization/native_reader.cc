@@ -23,14 +23,15 @@ absl::StatusOr<TensorType> ReadType(const Stored& stored) {
   return TensorType{*type, {stored.shape().begin(), stored.shape().end()}};
 }
 
-absl::StatusOr<Tensor> ReadInitialValue(v1::Constant& stored) {
-  // Past this a file must hold the data, or a few bytes could ask for any amount of memory.
-  constexpr int64_t kMaxImplicitBytes = 1 << 20;
+// Zeros that the file does not hold come out of `allowance`.
+absl::StatusOr<Tensor> ReadInitialValue(v1::Constant& stored, int64_t& allowance) {
   ABSL_ASSIGN_OR_RETURN(const TensorType type, ReadType(stored));
   const bool implicit = stored.data().empty() && stored.floats().empty() && stored.ints().empty() &&
                         IsStatic(type.shape) && CheckShape(type.shape).ok() &&
-                        type.bytes() <= kMaxImplicitBytes;
-  return implicit ? Tensor::Zeros(type) : FromProto(stored);
+                        type.bytes() <= allowance;
+  if (!implicit) return FromProto(stored);
+  allowance -= type.bytes();
+  return Tensor::Zeros(type);
 }
 
 absl::StatusOr<Attributes> ReadAttributes(const v1::Node& stored) {
@@ -119,8 +120,10 @@ absl::StatusOr<Graph> FromProto(v1::Graph& stored, const OperatorRegistry& regis
                           _.SetPrepend() << "constant '" << constant.name() << "': ");
     ABSL_RETURN_IF_ERROR(builder.Bind(constant.name(), builder.AddConstant(std::move(tensor))));
   }
+  // Or else a few bytes could ask for any amount of memory.
+  int64_t implicit_bytes = 16 << 20;
   for (v1::Constant& variable : *stored.mutable_variables()) {
-    ABSL_ASSIGN_OR_RETURN(Tensor initial, ReadInitialValue(variable),
+    ABSL_ASSIGN_OR_RETURN(Tensor initial, ReadInitialValue(variable, implicit_bytes),
                           _.SetPrepend() << "variable '" << variable.name() << "': ");
     ABSL_RETURN_IF_ERROR(builder.AddVariable(variable.name(), std::move(initial)).status());
   }

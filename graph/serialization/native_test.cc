@@ -116,6 +116,8 @@ TEST(NativeGraph, ErrorsNameThePlaceAndTheCause) {
       {R"(constants { name: "y" data_type: INT8 ints: 1 quantization { scale: nan } })",
        "finite scale"},
       {R"(nodes { op: "AddUpdate" inputs: ["x", "x"] outputs: "y" })", "'x' is no variable"},
+      {R"(variables { name: "v" data_type: INT8 shape: 9000000 } variables { name: "y" data_type: INT8 shape: 9000000 })",
+       "variable 'y': int8[9000000] needs 9000000 bytes, got 0"},
       {"", "graph output: tensor 'y' is not"},
       {"node {}", "line 5"},
   };

@@ -122,11 +122,15 @@ absl::StatusOr<DataType> ParseProtocolName(std::string_view name) {
 }
 
 absl::Status Infer(ModelRegistry& models, const inference::ModelInferRequest& request,
-                   inference::ModelInferResponse& response) {
+                   inference::ModelInferResponse& response, std::function<bool()> has_left) {
+  // A message holds 2 GiB, names and shapes included.
+  constexpr int64_t kMaxOutputBytes = INT_MAX - (1 << 20);
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
                         models.Find(request.model_name(), request.model_version()));
   std::list<std::string> converted;
-  ABSL_ASSIGN_OR_RETURN(InferResponse result, model->Infer(Decode(request, converted)));
+  absl::StatusOr<InferRequest> decoded = Decode(request, converted);
+  if (decoded.ok()) decoded->caller = {std::move(has_left), kMaxOutputBytes};
+  ABSL_ASSIGN_OR_RETURN(InferResponse result, model->Infer(decoded));
   response.set_model_name(model->name());
   response.set_model_version(absl::StrCat(model->version()));
   response.set_id(request.id());
@@ -136,11 +140,6 @@ absl::Status Infer(ModelRegistry& models, const inference::ModelInferRequest& re
     tensor.set_datatype(ProtocolName(output.type.data_type));
     tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
     response.add_raw_output_contents(std::move(output.data));
-  }
-  if (const size_t bytes = response.ByteSizeLong(); bytes > INT_MAX) {
-    return absl::ResourceExhaustedError(absl::StrCat("the outputs take ",
-                                                     FormatBytes(static_cast<int64_t>(bytes)),
-                                                     ", and a reply holds 2 GiB"));
   }
   return absl::OkStatus();
 }

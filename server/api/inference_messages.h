@@ -7,11 +7,11 @@
 namespace quern::api {
 
 absl::Status Infer(ModelRegistry& models, const inference::ModelInferRequest& request,
-                   inference::ModelInferResponse& response);
+                   inference::ModelInferResponse& response, std::function<bool()> has_left);
 
 // The protocol's name for a type, such as "FP32".
 std::string_view ProtocolName(DataType type);
-// NOT OK for a name that is unknown, or for BYTES.
+// Refuses BYTES too.
 absl::StatusOr<DataType> ParseProtocolName(std::string_view name);
 
 }  // namespace quern::api

@@ -48,9 +48,10 @@ class InferenceService final : public pb::GRPCInferenceService::Service {
     return WithModel(*request, [&](const Model& model) { *response = Metadata(model); });
   }
 
-  Status ModelInfer(ServerContext*, const pb::ModelInferRequest* request,
+  Status ModelInfer(ServerContext* context, const pb::ModelInferRequest* request,
                     pb::ModelInferResponse* response) override {
-    return ToGrpc(Infer(models_, *request, *response));
+    return ToGrpc(
+        Infer(models_, *request, *response, [context] { return context->IsCancelled(); }));
   }
 
   Status ModelConfig(ServerContext*, const pb::ModelConfigRequest* request,

@@ -88,7 +88,8 @@ void AddSteps(const Plan& plan, v1::PlanModelResponse& response) {
 
 absl::StatusOr<v1::PlanModelResponse> Describe(const Program& program, std::string_view shapes) {
   ABSL_ASSIGN_OR_RETURN(const Signature signature, program.ChooseSignature(shapes));
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, program.Preview(signature));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
+                        program.Preview(signature, /*runnable=*/false));
   v1::PlanModelResponse response;
   response.set_shapes(FormatSignature(signature, program.graph()));
   response.set_arena_bytes(plan->memory.arena_bytes);

@@ -19,10 +19,11 @@ void Describe(const StepProfile::Entry& entry, v1::CandidateProfile& message) {
   message.set_rejection(entry.rejection);
 }
 
-absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, Program& program,
+absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, const Program& program,
                                            std::string_view shapes, const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const Signature signature, program.ChooseSignature(shapes));
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, program.PlanFor(signature));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
+                        program.Preview(signature, /*runnable=*/true));
   ABSL_ASSIGN_OR_RETURN(const std::vector<StepProfile> steps,
                         ProfilePlan(engine, *plan, program.weight_bytes(), observer));
   v1::Profile profile;

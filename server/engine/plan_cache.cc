@@ -44,12 +44,12 @@ absl::StatusOr<SharedPlan> PlanCache::Get(const Key& key) {
   return plan;
 }
 
-absl::StatusOr<SharedPlan> PlanCache::Preview(const Key& key) const {
+absl::StatusOr<SharedPlan> PlanCache::Preview(const Key& key, bool runnable) {
   {
     const absl::MutexLock lock(mutex_);
     if (const auto found = entries_.find(key); found != entries_.end()) return found->second.plan;
   }
-  return Build(key, {policy_, nullptr});
+  return Build(key, {policy_, runnable ? &packed_weights_ : nullptr});
 }
 
 void PlanCache::Admit(const Key& key, SharedPlan plan) {
@@ -81,7 +81,7 @@ std::optional<PlanCache::Key> PlanCache::TakeUntunedKey() {
 }
 
 void PlanCache::TuneWhenIdle(const std::function<bool()>& cancelled) {
-  const Tuner::Conditions tuning{.priority = Priority::kIdle,
+  const Tuner::Conditions tuning{.priority = {Priority::kIdle, &cancelled},
                                  .weight_bytes = weight_bytes_,
                                  .observer{.cancelled = cancelled}};
   while (const std::optional<Key> key = TakeUntunedKey()) {

@@ -38,8 +38,9 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   // device is idle. Its plan goes when it has not been used for a while, or to make room.
   absl::StatusOr<std::shared_ptr<const Plan>> Get(const Key& key);
 
-  // The plan that Get would give, without making one that can run.
-  absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Key& key) const;
+  // The plan that Get would give, but a new one is neither kept nor tuned. Unless it has to be
+  // `runnable`, it may lack kernels and packed weights.
+  absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Key& key, bool runnable);
 
  private:
   struct Entry {

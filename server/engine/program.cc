@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/time/clock.h"
 #include "graph/passes/passes.h"
 
@@ -28,16 +27,6 @@ absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Grap
   return tensors;
 }
 
-int64_t CountWeightBytes(const Graph& graph) {
-  absl::flat_hash_set<const void*> counted;
-  int64_t bytes = 0;
-  for (const Value& value : graph.values) {
-    if (value.constant && counted.insert(&value.constant->bytes()).second)
-      bytes += value.type.bytes();
-  }
-  return bytes;
-}
-
 // Moves out the pins of the stage's own nodes.
 std::map<std::string, std::string> TakePins(const Graph& stage,
                                             std::map<std::string, std::string>& pins) {
@@ -54,7 +43,7 @@ Program::Program(Engine& engine, Graph graph, Policy policy)
     : engine_(engine),
       graph_(std::move(graph)),
       policy_(std::move(policy)),
-      weight_bytes_(CountWeightBytes(graph_)),
+      weight_bytes_(ConstantBytes(graph_)),
       staged_(SplitIntoStages(graph_)),
       plans_(staged_.stages.size()) {
   // The first stage gets the pins that are left, and reports those that name nothing.
@@ -129,15 +118,13 @@ PlanCache::Key Program::FirstKey(Signature signature) const {
   return {std::move(signature)};
 }
 
-absl::StatusOr<std::shared_ptr<const Plan>> Program::PlanFor(const Signature& signature) {
-  return plans_[0]->Get(FirstKey(signature));
+absl::StatusOr<std::shared_ptr<const Plan>> Program::Preview(const Signature& signature,
+                                                             bool runnable) const {
+  return plans_[0]->Preview(FirstKey(signature), runnable);
 }
 
-absl::StatusOr<std::shared_ptr<const Plan>> Program::Preview(const Signature& signature) const {
-  return plans_[0]->Preview(FirstKey(signature));
-}
-
-absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, Result& result) {
+absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, const Caller& caller,
+                               Result& result) {
   const absl::Time start = absl::Now();
   const StagedGraph::Stage& stage = staged_.stages[index];
   PlanCache::Key key;
@@ -148,13 +135,25 @@ absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, Result& r
     inputs.push_back(data);
     if (stage.decides_shape[i]) key.data[i].assign(static_cast<const char*>(data), type.bytes());
   }
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, plans_[index]->Get(key));
-  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs,
-                        plan->AllocateOutputs(engine_.device().memory()));
+  std::shared_ptr<const Plan> plan;
+  std::vector<Output> outputs;
+  const auto prepare = [&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(plan, plans_[index]->Get(key));
+    ABSL_ASSIGN_OR_RETURN(outputs, plan->AllocateOutputs(engine_.device().memory()));
+    return absl::OkStatus();
+  };
+  absl::Status prepared = prepare();
+  if (absl::IsResourceExhausted(prepared)) {
+    // The arena that is kept from a larger run may be what is in the way.
+    engine_.device().ReleaseArena();
+    prepared = prepare();
+  }
+  ABSL_RETURN_IF_ERROR(prepared);
 
   const absl::Time planned = absl::Now();
   {
     Device::Turn turn(engine_.device(), Priority::kRequest);
+    if (caller.has_left()) return absl::CancelledError("cancelled");
     const absl::Time admitted = absl::Now();
     ABSL_RETURN_IF_ERROR(plan->Run(turn, inputs, outputs));
     result.computing += absl::Now() - admitted;
@@ -173,7 +172,8 @@ absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, Result& r
 
 absl::StatusOr<Program::Result> Program::Run(const Signature& signature,
                                              std::span<const void* const> inputs,
-                                             VariableStore& store) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+                                             VariableStore& store,
+                                             const Caller& caller) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const absl::Time start = absl::Now();
   const absl::MutexLockMaybe lock(variables_.empty() ? nullptr : &store.mutex);
   Result result{.queueing = absl::Now() - start};
@@ -185,7 +185,16 @@ absl::StatusOr<Program::Result> Program::Run(const Signature& signature,
     const Tensor& value = CurrentValue(i, store);
     slots[inputs.size() + i] = {value.type(), value.bytes().data()};
   }
-  for (size_t i = 0; i < plans_.size(); ++i) ABSL_RETURN_IF_ERROR(RunStage(i, slots, result));
+  for (size_t i = 0; i < plans_.size(); ++i)
+    ABSL_RETURN_IF_ERROR(RunStage(i, slots, caller, result));
+  int64_t output_bytes = 0;
+  for (size_t slot : staged_.output_slots) output_bytes += slots[slot].type.bytes();
+  if (output_bytes > caller.max_output_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat("the outputs take ", FormatBytes(output_bytes),
+                                                     ", and a reply holds ",
+                                                     FormatBytes(caller.max_output_bytes)));
+  }
+  if (!variables_.empty() && caller.has_left()) return absl::CancelledError("cancelled");
 
   for (size_t i = 0; i < variables_.size(); ++i) {
     const std::optional<size_t> slot = staged_.update_slots[i];

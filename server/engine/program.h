@@ -35,18 +35,23 @@ class Program {
 
   // Reads one signature as ParseSignatures does. Empty text gives the first that is declared.
   absl::StatusOr<Signature> ChooseSignature(std::string_view text) const;
-  // These two are of the first stage: the others have no shapes until it has run.
-  absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const Signature& signature);
-  absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Signature& signature) const;
+  // As PlanCache's, for the first stage: the others have no shapes until it has run.
+  absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Signature& signature,
+                                                      bool runnable) const;
 
   struct Result {
     std::vector<Output> outputs;
     absl::Duration planning, queueing, computing;
   };
+  // A run whose answer cannot be delivered fails, and one that is still queued never starts.
+  struct Caller {
+    std::function<bool()> has_left;
+    int64_t max_output_bytes;
+  };
   // Each input must have the graph's type and the signature's size. Variables change only if the
   // whole run succeeds.
   absl::StatusOr<Result> Run(const Signature& signature, std::span<const void* const> inputs,
-                             VariableStore& store);
+                             VariableStore& store, const Caller& caller);
 
  private:
   // A tensor on its way between stages.
@@ -58,7 +63,8 @@ class Program {
 
   Program(Engine& engine, Graph graph, Policy policy);
   PlanCache::Key FirstKey(Signature signature) const;
-  absl::Status RunStage(size_t index, std::vector<Slot>& slots, Result& result);
+  absl::Status RunStage(size_t index, std::vector<Slot>& slots, const Caller& caller,
+                        Result& result);
 
   Engine& engine_;
   const Graph graph_;

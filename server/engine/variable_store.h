@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <map>
+#include <set>
 #include <string>
 
 #include "absl/synchronization/mutex.h"
@@ -26,6 +27,8 @@ struct VariableStore {
   absl::Mutex mutex;
   // A variable that is absent has its initial value.
   std::map<Identity, Tensor> values ABSL_GUARDED_BY(mutex);
+  // Once for each live model that declares it.
+  std::multiset<Identity> claims ABSL_GUARDED_BY(mutex);
 };
 
 }  // namespace quern

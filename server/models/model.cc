@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "graph/passes/passes.h"
+#include "server/models/state.h"
 
 namespace quern {
 namespace {
@@ -100,11 +101,16 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(Engine& engine, std::string
   ABSL_ASSIGN_OR_RETURN(model->program_,
                         Program::Create(engine, std::move(graph), std::move(policy)));
   ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer));
+  ClaimState(*model->program_, *state);
   model->state_ = std::move(state);
   model->name_ = std::move(name);
   model->version_ = version;
   model->settings_ = std::move(settings);
   return model;
+}
+
+Model::~Model() {
+  if (state_) ReleaseState(*program_, *state_);
 }
 
 std::vector<const Value*> Model::inputs() const {
@@ -171,7 +177,8 @@ absl::StatusOr<InferResponse> Model::Execute(const InferRequest& request, absl::
   for (size_t i = 0; request.outputs.empty() && i < declared_outputs.size(); ++i)
     wanted.push_back(i);
 
-  ABSL_ASSIGN_OR_RETURN(Program::Result result, program_->Run(signature, data, *state_));
+  ABSL_ASSIGN_OR_RETURN(Program::Result result,
+                        program_->Run(signature, data, *state_, request.caller));
   InferResponse response;
   for (size_t index : wanted)
     response.outputs.emplace_back(declared_outputs[index]->name, std::move(result.outputs[index]));

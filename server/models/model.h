@@ -36,6 +36,7 @@ struct InferRequest {
   std::vector<Input> inputs;
   // Empty asks for all.
   std::vector<std::string_view> outputs;
+  Program::Caller caller;
 };
 
 struct InferResponse {
@@ -51,6 +52,8 @@ class Model {
                                                        ModelSettings settings,
                                                        std::shared_ptr<VariableStore> state,
                                                        const Observer& observer);
+
+  ~Model();
 
   const std::string& name() const { return name_; }
   int64_t version() const { return version_; }

@@ -76,11 +76,8 @@ absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
                         ParseGraphFile(upload.file_name, upload.content, engine_.operators()));
   upload.settings.options = WithDefaults(std::move(upload.settings.options));
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<VariableStore> state, StateFor(upload.name));
-  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Model> model,
-                        Model::Create(engine_, upload.name, upload.version, std::move(graph),
-                                      std::move(upload.settings), state, observer));
-  DropForeignState(model->program(), *state);
-  return model;
+  return Model::Create(engine_, upload.name, upload.version, std::move(graph),
+                       std::move(upload.settings), state, observer);
 }
 
 absl::Status ModelRegistry::Load(Upload upload, const Observer& observer) {
@@ -89,12 +86,17 @@ absl::Status ModelRegistry::Load(Upload upload, const Observer& observer) {
   const absl::Time start = absl::Now();
   {
     const absl::MutexLock lock(mutex_);
+    // Loads of one name take turns, so that each hands its state on to the next.
+    const auto may_start = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+      return !loading_.contains(name);
+    };
+    mutex_.Await(absl::Condition(&may_start));
     loading_.insert(name);
   }
   absl::StatusOr<std::shared_ptr<Model>> model = Build(std::move(upload), observer);
   {
     const absl::MutexLock lock(mutex_);
-    loading_.erase(loading_.find(name));
+    loading_.erase(name);
     if (model.ok()) models_[name].swap(*model);
   }
   // That is now the replaced model, which must not be freed under the lock.

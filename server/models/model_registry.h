@@ -53,7 +53,7 @@ class ModelRegistry {
   const Options default_options_;
   mutable absl::Mutex mutex_;
   std::map<std::string, std::shared_ptr<Model>, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
-  std::multiset<std::string> loading_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> loading_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quern

@@ -37,6 +37,12 @@ absl::StatusOr<std::vector<size_t>> FindVariables(const Program& program,
   return indices;
 }
 
+void DropUnclaimed(VariableStore& store) ABSL_EXCLUSIVE_LOCKS_REQUIRED(store.mutex) {
+  std::erase_if(store.values, [&claims = store.claims](const auto& entry) {
+    return !claims.contains(entry.first);
+  });
+}
+
 uint64_t Checksum(const std::string& bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 absl::Status Parse(std::string_view content, VariableStore& store) {
@@ -98,19 +104,28 @@ absl::Status SetState(const Program& program, VariableStore& store, const NamedT
   return absl::OkStatus();
 }
 
-void DropForeignState(const Program& program, VariableStore& store) {
+void ClaimState(const Program& program, VariableStore& store) {
+  const std::vector<Identity>& declared = program.variables();
   const absl::MutexLock lock(store.mutex);
-  std::erase_if(store.values, [&](const auto& entry) {
-    const auto declared = std::ranges::find(program.variables(), entry.first);
-    const size_t index = declared - program.variables().begin();
-    if (declared != program.variables().end() &&
-        program.graph().variables[index].initial.type() == entry.second.type()) {
-      return false;
-    }
-    LogWarning(absl::StrCat("dropped the value of variable '", entry.first.name,
+  for (size_t i = 0; i < declared.size(); ++i) {
+    store.claims.insert(declared[i]);
+    // Kernels trust its size, whatever a file said.
+    const TensorType& type = program.graph().variables[i].initial.type();
+    if (program.CurrentValue(i, store).type() != type) store.values.erase(declared[i]);
+  }
+  for (const auto& [identity, value] : store.values) {
+    if (std::ranges::count(declared, identity) != 0) continue;
+    LogWarning(absl::StrCat("dropped the value of variable '", identity.name,
                             "', which the new graph lacks or declares otherwise"));
-    return true;
-  });
+  }
+  DropUnclaimed(store);
+}
+
+void ReleaseState(const Program& program, VariableStore& store) {
+  const absl::MutexLock lock(store.mutex);
+  for (const Identity& identity : program.variables())
+    store.claims.erase(store.claims.find(identity));
+  DropUnclaimed(store);
 }
 
 absl::Status SaveState(VariableStore& store, const std::filesystem::path& file) {

@@ -22,8 +22,10 @@ absl::Status ResetState(const Program& program, VariableStore& store,
 // Changes all of them or none.
 absl::Status SetState(const Program& program, VariableStore& store, const NamedTensors& values);
 
-// Drops, with a warning, the values of variables that the program does not declare.
-void DropForeignState(const Program& program, VariableStore& store);
+// A variable's value is kept while some model claims it, so a replaced model's last requests still
+// find theirs. Claiming warns of the values that this program will not take over.
+void ClaimState(const Program& program, VariableStore& store);
+void ReleaseState(const Program& program, VariableStore& store);
 
 // With nothing to save, the file is removed.
 absl::Status SaveState(VariableStore& store, const std::filesystem::path& file);

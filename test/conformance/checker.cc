@@ -84,8 +84,8 @@ std::string Compare(std::string memory, const Problem::Operand& tensor, const Ar
       std::memcpy(&value, element, sizeof(T));
       return static_cast<double>(value);
     });
-    // Integers are exact, and floats flush to zero below the smallest normal one.
-    const double tolerance = !IsFloat(tensor.data_type) ? 0
+    // An integer must be a nearest one. Floats flush to zero below the smallest normal one.
+    const double tolerance = !IsFloat(tensor.data_type) ? 0.500001
                              : winograd                 ? 1e-5 * largest
                                                         : 1e-6 * expected.magnitudes[i] + 2e-38;
     const bool close = std::isfinite(want) ? std::abs(got - want) <= tolerance

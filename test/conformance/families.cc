@@ -290,8 +290,7 @@ bool Resize(TestCase& t) {
   const Input extents{
       .shape = {2}, .type = DataType::kInt64, .known = Tensor::FromInts({Side(t), Side(t)})};
   t.Add("Resize",
-        {nearest && t.OneIn(2) ? Bytes(shape, Image(t), false, DataType::kInt8)
-                               : Input{shape, Image(t)},
+        {t.OneIn(2) ? Bytes(shape, Image(t), false, AnyQuantized(t)) : Input{shape, Image(t)},
          extents},
         {{"mode", nearest ? "NEAREST" : "LINEAR"}, {"axes", Dims{2, 3}}});
   t.Finish(Image(t));

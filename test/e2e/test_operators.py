@@ -87,7 +87,9 @@ CASES = [
     ),
     *((op, [IMAGE, (11,), (9, 1)], {}) for op in ["Max", "Min", "Sum"]),
     *((op, [IMAGE, ints(2)], {}) for op in ["ReduceMin", "ReduceProd", "ReduceSumSquare"]),
-    ("Resize", [IMAGE, np.float32([1, 1, 2, 3])], {"opset": 10}),
+    ("Resize", [IMAGE, np.float32([1, 1, 0.6, 2.5])], {"opset": 10}),
+    ("Pow", [ints(-3, 2, 7), ints(3, 40, 0)], {}),
+    ("Reshape", [(0,), ints(0, 4)], {}),
     (
         "Resize",
         [IMAGE, None, np.float32([2, 0.6])],
@@ -214,7 +216,13 @@ def test_a_small_network_in_float16(daemon):
         return graph.constant(abs(normal(*shape)) / 8, np.float16)
 
     x = graph.node("Conv", graph.input("x", IMAGE, np.float16), half(4, 6, 3, 3), half(4))
-    x = graph.node("BatchNormalization", graph.node("Relu", x), *(half(4) for _ in range(4)))
+    x = graph.node(
+        "BatchNormalization",
+        graph.node("Relu", x),
+        half(4),
+        half(4),
+        *[graph.constant([1, 2, 3, 4])] * 2,
+    )
     x = graph.node("Flatten", graph.node("AveragePool", x, kernel_shape=[7, 9]))
     model = graph.model(graph.node("Softmax", graph.node("Gemm", x, half(4, 5), alpha=2.0)))
     assert_matches_onnx_runtime(daemon, model, {"x": np.float16(normal(*IMAGE))}, tolerance=2e-3)

@@ -72,6 +72,15 @@ def test_shape_arithmetic_and_views_leave_no_step(daemon):
     )
 
 
+def test_a_folded_shape_lets_more_be_folded(daemon):
+    graph = Builder()
+    target = graph.node("Relu", graph.constant([2, 3], "int32"))
+    shaped = graph.node("Reshape", graph.input("x", [6]), graph.node("Cast", target, to=7))
+    model = graph.model(graph.node("ReduceProd", graph.node("Shape", shaped)))
+    assert_matches_onnx_runtime(daemon, model, {"x": normal(6)})
+    assert [step["operators"] for step in daemon.query("plan", "checked")["steps"]] == [["Copy"]]
+
+
 def test_constants_are_folded_and_twins_merged_unless_optimizing_is_off(daemon):
     graph = Builder()
     x = graph.input("x", [4, 40])

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 from checks import refused
 from harness import ROOT
 from harness.daemon import Daemon
@@ -19,7 +20,7 @@ def state(daemon, model):
 
 
 def counter(initial=0):
-    """Adds `step` to two variables, and then fails unless `check` is 0 or a search finds nothing."""
+    """Adds `step` to two variables, and then fails unless `check` is 0."""
     graph = Builder()
     step, check = graph.input("step", [1], np.int64), graph.input("check", [1])
     for name in ("count", "twin"):
@@ -87,6 +88,31 @@ def test_concurrent_requests_take_a_serial_order_and_failures_change_nothing(dae
 
     with ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(ask, range(200))) == list(range(200))
+
+
+def test_a_request_that_is_past_its_deadline_changes_nothing():
+    graph = Builder()
+    x = graph.input("x", [1])
+    # Some hundreds of milliseconds of work.
+    cosines = graph.node("Cos", graph.node("Expand", x, graph.constant([30 << 20], np.int64)))
+    total = graph.quern("Variable", graph.constant([0]), name="total")
+    model = graph.model(graph.quern("AddUpdate", total, graph.node("ReduceMax", cosines), name="y"))
+    with Daemon("--threads=1") as daemon:
+        daemon.load("slow", model)
+        tensor = triton.InferInput(x, [1], "FP32").set_data_from_numpy(np.float32([0]))
+        for _ in range(3):
+            with refused("DEADLINE_EXCEEDED"):
+                daemon.client.infer("slow", [tensor], client_timeout=0.02)
+        assert daemon.infer("slow", {x: np.float32([0])})["y"] == 1
+
+
+def test_replacing_a_model_leaves_its_last_requests_their_state(daemon):
+    daemon.load("counter", counter(0))
+    daemon.query("state", "reset", "counter")
+    with ThreadPoolExecutor(9) as pool:
+        counts = pool.map(lambda _: count(daemon)["count"].item(), range(600))
+        daemon.load("counter", counter(1000))
+        assert len(set(counts)) == 600
 
 
 def test_an_integer_variable_needs_whole_coefficients(daemon):

@@ -175,6 +175,22 @@ def test_workspace_is_what_the_budget_leaves():
         assert all("the memory limit leaves" in rejection for rejection in rejections)
 
 
+def test_a_kept_arena_makes_way_for_outputs():
+    graph = Builder()
+    inner = graph.node("Softmax", graph.node("Softmax", graph.input("x", ["n"])))
+    deep = graph.model(graph.node("ReduceMax", inner))
+    graph = Builder()
+    wide = graph.model(
+        graph.node("Expand", graph.input("x", ["n"]), graph.constant([1 << 20, 1], np.int64))
+    )
+    with Daemon("--memory-limit=12MiB") as daemon:
+        daemon.load("wide", wide)
+        daemon.load("deep", deep)
+        daemon.infer("deep", {"x": normal(2 << 20)})
+        assert daemon.metric("quern_memory_used_bytes") >= 8 << 20
+        assert next(iter(daemon.infer("wide", {"x": normal(2)}).values())).nbytes == 8 << 20
+
+
 def test_plans_share_packed_weights():
     graph = Builder()
     x = graph.input("x", ["n", 512])
@@ -232,3 +248,11 @@ class TestReproducibleMode:
         alone = np.concatenate([self.bits(daemon, sample[None]) for sample in self.BATCH])
         for size in (2, 5, 12):
             np.testing.assert_array_equal(self.bits(daemon, self.BATCH[-size:]), alone[-size:])
+
+    def test_whatever_the_batch_does_to_strides(self, daemon):
+        graph = Builder()
+        columns = graph.node("Transpose", graph.input("x", ["n", 300]))
+        shares = graph.node("Softmax", columns, axis=0)
+        daemon.load("model", graph.model(graph.node("Transpose", shares, name="y")))
+        batch = normal(9, 300)
+        np.testing.assert_array_equal(self.bits(daemon, batch)[:1], self.bits(daemon, batch[:1]))

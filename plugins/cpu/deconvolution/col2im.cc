@@ -113,10 +113,12 @@ void Col2imDeconvolution(const Problem& problem, Candidates& candidates) {
   const GemmShape shape{c.window.taps() * c.groups, pixels, 1, c.group_inputs(), c.group_outputs()};
   for (const GemmVariant& variant : GemmVariant::All()) {
     if (variant.split != GemmVariant::Split::kRows) continue;
-    Candidate& candidate = candidates.emplace_back(Candidate{
-        .name = variant.Name("col2im"),
-        .category = QUERN_CATEGORY_MATMUL,
-        .unusable_reason = products > 1e12 ? "needs too large a workspace" : StrideObjection(c)});
+    Candidate& candidate = candidates.emplace_back(
+        Candidate{.name = variant.Name("col2im"),
+                  .category = QUERN_CATEGORY_MATMUL,
+                  .unusable_reason = pixels == 0       ? "needs an input with pixels"
+                                     : products > 1e12 ? "needs too large a workspace"
+                                                       : StrideObjection(c)});
     if (!candidate.unusable_reason.empty()) continue;
     const Gemm gemm(shape, variant, problem.workers);
     const double summing = Product(products, 4) / static_cast<double>(VectorLanes()) +

@@ -11,7 +11,7 @@
 
 namespace quern::cpu {
 
-// For each group: [rows, taps * depth] times [taps * depth, columns].
+// For each group: [rows, taps * depth] times [taps * depth, columns]. Only the sum may be empty.
 struct GemmShape {
   int64_t groups, rows, taps, depth, columns;
 };

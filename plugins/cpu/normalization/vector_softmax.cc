@@ -104,12 +104,14 @@ void VectorSoftmax(const Problem& problem, Candidates& candidates) {
   const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
   if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return;
   const Kernel kernel(problem.tensors[0], problem.output(), operation->Int("axis"));
-  candidates.push_back({.name = "vector",
-                        .unusable_reason = kernel.IsAlongRows() || kernel.IsAcrossRows()
-                                               ? ""
-                                               : "needs a contiguous axis",
-                        .overwritable_inputs = 1,
-                        .create = sdk::Factory<Kernel>(kernel)});
+  // Which way it sums follows the strides, and those can follow the batch.
+  candidates.push_back(
+      {.name = "vector",
+       .attributes = QUERN_ALGORITHM_REPRODUCIBLE | QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH,
+       .unusable_reason =
+           kernel.IsAlongRows() || kernel.IsAcrossRows() ? "" : "needs a contiguous axis",
+       .overwritable_inputs = 1,
+       .create = sdk::Factory<Kernel>(kernel)});
 }
 
 }  // namespace quern::cpu

@@ -116,9 +116,12 @@ void VectorReduce(const Problem& problem, Candidates& candidates) {
   if (!reduction || !problem.IsAll(QUERN_FLOAT32)) return;
   const bool contiguous = reduction->reduced.row().strides[0] == 1 ||
                           reduction->kept.row().strides[0] == 1 || reduction->kept.elements() == 1;
-  candidates.push_back({.name = "vector",
-                        .unusable_reason = contiguous ? "" : "needs a contiguous axis",
-                        .create = sdk::Factory<Kernel>(*reduction)});
+  // Which way it sums follows the strides, and those can follow the batch.
+  candidates.push_back(
+      {.name = "vector",
+       .attributes = QUERN_ALGORITHM_REPRODUCIBLE | QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH,
+       .unusable_reason = contiguous ? "" : "needs a contiguous axis",
+       .create = sdk::Factory<Kernel>(*reduction)});
 }
 
 }  // namespace quern::cpu

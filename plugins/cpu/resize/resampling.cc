@@ -69,7 +69,9 @@ double Resampling::SourcePosition(const Axis& axis, int64_t position) const {
   return shift + unscaled(x + 0.5) - 0.5;
 }
 
-int64_t Resampling::NearestIndex(double source) const {
+int64_t Resampling::NearestIndex(const Axis& axis, double source) const {
+  if (rounding_ == "OPSET_10")
+    return static_cast<int64_t>(axis.scale < 1 ? std::ceil(source) : std::floor(source));
   if (rounding_ == "FLOOR") return static_cast<int64_t>(std::floor(source));
   if (rounding_ == "CEIL") return static_cast<int64_t>(std::ceil(source));
   return static_cast<int64_t>(rounding_ == "ROUND_PREFER_CEIL" ? std::floor(source + 0.5)
@@ -84,7 +86,7 @@ double Resampling::Weight(double distance) const {
 }
 
 void Resampling::WriteTaps(const Axis& axis, double source, std::span<Tap> taps) const {
-  int64_t index = nearest() ? NearestIndex(source)
+  int64_t index = nearest() ? NearestIndex(axis, source)
                             : static_cast<int64_t>(std::floor(source)) + 1 - axis.taps / 2;
   double total = 0;
   for (Tap& tap : taps) {

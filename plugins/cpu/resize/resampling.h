@@ -58,7 +58,7 @@ class Resampling {
   };
 
   double SourcePosition(const Axis& axis, int64_t position) const;
-  int64_t NearestIndex(double source) const;
+  int64_t NearestIndex(const Axis& axis, double source) const;
   double Weight(double distance) const;
   // How far the filter is narrowed against aliasing, from 0 to 1.
   double Sharpness(const Axis& axis) const { return antialias_ ? std::min(axis.scale, 1.0) : 1; }

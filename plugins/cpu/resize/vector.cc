@@ -1,14 +1,30 @@
 // Works a row at a time along a contiguous axis that is not resized, such as the channels of a
-// channels-last image: a copy for NEAREST in any type, and otherwise a weighted sum of floats.
+// channels-last image: a copy for NEAREST in any type, and otherwise a weighted sum of float32
+// or of bytes.
 #include <cstring>
 
 #include "plugins/cpu/common/sum_rows.h"
+#include "plugins/cpu/resize/blend.h"
 #include "plugins/cpu/resize/resize_kernel.h"
 
 namespace quern::cpu {
 namespace {
 
 constexpr size_t kMaxTaps = 64;
+
+void BlendFloats(const float* input, std::span<const Resampling::Tap> taps, float* output,
+                 int64_t count) {
+  std::array<const float*, kMaxTaps> rows;
+  std::array<float, kMaxTaps> weights;
+  for (size_t i = 0; i < taps.size(); ++i) {
+    rows[i] = input + taps[i].offset;
+    weights[i] = static_cast<float>(taps[i].weight);
+  }
+  SumRows({.rows = {rows.data(), taps.size()},
+           .weights = weights.data(),
+           .count = count,
+           .output = output});
+}
 
 class Kernel : public ResizeKernel {
  public:
@@ -19,23 +35,18 @@ class Kernel : public ResizeKernel {
     const int64_t length = output_.shape[row_axis_], bytes = sdk::ElementBytes(output_.data_type);
     const bool nearest = resampling_.nearest();
     ForEachOutput(call, row_axis_, [&](std::span<const int64_t> index, int64_t target) {
-      std::array<const float*, kMaxTaps> rows;
-      std::array<float, kMaxTaps> weights;
+      std::array<Resampling::Tap, kMaxTaps> taps;
       size_t count = 0;
       resampling_.ForEachTap(call.packed(), index, [&](int64_t offset, double weight) {
-        if (nearest) {
-          std::memcpy(call.tensor<char>(1) + target * bytes, call.tensor<char>(0) + offset * bytes,
-                      length * bytes);
-        } else {
-          rows[count] = call.tensor(0) + offset;
-          weights[count++] = static_cast<float>(weight);
-        }
+        taps[count++] = {offset, weight};
       });
-      if (!nearest) {
-        SumRows({.rows = {rows.data(), count},
-                 .weights = weights.data(),
-                 .count = length,
-                 .output = call.tensor(1) + target});
+      char* row = call.tensor<char>(1) + target * bytes;
+      if (nearest) {
+        std::memcpy(row, call.tensor<char>(0) + taps[0].offset * bytes, length * bytes);
+      } else if (bytes == 1) {
+        BlendBytes(output_, call.tensor(0), {taps.data(), count}, row, length);
+      } else {
+        BlendFloats(call.tensor(0), {taps.data(), count}, reinterpret_cast<float*>(row), length);
       }
     });
   }
@@ -48,7 +59,9 @@ class Kernel : public ResizeKernel {
 
 void VectorResize(const Problem& problem, Candidates& candidates) {
   const std::optional<Resampling> resampling = Resampling::Parse(problem);
-  if (!resampling || (!resampling->nearest() && !problem.IsAll(QUERN_FLOAT32))) return;
+  const bool blends =
+      problem.IsAll(QUERN_FLOAT32) || problem.IsAll(QUERN_INT8) || problem.IsAll(QUERN_UINT8);
+  if (!resampling || (!resampling->nearest() && !blends)) return;
   const Dims& strides = problem.output().strides;
   const int64_t axis = std::ranges::find(strides, 1) - strides.begin();
   Candidate candidate{.name = "vector", .create = sdk::Factory<Kernel>(problem, *resampling, axis)};

@@ -85,7 +85,7 @@ void Device::Turn::Yield() {
 void Device::Turn::Dispatch(void* turn, int64_t count, QuernTask task, void* closure) {
   auto& self = *static_cast<Turn*>(turn);
   self.device_.pool_.ParallelFor(count, task, closure,
-                                 self.priority_ == Priority::kRequest ? nullptr : &self);
+                                 self.priority_.level == Priority::kRequest ? nullptr : &self);
 }
 
 void* Device::Turn::AllocateOutput(void* turn, size_t /*output*/, size_t rank,

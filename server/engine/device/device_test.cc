@@ -77,6 +77,20 @@ TEST(Device, ARequestInterruptsBackgroundWorkWhichThenResumes) {
   EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), runs.size());
 }
 
+TEST(Turnstile, CancelledIdleWorkGetsInThoughRequestsNeverStop) {
+  Turnstile turnstile;
+  turnstile.Enter(Priority::kRequest);
+  const std::jthread traffic([&](const std::stop_token& stop) {
+    for (turnstile.Leave(); !stop.stop_requested(); turnstile.Leave())
+      turnstile.Enter(Priority::kRequest);
+  });
+  int asked = 0;
+  const std::function<bool()> cancelled = [&] { return ++asked > 0; };
+  turnstile.Enter({Priority::kIdle, &cancelled});
+  turnstile.Leave();
+  EXPECT_EQ(asked, 1);
+}
+
 TEST(MemoryBudget, RefusesWithTheFiguresAndRefunds) {
   MemoryBudget budget(4 << 20);
   {

@@ -12,19 +12,17 @@ constexpr absl::Duration kQuietBeforeIdle = absl::Milliseconds(20);
 
 bool Turnstile::Enter(Priority priority) {
   const absl::MutexLock lock(mutex_);
-  const absl::Condition is_free(this, &Turnstile::IsFree);
-  bool uncontested = true;
-  if (priority == Priority::kBackground) {
-    uncontested = mutex_.AwaitWithTimeout(is_free, kBackgroundPatience);
-  }
-  while (priority == Priority::kIdle) {
-    mutex_.Await(is_free);
-    const absl::Time quiet = last_request_end_ + kQuietBeforeIdle;
-    if (absl::Now() >= quiet) break;
+  while (priority.level == Priority::kIdle) {
+    if (IsFree() && absl::Now() >= last_request_end_ + kQuietBeforeIdle) break;
+    if (priority.cancelled != nullptr && (*priority.cancelled)())
+      priority.level = Priority::kBackground;
     const bool never = false;
-    mutex_.AwaitWithDeadline(absl::Condition(&never), quiet);
+    mutex_.AwaitWithTimeout(absl::Condition(&never), kQuietBeforeIdle / 2);
   }
-  const bool request = priority == Priority::kRequest;
+  const bool uncontested =
+      priority.level != Priority::kBackground ||
+      mutex_.AwaitWithTimeout(absl::Condition(this, &Turnstile::IsFree), kBackgroundPatience);
+  const bool request = priority.level == Priority::kRequest;
   const uint64_t ticket = next_ticket_++;
   const auto called = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return now_serving_ == ticket; };
   waiting_requests_ += request ? 1 : 0;

@@ -2,20 +2,32 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 
 namespace quern {
 
-enum class Priority {
-  // First come, first served.
-  kRequest,
-  // Work that someone waits for, such as a load. It takes the gaps between requests, and a short
-  // turn now and then if there are none.
-  kBackground,
-  // Runs only once requests have stopped for a while.
-  kIdle,
+struct Priority {
+  enum Level {
+    // First come, first served.
+    kRequest,
+    // Work that someone waits for, such as a load. It takes the gaps between requests, and a short
+    // turn now and then if there are none.
+    kBackground,
+    // Runs only once requests have stopped for a while.
+    kIdle,
+  };
+
+  // NOLINTNEXTLINE(google-explicit-constructor): most priorities are just a level.
+  Priority(Level level, const std::function<bool()>* cancelled = nullptr)
+      : level(level), cancelled(cancelled) {}
+
+  Level level;
+  // Once it returns true, idle work counts as background work, so that it can wind up and let go of
+  // its memory however busy the device is.
+  const std::function<bool()>* cancelled;
 };
 
 // Admits one user at a time to a device.

@@ -1,0 +1,55 @@
+#include "plugins/cpu/resize/blend.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "plugins/cpu/resize/blend.cc"
+#include "hwy/foreach_target.h"
+#include "plugins/cpu/common/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+
+template <typename T>
+void Blend(const T* input, std::span<const Resampling::Tap> taps, int32_t zero_point, T* output,
+           int64_t count) {
+  using Doubles = hn::ScalableTag<double>;
+  const hn::Rebind<T, Doubles> bytes;
+  const hn::Rebind<int32_t, Doubles> ints;
+  const auto zero = hn::Set(ints, zero_point);
+  for (int64_t i = 0; i < count; i += HWY_LANES(double)) {
+    auto sum = hn::Zero(Doubles());
+    for (const auto& [offset, weight] : taps) {
+      const auto units =
+          hn::Sub(hn::PromoteTo(ints, hn::LoadN(bytes, input + offset + i, count - i)), zero);
+      sum = hn::Add(sum, hn::Mul(hn::Set(Doubles(), weight), hn::PromoteTo(Doubles(), units)));
+    }
+    // Narrowing saturates.
+    const auto rounded = hn::DemoteTo(ints, hn::Min(hn::Round(sum), hn::Set(Doubles(), 512)));
+    hn::StoreN(hn::DemoteTo(bytes, hn::Add(rounded, zero)), bytes, output + i, count - i);
+  }
+}
+
+void BlendBytes(const sdk::Tensor& type, const void* input, std::span<const Resampling::Tap> taps,
+                void* output, int64_t count) {
+  if (type.data_type == QUERN_INT8) {
+    Blend(static_cast<const int8_t*>(input), taps, type.zero_point, static_cast<int8_t*>(output),
+          count);
+  } else {
+    Blend(static_cast<const uint8_t*>(input), taps, type.zero_point, static_cast<uint8_t*>(output),
+          count);
+  }
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quern::cpu {
+
+HWY_EXPORT(BlendBytes);
+void BlendBytes(const sdk::Tensor& type, const void* input, std::span<const Resampling::Tap> taps,
+                void* output, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(BlendBytes)(type, input, taps, output, count);
+}
+
+}  // namespace quern::cpu
+#endif
