@@ -44,7 +44,7 @@ absl::StatusOr<DataType> ReducedType(DataType input, const Attributes& attribute
 absl::StatusOr<Dims> ReduceToTarget(const Dims& input, const Value& target) {
   ABSL_ASSIGN_OR_RETURN(const int64_t rank, ListLength(target));
   if (!target.constant) return Dims(rank, kOpen);
-  ABSL_ASSIGN_OR_RETURN(const Dims shape, target.constant->ToInts());
+  ABSL_ASSIGN_OR_RETURN(Dims shape, target.constant->ToInts());
   bool fits = shape.size() <= input.size() && IsStatic(shape);
   for (size_t i = 0; fits && i < shape.size(); ++i) {
     fits = shape[i] == 1 || Compatible(shape[i], input[input.size() - shape.size() + i]);

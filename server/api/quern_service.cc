@@ -114,8 +114,9 @@ class QuernService final : public v1::Quern::Service {
  private:
   template <typename Response>
   static Status Reply(absl::StatusOr<Response> answer, Response& response) {
-    if (answer.ok()) response = *std::move(answer);
-    return ToGrpc(answer.status());
+    if (!answer.ok()) return ToGrpc(answer.status());
+    response = *std::move(answer);
+    return Status::OK;
   }
 
   template <typename Question, typename Request, typename Response>

@@ -52,10 +52,10 @@ absl::StatusOr<SharedPlan> PlanCache::Preview(const Key& key, bool runnable) {
   return Build(key, {policy_, runnable ? &packed_weights_ : nullptr});
 }
 
-void PlanCache::Admit(const Key& key, SharedPlan plan) {
+void PlanCache::Admit(const Key& key, const SharedPlan& plan) {
   const bool provisional = plan->provisional;
   // Two requests may have compiled the same signature at once.
-  if (!entries_.try_emplace(key, std::move(plan), absl::Now(), false, provisional).second) return;
+  if (!entries_.try_emplace(key, plan, absl::Now(), false, provisional).second) return;
   if (entries_.size() > kMaxPlans) {
     entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& item) {
       return std::pair(item.second.declared, item.second.last_use);

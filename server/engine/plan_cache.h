@@ -52,7 +52,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
 
   absl::StatusOr<std::shared_ptr<const Plan>> Build(const Key& key,
                                                     const Compilation& compilation) const;
-  void Admit(const Key& key, std::shared_ptr<const Plan> plan)
+  void Admit(const Key& key, const std::shared_ptr<const Plan>& plan)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<Key> TakeUntunedKey();
   void TuneWhenIdle(const std::function<bool()>& cancelled);

@@ -109,7 +109,10 @@ constexpr std::pair<std::string_view, RealFormula> kRealFormulas[] = {
 };
 
 // Only the low 64 bits matter, and two uint64 could overflow a Wide.
-Wide Multiply(Wide x, Wide y) { return Wide{static_cast<uint64_t>(x) * static_cast<uint64_t>(y)}; }
+Wide Multiply(Wide x, Wide y) {
+  const uint64_t low_bits = static_cast<uint64_t>(x) * static_cast<uint64_t>(y);
+  return low_bits;
+}
 
 Wide FloorDivide(Wide x, Wide y) {
   return y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
