@@ -1,5 +1,6 @@
 workspace(name = "quern")
 
+load("//tools:cuda_toolkit.bzl", "cuda_toolkit")
 load("//tools:environment.bzl", "build_environment")
 
 local_repository(
@@ -8,3 +9,5 @@ local_repository(
 )
 
 build_environment(name = "env")
+
+cuda_toolkit(name = "cuda")

@@ -13,6 +13,9 @@ namespace {
 
 // Each is also a model option of the same name.
 constexpr std::pair<const char*, const char*> kPolicyFlags[] = {
+    {"device", "Where models run: cpu, cuda:N, or auto (the default) for a GPU if there is one"},
+    {"fallback", "false refuses a model of which the GPU cannot run every node"},
+    {"precision", "What a GPU may compute float32 in: float32 (the default), tf32 or float16"},
     {"tuning", "How algorithms are chosen: heuristic, cache or profile (the default)"},
     {"tuning_budget", "The longest that one load may spend tuning (30s)"},
     {"plan_idle_time", "How long an undeclared shape keeps its plan unused (1m)"},
@@ -30,12 +33,19 @@ void Require(const absl::Status& status) {
   if (!status.ok()) throw CLI::ValidationError(std::string(status.message()));
 }
 
+// 0 if none is given.
+int64_t Limit(const std::string& text) {
+  const absl::StatusOr<int64_t> bytes = text.empty() ? 0 : ParseBytes(text);
+  Require(bytes.status());
+  return *bytes;
+}
+
 }  // namespace
 
 Flags Flags::Parse(int argc, char** argv) {
   Flags flags;
   flags.engine.plugin_folder = PluginsBesideProgram();
-  std::string memory_limit;
+  std::string memory_limit, device_memory_limit;
   bool reproducible = false;
 
   CLI::App app("The Quern inference daemon.", "quernd");
@@ -52,6 +62,8 @@ Flags Flags::Parse(int argc, char** argv) {
       ->check(CLI::Range(0, 1024));
   app.add_option("--memory-limit", memory_limit,
                  "Such as 4GiB; by default 3/4 of the memory allowed");
+  app.add_option("--device-memory-limit", device_memory_limit,
+                 "The same for each GPU; by default 9/10 of its memory");
   app.add_option("--log-level", flags.log_level)
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
   for (const auto& [name, help] : kPolicyFlags) {
@@ -71,9 +83,8 @@ Flags Flags::Parse(int argc, char** argv) {
     app.parse(argc, argv);
     if (reproducible) flags.model_options["reproducible"] = "true";
     Require(Policy::Parse(flags.model_options).status());
-    const absl::StatusOr<int64_t> bytes = memory_limit.empty() ? 0 : ParseBytes(memory_limit);
-    Require(bytes.status());
-    flags.engine.memory_limit_bytes = *bytes;
+    flags.engine.memory_limit_bytes = Limit(memory_limit);
+    flags.engine.accelerator_memory_limit_bytes = Limit(device_memory_limit);
   } catch (const CLI::Success& request) {
     std::exit(app.exit(request));
   } catch (const CLI::ParseError& error) {

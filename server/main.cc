@@ -24,7 +24,7 @@ absl::Status ServeUntilSignalled(const Flags& flags, ModelRegistry& models,
                         api::GrpcServer::Start(Address(flags.host, flags.grpc_port), models));
   LogInfo(absl::StrCat("serving gRPC on ", Address(flags.host, grpc->port()), " and metrics on ",
                        Address(flags.host, metrics->port()), " with ",
-                       models.engine().device().threads(), " threads"));
+                       models.engine().cpu().threads(), " threads"));
 
   int received = 0;
   sigwait(&stop_signals, &received);
@@ -42,10 +42,13 @@ absl::Status Run(const Flags& flags) {
   std::signal(SIGPIPE, SIG_IGN);
 
   Engine engine(flags.engine);
-  if (engine.device().plugins().empty()) {
+  if (engine.cpu().backends().empty()) {
     LogError(absl::StrCat("no usable plugin in ", flags.engine.plugin_folder.string(),
                           ", so no model can run"));
   }
+  ABSL_ASSIGN_OR_RETURN(const Policy defaults, Policy::Parse(flags.model_options));
+  ABSL_ASSIGN_OR_RETURN(const Accelerator* accelerator, engine.FindAccelerator(defaults.device));
+  if (accelerator != nullptr) LogInfo(absl::StrCat("models run on ", accelerator->name()));
   ModelRegistry models(engine, flags.model_options);
   ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, models, stop_signals));
   return models.SaveStates();

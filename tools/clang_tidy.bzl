@@ -13,15 +13,21 @@ _TOOLCHAIN_FLAGS = [
 ]
 
 def _clang_tidy(target, ctx):
-    if CcInfo not in target or not ctx.rule.kind.startswith("cc_"):
+    if CcInfo not in target or not ctx.rule.kind.startswith("cc_") or "no-tidy" in ctx.rule.attr.tags:
         return []
     context = target[CcInfo].compilation_context
     files = getattr(ctx.rule.files, "srcs", [])
     flags = _TOOLCHAIN_FLAGS + ["-isystem" + ctx.bin_dir.path]
     flags += ["-D" + define for define in context.defines.to_list() + context.local_defines.to_list()]
+    flags += ["-isystem" + folder for folder in context.system_includes.to_list()]
+
+    # Kernels are linted as the emulation compiles them.
+    copts = ctx.rule.attr.copts
+    if "-xc++" in copts:
+        flags += copts
     stamps = []
     for source in files:
-        if not source.is_source or source.extension != "cc":
+        if not source.is_source or source.extension not in (["cc", "cu"] if source.owner.package == ctx.label.package else ["cu"]):
             continue
         stamp = ctx.actions.declare_file("%s.tidy/%s" % (ctx.label.name, source.short_path))
         ctx.actions.run_shell(

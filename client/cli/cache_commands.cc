@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <map>
+
 #include "absl/status/status_macros.h"
 #include "client/cli/commands.h"
 
@@ -6,21 +9,29 @@ namespace quern::cli {
 absl::Status ListCache(const Session& session) {
   ABSL_ASSIGN_OR_RETURN(const v1::ListCacheResponse cache, session.client.ListCache());
   if (session.json) return PrintJson(cache);
-  std::vector<Row> rows = {{"FASTEST", ">TIME", ">TRIALS", "PROBLEM"}};
+  const std::map<std::string, std::string> environments(cache.environments().begin(),
+                                                        cache.environments().end());
+  std::map<std::string, std::string> devices;
+  for (const auto& [device, environment] : environments) devices.emplace(environment, device);
+  std::vector<Row> rows = {{"DEVICE", "FASTEST", ">TIME", ">TRIALS", "PROBLEM"}};
   for (const v1::AlgorithmRecord& record : cache.records()) {
-    if (record.environment() != cache.environment()) continue;
+    if (!devices.contains(record.environment())) continue;
     const v1::AlgorithmTrial* fastest = nullptr;
     for (const v1::AlgorithmTrial& trial : record.trials()) {
       if (trial.outcome() != v1::AlgorithmTrial::TIMED) continue;
       if (fastest == nullptr || trial.seconds() < fastest->seconds()) fastest = &trial;
     }
-    rows.push_back({fastest ? fastest->algorithm() : "(untimed)",
+    rows.push_back({devices[record.environment()], fastest ? fastest->algorithm() : "(untimed)",
                     fastest ? FormatSeconds(fastest->seconds()) : "",
                     absl::StrCat(record.trials_size()), record.problem()});
   }
   const size_t usable = rows.size() - 1;
   PrintTable(std::move(rows));
-  PrintLine(absl::StrCat(usable, " records for ", cache.environment()));
+  for (const auto& [device, environment] : environments) {
+    const int64_t count =
+        std::ranges::count(cache.records(), environment, &v1::AlgorithmRecord::environment);
+    PrintLine(absl::StrCat(count, " records for ", device, ": ", environment));
+  }
   if (const size_t others = cache.records_size() - usable; others > 0) {
     PrintLine(absl::StrCat(others, " more for other environments"));
   }
@@ -41,7 +52,7 @@ absl::Status ImportCache(const Session& session, const std::string& file) {
   if (session.json) return PrintJson(imported);
   PrintLine(absl::StrCat("Imported ", imported.records(), " records, of which ",
                          imported.usable_records(),
-                         " fit this daemon's processor, threads and plugins"));
+                         " fit this daemon's devices, threads and plugins"));
   return absl::OkStatus();
 }
 

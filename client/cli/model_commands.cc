@@ -76,9 +76,12 @@ absl::Status Devices(const Session& session) {
   ABSL_ASSIGN_OR_RETURN(const v1::ListDevicesResponse response, session.client.Devices());
   if (session.json) return PrintJson(response);
   for (const v1::Device& device : response.devices()) {
-    PrintLine(absl::StrCat(device.name(), ": ", device.description(), ", ", device.threads(),
-                           " threads, ", FormatBytes(device.memory_used_bytes()), " of ",
+    const std::string threads =
+        device.threads() > 0 ? absl::StrCat(device.threads(), " threads, ") : "";
+    PrintLine(absl::StrCat(device.name(), ": ", device.description(), ", ", threads,
+                           FormatBytes(device.memory_used_bytes()), " of ",
                            FormatBytes(device.memory_limit_bytes()), " in use"));
+    if (!device.fault().empty()) PrintLine(absl::StrCat("  ", device.fault()));
     std::vector<Row> rows = {{"PLUGIN", "DESCRIPTION", "FILE"}};
     for (const v1::Plugin& plugin : device.plugins()) {
       rows.push_back({plugin.name(), plugin.description(), plugin.path()});

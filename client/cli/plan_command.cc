@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/status/status_macros.h"
@@ -10,13 +11,13 @@ namespace {
 
 void PrintTensors(const v1::PlanModelResponse& plan) {
   std::vector<Row> rows = {
-      {"TENSOR", "TYPE", "STORAGE", ">OFFSET", ">BUFFER", "STEPS", "ALIAS OF"}};
+      {"TENSOR", "TYPE", "DEVICE", "STORAGE", ">OFFSET", ">BUFFER", "STEPS", "ALIAS OF"}};
   for (const v1::PlannedTensor& tensor : plan.tensors()) {
     const v1::PlannedBuffer& buffer = plan.buffers(static_cast<int>(tensor.buffer()));
     rows.push_back(
         {tensor.name(),
          absl::StrCat(tensor.data_type(), "[", absl::StrJoin(tensor.shape(), ","), "]"),
-         absl::AsciiStrToLower(v1::PlannedBuffer::Storage_Name(buffer.storage())),
+         buffer.device(), absl::AsciiStrToLower(v1::PlannedBuffer::Storage_Name(buffer.storage())),
          absl::StrCat(tensor.offset()), FormatBytes(buffer.bytes()),
          tensor.first_step() < 0 ? "-" : absl::StrCat(tensor.first_step(), "-", tensor.last_step()),
          tensor.alias_of()});
@@ -25,10 +26,10 @@ void PrintTensors(const v1::PlanModelResponse& plan) {
 }
 
 void PrintSteps(const v1::PlanModelResponse& plan) {
-  std::vector<Row> rows = {{">STEP", "NODE", "OPERATORS", "ALGORITHM", ">WORKSPACE"}};
+  std::vector<Row> rows = {{">STEP", "NODE", "OPERATORS", "DEVICE", "ALGORITHM", ">WORKSPACE"}};
   for (const v1::PlannedStep& step : plan.steps()) {
     rows.push_back({absl::StrCat(rows.size() - 1), step.name(),
-                    absl::StrJoin(step.operators(), "+"), step.algorithm(),
+                    absl::StrJoin(step.operators(), "+"), step.device(), step.algorithm(),
                     FormatBytes(step.workspace_bytes())});
   }
   PrintTable(std::move(rows));
@@ -56,7 +57,15 @@ absl::Status Plan(const Session& session, const std::string& model_or_file,
   PrintSteps(plan);
   PrintLine("");
   PrintLine(absl::StrCat("Arena ", FormatBytes(plan.arena_bytes()), " (lower bound ",
-                         FormatBytes(plan.lower_bound_bytes()), ") for ", plan.shapes()));
+                         FormatBytes(plan.lower_bound_bytes()), ") on ", plan.device(), " for ",
+                         plan.shapes()));
+  const auto falls_back = [&](const v1::PlannedStep& step) {
+    return step.device() != plan.device();
+  };
+  if (const int64_t count = std::ranges::count_if(plan.steps(), falls_back); count > 0) {
+    PrintLine(absl::StrCat("Steps that fall back to the CPU: ", count, ", with an arena of ",
+                           FormatBytes(plan.fallback_arena_bytes())));
+  }
   PrintLine(absl::StrCat("Largest workspace ", FormatBytes(plan.workspace_bytes()), "; weights ",
                          FormatBytes(plan.weight_bytes()), ", and ",
                          FormatBytes(plan.packed_weight_bytes()), " packed"));

@@ -62,6 +62,9 @@ enum class PreferredOrder {
   kShared,
 };
 
+// When a float32 node works in float16, in a model that asks for that.
+enum class Float16Use { kNever, kIfAnInputDoes, kAlways };
+
 // Everything that the host knows about an operator. A node has one output; an operator with more
 // expands into several nodes.
 struct Operator {
@@ -102,6 +105,9 @@ struct Operator {
   bool is_elementwise = false;
   // Of the direct method. The default is one for each element of the largest operand.
   double (*flops)(NodeView) = nullptr;
+  Float16Use (*float16_use)(const Attributes&) = [](const Attributes&) {
+    return Float16Use::kNever;
+  };
 };
 
 // Rewrites the attributes of a stored node for the next version of its operator.

@@ -42,6 +42,8 @@ std::string Problem::ToString() const {
     parts.push_back(absl::StrCat("%", i, ": ", tensors[i].constant ? "const " : "",
                                  tensors[i].data_type, quern::ToString(layout.shape()),
                                  row_major ? "" : " by " + quern::ToString(layout.strides())));
+    if (tensors[i].alignment != kFullAlignment)
+      absl::StrAppend(&parts.back(), " aligned to ", tensors[i].alignment);
   }
   return absl::StrJoin(parts, "; ");
 }

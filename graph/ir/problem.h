@@ -9,11 +9,15 @@ namespace quern {
 
 // What one kernel must compute: operators over numbered tensors, without names or data.
 struct Problem {
+  static constexpr int64_t kFullAlignment = 16;
+
   struct Operand {
     DataType data_type;
     // The offset is 0.
     Layout layout;
     bool constant = false;
+    // In bytes. Only an accelerator's kernels are told it.
+    int64_t alignment = kFullAlignment;
   };
   struct Operation {
     const Operator* op;

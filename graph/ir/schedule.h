@@ -8,6 +8,17 @@
 
 namespace quern {
 
+// The host's memory and processor, or those of an accelerator.
+enum class Side { kHost, kAccelerator };
+
+template <typename T>
+struct PerSide {
+  T& operator[](Side side) { return side == Side::kHost ? host : accelerator; }
+  const T& operator[](Side side) const { return side == Side::kHost ? host : accelerator; }
+
+  T host{}, accelerator{};
+};
+
 // A static graph as a list of kernel calls on buffers. Views have become layouts.
 struct Schedule {
   // Of one step.
@@ -22,6 +33,7 @@ struct Schedule {
     // For kInput and kOutput, the position among the graph's.
     size_t position = 0;
     std::optional<Tensor> constant;
+    Side side = Side::kHost;
   };
   struct Operand {
     size_t buffer;
@@ -35,6 +47,9 @@ struct Schedule {
     Problem problem;
     // The problem's inputs and then its output.
     std::vector<Operand> operands;
+    Side side = Side::kHost;
+    // It copies a whole buffer to the other side, which the accelerator does without a kernel.
+    bool is_transfer = false;
   };
 
   // Where a tensor of the graph is first to be found.

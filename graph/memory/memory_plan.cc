@@ -52,19 +52,18 @@ std::optional<size_t> FindOverwritable(const Schedule& schedule, const std::vect
   return {};
 }
 
-}  // namespace
-
-MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps, bool reuse) {
-  MemoryPlan plan{.buffers = FindLifetimes(schedule)};
+void PlanSide(const Schedule& schedule, std::span<const StepMemory> steps, bool reuse, Side side,
+              MemoryPlan& plan) {
   std::vector<Block> blocks;
   std::vector<std::optional<size_t>> buffer_blocks(schedule.buffers.size());
   std::vector<std::optional<size_t>> workspace_blocks(steps.size());
   for (int64_t step = 0; step < std::ssize(steps); ++step) {
+    const size_t output = schedule.steps[step].operands.back().buffer;
+    if (schedule.buffers[output].side != side) continue;
     if (steps[step].workspace_bytes > 0) {
       workspace_blocks[step] = blocks.size();
       blocks.push_back({steps[step].workspace_bytes, step, step});
     }
-    const size_t output = schedule.steps[step].operands.back().buffer;
     if (!InArena(schedule, output) || buffer_blocks[output]) continue;
     const int64_t last_step = plan.buffers[output].last_step;
     std::optional<size_t>& overwritten = plan.buffers[output].overwrites;
@@ -78,21 +77,28 @@ MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> step
       blocks.push_back({schedule.buffers[output].bytes, step, last_step});
     }
   }
+  if (blocks.empty()) return;
 
   if (!reuse) {
     for (Block& block : blocks) block.last_step = std::ssize(steps);
   }
   const ArenaLayout layout = PlanArena(blocks);
-  const auto offset_of = [&](std::optional<size_t> block) {
-    return block ? layout.offsets[*block] : 0;
-  };
-  for (size_t i = 0; i < plan.buffers.size(); ++i)
-    plan.buffers[i].offset = offset_of(buffer_blocks[i]);
-  for (std::optional<size_t> block : workspace_blocks) {
-    plan.workspace_offsets.push_back(offset_of(block));
+  for (size_t i = 0; i < buffer_blocks.size(); ++i) {
+    if (buffer_blocks[i]) plan.buffers[i].offset = layout.offsets[*buffer_blocks[i]];
   }
-  plan.arena_bytes = layout.bytes;
-  plan.lower_bound_bytes = layout.lower_bound_bytes;
+  for (size_t i = 0; i < workspace_blocks.size(); ++i) {
+    if (workspace_blocks[i]) plan.workspace_offsets[i] = layout.offsets[*workspace_blocks[i]];
+  }
+  plan.arena_bytes[side] = layout.bytes;
+  plan.lower_bound_bytes[side] = layout.lower_bound_bytes;
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps, bool reuse) {
+  MemoryPlan plan{.buffers = FindLifetimes(schedule),
+                  .workspace_offsets = std::vector<int64_t>(steps.size())};
+  for (Side side : {Side::kHost, Side::kAccelerator}) PlanSide(schedule, steps, reuse, side, plan);
   return plan;
 }
 

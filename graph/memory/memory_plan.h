@@ -24,15 +24,14 @@ struct MemoryPlan {
     // The buffer whose memory it takes over in place, if any.
     std::optional<size_t> overwrites;
   };
-  // One for each of the schedule's buffers. The offset is set for those in the arena.
+  // One for each of the schedule's buffers. The offset is set for those in an arena.
   std::vector<Slot> buffers;
   // One for each step.
   std::vector<int64_t> workspace_offsets;
-  int64_t arena_bytes = 0;
-  int64_t lower_bound_bytes = 0;
+  PerSide<int64_t> arena_bytes, lower_bound_bytes;
 };
 
-// Lays out activations and workspaces in one arena. `steps` has an entry for each step.
+// Lays out activations and workspaces in an arena on each side. `steps` has an entry for each step.
 // Without `reuse`, no two share any memory.
 MemoryPlan PlanMemory(const Schedule& schedule, std::span<const StepMemory> steps,
                       bool reuse = true);

@@ -67,6 +67,14 @@ absl::StatusOr<TensorType> InferReduce(Inference node) {
   return output;
 }
 
+// Sums and products could leave the type's range.
+Float16Use ReduceFloat16Use(const Attributes& attributes) {
+  const std::string& mode = attributes.Text("mode");
+  const bool bounded = mode == "MEAN" || mode == "MIN" || mode == "MAX";
+  return bounded && attributes.Text("result") == "DEFAULT" ? Float16Use::kIfAnInputDoes
+                                                           : Float16Use::kNever;
+}
+
 absl::StatusOr<TensorType> InferSoftmax(Inference node) {
   ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
   ABSL_ASSIGN_OR_RETURN(const int64_t axis,
@@ -98,6 +106,7 @@ void AddArithmetic(OperatorRegistry& registry) {
       .infer = InferMatMul,
       .takes_epilogue = true,
       .flops = MatMulFlops,
+      .float16_use = AlwaysFloat16,
   });
   registry.Add({
       .name = "Reduce",
@@ -108,6 +117,7 @@ void AddArithmetic(OperatorRegistry& registry) {
       .first_shape_input = 1,
       .infer = InferReduce,
       .preferred_order = PreferredOrder::kShared,
+      .float16_use = ReduceFloat16Use,
   });
   registry.Add({
       .name = "Softmax",

@@ -103,6 +103,7 @@ void AddBatchConvolution(OperatorRegistry& registry) {
       .infer = Infer,
       .preferred_order = PreferredOrder::kChannelsLast,
       .flops = Flops,
+      .float16_use = AlwaysFloat16,
   });
 }
 

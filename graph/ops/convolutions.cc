@@ -148,6 +148,7 @@ void AddConvolutions(OperatorRegistry& registry) {
       .preferred_order = PreferredOrder::kChannelsLast,
       .takes_epilogue = true,
       .flops = [](NodeView node) { return FilterFlops(node.output, node.inputs[1]->type); },
+      .float16_use = AlwaysFloat16,
   });
   registry.Add({
       .name = "ConvolutionBackwardData",
@@ -169,6 +170,7 @@ void AddConvolutions(OperatorRegistry& registry) {
       .takes_epilogue = true,
       .flops =
           [](NodeView node) { return FilterFlops(node.inputs[0]->type, node.inputs[1]->type); },
+      .float16_use = AlwaysFloat16,
   });
   registry.Add({
       .name = "Pooling",
@@ -178,6 +180,7 @@ void AddConvolutions(OperatorRegistry& registry) {
       .infer = InferPooling,
       .preferred_order = PreferredOrder::kChannelsLast,
       .flops = PoolingFlops,
+      .float16_use = Float16IfAnInputIs,
   });
 }
 

@@ -108,6 +108,15 @@ absl::StatusOr<TensorType> InferElemwise(Inference node) {
   return output;
 }
 
+// Those that join and activate layers. Others, such as EXP, soon leave the type's range.
+Float16Use ElemwiseFloat16Use(const Attributes& attributes) {
+  static constexpr std::string_view kTolerant[] = {
+      "ADD",  "CLAMP",   "GELU", "H_SWISH", "MAX",  "MIN",          "MUL",
+      "RELU", "SIGMOID", "SILU", "SUB",     "TANH", "FUSE_MUL_ADD3"};
+  return std::ranges::count(kTolerant, attributes.Text("mode")) != 0 ? Float16Use::kIfAnInputDoes
+                                                                     : Float16Use::kNever;
+}
+
 absl::StatusOr<TensorType> InferPowC(Inference node) {
   ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
   // A nearly whole exponent is whole, so that it takes negative bases.
@@ -132,6 +141,7 @@ void AddElemwise(OperatorRegistry& registry) {
       .preferred_order = PreferredOrder::kShared,
       .takes_epilogue = true,
       .is_elementwise = true,
+      .float16_use = ElemwiseFloat16Use,
   });
   registry.Add({
       .name = "PowC",

@@ -25,6 +25,9 @@ absl::StatusOr<DataType> CommonFloatType(const Inference& node);
 // For an input that lists an extent or the like for some axes: its length.
 absl::StatusOr<int64_t> ListLength(const Value& list);
 
+inline Float16Use AlwaysFloat16(const Attributes&) { return Float16Use::kAlways; }
+inline Float16Use Float16IfAnInputIs(const Attributes&) { return Float16Use::kIfAnInputDoes; }
+
 absl::StatusOr<TensorType> SameType(Inference node);
 std::optional<Layout> ViewReshaped(NodeView node, const Layout& input);
 

@@ -72,6 +72,7 @@ void AddResize(OperatorRegistry& registry) {
       .first_shape_input = 1,
       .infer = Infer,
       .preferred_order = PreferredOrder::kChannelsLast,
+      .float16_use = Float16IfAnInputIs,
   });
 }
 

@@ -32,6 +32,10 @@ absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context);
 // it. With no such convolution it becomes a multiply-add.
 absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context);
 
+// Has convolutions and products work in float16, and the nodes after them that tolerate it. The
+// graph's inputs, outputs and variables keep their types. It leaves dead nodes behind.
+absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context);
+
 struct Pass {
   std::string_view name;
   absl::StatusOr<bool> (*run)(Graph&, const PassContext&);
@@ -43,6 +47,9 @@ absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassCon
 
 // What is done once at load, whatever the input shapes will be.
 absl::Status Optimize(Graph& graph, const PassContext& context);
+
+// UseFloat16, with the weights converted once.
+absl::Status LowerPrecision(Graph& graph, const PassContext& context);
 
 // Infers every node anew.
 absl::Status InferNodes(Graph& graph);

@@ -36,6 +36,29 @@ Graph Optimized(std::string_view text) {
   return graph;
 }
 
+TEST(UseFloat16, SpreadsFromConvolutionsToWhatToleratesIt) {
+  Graph graph = MakeGraph(R"(input x 1,2,4,4
+                             const w 2,2,1,1
+                             before = Elemwise x mode=RELU
+                             c = Convolution before w
+                             sum = Elemwise c x
+                             flat = Flatten sum
+                             y = Elemwise flat mode=EXP
+                             output y c)");
+  ASSERT_EQ(LowerPrecision(graph, {TestOperators(), Zeros}), absl::OkStatus());
+  std::vector<std::string> in_float16;
+  for (const Node& node : graph.nodes) {
+    if (node.op->name != "TypeCvt" &&
+        graph.values[node.output].type.data_type == DataType::kFloat16)
+      in_float16.push_back(node.name);
+  }
+  EXPECT_THAT(in_float16, testing::ElementsAre("c", "sum", "flat"));
+  for (ValueId output : graph.outputs)
+    EXPECT_EQ(graph.values[output].type.data_type, DataType::kFloat32);
+  // Only the converted weights are left.
+  EXPECT_EQ(ConstantBytes(graph), 4 * 2);
+}
+
 TEST(FoldBatchNormalization, MovesIntoTheConvolution) {
   const Graph graph = Optimized(absl::StrCat(kNormalizedConvolution, "output y"));
   ASSERT_EQ(ListNodes(graph), "y=Convolution");

@@ -26,6 +26,16 @@ absl::Status Optimize(Graph& graph, const PassContext& context) {
   return RunPasses(kPasses, graph, context);
 }
 
+absl::Status LowerPrecision(Graph& graph, const PassContext& context) {
+  static constexpr Pass kPasses[] = {
+      {"use-float16", UseFloat16},
+      kRemoveDeadNodes,
+      {"fold-constants", FoldConstants},
+      kRemoveDeadNodes,
+  };
+  return RunPasses(kPasses, graph, context);
+}
+
 absl::Status InferNodes(Graph& graph) {
   for (Node& node : graph.nodes) {
     ABSL_RETURN_IF_ERROR(InferNode(graph, node)).SetPrepend()

@@ -87,7 +87,7 @@ std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder
         chain.size() > 1 ? support(PreferredProblem(graph, group)) : Support::kNone;
     for (; chain.size() > 1; chain.pop_back()) {
       Group fused = MakeGroup(graph, chain, order);
-      if (support(PreferredProblem(graph, fused)) >= std::max(alone, Support::kReferenceOnly)) {
+      if (support(PreferredProblem(graph, fused)) >= std::max(alone, kLeastSupport)) {
         group = std::move(fused);
         break;
       }

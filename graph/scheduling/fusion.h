@@ -9,8 +9,9 @@
 
 namespace quern {
 
-// How well a device can run a problem.
-enum class Support { kNone, kReferenceOnly, kTuned };
+// How well a device can run a problem, from worst to best. A fallback leaves the device.
+enum class Support { kNone, kFallbackToReference, kFallback, kReferenceOnly, kTuned };
+inline constexpr Support kLeastSupport = Support::kFallbackToReference;
 using SupportOracle = std::function<Support(const Problem&)>;
 
 // Nodes that run as one kernel. Each feeds the next and nothing else.

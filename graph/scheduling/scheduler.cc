@@ -222,7 +222,7 @@ class Scheduler {
     converted.back() = !has_home;
     if (support_(ProblemWith(group, converted)) == Support::kTuned) return converted;
     converted.assign(converted.size(), true);
-    const Support best = std::max(support_(ProblemWith(group, converted)), Support::kReferenceOnly);
+    const Support best = std::max(support_(ProblemWith(group, converted)), kLeastSupport);
     for (size_t i = 0; i < group.inputs.size() + has_home; ++i) {
       converted[i] = false;
       converted[i] = support_(ProblemWith(group, converted)) < best;

@@ -23,6 +23,7 @@ int main(void) {
   AT(QuernTensor, strides, 32);
   AT(QuernTensor, scale, 40);
   AT(QuernTensor, zero_point, 44);
+  AT(QuernTensor, alignment, 48);
   AT(QuernAttribute, name, 8);
   AT(QuernAttribute, type, 16);
   AT(QuernAttribute, count, 24);
@@ -70,6 +71,10 @@ int main(void) {
   AT(QuernDeviceApi, enqueue_wait, 72);
   AT(QuernDeviceApi, wait_for_event, 80);
   AT(QuernDeviceApi, seconds_between, 88);
+  AT(QuernDeviceApi, enqueue_fill, 96);
+  AT(QuernDeviceApi, record, 104);
+  AT(QuernDeviceApi, enqueue_replay, 112);
+  AT(QuernDeviceApi, destroy_recording, 120);
   AT(QuernDeviceInfo, kind, 8);
   AT(QuernDeviceInfo, uuid, 16);
   AT(QuernDeviceInfo, description, 24);

@@ -83,8 +83,8 @@ enum {
 };
 
 /* Shapes are logical: an image is always [N, C, H, W], and its strides say whether channels lie
- * last in memory. Data is aligned to its element type, and to no more. Touch nothing but the
- * elements: what lies between and after them belongs to other tensors. */
+ * last in memory. Touch nothing but the elements: what lies between and after them belongs to
+ * other tensors. */
 typedef struct QuernTensor {
   size_t struct_size;
   QuernDataType data_type;
@@ -98,6 +98,8 @@ typedef struct QuernTensor {
   /* If the scale is not 0, an element stands for (stored - zero_point) * scale. */
   float scale;
   int32_t zero_point;
+  /* Of the first element, in bytes: at most 16, and on the CPU only the element's size. */
+  uint32_t alignment;
 } QuernTensor;
 
 typedef int32_t QuernAttributeType;
@@ -181,7 +183,8 @@ typedef struct QuernCandidate {
   /* NULL if usable. Otherwise a phrase for users, and the members below mean nothing. Refusing
    * a tensor's strides is ordinary: the host then tries a dense copy. */
   const char* unusable_reason;
-  /* A guess that ranks this plugin's candidates until they are timed. 0 ranks last. */
+  /* A guess that ranks this plugin's candidates until they are timed. 0 ranks last, and such a
+   * candidate may turn out unusable: create_kernel then gives QUERN_UNIMPLEMENTED. */
   double estimated_seconds;
   uint64_t workspace_bytes;
   /* Nonzero if the kernel needs pack_weights. */
@@ -198,6 +201,7 @@ typedef struct QuernPlugin QuernPlugin;
 typedef struct QuernDevice QuernDevice;
 typedef struct QuernStream QuernStream;
 typedef struct QuernEvent QuernEvent;
+typedef struct QuernRecording QuernRecording;
 /* Immutable once created, so runs may overlap. Mutable state belongs to a stream. */
 typedef struct QuernKernel QuernKernel;
 
@@ -221,10 +225,12 @@ typedef struct QuernCall {
   void* host;
   /* Calls `task` for each index in [0, count) and returns when all have. Neighbouring indices tend
    * to go to one worker, and no two running tasks have the same worker. Tasks must not wait for
-   * each other. A nested call runs inline. Workers flush denormals to zero. */
+   * each other. A nested call runs inline. Workers flush denormals to zero. Other devices than the
+   * CPU have one worker. */
   void (*parallel_for)(void* host, int64_t count, QuernTask task, void* closure);
   /* Returns dense memory for an output whose shape depends on the data, or NULL if the device's
-   * budget refuses, which the host then reports. Call it once for each such output. */
+   * budget refuses, which the host then reports. Call it once for each such output. Only the CPU
+   * is given such problems. */
   void* (*allocate_output)(void* host, size_t output, size_t rank, const int64_t* shape);
 } QuernCall;
 
@@ -233,7 +239,10 @@ typedef struct QuernCall {
 typedef int32_t QuernMemoryKind;
 enum { QUERN_MEMORY_DEVICE = 1, QUERN_MEMORY_PINNED_HOST = 2 };
 
-/* Memory, streams and events of a device other than the CPU. Nothing here may synchronise the
+/* Enqueues work, and returns nonzero if it failed to. */
+typedef int32_t (*QuernWork)(void* closure);
+
+/* Memory, streams and events of a device other than the CPU. Only deallocate may wait for the
  * whole device. Failures of enqueued work surface at wait_for_event. */
 typedef struct QuernDeviceApi {
   size_t struct_size;
@@ -254,6 +263,17 @@ typedef struct QuernDeviceApi {
   /* Blocks the calling thread. */
   QuernStatus (*wait_for_event)(QuernEvent*, QuernError*);
   QuernStatus (*seconds_between)(QuernEvent* start, QuernEvent* end, double* seconds, QuernError*);
+
+  QuernStatus (*enqueue_fill)(QuernStream*, void* memory, uint8_t value, uint64_t bytes,
+                              QuernError*);
+
+  /* These three may be NULL together. `record` calls `work` on this thread, and keeps what that
+   * enqueues on the stream instead of running it: fills, and runs of CAPTURABLE kernels. A replay
+   * uses the same addresses and the same stream. */
+  QuernStatus (*record)(QuernStream*, QuernWork work, void* closure, QuernRecording** recording,
+                        QuernError*);
+  QuernStatus (*enqueue_replay)(QuernStream*, QuernRecording*, QuernError*);
+  void (*destroy_recording)(QuernRecording*);
 } QuernDeviceApi;
 
 #define QUERN_DEVICE_KIND_CPU "cpu"

@@ -23,6 +23,12 @@ class Error : public std::runtime_error {
   QuernStatus status_;
 };
 
+// The device is beyond use until the process restarts.
+class DeviceLost : public Error {
+ public:
+  explicit DeviceLost(const std::string& message) : Error(QUERN_UNAVAILABLE, message) {}
+};
+
 // The memory and the threads that the host lends to one call.
 class Call {
  public:
@@ -35,6 +41,7 @@ class Call {
   }
   void* packed() const { return call_.packed; }
   std::byte* workspace() const { return static_cast<std::byte*>(call_.workspace); }
+  void* native_stream() const { return call_.native_stream; }
 
   // For an output whose size depends on the data. It is dense.
   template <typename T>

@@ -1,4 +1,5 @@
-// Convolution and pooling problems, with one or two spatial axes, in named terms.
+// Convolution and pooling problems, with one or two spatial axes, in named terms. What is
+// constexpr here is so for the sake of CUDA kernels, which may call only such functions.
 #pragma once
 
 #include <algorithm>
@@ -14,14 +15,14 @@ struct Image {
   Image() = default;
   explicit Image(const Tensor& tensor);
 
-  int64_t pixels() const { return batch * height * width; }
-  bool IsChannelsLast() const { return channels == 1 || channel_stride == 1; }
+  constexpr int64_t pixels() const { return batch * height * width; }
+  constexpr bool IsChannelsLast() const { return channels == 1 || channel_stride == 1; }
   // For any channel of any format, unlike Offset.
-  int64_t ChannelOffset(int64_t channel) const {
+  constexpr int64_t ChannelOffset(int64_t channel) const {
     return blocked ? (channel >> 2) * channel_stride + (channel & 3) * lane_stride
                    : channel * channel_stride;
   }
-  int64_t Offset(int64_t n, int64_t y, int64_t x, int64_t channel = 0) const {
+  constexpr int64_t Offset(int64_t n, int64_t y, int64_t x, int64_t channel = 0) const {
     return n * batch_stride + y * row_stride + x * pixel_stride + channel * channel_stride;
   }
 
@@ -34,7 +35,7 @@ struct Image {
 struct Range {
   int64_t begin, end;
 
-  int64_t size() const { return end - begin; }
+  constexpr int64_t size() const { return end - begin; }
 };
 
 // How a window moves along one axis.
@@ -42,11 +43,11 @@ struct WindowAxis {
   int64_t taps = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
 
   // The position that a tap of the window at `step` reads.
-  int64_t Position(int64_t step, int64_t tap) const {
+  constexpr int64_t Position(int64_t step, int64_t tap) const {
     return step * stride - pad_begin + tap * dilation;
   }
   // The taps of the window at `step` whose positions lie in [low, high).
-  Range TapsWithin(int64_t step, int64_t low, int64_t high) const {
+  constexpr Range TapsWithin(int64_t step, int64_t low, int64_t high) const {
     const auto first_reaching = [&](int64_t position) {
       const int64_t distance = std::max<int64_t>(0, position - Position(step, 0));
       return std::min(taps, dilation == 1 ? distance : CeilDiv(distance, dilation));
@@ -54,7 +55,7 @@ struct WindowAxis {
     return {first_reaching(low), first_reaching(high)};
   }
   // The step in [0, steps) at which this tap reads this position, or -1.
-  int64_t StepReading(int64_t position, int64_t tap, int64_t steps) const {
+  constexpr int64_t StepReading(int64_t position, int64_t tap, int64_t steps) const {
     const int64_t distance = position - Position(0, tap);
     return distance >= 0 && distance % stride == 0 && distance / stride < steps ? distance / stride
                                                                                 : -1;
@@ -65,7 +66,7 @@ struct Window {
   Window() = default;
   Window(const Operation& operation, const Dims& taps);
 
-  int64_t taps() const { return y.taps * x.taps; }
+  constexpr int64_t taps() const { return y.taps * x.taps; }
 
   WindowAxis y, x;
 };
@@ -78,32 +79,32 @@ struct Convolution {
   static std::optional<Convolution> ParsePerSample(const Problem& problem);
   static std::optional<Convolution> ParseAny(const Problem& problem);
 
-  int64_t group_inputs() const { return input.channels / groups; }
-  int64_t group_outputs() const { return output.channels / groups; }
+  constexpr int64_t group_inputs() const { return input.channels / groups; }
+  constexpr int64_t group_outputs() const { return output.channels / groups; }
   // Within the filter, with a true convolution's flip applied.
-  int64_t TapOffset(int64_t y, int64_t x) const {
+  constexpr int64_t TapOffset(int64_t y, int64_t x) const {
     return flipped ? filter.Offset(0, window.y.taps - 1 - y, window.x.taps - 1 - x)
                    : filter.Offset(0, y, x);
   }
 
   // Of the first weight that this sample's output channel has.
-  int64_t FilterOffset(int64_t sample, int64_t channel) const {
+  constexpr int64_t FilterOffset(int64_t sample, int64_t channel) const {
     if (!transposed) return sample * filter_sample_stride + channel * filter.batch_stride;
     return filter.Offset(channel / group_outputs() * group_inputs(), 0, 0,
                          channel % group_outputs());
   }
   // From there to the weight for an input channel of its group.
-  int64_t FilterDepthOffset(int64_t input_channel) const {
+  constexpr int64_t FilterDepthOffset(int64_t input_channel) const {
     return transposed ? input_channel * filter.batch_stride : filter.ChannelOffset(input_channel);
   }
   // The input position along an axis that a tap joins to an output position, or -1.
-  int64_t InputPosition(const WindowAxis& axis, int64_t position, int64_t tap,
-                        int64_t extent) const {
+  constexpr int64_t InputPosition(const WindowAxis& axis, int64_t position, int64_t tap,
+                                  int64_t extent) const {
     if (transposed) return axis.StepReading(position, tap, extent);
     const int64_t source = axis.Position(position, tap);
     return source >= 0 && source < extent ? source : -1;
   }
-  bool HasBiasPerChannel() const {
+  constexpr bool HasBiasPerChannel() const {
     return bias.batch_stride == 0 && bias.row_stride == 0 && bias.pixel_stride == 0 &&
            (output.channels == 1 || bias.channel_stride == 1);
   }
@@ -129,7 +130,7 @@ struct Pooling {
   static std::optional<Pooling> Parse(const Problem& problem);
 
   // How many taps of the window at `step` count in an average, over an input of this extent.
-  int64_t Divisor(const WindowAxis& axis, int64_t step, int64_t extent) const {
+  constexpr int64_t Divisor(const WindowAxis& axis, int64_t step, int64_t extent) const {
     if (mode != Mode::kAverageWithPadding) return axis.TapsWithin(step, 0, extent).size();
     return axis.TapsWithin(step, -axis.pad_begin, extent + axis.pad_end).size();
   }

@@ -29,8 +29,10 @@ std::optional<Clamp> ParseClamp(const Operation& operation) {
 
 std::optional<Epilogue> Epilogue::Parse(const Problem& problem, int64_t channel_axis,
                                         int64_t bias) {
-  // A narrower type would be rounded between the operations.
-  if (problem.operations.size() > 1 && !problem.IsAll(QUERN_FLOAT32)) return {};
+  // Other types must be rounded or saturated between the operations.
+  if (problem.operations.size() > 1 && !problem.IsAll(QUERN_FLOAT32) &&
+      !problem.IsAll(QUERN_FLOAT16))
+    return {};
   if (bias >= 0 && !problem.tensors[bias].IsContiguousAlong(0)) return {};
   Epilogue epilogue{.bias = bias};
   uint32_t result = problem.operations[0].outputs[0];

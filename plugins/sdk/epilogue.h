@@ -12,8 +12,9 @@ struct Clamp {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 
+  bool IsIdentity() const { return low == Clamp().low && high == Clamp().high; }
   template <typename T>
-  T operator()(T value) const {
+  constexpr T operator()(T value) const {
     value = value < low ? low : value;
     return value > high ? high : value;
   }

@@ -1,56 +1,58 @@
 #include "plugins/sdk/plugin.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <new>
 
 struct QuernPlugin {
-  std::string description;
+  quern::sdk::Devices devices;
 };
 
 struct QuernKernel {
+  QuernDevice& device;
   std::unique_ptr<quern::sdk::Kernel> kernel;
 };
 
 namespace quern::sdk {
 namespace {
 
-CpuPlugin exported;
+std::function<Devices()> open_devices;
 
-template <typename Body>
-QuernStatus Guarded(QuernError* error, Body body) noexcept {
-  const auto fail = [&](QuernStatus status, const std::exception& exception) {
-    std::snprintf(error->message, sizeof(error->message), "%s", exception.what());
-    return status;
-  };
-  try {
-    body();
-    return QUERN_OK;
-  } catch (const Error& exception) {
-    return fail(exception.status(), exception);
-  } catch (const std::bad_alloc& exception) {
-    return fail(QUERN_RESOURCE_EXHAUSTED, exception);
-  } catch (const std::exception& exception) {
-    return fail(QUERN_INTERNAL, exception);
+class Cpu : public QuernDevice {
+ public:
+  explicit Cpu(const CpuPlugin& plugin) : algorithms_(plugin.algorithms) {
+    kind = QUERN_DEVICE_KIND_CPU;
+    description = plugin.open();
   }
-}
 
-Candidates Enumerate(const Problem& problem) {
+  void AddCandidates(const Problem& problem, Candidates& candidates) override {
+    for (Algorithm algorithm : algorithms_) algorithm(problem, candidates);
+  }
+
+ private:
+  const std::span<const Algorithm> algorithms_;
+};
+
+Candidates Enumerate(QuernDevice& device, const QuernProblem& problem) {
   Candidates candidates;
-  for (Algorithm algorithm : exported.algorithms) algorithm(problem, candidates);
+  device.Select();
+  device.AddCandidates(Problem(problem), candidates);
   return candidates;
 }
 
 QuernStatus Open(QuernPlugin** plugin, QuernError* error) {
-  return Guarded(error, [&] { *plugin = new QuernPlugin{exported.open()}; });
+  return Guarded(error, [&] { *plugin = new QuernPlugin{open_devices()}; });
 }
 
 QuernStatus ListDevices(QuernPlugin* plugin, QuernDeviceSink sink, void* sink_data, QuernError*) {
-  const QuernDeviceInfo cpu{.struct_size = sizeof(cpu),
-                            .kind = QUERN_DEVICE_KIND_CPU,
-                            .uuid = "",
-                            .description = plugin->description.c_str()};
-  sink(sink_data, &cpu);
+  for (const std::unique_ptr<QuernDevice>& device : plugin->devices) {
+    const QuernDeviceInfo info{.struct_size = sizeof(info),
+                               .kind = device->kind.c_str(),
+                               .uuid = device->uuid.c_str(),
+                               .description = device->description.c_str(),
+                               .device = device.get(),
+                               .api = device->api,
+                               .memory_bytes = device->memory_bytes};
+    sink(sink_data, &info);
+  }
   return QUERN_OK;
 }
 
@@ -69,53 +71,68 @@ QuernCandidate ToAbi(const Candidate& candidate) {
           .overwritable_inputs = candidate.overwritable_inputs};
 }
 
-QuernStatus ListCandidates(QuernPlugin*, QuernDevice*, const QuernProblem* problem,
+QuernStatus ListCandidates(QuernPlugin*, QuernDevice* device, const QuernProblem* problem,
                            QuernCandidateSink sink, void* sink_data, QuernError* error) {
   return Guarded(error, [&] {
-    for (const Candidate& candidate : Enumerate(Problem(*problem))) {
+    for (const Candidate& candidate : Enumerate(*device, *problem)) {
       const QuernCandidate listed = ToAbi(candidate);
       sink(sink_data, &listed);
     }
   });
 }
 
-QuernStatus CreateKernel(QuernPlugin*, QuernDevice*, const QuernProblem* problem, const char* name,
-                         QuernKernel** kernel, QuernError* error) {
+QuernStatus CreateKernel(QuernPlugin*, QuernDevice* device, const QuernProblem* problem,
+                         const char* name, QuernKernel** kernel, QuernError* error) {
   return Guarded(error, [&] {
-    const Candidates candidates = Enumerate(Problem(*problem));
+    const Candidates candidates = Enumerate(*device, *problem);
     const auto found = std::ranges::find(candidates, name, &Candidate::name);
     if (found == candidates.end() || !found->unusable_reason.empty()) {
       throw Error(QUERN_NOT_FOUND, std::string("no usable candidate is named ") + name);
     }
-    *kernel = new QuernKernel{found->create()};
+    *kernel = new QuernKernel{*device, found->create()};
   });
 }
 
-QuernStatus PackWeights(const QuernKernel* kernel, const QuernCall* call, QuernError* error) {
-  return Guarded(error, [&] { kernel->kernel->Pack(Call(*call)); });
+template <void (Kernel::*kMethod)(const Call&) const>
+QuernStatus CallKernel(const QuernKernel* kernel, const QuernCall* call, QuernError* error) {
+  return Guarded(error, [&] {
+    kernel->device.Select();
+    (*kernel->kernel.*kMethod)(Call(*call));
+  });
 }
 
-QuernStatus Run(const QuernKernel* kernel, const QuernCall* call, QuernError* error) {
-  return Guarded(error, [&] { kernel->kernel->Run(Call(*call)); });
+void DestroyKernel(QuernKernel* kernel) {
+  // A device that cannot be selected has nothing left to free.
+  QuernError ignored{sizeof(ignored)};
+  Guarded(&ignored, [&] { kernel->device.Select(); });
+  delete kernel;
 }
 
 }  // namespace
 
-const QuernPluginApi* Export(const CpuPlugin& plugin) {
-  exported = plugin;
+const QuernPluginApi* Export(const char* name, std::function<Devices()> open) {
+  open_devices = std::move(open);
   static const QuernPluginApi api{.struct_size = sizeof(api),
                                   .abi_major = QUERN_ABI_MAJOR,
                                   .abi_minor = QUERN_ABI_MINOR,
-                                  .name = plugin.name,
+                                  .name = name,
                                   .open = Open,
                                   .close = [](QuernPlugin* opened) { delete opened; },
                                   .list_devices = ListDevices,
                                   .list_candidates = ListCandidates,
                                   .create_kernel = CreateKernel,
-                                  .destroy_kernel = [](QuernKernel* kernel) { delete kernel; },
-                                  .pack_weights = PackWeights,
-                                  .run = Run};
+                                  .destroy_kernel = DestroyKernel,
+                                  .pack_weights = CallKernel<&Kernel::Pack>,
+                                  .run = CallKernel<&Kernel::Run>};
   return &api;
+}
+
+const QuernPluginApi* Export(const CpuPlugin& plugin) {
+  return Export(plugin.name, [plugin] {
+    Devices devices;
+    devices.push_back(std::make_unique<Cpu>(plugin));
+    return devices;
+  });
 }
 
 }  // namespace quern::sdk

@@ -55,8 +55,8 @@ int64_t Tensor::elements() const {
 }
 
 Tensor Tensor::BroadcastTo(const Dims& target) const {
-  Tensor result{data_type, constant,  target, Dims(target.size() - shape.size(), 0),
-                scale,     zero_point};
+  Tensor result{data_type, constant,   target,   Dims(target.size() - shape.size(), 0),
+                scale,     zero_point, alignment};
   result.strides.insert(result.strides.end(), strides.begin(), strides.end());
   return result;
 }
@@ -76,7 +76,7 @@ Problem::Problem(const QuernProblem& problem)
     tensors.push_back({tensor->data_type, (tensor->flags & QUERN_TENSOR_CONSTANT) != 0,
                        Dims(tensor->shape, tensor->shape + tensor->rank),
                        Dims(tensor->strides, tensor->strides + tensor->rank), tensor->scale,
-                       tensor->zero_point});
+                       tensor->zero_point, tensor->alignment});
   }
 }
 

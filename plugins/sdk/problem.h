@@ -26,6 +26,7 @@ struct Tensor {
   Dims strides;
   float scale = 0;
   int32_t zero_point = 0;
+  int64_t alignment = 1;
 
   bool quantized() const { return scale != 0; }
   bool is_float() const {

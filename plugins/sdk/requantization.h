@@ -20,7 +20,7 @@ struct Requantization {
         low(c.epilogue.clamp.low == 0 ? 0 : -128),
         hard_swish(c.hard_swish) {}
 
-  int8_t operator()(int32_t sum, int32_t bias, int8_t z) const {
+  constexpr int8_t operator()(int32_t sum, int32_t bias, int8_t z) const {
     float t = sum_factor * static_cast<float>(sum) + bias_factor * static_cast<float>(bias) +
               z_factor * static_cast<float>(z);
     if (hard_swish) {

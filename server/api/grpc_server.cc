@@ -10,6 +10,7 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "server/api/grpc_services.h"
+#include "server/models/model_registry.h"
 #include "utf8_validity.h"
 
 namespace quern::api {
@@ -42,11 +43,18 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
     return absl::UnavailableError(absl::StrCat(
         "cannot serve gRPC on ", address, ": the port is in use, or the host is not this one"));
   }
+  self->engine_ = &models.engine();
+  const auto report = [health = self->server_->GetHealthCheckService()] {
+    health->SetServingStatus(false);
+  };
+  for (Device* device : self->engine_->devices()) device->health().OnLoss(report);
+  if (!self->engine_->ready()) report();
   return self;
 }
 
 GrpcServer::~GrpcServer() {
   if (server_ == nullptr) return;
+  for (Device* device : engine_->devices()) device->health().OnLoss(nullptr);
   server_->GetHealthCheckService()->Shutdown();
   server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(10));
 }

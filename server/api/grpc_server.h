@@ -12,8 +12,9 @@ class Service;
 }  // namespace grpc
 
 namespace quern {
+class Engine;
 class ModelRegistry;
-}
+}  // namespace quern
 
 namespace quern::api {
 
@@ -33,6 +34,7 @@ class GrpcServer {
 
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
+  Engine* engine_ = nullptr;
   int port_ = 0;
 };
 

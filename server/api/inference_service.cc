@@ -23,7 +23,7 @@ class InferenceService final : public pb::GRPCInferenceService::Service {
 
   Status ServerReady(ServerContext*, const pb::ServerReadyRequest*,
                      pb::ServerReadyResponse* response) override {
-    response->set_ready(!models_.engine().device().plugins().empty());
+    response->set_ready(models_.engine().ready());
     return Status::OK;
   }
 
@@ -39,7 +39,9 @@ class InferenceService final : public pb::GRPCInferenceService::Service {
 
   Status ModelReady(ServerContext*, const pb::ModelReadyRequest* request,
                     pb::ModelReadyResponse* response) override {
-    response->set_ready(models_.Find(request->name(), request->version()).ok());
+    const absl::StatusOr<std::shared_ptr<Model>> model =
+        models_.Find(request->name(), request->version());
+    response->set_ready(model.ok() && (*model)->program().device().health().status().ok());
     return Status::OK;
   }
 

@@ -37,6 +37,26 @@ constexpr ModelCounter kModelCounters[] = {
      [](const Statistics& s) { return Microseconds(s.computing); }},
 };
 
+struct DeviceMetric {
+  const char* name;
+  const char* help;
+  MetricType type;
+  uint64_t (*read)(Selector&);
+};
+
+constexpr DeviceMetric kDeviceMetrics[] = {
+    {"quern_tuning_trials_total", "Kernel runs to check or time a candidate", MetricType::Counter,
+     [](Selector& s) { return s.tuner().trial_runs(); }},
+    {"quern_algorithm_cache_hits_total", "Problems that the algorithm cache answered",
+     MetricType::Counter, [](Selector& s) { return s.cache_hits(); }},
+    {"quern_algorithm_cache_misses_total", "Problems that the algorithm cache lacked",
+     MetricType::Counter, [](Selector& s) { return s.cache_misses(); }},
+    {"quern_memory_used_bytes", "Memory counted against the limit", MetricType::Gauge,
+     [](Selector& s) -> uint64_t { return s.device().memory().used_bytes(); }},
+    {"quern_memory_limit_bytes", "The memory limit", MetricType::Gauge,
+     [](Selector& s) -> uint64_t { return s.device().memory().limit_bytes(); }},
+};
+
 template <typename Number>
 void AddSample(MetricFamily& family, std::vector<prometheus::ClientMetric::Label> labels,
                Number value) {
@@ -64,22 +84,13 @@ class Collector : public prometheus::Collectable {
       }
     }
 
-    Device& device = models_.engine().device();
-    Selector& selector = models_.engine().selector();
-    const auto add = [&](const char* name, const char* help, MetricType type, auto value) {
-      families.push_back({name, help, type});
-      AddSample(families.back(), {{"device", std::string(device.name())}}, value);
-    };
-    add("quern_tuning_trials_total", "Kernel runs to check or time a candidate",
-        MetricType::Counter, selector.tuner().trial_runs());
-    add("quern_algorithm_cache_hits_total", "Problems that the algorithm cache answered",
-        MetricType::Counter, selector.cache_hits());
-    add("quern_algorithm_cache_misses_total", "Problems that the algorithm cache lacked",
-        MetricType::Counter, selector.cache_misses());
-    add("quern_memory_used_bytes", "Memory counted against the limit", MetricType::Gauge,
-        device.memory().used_bytes());
-    add("quern_memory_limit_bytes", "The memory limit", MetricType::Gauge,
-        device.memory().limit_bytes());
+    for (const DeviceMetric& metric : kDeviceMetrics) {
+      families.push_back({metric.name, metric.help, metric.type});
+      for (const Device* device : models_.engine().devices()) {
+        AddSample(families.back(), {{"device", device->name()}},
+                  metric.read(models_.engine().selector(*device)));
+      }
+    }
     return families;
   }
 

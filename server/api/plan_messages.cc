@@ -34,6 +34,7 @@ void AddBuffers(const Program& program, const Plan& plan, v1::PlanModelResponse&
     entry.set_name(buffer.name);
     entry.set_storage(StorageOf(buffer, program.graph().inputs.size()));
     entry.set_bytes(buffer.bytes);
+    entry.set_device(plan.device(buffer.side).name());
     entry.set_offset(slot.offset);
     entry.set_first_step(slot.first_step);
     entry.set_last_step(slot.last_step);
@@ -76,6 +77,7 @@ void AddSteps(const Plan& plan, v1::PlanModelResponse& response) {
     entry.set_name(step.name);
     for (const std::string& label : OperatorLabels(step.problem)) entry.add_operators(label);
     entry.set_algorithm(algorithm.id);
+    entry.set_device(plan.device(step.side).name());
     for (size_t j = 0; j < step.problem.input_count; ++j) entry.add_reads(step.operands[j].buffer);
     entry.set_writes(step.operands.back().buffer);
     entry.set_workspace_bytes(algorithm.workspace_bytes);
@@ -92,8 +94,11 @@ absl::StatusOr<v1::PlanModelResponse> Describe(const Program& program, std::stri
                         program.Preview(signature, /*runnable=*/false));
   v1::PlanModelResponse response;
   response.set_shapes(FormatSignature(signature, program.graph()));
-  response.set_arena_bytes(plan->memory.arena_bytes);
-  response.set_lower_bound_bytes(plan->memory.lower_bound_bytes);
+  const Side side = plan->device().side();
+  response.set_device(plan->device().name());
+  response.set_arena_bytes(plan->memory.arena_bytes[side]);
+  response.set_lower_bound_bytes(plan->memory.lower_bound_bytes[side]);
+  if (side != Side::kHost) response.set_fallback_arena_bytes(plan->memory.arena_bytes.host);
   response.set_weight_bytes(program.weight_bytes());
   response.set_later_stages(program.stage_count() - 1);
   AddBuffers(program, *plan, response);
@@ -124,7 +129,7 @@ absl::StatusOr<v1::PlanModelResponse> DescribePlan(ModelRegistry& models,
   }
   Engine& engine = models.engine();
   ABSL_ASSIGN_OR_RETURN(const Reservation parsed,
-                        engine.device().memory().Reserve(std::ssize(request.file()), "the file"));
+                        engine.cpu().memory().Reserve(std::ssize(request.file()), "the file"));
   ABSL_ASSIGN_OR_RETURN(
       Policy policy,
       Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));

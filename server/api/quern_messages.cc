@@ -19,6 +19,21 @@ void Describe(const StepProfile::Entry& entry, v1::CandidateProfile& message) {
   message.set_rejection(entry.rejection);
 }
 
+void Describe(Device& device, v1::Device& message) {
+  message.set_name(device.name());
+  message.set_description(device.description());
+  message.set_threads(device.threads());
+  message.set_memory_limit_bytes(device.memory().limit_bytes());
+  message.set_memory_used_bytes(device.memory().used_bytes());
+  message.set_fault(device.health().status().message());
+  for (const Backend& backend : device.backends()) {
+    v1::Plugin& listed = *message.add_plugins();
+    listed.set_name(backend.plugin->name());
+    listed.set_description(backend.device->description);
+    listed.set_path(backend.plugin->path().string());
+  }
+}
+
 absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, const Program& program,
                                            std::string_view shapes, const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const Signature signature, program.ChooseSignature(shapes));
@@ -37,7 +52,7 @@ absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, const Program& progra
     node.set_name(step.name);
     for (const std::string& label : OperatorLabels(step.problem)) node.add_operators(label);
     node.set_problem(step.problem.ToString());
-    node.set_device(engine.device().name());
+    node.set_device(plan->device(step.side).name());
     node.set_algorithm(call.algorithm.id);
     node.set_reason(call.reason);
     node.set_seconds(steps[i].seconds);
@@ -80,7 +95,7 @@ absl::StatusOr<Graph> OneNodeGraph(Engine& engine, const v1::ProfileOperatorRequ
     }
     const int64_t bytes = TensorType{*type, shape}.bytes();
     ABSL_ASSIGN_OR_RETURN(reservations.emplace_back(),
-                          engine.device().memory().Reserve(bytes, "a constant"));
+                          engine.cpu().memory().Reserve(bytes, "a constant"));
     describe(graph.add_constants())->mutable_data()->resize(bytes);
   }
   return FromProto(graph, engine.operators());
@@ -90,19 +105,7 @@ absl::StatusOr<Graph> OneNodeGraph(Engine& engine, const v1::ProfileOperatorRequ
 
 v1::ListDevicesResponse Devices(Engine& engine) {
   v1::ListDevicesResponse response;
-  Device& device = engine.device();
-  v1::Device& entry = *response.add_devices();
-  entry.set_name(device.name());
-  entry.set_description(device.description());
-  entry.set_threads(device.threads());
-  entry.set_memory_limit_bytes(device.memory().limit_bytes());
-  entry.set_memory_used_bytes(device.memory().used_bytes());
-  for (const std::unique_ptr<Plugin>& plugin : device.plugins()) {
-    v1::Plugin& listed = *entry.add_plugins();
-    listed.set_name(plugin->name());
-    listed.set_description(plugin->description());
-    listed.set_path(plugin->path().string());
-  }
+  for (Device* device : engine.devices()) Describe(*device, *response.add_devices());
   for (const auto& [path, reason] : engine.skipped_plugins()) {
     v1::SkippedPlugin& skipped = *response.add_skipped_plugins();
     skipped.set_path(path.string());

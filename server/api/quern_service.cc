@@ -2,6 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "proto/service.grpc.pb.h"
+#include "server/api/cache_messages.h"
 #include "server/api/grpc_services.h"
 #include "server/api/plan_messages.h"
 #include "server/api/quern_messages.h"
@@ -33,8 +34,7 @@ Observer Watch(ServerContext& context, Stream& stream) {
 
 class QuernService final : public v1::Quern::Service {
  public:
-  explicit QuernService(ModelRegistry& models)
-      : models_(models), cache_(models.engine().selector().cache()) {}
+  explicit QuernService(ModelRegistry& models) : models_(models) {}
 
   Status UploadModel(ServerContext* context, UploadStream* stream) override {
     return ToGrpc(Upload(*context, *stream));
@@ -83,32 +83,24 @@ class QuernService final : public v1::Quern::Service {
 
   Status ListCache(ServerContext*, const v1::ListCacheRequest*,
                    v1::ListCacheResponse* response) override {
-    cache_.Refresh();
-    response->set_environment(cache_.environment());
-    response->mutable_records()->Swap(cache_.Records().mutable_records());
+    *response = ListCaches(models_.engine());
     return Status::OK;
   }
 
   Status ExportCache(ServerContext*, const v1::ExportCacheRequest*,
                      v1::ExportCacheResponse* response) override {
-    cache_.Refresh();
-    response->set_file(cache_.Export());
+    *response = ExportCaches(models_.engine());
     return Status::OK;
   }
 
   Status ImportCache(ServerContext*, const v1::ImportCacheRequest* request,
                      v1::ImportCacheResponse* response) override {
-    const absl::StatusOr<AlgorithmCache::Imported> imported = cache_.Import(request->file());
-    if (imported.ok()) {
-      response->set_records(imported->records);
-      response->set_usable_records(imported->usable_records);
-    }
-    return ToGrpc(imported.status());
+    return Reply(ImportCaches(models_.engine(), request->file()), *response);
   }
 
   Status ClearCache(ServerContext*, const v1::ClearCacheRequest*,
                     v1::ClearCacheResponse*) override {
-    return ToGrpc(cache_.Clear());
+    return ToGrpc(ClearCaches(models_.engine()));
   }
 
  private:
@@ -134,7 +126,7 @@ class QuernService final : public v1::Quern::Service {
     if (size > INT_MAX) return InvalidArgument("expected a file below 2 GiB, got ", size, " bytes");
     ABSL_ASSIGN_OR_RETURN(
         const Reservation reservation,
-        models_.engine().device().memory().Reserve(static_cast<int64_t>(size), "the upload"));
+        models_.engine().cpu().memory().Reserve(static_cast<int64_t>(size), "the upload"));
     std::string content;
     content.reserve(size);
     while (stream.Read(&part)) {
@@ -166,7 +158,6 @@ class QuernService final : public v1::Quern::Service {
   }
 
   ModelRegistry& models_;
-  AlgorithmCache& cache_;
 };
 
 }  // namespace

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
-#include "absl/container/node_hash_map.h"
 #include "graph/passes/passes.h"
+#include "graph/scheduling/offload.h"
 #include "graph/scheduling/scheduler.h"
+#include "server/engine/chooser.h"
 
 namespace quern {
 namespace {
+
+using Kind = Schedule::Buffer::Kind;
 
 std::string StepPrefix(const Schedule::Step& step) {
   return ErrorPrefix(step.name, step.problem.operations[0].op->name);
@@ -24,12 +27,18 @@ int64_t WeightBytes(const Schedule::Step& step) {
 
 class Compiler {
  public:
-  Compiler(Engine& engine, const Graph& graph, const Compilation& compilation)
-      : engine_(engine),
+  Compiler(Engine& engine, Accelerator* accelerator, const Graph& graph,
+           const Compilation& compilation)
+      : operators_(engine.operators()),
         graph_(graph),
         policy_(compilation.policy),
         weights_(compilation.weights),
-        tuning_(compilation.tuning) {}
+        tuning_(compilation.tuning),
+        plan_{.cpu = &engine.cpu(), .accelerator = accelerator, .poisoned = policy_.poison} {
+    choosers_.host.emplace(engine.selector(engine.cpu()), policy_, tuning_);
+    if (accelerator != nullptr)
+      choosers_.accelerator.emplace(engine.selector(*accelerator), policy_, tuning_);
+  }
 
   absl::StatusOr<Plan> Compile(const Signature& signature) && {
     if (policy_.reproducible) ChooseAsForOneSample(signature);
@@ -39,68 +48,66 @@ class Compiler {
 
     // The activations come first, and workspaces get what they leave.
     std::vector<StepMemory> needs;
-    std::vector<Known*> known;
     for (const Schedule::Step& step : steps) {
-      known.push_back(&Lookup(step.problem));
-      needs.push_back({0, known.back()->overwritable_inputs});
+      needs.push_back(
+          {0, step.is_transfer ? 0 : choosers_[step.side]->OverwritableInputs(step.problem)});
     }
     activation_bytes_ = PlanMemory(plan_.schedule, needs, policy_.optimize).arena_bytes;
     ABSL_RETURN_IF_ERROR(CheckFits(activation_bytes_));
 
-    const bool first_plan = weights_ == nullptr || weights_->empty();
-    int64_t unpacked_bytes = 0;
-    for (const Schedule::Step& step : steps) unpacked_bytes += WeightBytes(step);
+    const bool first_plan = only_to_look_at() || weights_->empty();
+    PerSide<int64_t> unpacked_bytes;
+    for (const Schedule::Step& step : steps) unpacked_bytes[step.side] += WeightBytes(step);
+    plan_.uploaded.resize(plan_.schedule.buffers.size());
     for (size_t i = 0; i < steps.size(); ++i) {
       if (tuning_ != nullptr) {
         if (tuning_->observer.cancelled()) return absl::CancelledError("cancelled");
         tuning_->observer.progress(steps[i].name, i, steps.size());
       }
-      unpacked_bytes -= WeightBytes(steps[i]);
-      ABSL_RETURN_IF_ERROR(AddCall(steps[i], *known[i], first_plan ? unpacked_bytes : 0))
-              .SetPrepend()
+      const int64_t later_bytes = unpacked_bytes[steps[i].side] -= WeightBytes(steps[i]);
+      ABSL_RETURN_IF_ERROR(AddCall(steps[i], first_plan ? later_bytes : 0)).SetPrepend()
           << StepPrefix(steps[i]);
       const Candidate& algorithm = plan_.calls.back().algorithm;
       needs[i] = {algorithm.workspace_bytes, algorithm.overwritable_inputs};
     }
     plan_.memory = PlanMemory(plan_.schedule, needs, policy_.optimize);
     ABSL_RETURN_IF_ERROR(CheckFits(plan_.memory.arena_bytes));
-    plan_.poisoned = policy_.poison;
     return std::move(plan_);
   }
 
  private:
-  // Networks repeat their layers, so each distinct problem is listed and chosen for once.
-  struct Known {
-    std::vector<Candidate> candidates;
-    // Of the heuristic's choice under no constraints.
-    Support support = Support::kNone;
-    uint64_t overwritable_inputs = 0;
-    bool has_all_plugins = false;
-    std::optional<Selector::Selection> selection;
-    std::optional<Kernel> kernel;
-    std::string kernel_algorithm;
-  };
-  Known& Lookup(const Problem& problem) {
-    const auto [entry, added] = known_.try_emplace(problem.ToString());
-    Known& known = entry->second;
-    if (!added) return known;
-    known.candidates = engine_.device().ListCandidates(problem, Device::Listing::kUpToReference);
-    if (const absl::StatusOr<CandidateList> ranking = Rank(known.candidates, {}); ranking.ok()) {
-      known.support = ranking->front()->naive() ? Support::kReferenceOnly : Support::kTuned;
-      known.overwritable_inputs = ranking->front()->overwritable_inputs;
-    }
-    return known;
+  bool only_to_look_at() const { return weights_ == nullptr; }
+
+  Side SideFor(const Problem& problem) {
+    const bool accelerated = plan_.accelerator != nullptr &&
+                             IsStatic(problem.output().layout.shape()) &&
+                             choosers_.accelerator->CanRun(problem);
+    return accelerated ? Side::kAccelerator : Side::kHost;
+  }
+
+  Support SupportFor(const Problem& problem) {
+    const Side side = SideFor(problem);
+    const Support support = choosers_[side]->SupportFor(problem);
+    if (side == plan_.device().side() || support == Support::kNone) return support;
+    return support == Support::kTuned ? Support::kFallback : Support::kFallbackToReference;
   }
 
   absl::StatusOr<Schedule> ScheduleFor(const Signature& signature) {
-    ABSL_ASSIGN_OR_RETURN(const Graph graph, Specialize(graph_, signature, engine_.operators()));
-    const auto support = [&](const Problem& problem) { return Lookup(problem).support; };
-    return BuildSchedule(graph, engine_.operators(), support, policy_.optimize);
-  }
-
-  Constraints PolicyConstraints() const {
-    return {policy_.required_attributes, policy_.forbidden_attributes,
-            policy_.workspace_limit_bytes};
+    ABSL_ASSIGN_OR_RETURN(const Graph graph, Specialize(graph_, signature, operators_));
+    const auto support = [&](const Problem& problem) { return SupportFor(problem); };
+    Schedule schedule = BuildSchedule(graph, operators_, support, policy_.optimize);
+    if (plan_.accelerator == nullptr) return schedule;
+    std::vector<Side> sides;
+    for (const Schedule::Step& step : schedule.steps) sides.push_back(SideFor(step.problem));
+    // A lost device lists nothing, which is no reason to fall back.
+    ABSL_RETURN_IF_ERROR(plan_.accelerator->health().status());
+    Offload(schedule, sides, operators_);
+    if (const std::string fallbacks = ListFallbacks(schedule);
+        !policy_.fallback && !fallbacks.empty()) {
+      return Unimplemented("fallback is off, and ", plan_.accelerator->name(),
+                           " has no algorithm for ", fallbacks);
+    }
+    return schedule;
   }
 
   // A sample keeps its bits in any batch if each node runs what it would run for one sample.
@@ -113,9 +120,7 @@ class Compiler {
     // Then the first axis is no batch.
     if (!single.ok()) return;
     for (const Schedule::Step& step : single->steps) {
-      const absl::StatusOr<CandidateList> ranking =
-          Rank(Lookup(step.problem).candidates, PolicyConstraints());
-      if (ranking.ok()) one_sample_choices_[step.name] = (*ranking)[0]->id;
+      if (!step.is_transfer) choosers_[step.side]->ChooseAsFor(step);
     }
   }
 
@@ -129,25 +134,30 @@ class Compiler {
     return absl::OkStatus();
   }
 
-  absl::Status CheckFits(int64_t arena_bytes) const {
-    if (weights_ == nullptr || arena_bytes <= engine_.device().AvailableBytes())
-      return absl::OkStatus();
-    const std::vector<Schedule::Buffer>& buffers = plan_.schedule.buffers;
-    const auto largest = std::ranges::max_element(buffers, {}, [](const Schedule::Buffer& buffer) {
-      return buffer.kind == Schedule::Buffer::Kind::kArena ? buffer.bytes : -1;
-    });
-    return engine_.device().memory().Refusal(
-        arena_bytes,
-        absl::StrCat("the activations, of which '", largest->name, "' is the largest"));
+  absl::Status CheckFits(Side side, int64_t arena_bytes) const {
+    if (only_to_look_at() || arena_bytes == 0) return absl::OkStatus();
+    Device& device = plan_.device(side);
+    if (arena_bytes <= device.AvailableBytes()) return absl::OkStatus();
+    const auto largest =
+        std::ranges::max_element(plan_.schedule.buffers, {}, [&](const Schedule::Buffer& buffer) {
+          return buffer.kind == Kind::kArena && buffer.side == side ? buffer.bytes : -1;
+        });
+    return device.memory().Refusal(arena_bytes, absl::StrCat("the activations, of which '",
+                                                             largest->name, "' is the largest"));
+  }
+
+  absl::Status CheckFits(const PerSide<int64_t>& arena_bytes) const {
+    ABSL_RETURN_IF_ERROR(CheckFits(Side::kAccelerator, arena_bytes.accelerator));
+    return CheckFits(Side::kHost, arena_bytes.host);
   }
 
   // Leaves room for `later_weight_bytes` if it can, so that early layers do not take it all.
   Constraints ConstraintsFor(const Schedule::Step& step, int64_t later_weight_bytes) {
-    Constraints constraints = PolicyConstraints();
+    Constraints constraints = choosers_[step.side]->PolicyConstraints();
     // What else is loaded must not change a reproducible choice.
-    if (policy_.reproducible || weights_ == nullptr) return constraints;
-    const int64_t spare = engine_.device().AvailableBytes() - activation_bytes_ -
-                          largest_workspace_bytes_ - later_weight_bytes;
+    if (policy_.reproducible || only_to_look_at()) return constraints;
+    const int64_t spare = plan_.device(step.side).AvailableBytes() - activation_bytes_[step.side] -
+                          largest_workspace_bytes_[step.side] - later_weight_bytes;
     constraints.available_bytes = std::max<int64_t>(spare, 0);
     if (!weights_->empty()) {
       constraints.is_packed = [&](const Candidate& c) {
@@ -157,81 +167,73 @@ class Compiler {
     return constraints;
   }
 
-  // Whether a plugin other than the reference's could be chosen now, or make tuning worthwhile.
-  bool OtherPluginsMatter(const Schedule::Step& step, const Known& known,
-                          const Constraints& constraints) const {
-    const absl::StatusOr<CandidateList> ranking = Rank(known.candidates, constraints);
-    if (!ranking.ok() || policy_.pins.contains(step.name) || policy_.reproducible) return true;
-    if (policy_.tuning == Policy::Tuning::kHeuristic) return false;
-    return tuning_ != nullptr || Contenders(*ranking).size() == 1 ||
-           !engine_.selector().cache().Find(step.problem.ToString()).empty();
-  }
-
-  absl::StatusOr<Choice> Choose(const Schedule::Step& step, Known& known,
-                                const Constraints& constraints) {
-    if (!known.has_all_plugins && OtherPluginsMatter(step, known, constraints)) {
-      known.selection.reset();
-      known.candidates = engine_.device().ListCandidates(step.problem);
-      known.has_all_plugins = true;
+  absl::Status AddCall(const Schedule::Step& step, int64_t later_weight_bytes) {
+    if (step.is_transfer) {
+      plan_.calls.push_back({.algorithm = {.id = "transfer"}, .reason = "crosses devices"});
+      return absl::OkStatus();
     }
-    if (const auto pin = policy_.pins.find(step.name); pin != policy_.pins.end()) {
-      return ChoosePinned(known.candidates, constraints, pin->second);
-    }
-    if (const auto same = one_sample_choices_.find(step.name); same != one_sample_choices_.end()) {
-      ABSL_ASSIGN_OR_RETURN(const Choice choice,
-                            ChoosePinned(known.candidates, constraints, same->second),
-                            _.SetPrepend() << "cannot be reproducible at this batch size: ");
-      return Choice{choice.candidate, "reproducible; the heuristic's choice for one sample"};
-    }
-    if (known.candidates.empty())
-      return Unimplemented("no plugin can run ", step.problem.ToString());
-    if (!known.selection || !constraints.Rejection(*known.selection->choice.candidate).empty()) {
-      ABSL_ASSIGN_OR_RETURN(known.selection,
-                            engine_.selector().Select(step.problem, known.candidates, constraints,
-                                                      policy_.tuning, tuning_));
-    }
-    plan_.provisional |= known.selection->provisional;
-    return known.selection->choice;
-  }
-
-  absl::Status AddCall(const Schedule::Step& step, Known& known, int64_t later_weight_bytes) {
     Constraints constraints = ConstraintsFor(step, later_weight_bytes);
-    ABSL_ASSIGN_OR_RETURN(Choice choice, Choose(step, known, constraints));
+    ABSL_ASSIGN_OR_RETURN(Selector::Selection selection,
+                          choosers_[step.side]->Choose(step, constraints));
+    plan_.provisional |= selection.provisional;
     constraints.is_packed = nullptr;
-    const Candidate& algorithm = *choice.candidate;
-    largest_workspace_bytes_ = std::max(largest_workspace_bytes_, algorithm.workspace_bytes);
-    ABSL_RETURN_IF_ERROR(CheckFits(activation_bytes_ + largest_workspace_bytes_));
-    Plan::Call& call = plan_.calls.emplace_back(algorithm, std::move(choice.reason), constraints);
-    if (weights_ == nullptr) return absl::OkStatus();
-    if (known.kernel_algorithm != algorithm.id) {
-      ABSL_ASSIGN_OR_RETURN(known.kernel, engine_.device().CreateKernel(step.problem, algorithm));
-      known.kernel_algorithm = algorithm.id;
-    }
+    Plan::Call& call = plan_.calls.emplace_back(*selection.choice.candidate,
+                                                std::move(selection.choice.reason), constraints);
+    int64_t& workspace_bytes = largest_workspace_bytes_[step.side];
+    workspace_bytes = std::max(workspace_bytes, call.algorithm.workspace_bytes);
+    ABSL_RETURN_IF_ERROR(CheckFits(step.side, activation_bytes_[step.side] + workspace_bytes));
+    return only_to_look_at() ? absl::OkStatus() : Equip(step, call);
+  }
+
+  // Gives the call its kernel, and puts its weights where the kernel reads them.
+  absl::Status Equip(const Schedule::Step& step, Plan::Call& call) {
+    Device& device = plan_.device(step.side);
     const Priority priority = tuning_ != nullptr ? tuning_->priority : Priority::kRequest;
-    call.kernel = known.kernel;
-    ABSL_ASSIGN_OR_RETURN(call.packed,
-                          weights_->FindOrPack(engine_.device(), priority, plan_.schedule, step,
-                                               algorithm, *call.kernel));
+    ABSL_ASSIGN_OR_RETURN(call.kernel,
+                          choosers_[step.side]->KernelFor(step.problem, call.algorithm));
+    ABSL_ASSIGN_OR_RETURN(call.packed, weights_->FindOrPack(device, priority, plan_.schedule, step,
+                                                            call.algorithm, *call.kernel));
+    for (size_t i = 0; i < step.problem.input_count && step.side == Side::kAccelerator; ++i) {
+      const size_t index = step.operands[i].buffer;
+      const std::optional<Tensor>& constant = plan_.schedule.buffers[index].constant;
+      if (!constant || call.algorithm.Packs(i)) continue;
+      ABSL_ASSIGN_OR_RETURN(plan_.uploaded[index],
+                            weights_->FindOrUpload(device, priority, *constant));
+    }
     return absl::OkStatus();
   }
 
-  Engine& engine_;
+  const OperatorRegistry& operators_;
   const Graph& graph_;
   const Policy& policy_;
   PackedWeights* const weights_;
   const Tuner::Conditions* const tuning_;
-  absl::node_hash_map<std::string, Known> known_;
-  absl::flat_hash_map<std::string, std::string> one_sample_choices_;
-  int64_t activation_bytes_ = 0;
-  int64_t largest_workspace_bytes_ = 0;
+  PerSide<std::optional<Chooser>> choosers_;
+  PerSide<int64_t> activation_bytes_, largest_workspace_bytes_;
   Plan plan_;
 };
 
 }  // namespace
 
+std::string ListFallbacks(const Schedule& schedule) {
+  constexpr int kMostListed = 8;
+  std::string list;
+  int count = 0;
+  for (const Schedule::Step& step : schedule.steps) {
+    if (step.side != Side::kHost || ++count > kMostListed) continue;
+    absl::StrAppend(&list, count > 1 ? ", '" : "'", step.name, "' (",
+                    step.problem.operations[0].op->name, " of ", step.problem.tensors[0].data_type,
+                    ")");
+  }
+  if (count > kMostListed) absl::StrAppend(&list, " and ", count - kMostListed, " more");
+  return list;
+}
+
 absl::StatusOr<Plan> Compile(Engine& engine, const Graph& graph, const Signature& signature,
                              const Compilation& compilation) {
-  return Compiler(engine, graph, compilation).Compile(signature);
+  ABSL_ASSIGN_OR_RETURN(Accelerator* const accelerator,
+                        engine.FindAccelerator(compilation.policy.device));
+  return Compiler(engine, accelerator, graph, compilation).Compile(signature);
 }
 
 }  // namespace quern

@@ -20,4 +20,7 @@ struct Compilation {
 absl::StatusOr<Plan> Compile(Engine& engine, const Graph& graph, const Signature& signature,
                              const Compilation& compilation);
 
+// Names the steps of an accelerator's schedule that run on the CPU. Empty if there are none.
+std::string ListFallbacks(const Schedule& schedule);
+
 }  // namespace quern

@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "graph/ir/operator.h"
-#include "server/engine/device/device.h"
+#include "server/engine/device/accelerator.h"
+#include "server/engine/device/cpu.h"
 #include "server/engine/job_queue.h"
 #include "server/engine/tuning/selector.h"
 
@@ -17,9 +18,10 @@ class Engine {
     std::filesystem::path plugin_folder;
     // If empty, nothing is kept across restarts.
     std::filesystem::path data_folder;
-    // For these two, 0 means what the machine and its cgroup allow.
+    // For these three, 0 means what the hardware and the cgroup allow.
     int threads = 0;
     int64_t memory_limit_bytes = 0;
+    int64_t accelerator_memory_limit_bytes = 0;
   };
 
   explicit Engine(const Settings& settings)
@@ -28,8 +30,20 @@ class Engine {
   const OperatorRegistry& operators() const { return operators_; }
   const std::vector<PluginSet::Skipped>& skipped_plugins() const { return skipped_plugins_; }
   const std::filesystem::path& data_folder() const { return data_folder_; }
-  Device& device() { return device_; }
-  Selector& selector() { return selector_; }
+
+  Cpu& cpu() { return cpu_; }
+  // The CPU, and then the accelerators.
+  const std::vector<Device*>& devices() const { return devices_; }
+  // Takes a device's name, a kind for the first of that kind, or "auto". Null means the CPU.
+  absl::StatusOr<Accelerator*> FindAccelerator(std::string_view name) const;
+  Selector& selector(const Device& device) { return selectors_.at(&device); }
+  // Whether there are kernels, and no device is lost.
+  bool ready() const;
+
+  // These two cover every device.
+  void ReleaseArenas();
+  absl::Status FlushCaches();
+
   JobQueue& idle_worker() { return idle_worker_; }
   // For short jobs, which must not wait behind tuning.
   JobQueue& janitor() { return janitor_; }
@@ -40,8 +54,10 @@ class Engine {
   const std::filesystem::path data_folder_;
   const OperatorRegistry operators_;
   const std::vector<PluginSet::Skipped> skipped_plugins_;
-  Device device_;
-  Selector selector_;
+  Cpu cpu_;
+  const std::vector<std::unique_ptr<Accelerator>> accelerators_;
+  std::vector<Device*> devices_;
+  std::map<const Device*, Selector> selectors_;
   // Last, so that they stop first.
   JobQueue idle_worker_, janitor_;
 };

@@ -10,22 +10,25 @@
 
 namespace quern {
 
-// Lets one model's plans share packed weights, which live as long as some plan uses them.
-// Thread-safe.
+// Lets one model's plans share weights that have been packed, or copied to its accelerator. They
+// live as long as some plan uses them. Thread-safe.
 class PackedWeights {
  public:
+  using Shared = std::shared_ptr<const Allocation>;
+
   // Null if the algorithm packs nothing.
-  absl::StatusOr<std::shared_ptr<const Allocation>> FindOrPack(Device& device, Priority priority,
-                                                               const Schedule& schedule,
-                                                               const Schedule::Step& step,
-                                                               const Candidate& algorithm,
-                                                               const Kernel& kernel);
+  absl::StatusOr<Shared> FindOrPack(Device& device, Priority priority, const Schedule& schedule,
+                                    const Schedule::Step& step, const Candidate& algorithm,
+                                    const Kernel& kernel);
+  absl::StatusOr<Shared> FindOrUpload(Device& device, Priority priority, const Tensor& constant);
 
   bool Has(const Schedule& schedule, const Schedule::Step& step, const Candidate& algorithm) const;
   bool empty() const;
 
  private:
-  std::shared_ptr<const Allocation> Find(const std::string& key) const;
+  Shared Find(const std::string& key) const;
+  // Returns the one that is kept, which another thread may have made meanwhile.
+  Shared Keep(const std::string& key, Allocation memory, std::vector<Tensor> sources);
 
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<const Allocation>> entries_

@@ -7,7 +7,8 @@
 
 #include "graph/ir/schedule.h"
 #include "graph/memory/memory_plan.h"
-#include "server/engine/device/device.h"
+#include "server/engine/device/accelerator.h"
+#include "server/engine/device/cpu.h"
 #include "server/engine/tuning/selection.h"
 
 namespace quern {
@@ -29,28 +30,43 @@ struct Plan {
     // Why that algorithm, and under which constraints.
     std::string reason;
     Constraints constraints;
-    // Absent from a plan that is only to be looked at.
+    // Absent from a transfer, and from a plan that is only to be looked at.
     std::optional<Kernel> kernel;
     std::shared_ptr<const Allocation> packed;
   };
 
+  Device& device(Side side) const {
+    return side == Side::kHost ? *static_cast<Device*>(cpu) : *accelerator;
+  }
+  // The one that it is meant for.
+  Device& device() const { return device(accelerator ? Side::kAccelerator : Side::kHost); }
+
   // Those whose size depends on data get their memory during the run.
-  absl::StatusOr<std::vector<Output>> AllocateOutputs(MemoryBudget& budget) const;
+  absl::StatusOr<std::vector<Output>> AllocateOutputs() const;
 
-  // Inputs are dense and row-major. A warm run with static outputs allocates nothing.
-  absl::Status Run(Device::Turn& turn, std::span<const void* const> inputs,
-                   std::span<Output> outputs) const;
+  // Waits for the device, and goes ahead unless `admit` then fails. Inputs are dense and row-major.
+  // A warm run with static outputs allocates nothing.
+  absl::Status Run(std::span<const void* const> inputs, std::span<Output> outputs,
+                   Turn::Work admit = absl::OkStatus) const;
 
-  // Runs on zeros, discards the results, and returns each step's seconds. A step may reject zeros.
-  absl::StatusOr<std::vector<double>> Rehearse(Device& device) const;
+  // These two run on zeros, which a step may reject, and discard the results.
+  absl::Status WarmUp() const;
+  absl::StatusOr<std::vector<double>> TimeSteps() const;
 
+  Cpu* cpu;
+  // Null if the plan is for the CPU.
+  Accelerator* accelerator;
+  // Fills memory with NaN before it is written, so that a wrong read shows.
+  bool poisoned = false;
+  // Some choices are the heuristic's only because there was no time to tune.
+  bool provisional = false;
   Schedule schedule;
   MemoryPlan memory;
   std::vector<Call> calls;
-  // Some choices are the heuristic's only because there was no time to tune.
-  bool provisional = false;
-  // Fills memory with NaN before it is written, so that a wrong read shows.
-  bool poisoned = false;
+  // For each buffer. Set for the constants that the accelerator reads as they are.
+  std::vector<std::shared_ptr<const Allocation>> uploaded;
+  // What streams know its recordings by.
+  std::shared_ptr<const void> identity = std::make_shared<char>();
 };
 
 }  // namespace quern

@@ -10,6 +10,13 @@ namespace quern {
 
 using SharedPlan = std::shared_ptr<const Plan>;
 
+void PlanCache::ReportFallbacks(const Plan& plan) const {
+  const std::string fallbacks = ListFallbacks(plan.schedule);
+  if (fallbacks.empty() || reported_fallbacks_.exchange(true)) return;
+  LogWarning(absl::StrCat("falling back to the CPU, since ", plan.accelerator->name(),
+                          " has no algorithm for ", fallbacks));
+}
+
 absl::StatusOr<SharedPlan> PlanCache::Build(const Key& key, const Compilation& compilation) const {
   std::optional<Graph> informed;
   if (!key.data.empty()) informed = graph_;
@@ -20,6 +27,7 @@ absl::StatusOr<SharedPlan> PlanCache::Build(const Key& key, const Compilation& c
   }
   ABSL_ASSIGN_OR_RETURN(Plan plan,
                         Compile(engine_, informed ? *informed : graph_, key.shapes, compilation));
+  if (plan.accelerator != nullptr && compilation.weights != nullptr) ReportFallbacks(plan);
   return std::make_shared<const Plan>(std::move(plan));
 }
 
@@ -92,7 +100,7 @@ void PlanCache::TuneWhenIdle(const std::function<bool()>& cancelled) {
       if (const auto found = entries_.find(*key); found != entries_.end())
         found->second.plan.swap(*plan);
     }
-    status.Update(engine_.selector().cache().Flush());
+    status.Update(engine_.FlushCaches());
     if (absl::IsCancelled(status)) return;
     const std::string shapes = FormatSignature(key->shapes, graph_);
     status.ok() ? LogInfo(absl::StrCat("tuned ", shapes, " while idle"))
@@ -113,21 +121,30 @@ void PlanCache::ScheduleSweep() {
 }
 
 void PlanCache::DropIdlePlans() {
-  int64_t dropped_arena_bytes = -1, kept_arena_bytes = 0;
+  // They are freed outside the lock, since an accelerator may make that wait.
+  std::vector<SharedPlan> dropped;
+  const auto arena_bytes = [](const Plan& plan) {
+    return plan.memory.arena_bytes[plan.device().side()];
+  };
+  int64_t kept_arena_bytes = 0;
   {
     const absl::MutexLock lock(mutex_);
     std::erase_if(entries_, [&](const auto& item) {
       const Entry& entry = item.second;
       const bool idle = !entry.declared && absl::Now() >= entry.last_use + policy_.plan_idle_time;
-      int64_t& largest = idle ? dropped_arena_bytes : kept_arena_bytes;
-      largest = std::max(largest, entry.plan->memory.arena_bytes);
+      if (idle) dropped.push_back(entry.plan);
+      if (!idle) kept_arena_bytes = std::max(kept_arena_bytes, arena_bytes(*entry.plan));
       return idle;
     });
     sweep_posted_ = false;
     ScheduleSweep();
   }
-  if (dropped_arena_bytes > kept_arena_bytes) engine_.device().ReleaseArena();
-  if (dropped_arena_bytes >= 0) LogDebug("dropped idle plans");
+  if (dropped.empty()) return;
+  const bool arena_shrinks = std::ranges::any_of(
+      dropped, [&](const SharedPlan& plan) { return arena_bytes(*plan) > kept_arena_bytes; });
+  if (arena_shrinks) dropped[0]->device().ReleaseArenas();
+  dropped.clear();
+  LogDebug("dropped idle plans");
 }
 
 }  // namespace quern

@@ -52,6 +52,8 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
 
   absl::StatusOr<std::shared_ptr<const Plan>> Build(const Key& key,
                                                     const Compilation& compilation) const;
+  // Only the first time, since shapes may change with every request.
+  void ReportFallbacks(const Plan& plan) const;
   void Admit(const Key& key, const std::shared_ptr<const Plan>& plan)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<Key> TakeUntunedKey();
@@ -64,6 +66,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   const Policy policy_;
   const int64_t weight_bytes_;
   PackedWeights packed_weights_;
+  mutable std::atomic<bool> reported_fallbacks_ = false;
 
   mutable absl::Mutex mutex_;
   std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);

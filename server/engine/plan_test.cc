@@ -78,11 +78,8 @@ TEST_P(WarmRun, AllocatesNothing) {
 
   const std::vector<float> ones(4096, 1);
   const void* inputs[] = {ones.data(), ones.data(), ones.data()};
-  std::vector<Output> outputs = plan->AllocateOutputs(engine.device().memory()).value();
-  const auto run = [&] {
-    Device::Turn turn(engine.device(), Priority::kRequest);
-    return plan->Run(turn, inputs, outputs);
-  };
+  std::vector<Output> outputs = plan->AllocateOutputs().value();
+  const auto run = [&] { return plan->Run(inputs, outputs); };
   // By then the worker thread has started too.
   for (int i = 0; i < 20; ++i) ASSERT_EQ(run(), absl::OkStatus());
 

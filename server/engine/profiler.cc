@@ -13,13 +13,13 @@ constexpr absl::Duration kMeasuringTime = absl::Seconds(20);
 
 using Entries = std::vector<StepProfile::Entry>;
 
-absl::StatusOr<Entries> ProfileCandidates(Engine& engine, const Problem& problem,
+absl::StatusOr<Entries> ProfileCandidates(Selector& selector, const Problem& problem,
                                           const Constraints& constraints, double seconds_in_plan,
                                           const Tuner::Conditions& conditions) {
-  const std::vector<Candidate> candidates = engine.device().ListCandidates(problem);
+  const std::vector<Candidate> candidates = selector.device().ListCandidates(problem);
   const CandidateList ranking = Rank(candidates, constraints).value_or(CandidateList());
   const CandidateList contenders = Contenders(ranking);
-  Trials trials = engine.selector().cache().Find(problem.ToString());
+  Trials trials = selector.cache().Find(problem.ToString());
   const bool measured = std::ranges::all_of(contenders, [&](const Candidate* contender) {
     const Trial* trial = FindTrial(trials, contender->id);
     return trial != nullptr && trial->outcome != Trial::Outcome::kUntimed;
@@ -28,8 +28,8 @@ absl::StatusOr<Entries> ProfileCandidates(Engine& engine, const Problem& problem
     // With nothing to compare, its time in the plan serves.
     trials = {{contenders[0]->id, Trial::Outcome::kTimed, seconds_in_plan}};
   } else if (!measured) {
-    ABSL_ASSIGN_OR_RETURN(
-        trials, engine.selector().tuner().Measure(problem, candidates, contenders, conditions));
+    ABSL_ASSIGN_OR_RETURN(trials,
+                          selector.tuner().Measure(problem, candidates, contenders, conditions));
   }
   Entries entries;
   for (const Candidate& candidate : candidates) {
@@ -52,7 +52,7 @@ absl::StatusOr<Entries> ProfileCandidates(Engine& engine, const Problem& problem
 }
 
 // For each step, its time in each of several whole runs.
-absl::StatusOr<std::vector<std::vector<double>>> TimeRuns(Engine& engine, const Plan& plan,
+absl::StatusOr<std::vector<std::vector<double>>> TimeRuns(const Plan& plan,
                                                           const Observer& observer) {
   constexpr size_t kMinRuns = 3, kMaxRuns = 21;
   const absl::Time deadline = absl::Now() + absl::Seconds(2);
@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<std::vector<double>>> TimeRuns(Engine& engine, const 
   for (size_t run = 0; run < kMinRuns || (run < kMaxRuns && absl::Now() < deadline); ++run) {
     if (observer.cancelled()) return absl::CancelledError("cancelled");
     observer.progress("whole runs", run, kMaxRuns);
-    ABSL_ASSIGN_OR_RETURN(const std::vector<double> seconds, plan.Rehearse(engine.device()));
+    ABSL_ASSIGN_OR_RETURN(const std::vector<double> seconds, plan.TimeSteps());
     for (size_t i = 0; i < seconds.size(); ++i) samples[i].push_back(seconds[i]);
   }
   return samples;
@@ -73,20 +73,21 @@ absl::StatusOr<std::vector<StepProfile>> ProfilePlan(Engine& engine, const Plan&
                                                      const Observer& observer) {
   const std::vector<Schedule::Step>& steps = plan.schedule.steps;
   std::vector<StepProfile> profiles(steps.size());
-  ABSL_ASSIGN_OR_RETURN(const auto samples, TimeRuns(engine, plan, observer));
+  ABSL_ASSIGN_OR_RETURN(const auto samples, TimeRuns(plan, observer));
   for (size_t i = 0; i < steps.size(); ++i) profiles[i].seconds = Median(samples[i]);
   std::map<std::string, const Entries*> seen;
   for (size_t i = 0; i < steps.size(); ++i) {
     if (observer.cancelled()) return absl::CancelledError("cancelled");
     observer.progress(steps[i].name, i, steps.size());
+    if (steps[i].is_transfer) continue;
     const auto [first, added] =
         seen.try_emplace(steps[i].problem.ToString(), &profiles[i].candidates);
     const Tuner::Conditions conditions{Priority::kBackground, weight_bytes,
                                        absl::Now() + kMeasuringTime, observer};
     ABSL_ASSIGN_OR_RETURN(
         profiles[i].candidates,
-        added ? ProfileCandidates(engine, steps[i].problem, plan.calls[i].constraints,
-                                  profiles[i].seconds, conditions)
+        added ? ProfileCandidates(engine.selector(plan.device(steps[i].side)), steps[i].problem,
+                                  plan.calls[i].constraints, profiles[i].seconds, conditions)
               : *first->second);
   }
   return profiles;

@@ -12,14 +12,13 @@ namespace {
 
 absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Graph& graph) {
   // The same bits at every load, whatever has been timed.
-  const Policy policy{.tuning = Policy::Tuning::kHeuristic,
+  const Policy policy{.device = QUERN_DEVICE_KIND_CPU,
+                      .tuning = Policy::Tuning::kHeuristic,
                       .required_attributes = QUERN_ALGORITHM_REPRODUCIBLE};
   PackedWeights weights;
   ABSL_ASSIGN_OR_RETURN(const Plan plan, Compile(engine, graph, {}, {policy, &weights}));
-  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs,
-                        plan.AllocateOutputs(engine.device().memory()));
-  Device::Turn turn(engine.device(), Priority::kRequest);
-  ABSL_RETURN_IF_ERROR(plan.Run(turn, {}, outputs));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, plan.AllocateOutputs());
+  ABSL_RETURN_IF_ERROR(plan.Run({}, outputs));
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
   for (Output& output : outputs)
@@ -39,8 +38,9 @@ std::map<std::string, std::string> TakePins(const Graph& stage,
 
 }  // namespace
 
-Program::Program(Engine& engine, Graph graph, Policy policy)
+Program::Program(Engine& engine, Device& device, Graph graph, Policy policy)
     : engine_(engine),
+      device_(device),
       graph_(std::move(graph)),
       policy_(std::move(policy)),
       weight_bytes_(ConstantBytes(graph_)),
@@ -61,11 +61,18 @@ Program::Program(Engine& engine, Graph graph, Policy policy)
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph graph,
                                                          Policy policy) {
+  ABSL_ASSIGN_OR_RETURN(Device * device, engine.FindAccelerator(policy.device));
+  if (device == nullptr) device = &engine.cpu();
   const PassContext context{engine.operators(),
                             [&](const Graph& part) { return EvaluateConstants(engine, part); }};
   ABSL_RETURN_IF_ERROR(policy.optimize ? Optimize(graph, context)
                                        : RunPasses({&kRemoveDeadNodes, 1}, graph, context));
-  std::unique_ptr<Program> program(new Program(engine, std::move(graph), std::move(policy)));
+  // The CPU is faster in float32.
+  if (policy.precision == Policy::Precision::kFloat16 && device->side() == Side::kAccelerator) {
+    ABSL_RETURN_IF_ERROR(LowerPrecision(graph, context));
+  }
+  std::unique_ptr<Program> program(
+      new Program(engine, *device, std::move(graph), std::move(policy)));
   ABSL_ASSIGN_OR_RETURN(program->declared_,
                         ParseSignatures(program->policy_.shapes, program->graph_),
                         _.SetPrepend() << "option 'shapes': ");
@@ -81,9 +88,9 @@ absl::Status Program::Prepare(const Observer& observer) {
   int64_t state_bytes = 0;
   for (const Variable& variable : graph_.variables)
     state_bytes += 2 * variable.initial.type().bytes();
-  engine_.device().ReleaseArena();
-  ABSL_ASSIGN_OR_RETURN(reservation_, engine_.device().memory().Reserve(weight_bytes_ + state_bytes,
-                                                                        "the weights and state"));
+  ReleaseArenas();
+  ABSL_ASSIGN_OR_RETURN(reservation_, engine_.cpu().memory().Reserve(weight_bytes_ + state_bytes,
+                                                                     "the weights and state"));
 
   std::vector<Signature> signatures = declared_;
   const Signature guess = DefaultSignature(graph_);
@@ -93,16 +100,20 @@ absl::Status Program::Prepare(const Observer& observer) {
       Narrow(graph_, guess).ok()) {
     signatures.push_back(guess);
   }
-  AlgorithmCache& cache = engine_.selector().cache();
-  cache.Refresh();
+  for (const Device* device : engine_.devices()) engine_.selector(*device).cache().Refresh();
   const Tuner::Conditions tuning{Priority::kBackground, weight_bytes_,
                                  absl::Now() + policy_.tuning_budget, observer};
   for (const Signature& signature : signatures) {
     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
                           plans_[0]->Declare(FirstKey(signature), tuning));
-    ABSL_RETURN_IF_ERROR(plan->Rehearse(engine_.device()).status());
+    ABSL_RETURN_IF_ERROR(plan->WarmUp());
   }
-  return cache.Flush();
+  return engine_.FlushCaches();
+}
+
+void Program::ReleaseArenas() {
+  device_.ReleaseArenas();
+  if (device_.side() != Side::kHost) engine_.cpu().ReleaseArenas();
 }
 
 absl::StatusOr<Signature> Program::ChooseSignature(std::string_view text) const {
@@ -139,26 +150,25 @@ absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, const Cal
   std::vector<Output> outputs;
   const auto prepare = [&]() -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(plan, plans_[index]->Get(key));
-    ABSL_ASSIGN_OR_RETURN(outputs, plan->AllocateOutputs(engine_.device().memory()));
+    ABSL_ASSIGN_OR_RETURN(outputs, plan->AllocateOutputs());
     return absl::OkStatus();
   };
   absl::Status prepared = prepare();
   if (absl::IsResourceExhausted(prepared)) {
     // The arena that is kept from a larger run may be what is in the way.
-    engine_.device().ReleaseArena();
+    ReleaseArenas();
     prepared = prepare();
   }
   ABSL_RETURN_IF_ERROR(prepared);
 
   const absl::Time planned = absl::Now();
-  {
-    Device::Turn turn(engine_.device(), Priority::kRequest);
-    if (caller.has_left()) return absl::CancelledError("cancelled");
-    const absl::Time admitted = absl::Now();
-    ABSL_RETURN_IF_ERROR(plan->Run(turn, inputs, outputs));
-    result.computing += absl::Now() - admitted;
-    result.queueing += admitted - planned;
-  }
+  absl::Time admitted;
+  ABSL_RETURN_IF_ERROR(plan->Run(inputs, outputs, [&] {
+    admitted = absl::Now();
+    return caller.has_left() ? absl::CancelledError("cancelled") : absl::OkStatus();
+  }));
+  result.computing += absl::Now() - admitted;
+  result.queueing += admitted - planned;
   // Planning between stages is part of the way from inputs to outputs.
   (index == 0 ? result.planning : result.computing) += planned - start;
   for (size_t i = 0; i < outputs.size(); ++i) {

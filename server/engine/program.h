@@ -22,6 +22,7 @@ class Program {
   // it can be planned. Its choices are on disk when it returns.
   absl::Status Prepare(const Observer& observer);
 
+  const Device& device() const { return device_; }
   const Graph& graph() const { return graph_; }
   int64_t weight_bytes() const { return weight_bytes_; }
   size_t stage_count() const { return plans_.size(); }
@@ -61,12 +62,14 @@ class Program {
     Output owned;
   };
 
-  Program(Engine& engine, Graph graph, Policy policy);
+  Program(Engine& engine, Device& device, Graph graph, Policy policy);
+  void ReleaseArenas();
   PlanCache::Key FirstKey(Signature signature) const;
   absl::Status RunStage(size_t index, std::vector<Slot>& slots, const Caller& caller,
                         Result& result);
 
   Engine& engine_;
+  Device& device_;
   const Graph graph_;
   const Policy policy_;
   int64_t weight_bytes_ = 0;

@@ -71,7 +71,7 @@ absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
                                                             const Observer& observer) {
   // The parsed graph is about as large as the file. Its weights are counted once it is optimized.
   ABSL_RETURN_IF_ERROR(
-      engine_.device().memory().Reserve(std::ssize(upload.content), "the file").status());
+      engine_.cpu().memory().Reserve(std::ssize(upload.content), "the file").status());
   ABSL_ASSIGN_OR_RETURN(Graph graph,
                         ParseGraphFile(upload.file_name, upload.content, engine_.operators()));
   upload.settings.options = WithDefaults(std::move(upload.settings.options));
@@ -122,7 +122,7 @@ absl::Status ModelRegistry::Unload(std::string_view name) {
     model = std::move(models_.extract(found).mapped());
   }
   model.reset();
-  engine_.device().ReleaseArena();
+  engine_.ReleaseArenas();
   ReturnFreedMemory();
   LogInfo(absl::StrCat("unloaded model '", name, "'"));
   return StateFile(name).empty() ? absl::OkStatus() : RemoveFile(StateFile(name));

@@ -4,8 +4,9 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from harness.daemon import Arrays, Daemon
-from harness.graphs import onnx_runtime, relative_error
+from harness.daemon import Daemon
+from harness.graphs import Arrays, relative_error
+from harness.oracle import onnx_runtime
 
 # Runs once and returns the seconds that count.
 Runner = Callable[[], float]

@@ -1,51 +1,25 @@
 #include "test/conformance/checker.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <deque>
 
 #include "absl/strings/str_format.h"
+#include "server/engine/device/stream.h"
+#include "test/conformance/guarded_buffer.h"
 
 namespace quern::conformance {
 namespace {
 
-// As a float it is NaN, which spreads into any result that reads it.
-constexpr char kPoison = static_cast<char>(0xFF);
-
-// Lies against an unmapped page, so that even a read past that end faults.
-class GuardedBuffer {
- public:
-  GuardedBuffer(int64_t bytes, bool guard_start, int64_t alignment = 1) : bytes_(bytes) {
-    const int64_t page = sysconf(_SC_PAGESIZE), body = (bytes + page - 1) / page * page;
-    mapped_bytes_ = body + 2 * page;
-    mapping_ = static_cast<char*>(
-        mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    mprotect(mapping_ + page, body, PROT_READ | PROT_WRITE);
-    data_ = mapping_ + page + (guard_start ? 0 : (body - bytes) / alignment * alignment);
-    Poison();
-  }
-  ~GuardedBuffer() { munmap(mapping_, mapped_bytes_); }
-  GuardedBuffer(const GuardedBuffer&) = delete;
-  GuardedBuffer& operator=(const GuardedBuffer&) = delete;
-
-  char* data() const { return data_; }
-  std::string Content() const { return {data_, static_cast<size_t>(bytes_)}; }
-  void Poison() const { std::memset(data_, kPoison, bytes_); }
-
- private:
-  char *mapping_, *data_;
-  int64_t mapped_bytes_, bytes_;
-};
+using Guard = GuardedBuffer::Guard;
 
 template <typename Body>
 auto WithElementType(DataType type, Body body) {
   switch (type.storage()) {
     case DataType::kFloat32:
       return body(float{});
+    case DataType::kFloat16:
+      return body(_Float16{});
     case DataType::kInt64:
       return body(int64_t{});
     case DataType::kInt32:
@@ -61,33 +35,42 @@ auto WithElementType(DataType type, Body body) {
   }
 }
 
-void Scatter(const Array& array, const Problem::Operand& tensor, char* memory) {
+// The gaps between its elements are poisoned.
+std::string Scattered(const Array& array, const Problem::Operand& tensor) {
+  std::string memory(tensor.layout.Span() * ElementBytes(tensor.data_type), kPoison);
   WithElementType(tensor.data_type, [&]<typename T>(T) {
     for (size_t i = 0; i < array.values.size(); ++i) {
-      reinterpret_cast<T*>(memory)[tensor.layout.OffsetOf(i)] = static_cast<T>(array.values[i]);
+      const auto value = static_cast<T>(array.values[i]);
+      std::memcpy(&memory[tensor.layout.OffsetOf(i) * sizeof(T)], &value, sizeof(T));
     }
   });
+  return memory;
+}
+
+double Tolerance(DataType type, const Candidate& candidate, double magnitude, double largest) {
+  // An integer must be a nearest one.
+  if (!IsFloat(type)) return 0.500001;
+  // Winograd mixes the errors of a whole tile, and amplifies them.
+  const bool winograd = candidate.category == QUERN_CATEGORY_WINOGRAD;
+  // With ten bits, two truncated factors cost 2^-9. The last terms are the least that is kept.
+  if (type == DataType::kFloat16 || candidate.Is(QUERN_ALGORITHM_REDUCED_PRECISION))
+    return 2e-3 * (winograd ? largest : magnitude) + 1e-7;
+  return winograd ? 1e-5 * largest : 1e-6 * magnitude + 2e-38;
 }
 
 std::string Compare(std::string memory, const Problem::Operand& tensor, const Array& expected,
                     const Candidate& candidate) {
-  // Winograd mixes the errors of a whole tile, and amplifies them.
-  const bool winograd = candidate.category == QUERN_CATEGORY_WINOGRAD;
   const double largest = std::ranges::max(expected.magnitudes);
   const int64_t bytes = ElementBytes(tensor.data_type);
   for (size_t i = 0; i < expected.values.size(); ++i) {
     char* element = &memory[tensor.layout.OffsetOf(i) * bytes];
-    // A float32 overflows where the reference does not.
-    const double want =
-        std::abs(expected.values[i]) > 3.5e38 ? expected.values[i] * INFINITY : expected.values[i];
+    const double want = expected.values[i];
     const double got = WithElementType(tensor.data_type, [&]<typename T>(T value) {
       std::memcpy(&value, element, sizeof(T));
       return static_cast<double>(value);
     });
-    // An integer must be a nearest one. Floats flush to zero below the smallest normal one.
-    const double tolerance = !IsFloat(tensor.data_type) ? 0.500001
-                             : winograd                 ? 1e-5 * largest
-                                                        : 1e-6 * expected.magnitudes[i] + 2e-38;
+    const double tolerance =
+        Tolerance(tensor.data_type, candidate, expected.magnitudes[i], largest);
     const bool close = std::isfinite(want) ? std::abs(got - want) <= tolerance
                                            : got == want || (std::isnan(got) && std::isnan(want));
     if (!close) return absl::StrFormat("element %d is %.9g instead of %.9g", i, got, want);
@@ -100,61 +83,77 @@ std::string Compare(std::string memory, const Problem::Operand& tensor, const Ar
 
 class Run {
  public:
-  Run(Device& device, const TestCase& test, const Candidate& candidate, bool guard_start)
-      : device_(device),
-        problem_(test.problem()),
-        candidate_(candidate),
-        packed_(candidate.packed_bytes, guard_start, QUERN_ALIGNMENT),
-        workspace_(candidate.workspace_bytes, guard_start, QUERN_ALIGNMENT) {
+  Run(Device& device, const TestCase& test, const Candidate& candidate)
+      : device_(device), test_(test), problem_(test.problem()), candidate_(candidate) {}
+
+  absl::Status Prepare(const Kernel& kernel, Guard guard) {
+    kernel_ = kernel;
+    ABSL_ASSIGN_OR_RETURN(
+        packed_, GuardedBuffer::Create(device_, candidate_.packed_bytes, QUERN_ALIGNMENT, guard));
+    ABSL_ASSIGN_OR_RETURN(workspace_, GuardedBuffer::Create(device_, candidate_.workspace_bytes,
+                                                            QUERN_ALIGNMENT, guard));
     for (size_t i = 0; i <= problem_.input_count; ++i) {
       const Problem::Operand& tensor = problem_.tensors[i];
-      tensors_.emplace_back(tensor.layout.Span() * ElementBytes(tensor.data_type), guard_start);
-      if (i < problem_.input_count) Scatter(test.inputs()[i], tensor, tensors_[i].data());
+      const int64_t element_bytes = ElementBytes(tensor.data_type);
+      ABSL_ASSIGN_OR_RETURN(
+          tensors_.emplace_back(),
+          GuardedBuffer::Create(device_, tensor.layout.Span() * element_bytes,
+                                device_.side() == Side::kHost ? element_bytes : tensor.alignment,
+                                guard));
+      if (i == problem_.input_count) break;
+      ABSL_RETURN_IF_ERROR(tensors_[i]->Write(Scattered(test_.inputs()[i], tensor)));
     }
-  }
-
-  absl::Status Prepare() {
-    ABSL_ASSIGN_OR_RETURN(kernel_, device_.CreateKernel(problem_, candidate_));
     if (candidate_.packed_bytes == 0) return absl::OkStatus();
-    Device::Turn turn(device_, Priority::kRequest);
-    return kernel_->Pack(turn.Call(Pointers(/*packed=*/true).data(), packed_.data(), nullptr));
+    return device_.WithTurn(Priority::kRequest, [&](Turn& turn) {
+      return kernel.Pack(
+          turn.Call(Pointers(/*packed=*/true).data(), packed_->data(), nullptr, nullptr));
+    });
   }
 
   // Puts the output in tensor `target`, which is the output's own or an input's.
-  absl::StatusOr<std::string> Into(size_t target) {
-    const std::string before = Untouchable(target);
-    tensors_.back().Poison();
-    workspace_.Poison();
+  absl::StatusOr<std::string> Into(size_t target, bool replayed = false) {
+    ABSL_ASSIGN_OR_RETURN(const std::string before, Untouchable(target));
+    ABSL_RETURN_IF_ERROR(tensors_.back()->Poison());
+    ABSL_RETURN_IF_ERROR(workspace_->Poison());
     std::vector<void*> pointers = Pointers(/*packed=*/false);
-    pointers.back() = tensors_[target].data();
-    Device::Turn turn(device_, Priority::kRequest);
-    ABSL_RETURN_IF_ERROR(
-        kernel_->Run(turn.Call(pointers.data(), packed_.data(), workspace_.data())));
-    if (Untouchable(target) != before)
-      return absl::InternalError("changed an input or its packed weights");
-    return tensors_[target].Content();
+    pointers.back() = tensors_[target]->data();
+    ABSL_RETURN_IF_ERROR(device_.WithTurn(Priority::kRequest, [&](Turn& turn) {
+      const auto run = [&] {
+        return kernel_->Run(
+            turn.Call(pointers.data(), packed_->data(), workspace_->data(), nullptr));
+      };
+      return replayed ? dynamic_cast<Stream&>(turn).RecordAndReplay(run) : run();
+    }));
+    ABSL_ASSIGN_OR_RETURN(const std::string after, Untouchable(target));
+    if (after != before) return absl::InternalError("changed an input or its packed weights");
+    ABSL_RETURN_IF_ERROR(workspace_->Read().status());
+    return tensors_[target]->Read();
   }
 
  private:
   std::vector<void*> Pointers(bool packed) const {
     std::vector<void*> pointers(tensors_.size());
     for (size_t i = 0; i < problem_.input_count; ++i) {
-      if (candidate_.Packs(i) == packed) pointers[i] = tensors_[i].data();
+      if (candidate_.Packs(i) == packed) pointers[i] = tensors_[i]->data();
     }
     return pointers;
   }
-  std::string Untouchable(size_t target) const {
-    std::string content = packed_.Content();
-    for (size_t i = 0; i < problem_.input_count; ++i)
-      content += i == target ? "" : tensors_[i].Content();
+  absl::StatusOr<std::string> Untouchable(size_t target) const {
+    ABSL_ASSIGN_OR_RETURN(std::string content, packed_->Read());
+    for (size_t i = 0; i < problem_.input_count; ++i) {
+      if (i == target) continue;
+      ABSL_ASSIGN_OR_RETURN(const std::string input, tensors_[i]->Read());
+      content += input;
+    }
     return content;
   }
 
   Device& device_;
+  const TestCase& test_;
   const Problem& problem_;
   const Candidate& candidate_;
-  std::deque<GuardedBuffer> tensors_;
-  GuardedBuffer packed_, workspace_;
+  std::vector<std::unique_ptr<GuardedBuffer>> tensors_;
+  std::unique_ptr<GuardedBuffer> packed_, workspace_;
   std::optional<Kernel> kernel_;
 };
 
@@ -165,13 +164,18 @@ absl::StatusOr<std::string> Check(Device& device, const TestCase& test, const Ar
     if (candidate.Packs(i) && !problem.tensors[i].constant)
       return "packs an input that is not constant";
   }
+  const absl::StatusOr<Kernel> kernel = device.CreateKernel(problem, candidate);
+  if (absl::IsUnimplemented(kernel.status()) && candidate.estimated_seconds == 0) return "";
+  ABSL_RETURN_IF_ERROR(kernel.status());
+  const bool recordable = device.side() != Side::kHost && candidate.Is(QUERN_ALGORITHM_CAPTURABLE);
   std::string first;
-  for (bool guard_start : {false, true}) {
-    Run run(device, test, candidate, guard_start);
-    ABSL_RETURN_IF_ERROR(run.Prepare());
-    ABSL_ASSIGN_OR_RETURN(const std::string output, run.Into(problem.input_count));
+  for (bool second : {false, true}) {
+    Run run(device, test, candidate);
+    ABSL_RETURN_IF_ERROR(run.Prepare(*kernel, second ? Guard::kStart : Guard::kEnd));
+    ABSL_ASSIGN_OR_RETURN(const std::string output,
+                          run.Into(problem.input_count, /*replayed=*/second && recordable));
     if (output != first) {
-      if (guard_start && (candidate.attributes & QUERN_ALGORITHM_REPRODUCIBLE) != 0) {
+      if (second && candidate.Is(QUERN_ALGORITHM_REPRODUCIBLE)) {
         return "gave other bits in a second run";
       }
       if (std::string fault = Compare(output, problem.output(), expected, candidate);
@@ -185,13 +189,14 @@ absl::StatusOr<std::string> Check(Device& device, const TestCase& test, const Ar
       const Problem::Operand& input = problem.tensors[i];
       if ((candidate.overwritable_inputs >> i & 1) != 0 &&
           input.layout == problem.output().layout &&
+          input.alignment == problem.output().alignment &&
           ElementBytes(input.data_type) == ElementBytes(problem.output().data_type)) {
         targets.push_back(i);
       }
     }
     if (targets.empty()) continue;
     ABSL_ASSIGN_OR_RETURN(const std::string in_place,
-                          run.Into(guard_start ? targets.front() : targets.back()));
+                          run.Into(second ? targets.front() : targets.back()));
     if (in_place != output) return "gave another answer in place";
   }
   return "";

@@ -4,6 +4,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "server/engine/device/cpu.h"
 
 namespace quern::conformance {
 namespace {
@@ -13,9 +14,7 @@ using testing::HasSubstr;
 using testing::Pair;
 
 TEST(Checker, CatchesAFaultyPlugin) {
-  std::vector<std::unique_ptr<Plugin>> plugins;
-  plugins.push_back(Plugin::Load("test/plugins/libfaulty.so").value());
-  Device device(std::move(plugins), 1, 0);
+  Cpu device({Plugin::Load("test/plugins/libfaulty.so").value()}, 1, 0);
   TestCase test(0);
   ASSERT_TRUE(test.Add("Convolution", {{{1, 2, 4, 4}}, {{3, 2, 1, 1}}}));
   test.Finish(TestCase::Arrangement::kRowMajor);

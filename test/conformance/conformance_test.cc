@@ -1,9 +1,12 @@
 // Holds every usable algorithm of the plugin that QUERN_PLUGIN names to the float64 reference.
 #include <cstdlib>
+#include <iostream>
 #include <map>
 #include <set>
 
 #include "gtest/gtest.h"
+#include "server/engine/device/accelerator.h"
+#include "server/engine/device/cpu.h"
 #include "test/conformance/checker.h"
 #include "test/conformance/families.h"
 
@@ -13,42 +16,62 @@ namespace {
 class Conformance : public testing::TestWithParam<size_t> {
  protected:
   void SetUp() override {
+    const absl::StatusOr<std::shared_ptr<const Plugin>> plugin =
+        Plugin::Load(std::getenv("QUERN_PLUGIN"));
+    if (absl::IsUnavailable(plugin.status())) GTEST_SKIP() << plugin.status().message();
+    ASSERT_TRUE(plugin.ok()) << plugin.status();
+    for (auto& accelerator : Accelerator::Discover({*plugin}, host_.memory(), 0))
+      devices_.push_back(std::move(accelerator));
+    if (!devices_.empty()) return;
     // Three threads split work unevenly.
-    for (int threads : {1, 2, 3}) {
-      absl::StatusOr<std::unique_ptr<Plugin>> plugin = Plugin::Load(std::getenv("QUERN_PLUGIN"));
-      if (absl::IsUnavailable(plugin.status())) GTEST_SKIP() << plugin.status().message();
-      ASSERT_TRUE(plugin.ok()) << plugin.status();
-      std::vector<std::unique_ptr<Plugin>> plugins;
-      plugins.push_back(*std::move(plugin));
-      devices_.push_back(std::make_unique<Device>(std::move(plugins), threads, 0));
-    }
+    for (int threads : {1, 2, 3})
+      devices_.push_back(std::make_unique<Cpu>(Plugins{*plugin}, threads, 0));
   }
 
+  Cpu host_{{}, 1, 1 << 30};
   std::vector<std::unique_ptr<Device>> devices_;
 };
 
-TEST_P(Conformance, AgreesWithTheReference) {
-  const Family& family = Families()[GetParam()];
+// What follows a colon is a library's configuration, of which there are too many to count apart.
+std::string WithoutConfiguration(const std::string& id) { return id.substr(0, id.find(':')); }
+
+double Scale() {
   const char* scale = std::getenv("QUERN_CONFORMANCE_SCALE");
-  const int cases = family.cases * (scale != nullptr ? std::stoi(scale) : 1);
-  bool listed = false;
-  for (int seed = 0; seed < cases; ++seed) {
-    TestCase test(GetParam() * 1'000'000 + seed);
-    if (!family.draw(test)) continue;
+  return scale != nullptr ? std::stod(scale) : 1;
+}
+
+TEST_P(Conformance, AgreesWithTheReference) {
+  // How often each ran, or else the first reason why not.
+  std::map<std::string, int> runs;
+  std::map<std::string, std::string> refusals;
+  // Each algorithm is reported once, and the others go on.
+  std::set<std::string> failed;
+  ForEachCase(GetParam(), Scale(), [&](int seed, const TestCase& test) {
     Device& device = *devices_[seed % devices_.size()];
     std::optional<Array> expected;
     std::set<std::string> names;
     for (const Candidate& candidate : device.ListCandidates(test.problem())) {
-      ASSERT_TRUE(names.insert(candidate.id).second) << candidate.id << " is listed twice";
-      listed = true;
-      if (!candidate.usable()) continue;
+      EXPECT_TRUE(names.insert(candidate.id).second) << candidate.id << " is listed twice";
+      const std::string algorithm = WithoutConfiguration(candidate.id);
+      runs[algorithm] += candidate.usable();
+      refusals.emplace(algorithm, candidate.unusable_reason);
+      if (!candidate.usable() || failed.contains(candidate.id)) continue;
       if (!expected) expected = Evaluate(test.problem(), test.inputs());
-      ASSERT_EQ(FindFault(device, test, *expected, candidate), "")
-          << candidate.id << ", seed " << seed << ", " << device.threads() << " threads, "
-          << test.problem().ToString();
+      const std::string fault = FindFault(device, test, *expected, candidate);
+      if (fault.empty()) continue;
+      failed.insert(candidate.id);
+      ADD_FAILURE() << candidate.id << ": " << fault << "\nseed " << seed << " on " << device.name()
+                    << " with " << device.threads() << " threads, " << test.problem().ToString();
     }
+    return device.health().status().ok();
+  });
+  for (const auto& device : devices_) EXPECT_EQ(device->health().status(), absl::OkStatus());
+  for (const auto& [algorithm, count] : runs) {
+    if (GTEST_FLAG_GET(brief)) break;
+    std::cout << "Ran " << algorithm << " " << count << " times"
+              << (count == 0 ? ": " + refusals[algorithm] : "") << "\n";
   }
-  if (!listed) GTEST_SKIP() << "the plugin has no algorithm for this operator";
+  if (runs.empty()) GTEST_SKIP() << "the plugin has no algorithm for this operator";
 }
 
 INSTANTIATE_TEST_SUITE_P(Plugin, Conformance, testing::Range<size_t>(0, Families().size()),
@@ -57,16 +80,14 @@ INSTANTIATE_TEST_SUITE_P(Plugin, Conformance, testing::Range<size_t>(0, Families
 // So that no algorithm passes by never being tried.
 TEST_F(Conformance, EveryListedAlgorithmIsTried) {
   std::map<std::string, int> usable;
-  for (size_t index = 0; index < Families().size(); ++index) {
-    const Family& family = Families()[index];
-    for (int seed = 0; seed < family.cases; ++seed) {
-      TestCase test(index * 1'000'000 + seed);
-      if (!family.draw(test)) continue;
+  for (size_t family = 0; family < Families().size(); ++family) {
+    ForEachCase(family, 1, [&](int, const TestCase& test) {
       for (const Candidate& candidate : devices_[0]->ListCandidates(test.problem())) {
-        usable[test.problem().operations[0].op->name + " " + candidate.id] +=
-            candidate.usable() ? 1 : 0;
+        usable[test.problem().operations[0].op->name + " " + WithoutConfiguration(candidate.id)] +=
+            candidate.usable();
       }
-    }
+      return true;
+    });
   }
   EXPECT_FALSE(usable.empty());
   for (const auto& [algorithm, count] : usable) EXPECT_GE(count, 10) << algorithm;

@@ -135,16 +135,22 @@ bool IntegerConvolution(TestCase& t) {
   return true;
 }
 
-bool BatchConvBias(TestCase& t, bool blocked) {
-  const int64_t batch = t.Between(1, 3), inputs = blocked ? t.Between(1, 9) : Channels(t);
-  const int64_t outputs = blocked ? t.Between(1, 9) : Channels(t);
-  const Dims window = {t.Pick({1, 1, 2, 3}), t.Pick({1, 3, 5})};
-  Attributes attributes = Window(t, window, false);
+// If `tiled`, it has more pixels and channels than a GPU's block takes at once.
+bool BatchConvBias(TestCase& t, bool blocked, bool tiled = false) {
+  const auto channels = [&] {
+    return blocked ? t.Between(1, 9) + (tiled ? 9 : 0) : tiled ? t.Between(60, 70) : Channels(t);
+  };
+  const auto side = [&] { return tiled ? t.Between(10, 13) : Side(t); };
+  const int64_t batch = t.Between(1, tiled ? 2 : 3), inputs = channels(), outputs = channels();
+  const bool pointwise = t.OneIn(tiled ? 2 : 4);
+  const Dims window =
+      pointwise ? Dims{1, 1} : Dims{t.Pick({1, 1, 2, 3}), t.Pick({1, 3, tiled ? 2 : 5})};
+  Attributes attributes = pointwise ? Attributes() : Window(t, window, /*plain=*/tiled);
   attributes["activation"] = t.Pick({"IDENTITY", "RELU", "H_SWISH"});
   const Arrangement arrangement =
       blocked ? t.Pick({kRowMajor, kRowMajor, kRowMajorSlice}) : Image(t);
   std::vector<Input> operands = {
-      {{batch, inputs, Side(t), Side(t)}, arrangement},
+      {{batch, inputs, side(), side()}, arrangement},
       {{batch, outputs * (blocked ? 4 : 1), inputs, window[0], window[1]}, kRowMajor, t.OneIn(4)}};
   // Powers of two make many exact ties.
   const float scale = t.Pick({0.125F, 0.03F});
@@ -191,6 +197,25 @@ bool BlockedConvolution(TestCase& t) {
   layer.window = {size, size};
   layer.plain = !t.OneIn(4);
   return AddLayer(t, layer);
+}
+
+// Dense and aligned, and large enough for libraries to offer their fused and compiled kernels.
+bool NetworkLayer(TestCase& t) {
+  const int64_t size = t.Pick({1, 3}), inputs = size == 1 ? 256 : 32, outputs = t.Pick({96, 128});
+  const int64_t stride = t.Pick({1, 1, 2});
+  t.Add("Convolution",
+        {{{1, inputs, 15 * stride, 15 * stride}, kChannelsLast},
+         {{outputs, inputs, size, size}, kRowMajor, true},
+         {{outputs}, kRowMajor, true}},
+        {{"pads", Dims(4, size / 2)}, {"strides", Dims(2, stride)}});
+  if (t.OneIn(2)) t.Add("Elemwise", {{t.result_shape(), kChannelsLast}}, {{"mode", "ADD"}});
+  if (t.OneIn(2)) {
+    t.Add("Elemwise", {}, {{"mode", "RELU"}});
+  } else if (t.OneIn(2)) {
+    t.Add("Elemwise", {}, {{"mode", "CLAMP"}, {"parameters", Floats{0, 6}}});
+  }
+  t.Finish(kChannelsLast);
+  return true;
 }
 
 bool Depthwise(TestCase& t) {
@@ -327,6 +352,15 @@ bool BatchNormalization(TestCase& t) {
   return true;
 }
 
+bool AddUpdate(TestCase& t) {
+  const Dims shape = AnyShape(t, 0);
+  const Input coefficient{.always_float32 = true};
+  t.Add("AddUpdate",
+        {{shape, Any(t)}, {Thinned(t, shape), Any(t)}, coefficient, coefficient, coefficient});
+  t.Finish(Any(t));
+  return true;
+}
+
 DataType AnyWidth(TestCase& t) {
   using enum DataType::Storage;
   return t.Pick({kFloat32, kFloat32, kInt8, kInt16, kInt32, kInt64});
@@ -379,8 +413,22 @@ std::span<const Family> Families() {
       {"BatchNormalization", 60, BatchNormalization},
       {"Copy", 200, Copy},
       {"Gather", 60, Gather},
+      {"AddUpdate", 60, AddUpdate},
+      {"NetworkLayer", 12, NetworkLayer},
+      {"TiledBatchConvBias", 40,
+       [](TestCase& t) { return BatchConvBias(t, t.OneIn(2), /*tiled=*/true); }},
   };
   return kFamilies;
+}
+
+void ForEachCase(size_t family, double scale,
+                 absl::FunctionRef<bool(int seed, const TestCase&)> body) {
+  const auto cases = static_cast<int>(std::ceil(Families()[family].cases * scale));
+  for (int seed = 0; seed < cases + cases / 4; ++seed) {
+    TestCase test(family * 1'000'000 + seed,
+                  seed < cases ? DataType::kFloat32 : DataType::kFloat16);
+    if (Families()[family].draw(test) && !body(seed, test)) return;
+  }
 }
 
 }  // namespace quern::conformance

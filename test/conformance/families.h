@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "test/conformance/test_case.h"
 
 namespace quern::conformance {
@@ -15,5 +16,10 @@ struct Family {
 };
 
 std::span<const Family> Families();
+
+// Calls body(seed, test) for the family's cases, and a quarter as many in float16, until it returns
+// false.
+void ForEachCase(size_t family, double scale,
+                 absl::FunctionRef<bool(int seed, const TestCase&)> body);
 
 }  // namespace quern::conformance

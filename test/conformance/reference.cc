@@ -213,7 +213,7 @@ void TypeCvt(const Call& call) {
           std::fmax(std::nearbyint(value / to.scale()) + static_cast<float>(to.zero_point()), low),
           low + 255);
     }
-    call.output.values[i] = value;
+    call.output.values[i] = IsFloat(to) ? Representable(to, value) : value;
   }
 }
 
@@ -285,6 +285,14 @@ void BatchNormalization(const Call& call) {
   });
 }
 
+void AddUpdate(const Call& call) {
+  ForEachIndex(call.output.shape, [&](const Dims& index) {
+    const auto input = [&](size_t i) { return (*call.inputs[i])[index]; };
+    for (double term : {input(2) * input(0), input(3) * input(1), input(4)})
+      call.Add(call.output.Locate(index), term);
+  });
+}
+
 void Gather(const Call& call) {
   const Array &data = *call.inputs[0], &indices = *call.inputs[1];
   const int64_t axis = call.attributes.Int("axis");
@@ -299,8 +307,14 @@ void Gather(const Call& call) {
 
 }  // namespace
 
+double Representable(DataType type, double value) {
+  if (type == DataType::kFloat16) return static_cast<double>(static_cast<_Float16>(value));
+  return IsFloat(type) ? static_cast<float>(value) : std::round(value);
+}
+
 Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
   static const std::map<std::string, void (*)(const Call&)> operators = {
+      {"AddUpdate", AddUpdate},
       {"BatchConvBias", ConvolveEachSample},
       {"BatchNormalization", BatchNormalization},
       {"Convolution", [](const Call& call) { Convolve(call, false); }},
@@ -325,6 +339,10 @@ Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
     Call call{operation.attributes, {}, tensors[operation.output]};
     for (uint32_t input : operation.inputs) call.inputs.push_back(&tensors[input]);
     operators.at(operation.op->name)(call);
+    // The type overflows where the reference does not.
+    for (double& value : call.output.values) {
+      if (std::isinf(Representable(call.output.type, value))) value *= INFINITY;
+    }
   }
   return tensors[problem.input_count];
 }

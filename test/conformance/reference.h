@@ -43,6 +43,9 @@ void ForEachIndex(const Dims& shape, Body body) {
   }
 }
 
+// The nearest value that the type holds.
+double Representable(DataType type, double value);
+
 Array Evaluate(const Problem& problem, std::vector<Array> inputs);
 
 }  // namespace quern::conformance

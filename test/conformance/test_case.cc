@@ -8,7 +8,8 @@
 
 namespace quern::conformance {
 
-Layout TestCase::Arrange(const Dims& shape, Arrangement arrangement) {
+Problem::Operand TestCase::Arrange(const TensorType& type, Arrangement arrangement) {
+  const Dims& shape = type.shape;
   const bool sliced =
       arrangement == Arrangement::kChannelsLastSlice || arrangement == Arrangement::kRowMajorSlice;
   const bool channels_last =
@@ -17,10 +18,17 @@ Layout TestCase::Arrange(const Dims& shape, Arrangement arrangement) {
   if (arrangement == Arrangement::kShuffled) std::ranges::shuffle(order, random_);
   Dims outer = shape;
   for (int64_t& extent : outer) extent += sliced ? Between(0, 3) : 0;
-  return {shape, Layout::Dense(outer, order).strides()};
+  // A slice may start anywhere.
+  const bool shifted = sliced && OneIn(3);
+  return {.data_type = type.data_type,
+          .layout = {shape, Layout::Dense(outer, order).strides()},
+          .alignment = shifted ? ElementBytes(type.data_type) : Problem::kFullAlignment};
 }
 
-bool TestCase::Add(std::string_view op, const std::vector<Input>& inputs, Attributes attributes) {
+bool TestCase::Add(std::string_view op, std::vector<Input> inputs, Attributes attributes) {
+  for (Input& input : inputs) {
+    if (input.type == DataType::kFloat32 && !input.always_float32) input.type = float_type_;
+  }
   static const OperatorRegistry registry = StandardOperators();
   Problem::Operation operation{registry.Find(op)};
   operation.attributes = CompleteAttributes(*operation.op, std::move(attributes)).value();
@@ -39,13 +47,13 @@ bool TestCase::Add(std::string_view op, const std::vector<Input>& inputs, Attrib
   for (const Input& input : inputs) {
     if (input.known) continue;
     operation.inputs.push_back(problem_.input_count++);
-    problem_.tensors.push_back(
-        {input.type, Arrange(input.shape, input.arrangement), input.constant});
+    problem_.tensors.push_back(Arrange({input.type, input.shape}, input.arrangement));
+    problem_.tensors.back().constant = input.constant;
     Array& array = inputs_.emplace_back(input.shape);
     std::uniform_real_distribution<double> uniform(input.low, input.high);
     for (size_t i = 0; i < array.values.size(); ++i) {
       const double value = uniform(random_);
-      array.values[i] = IsFloat(input.type) ? static_cast<float>(value) : std::round(value);
+      array.values[i] = Representable(input.type, value);
       array.magnitudes[i] = std::abs(array.values[i]);
     }
   }
@@ -55,11 +63,12 @@ bool TestCase::Add(std::string_view op, const std::vector<Input>& inputs, Attrib
 
 void TestCase::Plant(size_t input, double value) {
   std::vector<double>& values = inputs_[input].values;
-  if (!values.empty()) values[random_() % values.size()] = value;
+  if (!values.empty())
+    values[random_() % values.size()] = Representable(problem_.tensors[input].data_type, value);
 }
 
 void TestCase::Finish(Arrangement output) {
-  problem_.tensors.push_back({result_.data_type, Arrange(result_.shape, output)});
+  problem_.tensors.push_back(Arrange(result_, output));
   std::vector<Problem::Operation>& operations = problem_.operations;
   operations.back().output = problem_.input_count;
   for (size_t i = 0; i + 1 < operations.size(); ++i) {

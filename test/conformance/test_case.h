@@ -30,9 +30,12 @@ class TestCase {
     double low = -1, high = 1;
     // If set, the input only decides the output's shape.
     std::optional<Tensor> known;
+    bool always_float32 = false;
   };
 
-  explicit TestCase(uint64_t seed) : random_(seed) {}
+  // Inputs that ask for float32 get `float_type`.
+  explicit TestCase(uint64_t seed, DataType float_type = DataType::kFloat32)
+      : random_(seed), float_type_(float_type) {}
 
   template <typename T>
   T Pick(std::initializer_list<T> choices) {
@@ -44,7 +47,7 @@ class TestCase {
   bool OneIn(int64_t count) { return Between(1, count) == 1; }
 
   // Returns false if the operator's own rule refuses these shapes.
-  bool Add(std::string_view op, const std::vector<Input>& inputs, Attributes attributes = {});
+  bool Add(std::string_view op, std::vector<Input> inputs, Attributes attributes = {});
   const Dims& result_shape() const { return result_.shape; }
   // Sets one element of an input, for NaN and the like.
   void Plant(size_t input, double value);
@@ -54,9 +57,10 @@ class TestCase {
   const std::vector<Array>& inputs() const { return inputs_; }
 
  private:
-  Layout Arrange(const Dims& shape, Arrangement arrangement);
+  Problem::Operand Arrange(const TensorType& type, Arrangement arrangement);
 
   std::mt19937_64 random_;
+  DataType float_type_;
   Problem problem_;
   std::vector<Array> inputs_;
   TensorType result_;

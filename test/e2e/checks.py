@@ -2,7 +2,8 @@ import contextlib
 
 import numpy as np
 import pytest
-from harness.graphs import Builder, expected_outputs, relative_error
+from harness.graphs import Builder, relative_error
+from harness.oracle import expected_outputs
 from tritonclient.utils import InferenceServerException
 
 
@@ -63,21 +64,25 @@ def assert_plan_is_sound(plan):
     first, last = {}, {}
     for index, step in enumerate(steps):
         for buffer in [*step["reads"], step["writes"]]:
-            if buffers[buffer]["storage"] == "ARENA" and buffers[buffer]["bytes"] > 0:
+            if (
+                buffers[buffer]["storage"] == "ARENA"
+                and buffers[buffer]["device"] == plan["device"]
+                and buffers[buffer]["bytes"] > 0
+            ):
                 first.setdefault(buffer, index)
                 last[buffer] = index
 
     most = 0
     for index, step in enumerate(steps):
         live = {buffer for buffer in first if first[buffer] <= index <= last[buffer]}
-        written = buffers[step["writes"]]
-        if "overwrites" in written:
+        written, own = buffers[step["writes"]], step["device"] == plan["device"]
+        if own and "overwrites" in written:
             assert last[written["overwrites"]] == index
             assert buffers[written["overwrites"]]["offset"] == written["offset"]
             live.remove(written["overwrites"])
         blocks = [(buffers[buffer]["offset"], buffers[buffer]["bytes"]) for buffer in live]
         blocks += [(step["workspace_offset"], step["workspace_bytes"])] * (
-            step["workspace_bytes"] > 0
+            own and step["workspace_bytes"] > 0
         )
         end = 0
         for offset, size in sorted(blocks):

@@ -8,7 +8,8 @@ import pytest
 import tritonclient.grpc as triton
 from checks import assert_close, refused, small_network
 from harness.daemon import Daemon
-from harness.graphs import Builder, expected_outputs, normal
+from harness.graphs import Builder, normal
+from harness.oracle import expected_outputs
 from tritonclient.utils import InferenceServerException
 
 NETWORK = small_network(channels=4, size=6)

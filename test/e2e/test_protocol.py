@@ -13,7 +13,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from harness.graphs import Builder, expected_outputs, normal
+from harness.graphs import Builder, normal
+from harness.oracle import expected_outputs
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 NETWORK = small_network()

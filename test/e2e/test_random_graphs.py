@@ -124,25 +124,29 @@ class RandomGraph:
         return values, {variable: values[update] for variable, update in self.updates.items()}
 
 
+def check_random_graph(daemon, seed):
+    graph = RandomGraph(seed)
+    model = graph.graph.model(*sorted(graph.outputs))
+    for name in ("true", "false"):
+        daemon.load(name, model, optimize=name, poison="true", tuning="heuristic")
+    assert_plan_is_sound(daemon.query("plan", "true"))
+
+    state = graph.initial
+    for _ in range(2):
+        inputs = {name: graph.small((2, 4, 3, 4)) for name in "xy"}
+        values, state = graph.evaluate(inputs, state)
+        for name in ("true", "false"):
+            expected = {output: values[output] for output in graph.outputs}
+            np.testing.assert_equal(
+                daemon.infer(name, inputs), expected, f"seed {seed}, optimize={name}"
+            )
+    for name in ("true", "false"):
+        daemon.client.unload_model(name)
+
+
 @pytest.mark.parametrize(
     "seeds", [range(first, first + 50) for first in range(0, 300, 50)], ids=str
 )
 def test_optimizing_changes_no_result(daemon, seeds):
     for seed in seeds:
-        graph = RandomGraph(seed)
-        model = graph.graph.model(*sorted(graph.outputs))
-        for name in ("true", "false"):
-            daemon.load(name, model, optimize=name, poison="true", tuning="heuristic")
-        assert_plan_is_sound(daemon.query("plan", "true"))
-
-        state = graph.initial
-        for _ in range(2):
-            inputs = {name: graph.small((2, 4, 3, 4)) for name in "xy"}
-            values, state = graph.evaluate(inputs, state)
-            for name in ("true", "false"):
-                expected = {output: values[output] for output in graph.outputs}
-                np.testing.assert_equal(
-                    daemon.infer(name, inputs), expected, f"seed {seed}, optimize={name}"
-                )
-        for name in ("true", "false"):
-            daemon.client.unload_model(name)
+        check_random_graph(daemon, seed)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from checks import assert_close, assert_matches_onnx_runtime, nodes_by_name, refused, small_network
 from harness.daemon import Daemon
-from harness.graphs import Builder, expected_outputs, normal
+from harness.graphs import Builder, normal
+from harness.oracle import expected_outputs
 
 NETWORK = small_network(channels=32)
 ONE = {"x": normal(1, 3, 20, 20)}

@@ -1,17 +1,15 @@
-"""Builds small ONNX models, and runs ONNX Runtime as the oracle."""
+"""Builds small ONNX models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
-from harness.daemon import Arrays
-
 Array = npt.NDArray[Any]
+Arrays = Mapping[str, Array]
 
 
 class Builder:
@@ -60,21 +58,6 @@ class Builder:
 
 def normal(*shape: int, seed: int = 0) -> Array:
     return np.asarray(np.random.default_rng(seed).standard_normal(shape), np.float32)
-
-
-def onnx_runtime(model: bytes, threads: int = 1, optimize: bool = True) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def expected_outputs(model: bytes, inputs: Arrays) -> dict[str, Array]:
-    session = onnx_runtime(model, optimize=False)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
 
 
 def relative_error(actual: Array, expected: Array) -> float:

@@ -1,5 +1,6 @@
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
@@ -7,14 +8,14 @@ namespace {
 class Kernel : public sdk::Kernel {
  public:
   explicit Kernel(const Problem& problem)
-      : loop_(StridedLoop::OverOutputAndInputs(problem)),
+      : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)),
         from_(problem.tensors[0]),
         to_(problem.output()) {}
 
   void Run(const Call& call) const override {
     const void* input = call.tensor(0);
     void* output = call.tensor(1);
-    loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+    loop_.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
       if (from_.is_real()) return to_.StoreReal(output, at[0], from_.Real(input, at[1]));
       const Wide value = from_.Integer(input, at[1]);
       if (!to_.is_real()) return to_.StoreInteger(output, at[0], value);
@@ -26,7 +27,7 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
   const Codec from_, to_;
 };
 

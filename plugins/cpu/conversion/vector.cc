@@ -1,5 +1,6 @@
 // Between float32 and the types that images and quantized tensors have.
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/strided_loop.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/conversion/vector.cc"
@@ -71,7 +72,7 @@ using RowFunction = HWY_STATIC_DISPATCH(RowFunction);
 class Kernel : public sdk::Kernel {
  public:
   Kernel(const Problem& problem, RowFunction convert)
-      : loop_(StridedLoop::OverOutputAndInputs(problem)),
+      : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)),
         from_(problem.tensors[0]),
         to_(problem.output()),
         convert_(convert) {}
@@ -80,14 +81,14 @@ class Kernel : public sdk::Kernel {
     const sdk::Tensor& integers = from_.is_float() ? to_ : from_;
     const int64_t from_bytes = sdk::ElementBytes(from_.data_type),
                   to_bytes = sdk::ElementBytes(to_.data_type);
-    loop_.ParallelRows(call, [&](const StridedLoop::Offsets& at, int64_t count) {
+    loop_.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
       convert_(call.tensor<char>(0) + at[1] * from_bytes, call.tensor<char>(1) + at[0] * to_bytes,
                count, integers.quantized() ? integers.scale : 1, integers.zero_point);
     });
   }
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
   const sdk::Tensor from_, to_;
   const RowFunction convert_;
 };
@@ -99,7 +100,7 @@ void VectorTypeCvt(const Problem& problem, Candidates& candidates) {
   const RowFunction convert =
       HWY_DYNAMIC_DISPATCH(FindConversion)(problem.tensors[0], problem.output());
   if (convert == nullptr) return;
-  const StridedLoop::Axis row = StridedLoop::OverOutputAndInputs(problem).row();
+  const sdk::StridedLoop::Axis row = sdk::StridedLoop::OverOutputAndInputs(problem).row();
   const bool in_step = row.extent == 1 || (row.strides[0] == 1 && row.strides[1] == 1);
   candidates.push_back(
       {.name = "vector",

@@ -2,22 +2,22 @@
 #include <cstring>
 
 #include "plugins/cpu/algorithms.h"
-#include "plugins/cpu/common/strided_loop.h"
 #include "plugins/cpu/copy/transpose.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
 
-using Axis = StridedLoop::Axis;
+using Axis = sdk::StridedLoop::Axis;
 
 template <typename Element>
 class RowCopy : public sdk::Kernel {
  public:
-  explicit RowCopy(StridedLoop loop) : loop_(std::move(loop)) {}
+  explicit RowCopy(sdk::StridedLoop loop) : loop_(std::move(loop)) {}
 
   void Run(const Call& call) const override {
     const int64_t to_step = loop_.row().strides[0], from_step = loop_.row().strides[1];
-    loop_.ParallelRows(call, [&](const StridedLoop::Offsets& at, int64_t count) {
+    loop_.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
       Element* to = call.tensor<Element>(1) + at[0];
       const Element* from = call.tensor<Element>(0) + at[1];
       if (to_step == 1 && from_step == 1) {
@@ -29,20 +29,20 @@ class RowCopy : public sdk::Kernel {
   }
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
 };
 
 class Transposition : public sdk::Kernel {
  public:
   // The input is contiguous along axis `across` of the loop.
-  Transposition(const StridedLoop& loop, size_t across)
+  Transposition(const sdk::StridedLoop& loop, size_t across)
       : along_(loop.row()), across_(loop.axes()[across]), planes_(OtherAxes(loop, across)) {}
 
   void Run(const Call& call) const override {
     constexpr int64_t kBlock = 64;
     const int64_t rows = CeilDiv(along_.extent, kBlock), columns = CeilDiv(across_.extent, kBlock);
     call.ParallelFor(planes_.elements() * rows * columns, [&](int64_t task, int64_t) {
-      const StridedLoop::Offsets at = planes_.OffsetsOf(task / (rows * columns));
+      const sdk::StridedLoop::Offsets at = planes_.OffsetsOf(task / (rows * columns));
       const int64_t row = task % rows * kBlock, column = task / rows % columns * kBlock;
       Transpose(call.tensor(0) + at[1] + row * along_.strides[1] + column, along_.strides[1],
                 std::min(kBlock, along_.extent - row), std::min(kBlock, across_.extent - column),
@@ -51,7 +51,7 @@ class Transposition : public sdk::Kernel {
   }
 
  private:
-  static StridedLoop OtherAxes(const StridedLoop& loop, size_t across) {
+  static sdk::StridedLoop OtherAxes(const sdk::StridedLoop& loop, size_t across) {
     Dims shape, strides[2];
     for (size_t i = 1; i < loop.axes().size(); ++i) {
       if (i == across) continue;
@@ -62,10 +62,10 @@ class Transposition : public sdk::Kernel {
   }
 
   const Axis along_, across_;
-  const StridedLoop planes_;
+  const sdk::StridedLoop planes_;
 };
 
-std::unique_ptr<sdk::Kernel> CreateKernel(const StridedLoop& loop, int64_t element_bytes) {
+std::unique_ptr<sdk::Kernel> CreateKernel(const sdk::StridedLoop& loop, int64_t element_bytes) {
   const auto across = std::ranges::find(loop.axes(), 1, [](const Axis& a) { return a.strides[1]; });
   if (element_bytes == 4 && loop.row().strides[0] == 1 && across != loop.axes().begin() &&
       across != loop.axes().end()) {
@@ -82,7 +82,7 @@ std::unique_ptr<sdk::Kernel> CreateKernel(const StridedLoop& loop, int64_t eleme
 void BlockedCopy(const Problem& problem, Candidates& candidates) {
   if (problem.Single("Copy", {}) == nullptr) return;
   candidates.push_back({.name = "blocked", .create = [problem] {
-                          return CreateKernel(StridedLoop::OverOutputAndInputs(problem),
+                          return CreateKernel(sdk::StridedLoop::OverOutputAndInputs(problem),
                                               sdk::ElementBytes(problem.output().data_type));
                         }});
 }

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "plugins/cpu/algorithms.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
@@ -9,18 +9,18 @@ namespace {
 class Kernel : public sdk::Kernel {
  public:
   explicit Kernel(const Problem& problem)
-      : loop_(StridedLoop::OverOutputAndInputs(problem)),
+      : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)),
         bytes_(sdk::ElementBytes(problem.output().data_type)) {}
 
   void Run(const Call& call) const override {
-    loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+    loop_.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
       std::memcpy(call.tensor<char>(1) + at[0] * bytes_, call.tensor<char>(0) + at[1] * bytes_,
                   bytes_);
     });
   }
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
   const int64_t bytes_;
 };
 

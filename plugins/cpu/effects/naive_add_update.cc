@@ -2,8 +2,9 @@
 #include <cmath>
 #include <format>
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
@@ -20,7 +21,7 @@ uint64_t Whole(float coefficient) {
 class Kernel : public sdk::Kernel {
  public:
   explicit Kernel(const Problem& problem)
-      : loop_(StridedLoop::OverOutputAndInputs(problem)), codec_(problem.output()) {}
+      : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)), codec_(problem.output()) {}
 
   void Run(const Call& call) const override {
     const void *old = call.tensor(0), *delta = call.tensor(1);
@@ -29,7 +30,7 @@ class Kernel : public sdk::Kernel {
     if (codec_.is_real()) {
       // A plain copy erases a NaN.
       const bool copies = alpha == 0 && beta == 1 && bias == 0;
-      loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+      loop_.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
         const double change = codec_.Real(delta, at[2]);
         codec_.StoreReal(next, at[0],
                          copies ? change : alpha * codec_.Real(old, at[1]) + beta * change + bias);
@@ -37,7 +38,7 @@ class Kernel : public sdk::Kernel {
       return;
     }
     const uint64_t a = Whole(alpha), b = Whole(beta), c = Whole(bias);
-    loop_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+    loop_.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
       codec_.StoreInteger(next, at[0],
                           a * static_cast<uint64_t>(codec_.Integer(old, at[1])) +
                               b * static_cast<uint64_t>(codec_.Integer(delta, at[2])) + c);
@@ -45,7 +46,7 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
   const Codec codec_;
 };
 

@@ -1,8 +1,9 @@
 #include <cmath>
 #include <format>
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
@@ -16,7 +17,7 @@ class Kernel : public sdk::Kernel {
         tolerance_(tolerance) {}
 
   void Run(const Call& call) const override {
-    loop_.ForEachElement([&](const StridedLoop::Offsets& at) {
+    loop_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
       const double expected = codec_.Real(call.tensor(0), at[0]),
                    actual = codec_.Real(call.tensor(1), at[1]);
       const double error = std::abs(expected - actual) /
@@ -32,7 +33,7 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
   const Codec codec_;
   const double tolerance_;
 };

@@ -1,5 +1,6 @@
-#include "plugins/cpu/elemwise/chain.h"
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/elemwise/formulas.h"
+#include "plugins/sdk/chain.h"
 
 namespace quern::cpu {
 namespace {
@@ -12,16 +13,16 @@ struct Formula {
 
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, Chain chain, std::vector<Formula> formulas)
+  Kernel(const Problem& problem, sdk::Chain chain, std::vector<Formula> formulas)
       : chain_(std::move(chain)),
         formulas_(std::move(formulas)),
         codecs_(problem.tensors.begin(), problem.tensors.end()) {}
 
   void Run(const Call& call) const override {
     const size_t inputs = chain_.input_count;
-    chain_.loop.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+    chain_.loop.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
       // What passes between links is stored in its own type, and so rounded as if unfused.
-      std::array<uint64_t, Chain::kMaxTensors> between;
+      std::array<uint64_t, sdk::Chain::kMaxTensors> between;
       const auto base = [&](size_t i) -> void* {
         return i <= inputs ? call.tensor<void>(i) : &between[i];
       };
@@ -33,7 +34,7 @@ class Kernel : public sdk::Kernel {
 
  private:
   template <typename Base, typename Offset>
-  void Apply(const Chain::Link& link, Formula formula, Base base, Offset offset) const {
+  void Apply(const sdk::Chain::Link& link, Formula formula, Base base, Offset offset) const {
     const Codec &type = codecs_[link.inputs[0]], &result = codecs_[link.output];
     if (formula.real != nullptr) {
       std::array<double, 4> v = {0, link.parameters[0], link.parameters[1]};
@@ -49,7 +50,7 @@ class Kernel : public sdk::Kernel {
     }
   }
 
-  const Chain chain_;
+  const sdk::Chain chain_;
   const std::vector<Formula> formulas_;
   const std::vector<Codec> codecs_;
 };
@@ -57,10 +58,10 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveElemwise(const Problem& problem, Candidates& candidates) {
-  const std::optional<Chain> chain = Chain::Parse(problem);
+  const std::optional<sdk::Chain> chain = sdk::Chain::Parse(problem);
   if (!chain) return;
   std::vector<Formula> formulas;
-  for (const Chain::Link& link : chain->links) {
+  for (const sdk::Chain::Link& link : chain->links) {
     const bool real = Codec(problem.tensors[link.inputs[0]]).is_real();
     formulas.push_back({real ? FindRealFormula(link.mode) : nullptr,
                         real ? nullptr : FindIntegerFormula(link.mode)});

@@ -2,20 +2,21 @@
 // its links stays in the first-level cache.
 #include <cmath>
 
-#include "plugins/cpu/elemwise/chain.h"
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/elemwise/rows.h"
+#include "plugins/sdk/chain.h"
 
 namespace quern::cpu {
 namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(Chain chain, std::vector<ElemwiseRowFunction> functions)
+  Kernel(sdk::Chain chain, std::vector<ElemwiseRowFunction> functions)
       : chain_(std::move(chain)), functions_(std::move(functions)) {}
 
   void Run(const Call& call) const override {
     const int64_t stretch = functions_.size() == 1 ? chain_.loop.row().extent : kStretch;
-    chain_.loop.ParallelRows(call, [&](const StridedLoop::Offsets& at, int64_t count) {
+    chain_.loop.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
       for (int64_t done = 0; done < count; done += stretch)
         RunLinks(call, at, done, std::min(stretch, count - done));
     });
@@ -24,10 +25,10 @@ class Kernel : public sdk::Kernel {
  private:
   static constexpr int64_t kStretch = 256;
 
-  void RunLinks(const Call& call, const StridedLoop::Offsets& at, int64_t first,
+  void RunLinks(const Call& call, const sdk::StridedLoop::Offsets& at, int64_t first,
                 int64_t count) const {
     const size_t inputs = chain_.input_count;
-    alignas(64) float between[Chain::kMaxTensors][kStretch];
+    alignas(64) float between[sdk::Chain::kMaxTensors][kStretch];
     const auto operand = [&](size_t i) { return i == inputs ? 0 : i + 1; };
     const auto stride = [&](size_t i) {
       return i > inputs ? 1 : chain_.loop.row().strides[operand(i)];
@@ -36,7 +37,7 @@ class Kernel : public sdk::Kernel {
       return i > inputs ? between[i] : call.tensor(i) + at[operand(i)] + first * stride(i);
     };
     for (size_t n = 0; n < functions_.size(); ++n) {
-      const Chain::Link& link = chain_.links[n];
+      const sdk::Chain::Link& link = chain_.links[n];
       ElemwiseRow row{.output = start(link.output),
                       .count = count,
                       .parameters = {static_cast<float>(link.parameters[0]),
@@ -47,11 +48,11 @@ class Kernel : public sdk::Kernel {
     }
   }
 
-  const Chain chain_;
+  const sdk::Chain chain_;
   const std::vector<ElemwiseRowFunction> functions_;
 };
 
-ElemwiseRowFunction FindFunction(const Chain::Link& link) {
+ElemwiseRowFunction FindFunction(const sdk::Chain::Link& link) {
   if (link.mode != "POW_C") return FindElemwiseRowFunction(link.mode);
   // Longer products would drift, and overflow on the way.
   const double exponent = link.parameters[0];
@@ -63,11 +64,11 @@ ElemwiseRowFunction FindFunction(const Chain::Link& link) {
 }  // namespace
 
 void VectorElemwise(const Problem& problem, Candidates& candidates) {
-  const std::optional<Chain> chain =
-      problem.IsAll(QUERN_FLOAT32) ? Chain::Parse(problem) : std::nullopt;
+  const std::optional<sdk::Chain> chain =
+      problem.IsAll(QUERN_FLOAT32) ? sdk::Chain::Parse(problem) : std::nullopt;
   if (!chain) return;
   std::vector<ElemwiseRowFunction> functions;
-  for (const Chain::Link& link : chain->links) {
+  for (const sdk::Chain::Link& link : chain->links) {
     if (functions.emplace_back(FindFunction(link)) == nullptr) return;
   }
   candidates.push_back({

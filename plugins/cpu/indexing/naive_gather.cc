@@ -2,13 +2,13 @@
 #include <format>
 
 #include "plugins/cpu/algorithms.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
 
 // Over the output, the data without its gathered axis, and the indices.
-StridedLoop OverOutput(const Problem& problem, int64_t axis) {
+sdk::StridedLoop OverOutput(const Problem& problem, int64_t axis) {
   const sdk::Tensor &data = problem.tensors[0], &indices = problem.tensors[1];
   Dims strides[] = {problem.output().strides, data.strides, Dims(problem.output().rank(), 0)};
   strides[1].insert(strides[1].erase(strides[1].begin() + axis), indices.rank(), 0);
@@ -30,13 +30,13 @@ class Kernel : public sdk::Kernel {
     const auto index_at = [&](int64_t offset) {
       return wide_indices_ ? call.tensor<int64_t>(1)[offset] : call.tensor<int32_t>(1)[offset];
     };
-    indices_.ForEachElement([&](const StridedLoop::Offsets& at) {
+    indices_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
       const int64_t index = index_at(at[0]);
       if (index >= -extent_ && index < extent_) return;
       throw sdk::Error(QUERN_INVALID_ARGUMENT,
                        std::format("index {} is out of range for an axis of {}", index, extent_));
     });
-    elements_.ParallelElements(call, [&](const StridedLoop::Offsets& at) {
+    elements_.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
       const int64_t index = index_at(at[2]);
       const int64_t source = at[1] + (index < 0 ? index + extent_ : index) * stride_;
       std::memcpy(call.tensor<char>(2) + at[0] * bytes_, call.tensor<char>(0) + source * bytes_,
@@ -45,7 +45,7 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  const StridedLoop elements_, indices_;
+  const sdk::StridedLoop elements_, indices_;
   const bool wide_indices_;
   const int64_t extent_, stride_, bytes_;
 };

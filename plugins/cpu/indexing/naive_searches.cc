@@ -1,8 +1,9 @@
 // FindWhere and NonZero count first, and then ask the host for an output of that size.
 #include <cmath>
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
@@ -13,7 +14,7 @@ class Search : public sdk::Kernel {
  public:
   Search(const sdk::Tensor& mask, Comparison comparison, double value, double tolerance)
       : shape_(mask.shape),
-        loop_(StridedLoop::InRowMajorOrder(mask)),
+        loop_(sdk::StridedLoop::InRowMajorOrder(mask)),
         codec_(mask),
         comparison_(comparison),
         value_(value),
@@ -23,7 +24,7 @@ class Search : public sdk::Kernel {
   // Calls body(index) with the row-major index of each match.
   template <typename Body>
   void ForEachMatch(const Call& call, Body body) const {
-    loop_.ForEachElement([&](const StridedLoop::Offsets& at) {
+    loop_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
       const double element = codec_.Real(call.tensor(0), at[1]);
       if (comparison_(element == value_ ? 0 : element - value_, tolerance_)) body(at[0]);
     });
@@ -37,7 +38,7 @@ class Search : public sdk::Kernel {
   const Dims shape_;
 
  private:
-  const StridedLoop loop_;
+  const sdk::StridedLoop loop_;
   const Codec codec_;
   const Comparison comparison_;
   const double value_, tolerance_;

@@ -12,7 +12,7 @@ class Kernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     const sdk::MatMul& p = product_;
-    const float *bias = call.tensor(p.epilogue.bias), *addend = call.tensor(p.epilogue.addend);
+    const void *bias = call.tensor(p.epilogue.bias), *addend = call.tensor(p.epilogue.addend);
     call.ParallelFor(p.batch * p.rows * p.columns, [&](int64_t index, int64_t) {
       const int64_t column = index % p.columns, row = index / p.columns % p.rows;
       const int64_t matrix = index / p.columns / p.rows;
@@ -23,8 +23,8 @@ class Kernel : public sdk::Kernel {
           Dot(p.depth,
               {codec_, call.tensor(p.left_index), offset(p.left, row, 0), p.left.column_stride},
               {codec_, call.tensor(p.right_index), offset(p.right, 0, column), p.right.row_stride});
-      if (bias != nullptr) value += bias[column];
-      if (addend != nullptr) value += addend[offset(p.addend, row, column)];
+      if (bias != nullptr) value += codec_.Real(bias, column);
+      if (addend != nullptr) value += codec_.Real(addend, offset(p.addend, row, column));
       codec_.StoreReal(call.tensor(p.output_index), offset(p.output, row, column),
                        p.epilogue.clamp(value));
     });

@@ -3,8 +3,9 @@
 #include <cmath>
 #include <optional>
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 
@@ -19,7 +20,7 @@ struct BatchNormalization {
     Dims strides[] = {output.strides, problem.tensors[0].strides, Dims(output.rank(), 0)};
     strides[2][1] = 1;
     return BatchNormalization{problem.tensors, operation->Floats("epsilon")[0],
-                              StridedLoop(output.shape, strides)};
+                              sdk::StridedLoop(output.shape, strides)};
   }
 
   struct Affine {
@@ -36,7 +37,7 @@ struct BatchNormalization {
   std::vector<sdk::Tensor> tensors;
   double epsilon;
   // Over the output, the input and the channel's number.
-  StridedLoop loop;
+  sdk::StridedLoop loop;
 };
 
 }  // namespace quern::cpu

@@ -2,7 +2,7 @@
 
 #include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
 namespace {
@@ -14,10 +14,10 @@ class Kernel : public sdk::Kernel {
         count_(input.shape[axis]),
         input_stride_(input.strides[axis]),
         output_stride_(output.strides[axis]),
-        rows_(StridedLoop::AroundAxis(input, output, axis)) {}
+        rows_(sdk::StridedLoop::AroundAxis(input, output, axis)) {}
 
   void Run(const Call& call) const override {
-    const auto normalize = [&](const StridedLoop::Offsets& at) {
+    const auto normalize = [&](const sdk::StridedLoop::Offsets& at) {
       const auto input = [&](int64_t i) -> double {
         return codec_.Real(call.tensor(0), at[0] + i * input_stride_);
       };
@@ -35,7 +35,7 @@ class Kernel : public sdk::Kernel {
  private:
   const Codec codec_;
   const int64_t count_, input_stride_, output_stride_;
-  const StridedLoop rows_;
+  const sdk::StridedLoop rows_;
 };
 
 }  // namespace

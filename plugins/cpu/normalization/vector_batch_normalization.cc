@@ -16,8 +16,8 @@ class Kernel : public sdk::Kernel {
       scales[c] = static_cast<float>(scale);
       shifts[c] = static_cast<float>(shift);
     }
-    const StridedLoop::Offsets& step = normalization_.loop.row().strides;
-    normalization_.loop.ParallelRows(call, [&](const StridedLoop::Offsets& at, int64_t count) {
+    const sdk::StridedLoop::Offsets& step = normalization_.loop.row().strides;
+    normalization_.loop.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
       multiply_add_({.inputs = {call.tensor(0) + at[1], scales + at[2], shifts + at[2]},
                      .strides = {step[1], step[2], step[2]},
                      .output = call.tensor(BatchNormalization::kOutput) + at[0],

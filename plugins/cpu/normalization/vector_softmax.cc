@@ -1,4 +1,5 @@
-#include "plugins/cpu/common/strided_loop.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/strided_loop.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/normalization/vector_softmax.cc"
@@ -73,20 +74,20 @@ class Kernel : public sdk::Kernel {
       : count_(input.shape[axis]),
         input_stride_(input.strides[axis]),
         output_stride_(output.strides[axis]),
-        lines_(StridedLoop::AroundAxis(input, output, axis)) {}
+        lines_(sdk::StridedLoop::AroundAxis(input, output, axis)) {}
 
   bool IsAlongRows() const { return count_ == 1 || (input_stride_ == 1 && output_stride_ == 1); }
   bool IsAcrossRows() const { return lines_.row().strides[0] == 1 && lines_.row().strides[1] == 1; }
 
   void Run(const Call& call) const override {
-    const auto normalize = [&](const StridedLoop::Offsets& at, int64_t lines) {
+    const auto normalize = [&](const sdk::StridedLoop::Offsets& at, int64_t lines) {
       const float* input = call.tensor(0) + at[0];
       float* output = call.tensor(1) + at[1];
       if (!IsAlongRows()) {
         return HWY_DYNAMIC_DISPATCH(SoftmaxAcross)(input, input_stride_, output, output_stride_,
                                                    count_, lines);
       }
-      const StridedLoop::Offsets& step = lines_.row().strides;
+      const sdk::StridedLoop::Offsets& step = lines_.row().strides;
       for (int64_t i = 0; i < lines; ++i)
         HWY_DYNAMIC_DISPATCH(SoftmaxAlong)(input + i * step[0], output + i * step[1], count_);
     };
@@ -95,7 +96,7 @@ class Kernel : public sdk::Kernel {
 
  private:
   const int64_t count_, input_stride_, output_stride_;
-  const StridedLoop lines_;
+  const sdk::StridedLoop lines_;
 };
 
 }  // namespace

@@ -1,15 +1,16 @@
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/reduce/reduction.h"
+#include "plugins/sdk/reduction.h"
 
 namespace quern::cpu {
 namespace {
 
-using Mode = Reduction::Mode;
-using Offsets = StridedLoop::Offsets;
+using Mode = sdk::Reduction::Mode;
+using Offsets = sdk::StridedLoop::Offsets;
 
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, Reduction reduction)
+  Kernel(const Problem& problem, sdk::Reduction reduction)
       : reduction_(std::move(reduction)), input_(problem.tensors[0]), output_(problem.output()) {}
 
   void Run(const Call& call) const override {
@@ -54,14 +55,14 @@ class Kernel : public sdk::Kernel {
     output_.StoreInteger(call.tensor(1), kept[1], result);
   }
 
-  const Reduction reduction_;
+  const sdk::Reduction reduction_;
   const Codec input_, output_;
 };
 
 }  // namespace
 
 void NaiveReduce(const Problem& problem, Candidates& candidates) {
-  if (const auto reduction = Reduction::Parse(problem))
+  if (const auto reduction = sdk::Reduction::Parse(problem))
     candidates.push_back(Naive<Kernel>(problem, *reduction));
 }
 

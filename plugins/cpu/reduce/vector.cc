@@ -1,7 +1,8 @@
 // Vectorizes along whichever of the two loops is contiguous in the input.
 #include <array>
 
-#include "plugins/cpu/reduce/reduction.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/reduction.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/reduce/vector.cc"
@@ -14,9 +15,9 @@ namespace quern::cpu::HWY_NAMESPACE {
 using Doubles = hn::ScalableTag<double>;
 using Totals = hn::Vec<Doubles>;
 
-// As Reduction::Include.
-HWY_INLINE Totals Include(Reduction::Mode mode, Totals total, Totals value) {
-  using enum Reduction::Mode;
+// As sdk::Reduction::Include.
+HWY_INLINE Totals Include(sdk::Reduction::Mode mode, Totals total, Totals value) {
+  using enum sdk::Reduction::Mode;
   if (mode == kSum || mode == kMean) return hn::Add(total, value);
   if (mode == kSumOfSquares) return hn::Add(total, hn::Mul(value, value));
   if (mode == kProduct) return hn::Mul(total, value);
@@ -25,11 +26,11 @@ HWY_INLINE Totals Include(Reduction::Mode mode, Totals total, Totals value) {
 }
 
 // totals[c] takes in input[r * stride + c] for each row r.
-void AccumulateColumns(const Reduction& reduction, const float* input, int64_t rows, int64_t stride,
-                       int64_t columns, double* totals) {
+void AccumulateColumns(const sdk::Reduction& reduction, const float* input, int64_t rows,
+                       int64_t stride, int64_t columns, double* totals) {
   constexpr int64_t kDoubleLanes = HWY_LANES(double);
   const int64_t whole = columns - columns % kDoubleLanes;
-  const Reduction::Mode mode = reduction.mode;
+  const sdk::Reduction::Mode mode = reduction.mode;
   for (; rows > 0; --rows, input += stride) {
     for (int64_t c = 0; c < whole; c += kDoubleLanes) {
       const Totals value =
@@ -51,11 +52,11 @@ HWY_EXPORT(AccumulateColumns);
 
 namespace {
 
-using Offsets = StridedLoop::Offsets;
+using Offsets = sdk::StridedLoop::Offsets;
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(Reduction reduction)
+  explicit Kernel(sdk::Reduction reduction)
       : reduction_(std::move(reduction)), accumulate_(HWY_DYNAMIC_POINTER(AccumulateColumns)) {}
 
   void Run(const Call& call) const override {
@@ -75,7 +76,7 @@ class Kernel : public sdk::Kernel {
   // One output from contiguous runs, each folded into a few columns first.
   void ReduceRows(const Call& call, const Offsets& kept) const {
     constexpr int64_t kFold = 32;
-    const StridedLoop& reduced = reduction_.reduced;
+    const sdk::StridedLoop& reduced = reduction_.reduced;
     std::array<double, kFold> totals;
     totals.fill(reduction_.Start());
     reduced.ForEachRow(0, reduced.elements(), [&](const Offsets& at, int64_t count) {
@@ -92,7 +93,7 @@ class Kernel : public sdk::Kernel {
 
   // Neighbouring outputs, as in pooling a channels-last image.
   void ReduceColumns(const Call& call, const Offsets& kept, int64_t columns) const {
-    const StridedLoop& reduced = reduction_.reduced;
+    const sdk::StridedLoop& reduced = reduction_.reduced;
     std::array<double, kColumns> totals;
     std::fill_n(totals.begin(), columns, reduction_.Start());
     reduced.ForEachRow(0, reduced.elements(), [&](const Offsets& at, int64_t count) {
@@ -105,14 +106,14 @@ class Kernel : public sdk::Kernel {
     }
   }
 
-  const Reduction reduction_;
-  void (*accumulate_)(const Reduction&, const float*, int64_t, int64_t, int64_t, double*);
+  const sdk::Reduction reduction_;
+  void (*accumulate_)(const sdk::Reduction&, const float*, int64_t, int64_t, int64_t, double*);
 };
 
 }  // namespace
 
 void VectorReduce(const Problem& problem, Candidates& candidates) {
-  const std::optional<Reduction> reduction = Reduction::Parse(problem);
+  const std::optional<sdk::Reduction> reduction = sdk::Reduction::Parse(problem);
   if (!reduction || !problem.IsAll(QUERN_FLOAT32)) return;
   const bool contiguous = reduction->reduced.row().strides[0] == 1 ||
                           reduction->kept.row().strides[0] == 1 || reduction->kept.elements() == 1;

@@ -9,8 +9,8 @@ HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
 template <typename T>
-void Blend(const T* input, std::span<const Resampling::Tap> taps, int32_t zero_point, T* output,
-           int64_t count) {
+void Blend(const T* input, std::span<const sdk::Resampling::Tap> taps, int32_t zero_point,
+           T* output, int64_t count) {
   using Doubles = hn::ScalableTag<double>;
   const hn::Rebind<T, Doubles> bytes;
   const hn::Rebind<int32_t, Doubles> ints;
@@ -28,8 +28,8 @@ void Blend(const T* input, std::span<const Resampling::Tap> taps, int32_t zero_p
   }
 }
 
-void BlendBytes(const sdk::Tensor& type, const void* input, std::span<const Resampling::Tap> taps,
-                void* output, int64_t count) {
+void BlendBytes(const sdk::Tensor& type, const void* input,
+                std::span<const sdk::Resampling::Tap> taps, void* output, int64_t count) {
   if (type.data_type == QUERN_INT8) {
     Blend(static_cast<const int8_t*>(input), taps, type.zero_point, static_cast<int8_t*>(output),
           count);
@@ -46,8 +46,8 @@ HWY_AFTER_NAMESPACE();
 namespace quern::cpu {
 
 HWY_EXPORT(BlendBytes);
-void BlendBytes(const sdk::Tensor& type, const void* input, std::span<const Resampling::Tap> taps,
-                void* output, int64_t count) {
+void BlendBytes(const sdk::Tensor& type, const void* input,
+                std::span<const sdk::Resampling::Tap> taps, void* output, int64_t count) {
   HWY_DYNAMIC_DISPATCH(BlendBytes)(type, input, taps, output, count);
 }
 

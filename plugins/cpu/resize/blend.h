@@ -2,13 +2,14 @@
 
 #include <span>
 
-#include "plugins/cpu/resize/resampling.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/resampling.h"
 
 namespace quern::cpu {
 
 // For int8 or uint8: output[i] is the weighted sum of input[tap.offset + i], rounded around the
 // zero point. It works in double precision, as the naive algorithm does, so that ties fall alike.
-void BlendBytes(const sdk::Tensor& type, const void* input, std::span<const Resampling::Tap> taps,
-                void* output, int64_t count);
+void BlendBytes(const sdk::Tensor& type, const void* input,
+                std::span<const sdk::Resampling::Tap> taps, void* output, int64_t count);
 
 }  // namespace quern::cpu

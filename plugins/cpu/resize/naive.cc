@@ -33,7 +33,7 @@ class Kernel : public ResizeKernel {
 }  // namespace
 
 void NaiveResize(const Problem& problem, Candidates& candidates) {
-  const std::optional<Resampling> resampling = Resampling::Parse(problem);
+  const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
   if (resampling) resampling->Declare(candidates.emplace_back(Naive<Kernel>(problem, *resampling)));
 }
 

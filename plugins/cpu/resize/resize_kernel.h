@@ -2,13 +2,14 @@
 
 #include <array>
 
-#include "plugins/cpu/resize/resampling.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/resampling.h"
 
 namespace quern::cpu {
 
 class ResizeKernel : public sdk::Kernel {
  public:
-  ResizeKernel(const Problem& problem, Resampling resampling)
+  ResizeKernel(const Problem& problem, sdk::Resampling resampling)
       : resampling_(std::move(resampling)), output_(problem.output()) {}
 
   void Pack(const Call& call) const final { resampling_.WriteTables(call.packed()); }
@@ -35,7 +36,7 @@ class ResizeKernel : public sdk::Kernel {
     });
   }
 
-  const Resampling resampling_;
+  const sdk::Resampling resampling_;
   const sdk::Tensor output_;
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMaxTaps = 64;
 
-void BlendFloats(const float* input, std::span<const Resampling::Tap> taps, float* output,
+void BlendFloats(const float* input, std::span<const sdk::Resampling::Tap> taps, float* output,
                  int64_t count) {
   std::array<const float*, kMaxTaps> rows;
   std::array<float, kMaxTaps> weights;
@@ -28,14 +28,14 @@ void BlendFloats(const float* input, std::span<const Resampling::Tap> taps, floa
 
 class Kernel : public ResizeKernel {
  public:
-  Kernel(const Problem& problem, const Resampling& resampling, int64_t row_axis)
+  Kernel(const Problem& problem, const sdk::Resampling& resampling, int64_t row_axis)
       : ResizeKernel(problem, resampling), row_axis_(row_axis) {}
 
   void Run(const Call& call) const override {
     const int64_t length = output_.shape[row_axis_], bytes = sdk::ElementBytes(output_.data_type);
     const bool nearest = resampling_.nearest();
     ForEachOutput(call, row_axis_, [&](std::span<const int64_t> index, int64_t target) {
-      std::array<Resampling::Tap, kMaxTaps> taps;
+      std::array<sdk::Resampling::Tap, kMaxTaps> taps;
       size_t count = 0;
       resampling_.ForEachTap(call.packed(), index, [&](int64_t offset, double weight) {
         taps[count++] = {offset, weight};
@@ -58,7 +58,7 @@ class Kernel : public ResizeKernel {
 }  // namespace
 
 void VectorResize(const Problem& problem, Candidates& candidates) {
-  const std::optional<Resampling> resampling = Resampling::Parse(problem);
+  const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
   const bool blends =
       problem.IsAll(QUERN_FLOAT32) || problem.IsAll(QUERN_INT8) || problem.IsAll(QUERN_UINT8);
   if (!resampling || (!resampling->nearest() && !blends)) return;

@@ -18,9 +18,12 @@ QuernAttribute ToAbi(const std::string& name, const AttributeValue& value) {
 
 }  // namespace
 
-AbiProblem::AbiProblem(const Problem& problem, int workers)
+AbiProblem::AbiProblem(const Problem& problem, Side side, int threads)
     : attributes_(problem.operations.size()) {
   for (const Problem::Operand& tensor : problem.tensors) {
+    // The CPU reads requests where they lie.
+    const int64_t alignment =
+        side == Side::kHost ? ElementBytes(tensor.data_type) : tensor.alignment;
     tensors_.items.push_back({.struct_size = sizeof(QuernTensor),
                               .data_type = tensor.data_type.storage(),
                               .flags = tensor.constant ? uint32_t{QUERN_TENSOR_CONSTANT} : 0,
@@ -28,7 +31,8 @@ AbiProblem::AbiProblem(const Problem& problem, int workers)
                               .shape = tensor.layout.shape().data(),
                               .strides = tensor.layout.strides().data(),
                               .scale = tensor.data_type.scale(),
-                              .zero_point = tensor.data_type.zero_point()});
+                              .zero_point = tensor.data_type.zero_point(),
+                              .alignment = static_cast<uint32_t>(alignment)});
   }
   for (size_t i = 0; i < problem.operations.size(); ++i) {
     const Problem::Operation& operation = problem.operations[i];
@@ -52,7 +56,7 @@ AbiProblem::AbiProblem(const Problem& problem, int workers)
               .tensors = tensors_.Seal(),
               .input_count = problem.input_count,
               .output_count = 1,
-              .worker_count = static_cast<uint32_t>(workers)};
+              .worker_count = static_cast<uint32_t>(std::max(threads, 1))};
 }
 
 }  // namespace quern

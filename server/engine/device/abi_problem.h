@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/ir/problem.h"
+#include "graph/ir/schedule.h"
 #include "plugins/abi/plugin.h"
 
 namespace quern {
@@ -10,7 +10,7 @@ namespace quern {
 // A Problem in the plugin ABI's structs. It points into the Problem, which must outlive it.
 class AbiProblem {
  public:
-  AbiProblem(const Problem& problem, int workers);
+  AbiProblem(const Problem& problem, Side side, int threads);
   AbiProblem(const AbiProblem&) = delete;
   AbiProblem& operator=(const AbiProblem&) = delete;
 

@@ -10,11 +10,11 @@
 
 namespace quern {
 
-class Plugin;
+struct Backend;
 
 // A QuernCandidate that the host can keep.
 struct Candidate {
-  const Plugin* plugin = nullptr;
+  const Backend* backend = nullptr;
   // "plugin/name", which caches, pins and profiles use.
   std::string id;
   QuernCategory category = QUERN_CATEGORY_DIRECT;
@@ -30,7 +30,8 @@ struct Candidate {
   std::string_view plugin_name() const { return std::string_view(id).substr(0, id.find('/')); }
   std::string_view name() const { return std::string_view(id).substr(id.find('/') + 1); }
   bool usable() const { return unusable_reason.empty(); }
-  bool naive() const { return (attributes & QUERN_ALGORITHM_NAIVE) != 0; }
+  bool Is(uint32_t attribute) const { return (attributes & attribute) != 0; }
+  bool naive() const { return Is(QUERN_ALGORITHM_NAIVE); }
   bool is_reference() const { return usable() && naive(); }
   bool Packs(size_t input) const { return input < 64 && (packed_inputs >> input & 1) != 0; }
 };

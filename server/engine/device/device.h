@@ -1,37 +1,40 @@
 #pragma once
 
-#include <chrono>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "graph/ir/problem.h"
+#include "graph/ir/schedule.h"
+#include "server/engine/device/backend.h"
 #include "server/engine/device/memory.h"
-#include "server/engine/device/plugin.h"
-#include "server/engine/device/thread_pool.h"
+#include "server/engine/device/turn.h"
 #include "server/engine/device/turnstile.h"
 
 namespace quern {
 
-// The CPU with the plugins that compete on it, its threads and its memory. Thread-safe.
+// Something that runs kernels, with the plugins that compete on it and its memory. Thread-safe.
 class Device {
  public:
-  Device(std::vector<std::unique_ptr<Plugin>> plugins, int threads, int64_t memory_limit_bytes);
+  virtual ~Device() = default;
 
-  std::string_view name() const { return QUERN_DEVICE_KIND_CPU; }
+  // "cpu" or "cuda:0".
+  const std::string& name() const { return name_; }
   const std::string& description() const { return description_; }
+  virtual Side side() const = 0;
+  // 0 for an accelerator.
+  virtual int threads() const = 0;
   // Everything that timings depend on besides the problem.
   std::string Environment() const;
-  std::span<const std::unique_ptr<Plugin>> plugins() const { return plugins_; }
-  int threads() const { return pool_.workers(); }
+  std::span<const Backend> backends() const { return backends_; }
+  Health& health() const { return health_; }
+
   MemoryBudget& memory() { return memory_; }
-  // What the budget has left for a plan, which can reuse the arena that is being kept.
-  int64_t AvailableBytes() const {
-    return memory_.limit_bytes() - memory_.used_bytes() + arena_bytes_;
-  }
-  // Gives the kept arena back. Waits for a turn.
-  void ReleaseArena();
+  // The budget of memory that the host can touch.
+  virtual MemoryBudget& host_memory() = 0;
+  // What the budget has left for a plan, which can reuse the arenas that are being kept.
+  virtual int64_t AvailableBytes() const = 0;
+  // Gives those back. Waits for a turn.
+  virtual void ReleaseArenas() = 0;
 
   // Listing can be slow, and the heuristic looks no further than the plugin with the reference.
   enum class Listing { kAll, kUpToReference };
@@ -39,57 +42,20 @@ class Device {
                                         Listing listing = Listing::kAll) const;
   absl::StatusOr<Kernel> CreateKernel(const Problem& problem, const Candidate& candidate) const;
 
-  // The sole use of the device, on the thread that constructs it. Below the priority of a request,
-  // a kernel call steps aside between its tasks when a request arrives.
-  class Turn : private ThreadPool::Preemption {
-   public:
-    Turn(Device& device, Priority priority);
-    ~Turn() override;
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+  // Returns once all that `body` began has ended.
+  virtual absl::Status WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) = 0;
 
-    // Returns memory for an output of this shape, or null.
-    using OutputAllocator = absl::FunctionRef<void*(std::span<const int64_t>)>;
-    // Valid until the next.
-    QuernCall Call(void* const* tensors, void* packed, void* workspace,
-                   const OutputAllocator* allocator = nullptr);
-    MemoryBudget& memory() { return device_.memory_; }
-    template <typename Task>
-    void ParallelFor(int64_t count, Task task) {
-      Dispatch(
-          this, count, [](void* f, int64_t i, uint32_t) { (*static_cast<Task*>(f))(i); }, &task);
-    }
+ protected:
+  Device(std::string name, std::string description, std::vector<Backend> backends,
+         int64_t memory_limit_bytes, MemoryBudget::Source source);
 
-    // Memory that is kept warm from one request's turn to the next. Only for such turns.
-    absl::StatusOr<std::byte*> Arena(int64_t bytes);
-    // Whether it has stepped aside, which spoils a timing.
-    bool interrupted() const { return interrupted_; }
-
-   private:
-    static void Dispatch(void* turn, int64_t count, QuernTask task, void* closure);
-    static void* AllocateOutput(void* turn, size_t output, size_t rank, const int64_t* shape);
-    bool Requested() const override;
-    void Yield() override;
-    void Enter();
-    void Leave();
-
-    Device& device_;
-    const Priority priority_;
-    const FlushDenormals flush_;
-    std::chrono::steady_clock::time_point preemptible_from_;
-    bool interrupted_ = false;
-    const OutputAllocator* allocator_ = nullptr;
-  };
+  int64_t unused_bytes() const { return memory_.limit_bytes() - memory_.used_bytes(); }
 
  private:
-  const std::vector<std::unique_ptr<Plugin>> plugins_;
-  const std::string description_;
+  const std::string name_, description_;
+  const std::vector<Backend> backends_;
+  mutable Health health_;
   MemoryBudget memory_;
-  ThreadPool pool_;
-  Turnstile turnstile_;
-  // Changed only during a request's turn.
-  Allocation arena_;
-  std::atomic<int64_t> arena_bytes_ = 0;
 };
 
 }  // namespace quern

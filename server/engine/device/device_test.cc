@@ -1,4 +1,4 @@
-#include "server/engine/device/device.h"
+#include "server/engine/device/cpu.h"
 
 #include <algorithm>
 #include <limits>
@@ -6,13 +6,14 @@
 #include "absl/synchronization/notification.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "server/engine/device/host_memory.h"
 
 namespace quern {
 namespace {
 
-TEST(Device, RunsEachTaskOnceWithAWorkerOfItsOwn) {
+TEST(Cpu, RunsEachTaskOnceWithAWorkerOfItsOwn) {
   constexpr int kThreads = 4;
-  Device device({}, kThreads, 0);
+  Cpu device({}, kThreads, 0);
   struct State {
     std::vector<std::atomic<int>> runs;
     std::atomic<int> busy[kThreads] = {};
@@ -20,8 +21,8 @@ TEST(Device, RunsEachTaskOnceWithAWorkerOfItsOwn) {
   };
   for (int count = 0; count < 300; ++count) {
     State state{std::vector<std::atomic<int>>(count)};
-    Device::Turn turn(device, Priority::kRequest);
-    const QuernCall call = turn.Call(nullptr, nullptr, nullptr);
+    Cpu::Turn turn(device, Priority::kRequest);
+    const QuernCall call = turn.Call(nullptr, nullptr, nullptr, nullptr);
     const QuernTask task = [](void* closure, int64_t index, uint32_t worker) {
       auto& own = *static_cast<State*>(closure);
       if (++own.busy[worker] != 1) own.shared_a_worker = true;
@@ -34,9 +35,9 @@ TEST(Device, RunsEachTaskOnceWithAWorkerOfItsOwn) {
   }
 }
 
-TEST(Device, NestedLoopsRunInline) {
-  Device device({}, 3, 0);
-  Device::Turn turn(device, Priority::kRequest);
+TEST(Cpu, NestedLoopsRunInline) {
+  Cpu device({}, 3, 0);
+  Cpu::Turn turn(device, Priority::kRequest);
   std::atomic<int> inline_runs = 0;
   turn.ParallelFor(10, [&](int64_t) {
     const std::thread::id outer = std::this_thread::get_id();
@@ -46,28 +47,28 @@ TEST(Device, NestedLoopsRunInline) {
   EXPECT_EQ(inline_runs, 70);
 }
 
-TEST(Device, FlushesDenormalsOnlyDuringATurn) {
-  Device device({}, 2, 0);
+TEST(Cpu, FlushesDenormalsOnlyDuringATurn) {
+  Cpu device({}, 2, 0);
   volatile float smallest_normal = std::numeric_limits<float>::min();
   std::atomic<int> flushed = 0;
-  Device::Turn(device, Priority::kRequest).ParallelFor(1000, [&](int64_t) {
+  Cpu::Turn(device, Priority::kRequest).ParallelFor(1000, [&](int64_t) {
     flushed += smallest_normal / 2 == 0 ? 1 : 0;
   });
   EXPECT_EQ(flushed, 1000);
   EXPECT_GT(smallest_normal / 2, 0);
 }
 
-TEST(Device, ARequestInterruptsBackgroundWorkWhichThenResumes) {
-  Device device({}, 2, 0);
+TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {
+  Cpu device({}, 2, 0);
   absl::Notification started, served;
   std::jthread request([&] {
     started.WaitForNotification();
-    Device::Turn(device, Priority::kRequest).ParallelFor(5, [](int64_t) {});
+    Cpu::Turn(device, Priority::kRequest).ParallelFor(5, [](int64_t) {});
     served.Notify();
   });
   // The tasks dawdle until the request has been served, which it can be only in their midst.
   std::vector<std::atomic<int>> runs(20'000);
-  Device::Turn turn(device, Priority::kBackground);
+  Cpu::Turn turn(device, Priority::kBackground);
   turn.ParallelFor(std::ssize(runs), [&](int64_t index) {
     if (index == 0) started.Notify();
     ++runs[index];
@@ -91,8 +92,25 @@ TEST(Turnstile, CancelledIdleWorkGetsInThoughRequestsNeverStop) {
   EXPECT_EQ(asked, 1);
 }
 
+TEST(Turnstile, RequestsShareItButNotWithOneThatComesAlone) {
+  Turnstile turnstile(3);
+  turnstile.Enter(Priority::kRequest, /*alone=*/false);
+  turnstile.Enter(Priority::kRequest, /*alone=*/false);
+  std::atomic<int> inside = 2;
+  std::jthread loner([&] {
+    turnstile.Enter(Priority::kRequest, /*alone=*/true);
+    EXPECT_EQ(inside, 0);
+    turnstile.Leave();
+  });
+  while (!turnstile.RequestWaiting()) std::this_thread::yield();
+  for (int i = 0; i < 2; ++i) {
+    --inside;
+    turnstile.Leave();
+  }
+}
+
 TEST(MemoryBudget, RefusesWithTheFiguresAndRefunds) {
-  MemoryBudget budget(4 << 20);
+  MemoryBudget budget(4 << 20, HostMemory());
   {
     const Allocation held = budget.Allocate(3 << 20, "one").value();
     EXPECT_EQ(budget.Reserve(2 << 20, "another").status(),

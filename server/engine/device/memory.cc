@@ -1,9 +1,6 @@
 #include "server/engine/device/memory.h"
 
-#include <sys/mman.h>
-
 #include <cmath>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -12,33 +9,6 @@
 #include "graph/ir/errors.h"
 
 namespace quern {
-namespace {
-
-constexpr int64_t kCacheLineBytes = 64;
-constexpr int64_t kPageBytes = 64 << 10;  // The largest that Linux uses for ordinary pages.
-constexpr int64_t kHugePageBytes = 2 << 20;
-// Mapped blocks go straight back to the system, instead of leaving holes in the heap.
-constexpr int64_t kMappedBytes = 256 << 10;
-
-int64_t RoundUp(int64_t value, int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
-
-// Aligned so that huge pages can back it, which spares streamed weights most of their TLB misses.
-std::byte* Map(int64_t bytes) {
-  const int64_t size = RoundUp(bytes, kPageBytes);
-  void* mapping = mmap(nullptr, size + kHugePageBytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  const int64_t lead = -reinterpret_cast<intptr_t>(mapping) & (kHugePageBytes - 1);
-  std::byte* memory = static_cast<std::byte*>(mapping) + lead;
-  if (lead > 0) munmap(mapping, lead);
-  munmap(memory + size, kHugePageBytes - lead);
-  madvise(memory, size, MADV_HUGEPAGE);
-  return memory;
-}
-
-}  // namespace
 
 std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
@@ -60,17 +30,14 @@ absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
 }
 
 void MemoryBudget::Free::operator()(std::byte* memory) const {
-  if (bytes >= kMappedBytes) {
-    munmap(memory, RoundUp(bytes, kPageBytes));
-  } else {
-    std::free(memory);
-  }
+  reservation->source_.free(memory, bytes);
 }
 
 absl::Status MemoryBudget::Refusal(int64_t bytes, std::string_view purpose) const {
   return absl::ResourceExhaustedError(
-      absl::StrCat("no memory for ", purpose, ": it needs ", FormatBytes(bytes), ", and ",
-                   FormatBytes(used_), " of the limit of ", FormatBytes(limit_), " is in use"));
+      absl::StrCat("no memory", source_.device.empty() ? "" : " on ", source_.device, " for ",
+                   purpose, ": it needs ", FormatBytes(bytes), ", and ", FormatBytes(used_),
+                   " of the limit of ", FormatBytes(limit_), " is in use"));
 }
 
 absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose) {
@@ -83,14 +50,25 @@ absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_vie
 
 absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_view purpose) {
   ABSL_ASSIGN_OR_RETURN(Reservation reservation, Reserve(bytes, purpose));
-  void* memory = bytes >= kMappedBytes
-                     ? Map(bytes)
-                     : std::aligned_alloc(kCacheLineBytes, RoundUp(bytes + 1, kCacheLineBytes));
-  if (memory == nullptr) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the system refused ", FormatBytes(bytes), " for ", purpose));
+  ABSL_ASSIGN_OR_RETURN(std::byte* const memory, source_.allocate(bytes),
+                        _.SetPrepend()
+                            << (source_.device.empty() ? "the system" : source_.device)
+                            << " refused " << FormatBytes(bytes) << " for " << purpose << ": ");
+  return Allocation(memory, Free{bytes, std::move(reservation)});
+}
+
+absl::StatusOr<std::byte*> KeptArena::Get(int64_t bytes) {
+  if (!memory_ || bytes > bytes_) {
+    Release();
+    ABSL_ASSIGN_OR_RETURN(memory_, budget_.Allocate(bytes, "the activations"));
+    bytes_ = bytes;
   }
-  return Allocation(static_cast<std::byte*>(memory), Free{bytes, std::move(reservation)});
+  return memory_.get();
+}
+
+void KeptArena::Release() {
+  bytes_ = 0;
+  memory_ = Allocation();
 }
 
 }  // namespace quern

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -38,7 +39,15 @@ class MemoryBudget {
   // Uninitialized, and aligned to a cache line.
   using Allocation = std::unique_ptr<std::byte, Free>;
 
-  explicit MemoryBudget(int64_t limit_bytes) : limit_(limit_bytes) {}
+  struct Source {
+    // For messages. Empty for the host.
+    std::string device;
+    std::function<absl::StatusOr<std::byte*>(int64_t bytes)> allocate;
+    std::function<void(std::byte*, int64_t bytes)> free;
+  };
+
+  MemoryBudget(int64_t limit_bytes, Source source)
+      : limit_(limit_bytes), source_(std::move(source)) {}
 
   // A refusal gives `purpose` and the figures.
   absl::StatusOr<Reservation> Reserve(int64_t bytes, std::string_view purpose);
@@ -50,10 +59,27 @@ class MemoryBudget {
 
  private:
   const int64_t limit_;
+  const Source source_;
   std::atomic<int64_t> used_ = 0;
 };
 
 using Reservation = MemoryBudget::Reservation;
 using Allocation = MemoryBudget::Allocation;
+
+// Memory that stays warm from one request to the next. Any thread may ask its size.
+class KeptArena {
+ public:
+  explicit KeptArena(MemoryBudget& budget) : budget_(budget) {}
+
+  // It moves only if it has to grow.
+  absl::StatusOr<std::byte*> Get(int64_t bytes);
+  void Release();
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  MemoryBudget& budget_;
+  Allocation memory_;
+  std::atomic<int64_t> bytes_ = 0;
+};
 
 }  // namespace quern

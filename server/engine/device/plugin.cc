@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/strings/str_join.h"
 #include "graph/ir/errors.h"
+#include "server/engine/device/health.h"
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
 #include "xxhash.h"
@@ -16,21 +18,8 @@ namespace {
 
 // The sizes in ABI 1.0, which later minors only exceed.
 constexpr size_t kFrozenApiBytes = offsetof(QuernPluginApi, run) + sizeof(void*);
-constexpr size_t kFrozenCandidateBytes =
-    offsetof(QuernCandidate, overwritable_inputs) + sizeof(uint64_t);
-
-// Calls into a plugin, passing the error buffer last.
-template <typename Function, typename... Arguments>
-absl::Status Invoke(Function function, Arguments... arguments) {
-  QuernError error;
-  error.struct_size = sizeof(error);
-  error.device_lost = 0;
-  error.message[0] = 0;
-  const QuernStatus status = function(arguments..., &error);
-  if (status == QUERN_OK) return absl::OkStatus();
-  return {static_cast<absl::StatusCode>(status),
-          std::string_view(error.message, strnlen(error.message, sizeof(error.message)))};
-}
+constexpr size_t kFrozenDeviceApiBytes =
+    offsetof(QuernDeviceApi, destroy_recording) + sizeof(void*);
 
 void LogForPlugin(QuernLogLevel level, const char* message) {
   if (level >= QUERN_LOG_WARNING) return LogWarning(message);
@@ -71,85 +60,47 @@ absl::StatusOr<const QuernPluginApi*> QueryApi(const std::filesystem::path& path
   return api;
 }
 
-Candidate FromAbi(const Plugin& plugin, const QuernCandidate& listed) {
-  Candidate candidate{.plugin = &plugin,
-                      .id = absl::StrCat(plugin.name(), "/", listed.name),
-                      .category = listed.category,
-                      .attributes = listed.attributes};
-  if (listed.unusable_reason != nullptr) {
-    candidate.unusable_reason = *listed.unusable_reason != 0 ? listed.unusable_reason : "unusable";
-    return candidate;
-  }
-  // No budget reaches this, and sums of it cannot overflow.
-  constexpr uint64_t kMaxBytes = uint64_t{1} << 60;
-  candidate.estimated_seconds = listed.estimated_seconds;
-  candidate.workspace_bytes = static_cast<int64_t>(std::min(listed.workspace_bytes, kMaxBytes));
-  candidate.packed_bytes = static_cast<int64_t>(std::min(listed.packed_bytes, kMaxBytes));
-  candidate.packed_inputs = listed.packed_inputs;
-  candidate.packing = listed.packing != nullptr ? listed.packing : listed.name;
-  candidate.overwritable_inputs = listed.overwritable_inputs;
-  return candidate;
+bool IsComplete(const QuernDeviceApi& api) {
+  return api.struct_size >= kFrozenDeviceApiBytes && api.allocate && api.deallocate &&
+         api.create_stream && api.destroy_stream && api.enqueue_copy && api.create_event &&
+         api.destroy_event && api.enqueue_signal && api.enqueue_wait && api.wait_for_event &&
+         api.seconds_between && api.enqueue_fill &&
+         (!api.record || (api.enqueue_replay && api.destroy_recording));
 }
 
 }  // namespace
 
-absl::Status Kernel::Pack(const QuernCall& call) const {
-  return Invoke(api_->pack_weights, kernel_.get(), &call);
-}
-
-absl::Status Kernel::Run(const QuernCall& call) const {
-  return Invoke(api_->run, kernel_.get(), &call);
-}
-
-absl::StatusOr<std::unique_ptr<Plugin>> Plugin::Load(const std::filesystem::path& path) {
+absl::StatusOr<std::shared_ptr<const Plugin>> Plugin::Load(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
   if (IsTruncatedElf(content)) return InvalidArgument("the file is truncated");
   ABSL_ASSIGN_OR_RETURN(const QuernPluginApi* api, QueryApi(path));
   QuernPlugin* handle = nullptr;
-  ABSL_RETURN_IF_ERROR(Invoke(api->open, &handle));
-  std::unique_ptr<Plugin> plugin(new Plugin(*api, handle));
+  ABSL_RETURN_IF_ERROR(Health(api->name).Invoke(api->open, &handle));
+  std::shared_ptr<Plugin> plugin(new Plugin(*api, handle));
   plugin->path_ = path;
   plugin->build_ = absl::StrCat(absl::Hex(XXH3_64bits(content.data(), content.size())));
-  ABSL_RETURN_IF_ERROR(plugin->FindCpu());
+  ABSL_RETURN_IF_ERROR(plugin->FindDevices());
   return plugin;
 }
 
 Plugin::~Plugin() { api_.close(handle_); }
 
-absl::Status Plugin::FindCpu() {
+absl::Status Plugin::FindDevices() {
   const QuernDeviceSink sink = [](void* data, const QuernDeviceInfo* info) {
-    if (std::string_view(info->kind) != QUERN_DEVICE_KIND_CPU) return;
-    auto& plugin = *static_cast<Plugin*>(data);
-    plugin.device_ = info->device;
-    plugin.description_ = info->description && *info->description ? info->description : "-";
+    const bool cpu = std::string_view(info->kind) == QUERN_DEVICE_KIND_CPU;
+    static_cast<Plugin*>(data)->devices_.push_back(
+        {info->kind, cpu ? "" : info->uuid,
+         info->description && *info->description ? info->description : "-", info->device,
+         cpu ? nullptr : info->api, static_cast<int64_t>(info->memory_bytes)});
   };
-  ABSL_RETURN_IF_ERROR(Invoke(api_.list_devices, handle_, sink, static_cast<void*>(this)));
-  if (description_.empty()) return absl::UnavailableError("it does not serve the CPU");
+  ABSL_RETURN_IF_ERROR(
+      Health(api_.name).Invoke(api_.list_devices, handle_, sink, static_cast<void*>(this)));
+  if (devices_.empty()) return absl::UnavailableError("it found no device");
+  for (const DeviceInfo& device : devices_) {
+    if (device.api != nullptr && !IsComplete(*device.api))
+      return InvalidArgument("a device's function table is incomplete");
+  }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<Candidate>> Plugin::ListCandidates(const QuernProblem& problem) const {
-  struct Listing {
-    const Plugin& plugin;
-    std::vector<Candidate> candidates;
-  } listing{*this};
-  const QuernCandidateSink sink = [](void* data, const QuernCandidate* listed) {
-    auto& [plugin, candidates] = *static_cast<Listing*>(data);
-    if (listed->struct_size >= kFrozenCandidateBytes)
-      candidates.push_back(FromAbi(plugin, *listed));
-  };
-  ABSL_RETURN_IF_ERROR(
-      Invoke(api_.list_candidates, handle_, device_, &problem, sink, static_cast<void*>(&listing)));
-  return std::move(listing.candidates);
-}
-
-absl::StatusOr<Kernel> Plugin::CreateKernel(const QuernProblem& problem,
-                                            const Candidate& candidate) const {
-  QuernKernel* kernel = nullptr;
-  const std::string name(candidate.name());
-  ABSL_RETURN_IF_ERROR(
-      Invoke(api_.create_kernel, handle_, device_, &problem, name.c_str(), &kernel));
-  return Kernel(api_, kernel);
 }
 
 PluginSet LoadPlugins(const std::filesystem::path& folder) {
@@ -166,7 +117,7 @@ PluginSet LoadPlugins(const std::filesystem::path& folder) {
   if (error) skip(folder, error.message());
   std::ranges::sort(paths);
   for (const std::filesystem::path& path : paths) {
-    absl::StatusOr<std::unique_ptr<Plugin>> plugin = Plugin::Load(path);
+    absl::StatusOr<std::shared_ptr<const Plugin>> plugin = Plugin::Load(path);
     if (!plugin.ok()) {
       skip(path, plugin.status().message());
       continue;
@@ -176,7 +127,11 @@ PluginSet LoadPlugins(const std::filesystem::path& folder) {
       skip(path, absl::StrCat("a plugin named '", name, "' is already loaded"));
       continue;
     }
-    LogInfo(absl::StrCat("loaded plugin ", name, " (", (*plugin)->description(), ")"));
+    const auto describe = [](std::string* out, const Plugin::DeviceInfo& device) {
+      *out += device.description;
+    };
+    LogInfo(absl::StrCat("loaded plugin ", name, " (",
+                         absl::StrJoin((*plugin)->devices(), "; ", describe), ")"));
     plugins.loaded.push_back(*std::move(plugin));
   }
   return plugins;

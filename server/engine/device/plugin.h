@@ -5,61 +5,55 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/device/candidate.h"
+#include "absl/status/statusor.h"
+#include "plugins/abi/plugin.h"
 
 namespace quern {
 
-// Immutable. Must not outlive its plugin.
-class Kernel {
- public:
-  Kernel(const QuernPluginApi& api, QuernKernel* kernel)
-      : api_(&api), kernel_(kernel, api.destroy_kernel) {}
-
-  absl::Status Pack(const QuernCall& call) const;
-  absl::Status Run(const QuernCall& call) const;
-
- private:
-  const QuernPluginApi* api_;
-  std::shared_ptr<QuernKernel> kernel_;
-};
-
-// An opened shared object that serves the CPU. Thread-safe.
+// An opened shared object.
 class Plugin {
  public:
+  // A QuernDeviceInfo that the host can keep.
+  struct DeviceInfo {
+    std::string kind, uuid, description;
+    QuernDevice* handle;
+    const QuernDeviceApi* api;
+    int64_t memory_bytes;
+  };
+
   // Fails with UNAVAILABLE if the plugin is sound but has nothing to run on here.
-  static absl::StatusOr<std::unique_ptr<Plugin>> Load(const std::filesystem::path& path);
+  static absl::StatusOr<std::shared_ptr<const Plugin>> Load(const std::filesystem::path& path);
   ~Plugin();
   Plugin(const Plugin&) = delete;
   Plugin& operator=(const Plugin&) = delete;
 
   std::string_view name() const { return api_.name; }
   const std::filesystem::path& path() const { return path_; }
-  const std::string& description() const { return description_; }
   // A hash of the file.
   const std::string& build() const { return build_; }
-
-  absl::StatusOr<std::vector<Candidate>> ListCandidates(const QuernProblem& problem) const;
-  absl::StatusOr<Kernel> CreateKernel(const QuernProblem& problem,
-                                      const Candidate& candidate) const;
+  const std::vector<DeviceInfo>& devices() const { return devices_; }
+  const QuernPluginApi& api() const { return api_; }
+  QuernPlugin* handle() const { return handle_; }
 
  private:
   Plugin(const QuernPluginApi& api, QuernPlugin* handle) : api_(api), handle_(handle) {}
-  absl::Status FindCpu();
+  absl::Status FindDevices();
 
   const QuernPluginApi& api_;
   QuernPlugin* const handle_;
-  QuernDevice* device_ = nullptr;
   std::filesystem::path path_;
-  std::string description_;
   std::string build_;
+  std::vector<DeviceInfo> devices_;
 };
+
+using Plugins = std::vector<std::shared_ptr<const Plugin>>;
 
 struct PluginSet {
   struct Skipped {
     std::filesystem::path path;
     std::string reason;
   };
-  std::vector<std::unique_ptr<Plugin>> loaded;
+  Plugins loaded;
   std::vector<Skipped> skipped;
 };
 

@@ -17,8 +17,27 @@ absl::StatusOr<Policy::Tuning> ParseTuning(std::string_view text) {
   return InvalidArgument("expected heuristic, cache or profile, got '", text, "'");
 }
 
+absl::StatusOr<Policy::Precision> ParsePrecision(std::string_view text) {
+  if (text == "float32") return Policy::Precision::kFloat32;
+  if (text == "tf32") return Policy::Precision::kTf32;
+  if (text == "float16") return Policy::Precision::kFloat16;
+  return InvalidArgument("expected float32, tf32 or float16, got '", text, "'");
+}
+
+// Null if no such option is true or false.
+bool* FindSwitch(Policy& policy, std::string_view name) {
+  if (name == "fallback") return &policy.fallback;
+  if (name == "optimize") return &policy.optimize;
+  if (name == "poison") return &policy.poison;
+  return name == "reproducible" ? &policy.reproducible : nullptr;
+}
+
 absl::Status Set(Policy& policy, std::string_view name, const std::string& value) {
-  if (name == "tuning") {
+  if (name == "device") {
+    policy.device = value;
+  } else if (name == "precision") {
+    ABSL_ASSIGN_OR_RETURN(policy.precision, ParsePrecision(value));
+  } else if (name == "tuning") {
     ABSL_ASSIGN_OR_RETURN(policy.tuning, ParseTuning(value));
   } else if (name == "require") {
     ABSL_ASSIGN_OR_RETURN(policy.required_attributes, ParseAttributes(value));
@@ -32,11 +51,8 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
         time > absl::Hours(1e5)) {
       return InvalidArgument("expected a duration such as 30s, got '", value, "'");
     }
-  } else if (name == "reproducible" || name == "optimize" || name == "poison") {
-    bool& flag = name == "optimize" ? policy.optimize
-                 : name == "poison" ? policy.poison
-                                    : policy.reproducible;
-    if (!absl::SimpleAtob(value, &flag))
+  } else if (bool* flag = FindSwitch(policy, name)) {
+    if (!absl::SimpleAtob(value, flag))
       return InvalidArgument("expected true or false, got '", value, "'");
   } else if (name == "shapes") {
     policy.shapes = value;
@@ -44,7 +60,7 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
     policy.pins[std::string(name)] = value;
   } else {
     return InvalidArgument(
-        "expected one of tuning, require, forbid, workspace_limit, "
+        "expected one of device, fallback, precision, tuning, require, forbid, workspace_limit, "
         "tuning_budget, reproducible, shapes, plan_idle_time, optimize, poison and pin.NODE");
   }
   return absl::OkStatus();
@@ -57,6 +73,8 @@ absl::StatusOr<Policy> Policy::Parse(const Options& options) {
   for (const auto& [name, value] : options) {
     ABSL_RETURN_IF_ERROR(Set(policy, name, value)).SetPrepend() << "option '" << name << "': ";
   }
+  if (policy.precision == Precision::kFloat32)
+    policy.forbidden_attributes |= QUERN_ALGORITHM_REDUCED_PRECISION;
   if (policy.reproducible) {
     // Timings differ from one start to the next, so they must not decide anything.
     policy.tuning = Tuning::kHeuristic;

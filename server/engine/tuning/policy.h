@@ -13,12 +13,19 @@ namespace quern {
 // Options by name, as flags, uploads and model configurations give them. See docs/tuning.md.
 using Options = std::map<std::string, std::string>;
 
-// How a model's algorithms are chosen.
+// Where a model runs, and how its algorithms are chosen.
 struct Policy {
   enum class Tuning { kHeuristic, kCache, kProfile };
+  // The least that float32 arithmetic may use on an accelerator.
+  enum class Precision { kFloat32, kTf32, kFloat16 };
 
   static absl::StatusOr<Policy> Parse(const Options& options);
 
+  // As Engine::FindAccelerator reads it.
+  std::string device = "auto";
+  // Whether the CPU may run what the accelerator cannot.
+  bool fallback = true;
+  Precision precision = Precision::kFloat32;
   Tuning tuning = Tuning::kProfile;
   uint32_t required_attributes = 0;
   uint32_t forbidden_attributes = 0;

@@ -102,7 +102,7 @@ TEST(TestData, OneWrongElementIsAMismatchAndRoundingIsNot) {
   std::vector<float> actual = expected;
   const auto mismatch = [&] {
     return DescribeMismatch(DataType::kFloat32, std::as_bytes(std::span(expected)),
-                            std::as_bytes(std::span(actual)));
+                            std::as_bytes(std::span(actual)), /*reduced_precision=*/false);
   };
   for (float& value : actual) value *= 1.00001F;
   EXPECT_EQ(mismatch(), "");

@@ -19,19 +19,21 @@ class Selector {
   };
 
   Selector(Device& device, std::filesystem::path cache_file)
-      : tuner_(device), cache_(std::move(cache_file), device.Environment()) {}
+      : device_(device), tuner_(device), cache_(std::move(cache_file), device.Environment()) {}
 
   // Measures only if given `conditions`. The choice points into `candidates`.
   absl::StatusOr<Selection> Select(const Problem& problem, std::span<const Candidate> candidates,
                                    const Constraints& constraints, Policy::Tuning tuning,
                                    const Tuner::Conditions* conditions);
 
+  Device& device() const { return device_; }
   Tuner& tuner() { return tuner_; }
   AlgorithmCache& cache() { return cache_; }
   uint64_t cache_hits() const { return cache_hits_; }
   uint64_t cache_misses() const { return cache_misses_; }
 
  private:
+  Device& device_;
   Tuner tuner_;
   AlgorithmCache cache_;
   std::atomic<uint64_t> cache_hits_ = 0;

@@ -71,14 +71,17 @@ void FillRandomly(DataType type, std::span<std::byte> memory, uint64_t seed) {
 }
 
 std::string DescribeMismatch(DataType type, std::span<const std::byte> expected,
-                             std::span<const std::byte> actual) {
+                             std::span<const std::byte> actual, bool reduced_precision) {
+  // TF32 has the mantissa of a float16.
+  constexpr double kTenBitTolerance = 4e-3;
   switch (type.storage()) {
     case DataType::kFloat32:
-      return Compare<float>(expected, actual, 1e-4, std::identity());
+      return Compare<float>(expected, actual, reduced_precision ? kTenBitTolerance : 1e-4,
+                            std::identity());
     case DataType::kFloat64:
       return Compare<double>(expected, actual, 1e-12, std::identity());
     case DataType::kFloat16:
-      return Compare<uint16_t>(expected, actual, 4e-3, [](uint16_t bits) {
+      return Compare<uint16_t>(expected, actual, kTenBitTolerance, [](uint16_t bits) {
         return static_cast<double>(std::bit_cast<_Float16>(bits));
       });
     case DataType::kBfloat16:

@@ -15,6 +15,6 @@ void FillRandomly(DataType type, std::span<std::byte> memory, uint64_t seed);
 // How an answer differs by more than rounding explains, or empty if it does not. Both must have
 // started as 0xFF bytes, so that a missing or a stray write shows too.
 std::string DescribeMismatch(DataType type, std::span<const std::byte> expected,
-                             std::span<const std::byte> actual);
+                             std::span<const std::byte> actual, bool reduced_precision);
 
 }  // namespace quern

@@ -1,50 +1,24 @@
 #include "server/engine/tuning/testbed.h"
 
-#include <algorithm>
-#include <chrono>
-#include <cstring>
-
 #include "server/engine/tuning/test_data.h"
-
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
 
 namespace quern {
 namespace {
 
 constexpr int64_t kMarginBytes = 256;
-constexpr int64_t kChunkBytes = 64 << 10;
-constexpr int64_t kLineBytes = 64;
+constexpr uint8_t kPoison = 0xFF;
 
-int64_t SpanBytes(const Problem::Operand& tensor) {
-  return tensor.layout.Span() * ElementBytes(tensor.data_type);
-}
-
-// Calls body(chunk, index) on the device's threads, where requests can interrupt it.
-template <typename Body>
-void ForEachChunk(Device::Turn& turn, std::byte* memory, int64_t bytes, Body body) {
-  turn.ParallelFor((bytes + kChunkBytes - 1) / kChunkBytes, [&](int64_t index) {
-    const int64_t begin = index * kChunkBytes;
-    body(std::span(memory + begin, std::min(kChunkBytes, bytes - begin)), index);
-  });
+// From the start of its memory, so that it is no better aligned than the problem says.
+int64_t LeadBytes(const Problem::Operand& tensor) {
+  return tensor.alignment % Problem::kFullAlignment;
 }
 
-#if defined(__x86_64__)
-__attribute__((target("clflushopt"))) void Evict(std::span<std::byte> memory) {
-  const bool unordered = __builtin_cpu_supports("clflushopt");
-  for (size_t i = 0; i < memory.size(); i += kLineBytes) {
-    unordered ? _mm_clflushopt(&memory[i]) : _mm_clflush(&memory[i]);
-  }
-  _mm_mfence();
+int64_t EndBytes(const Problem::Operand& tensor) {
+  return LeadBytes(tensor) + tensor.layout.Span() * ElementBytes(tensor.data_type);
 }
-#elif defined(__aarch64__)
-void Evict(std::span<std::byte> memory) {
-  for (size_t i = 0; i < memory.size(); i += kLineBytes)
-    asm volatile("dc civac, %0" ::"r"(&memory[i]));
-  asm volatile("dsb ish" ::: "memory");
-}
-#endif
+
+// Comparing all of an accelerator's output would take far longer than computing it.
+constexpr int64_t kSamples = 16, kSampleBytes = 256 << 10;
 
 }  // namespace
 
@@ -55,19 +29,38 @@ absl::StatusOr<Testbed> Testbed::Create(Device& device, const Problem& problem, 
     return Unimplemented("trials need static shapes and forward strides");
   }
   Testbed bed(device, problem, priority, cold_weights);
-  bed.output_bytes_ = SpanBytes(problem.output()) + 2 * kMarginBytes;
-  ABSL_ASSIGN_OR_RETURN(bed.expected_, device.memory().Allocate(bed.output_bytes_, "a trial"));
-  ABSL_ASSIGN_OR_RETURN(bed.actual_, device.memory().Allocate(bed.output_bytes_, "a trial"));
+  const int64_t bytes = bed.output_bytes_ = EndBytes(problem.output()) + 2 * kMarginBytes;
+  ABSL_ASSIGN_OR_RETURN(bed.output_, device.memory().Allocate(bytes, "a trial"));
+  const bool on_host = device.side() == Side::kHost;
+  bed.compared_bytes_ = on_host ? bytes : std::min(bytes, kSamples * kSampleBytes);
+  ABSL_ASSIGN_OR_RETURN(bed.expected_,
+                        device.host_memory().Allocate(bed.compared_bytes_, "a trial"));
+  if (!on_host) {
+    ABSL_ASSIGN_OR_RETURN(bed.downloaded_,
+                          device.host_memory().Allocate(bed.compared_bytes_, "a trial"));
+  }
   for (size_t i = 0; i < problem.input_count; ++i) {
     const Problem::Operand& input = problem.tensors[i];
     ABSL_ASSIGN_OR_RETURN(bed.inputs_.emplace_back(),
-                          device.memory().Allocate(SpanBytes(input), "a trial"));
-    Device::Turn turn(device, priority);
-    ForEachChunk(turn, bed.inputs_[i].get(), SpanBytes(input), [&](auto chunk, int64_t index) {
-      FillRandomly(input.data_type, chunk, index * problem.input_count + i + 1);
-    });
+                          device.memory().Allocate(EndBytes(input), "a trial"));
+    const auto fill = [&](std::span<std::byte> chunk, int64_t offset) {
+      FillRandomly(input.data_type, chunk, offset + i + 1);
+    };
+    ABSL_RETURN_IF_ERROR(device.WithTurn(priority, [&](Turn& turn) {
+      return turn.Generate(bed.inputs_[i].get(), EndBytes(input), fill);
+    }));
   }
   return bed;
+}
+
+std::vector<void*> Testbed::Pointers(const Candidate& candidate, bool packed) const {
+  std::vector<void*> tensors(inputs_.size() + 1);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (candidate.Packs(i) == packed)
+      tensors[i] = inputs_[i].get() + LeadBytes(problem_->tensors[i]);
+  }
+  if (!packed) tensors.back() = output_.get() + kMarginBytes + LeadBytes(problem_->output());
+  return tensors;
 }
 
 absl::StatusOr<Testbed::Entrant> Testbed::Prepare(const Candidate& candidate) {
@@ -88,32 +81,39 @@ absl::StatusOr<Testbed::Entrant> Testbed::Prepare(const Candidate& candidate) {
   }
   ABSL_ASSIGN_OR_RETURN(Kernel kernel, device_->CreateKernel(*problem_, candidate));
   if (fresh) {
-    std::vector<void*> tensors(inputs_.size() + 1);
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (candidate.Packs(i)) tensors[i] = inputs_[i].get();
-    }
-    Device::Turn turn(*device_, priority_);
-    ABSL_RETURN_IF_ERROR(kernel.Pack(turn.Call(tensors.data(), fresh.get(), nullptr)));
+    const std::vector<void*> tensors = Pointers(candidate, /*packed=*/true);
+    ABSL_RETURN_IF_ERROR(device_->WithTurn(priority_, [&](Turn& turn) {
+      return kernel.Pack(turn.Call(tensors.data(), fresh.get(), nullptr, nullptr));
+    }));
     shared = std::move(fresh);
   }
   return Entrant{&candidate, std::move(kernel), shared.get()};
 }
 
-absl::Status Testbed::Run(const Entrant& entrant, Device::Turn& turn, std::byte* output) {
-  std::vector<void*> tensors(inputs_.size() + 1);
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!entrant.candidate->Packs(i)) tensors[i] = inputs_[i].get();
-  }
-  tensors.back() = output + kMarginBytes;
-  return entrant.kernel.Run(turn.Call(tensors.data(), entrant.packed, workspace_.get()));
+absl::Status Testbed::Run(const Entrant& entrant, Turn& turn) {
+  const std::vector<void*> tensors = Pointers(*entrant.candidate, /*packed=*/false);
+  return entrant.kernel.Run(turn.Call(tensors.data(), entrant.packed, workspace_.get(), nullptr));
 }
 
-absl::Status Testbed::RunOnCleanOutput(const Entrant& entrant, std::byte* output) {
-  const auto poison = [](auto chunk, int64_t) { std::memset(chunk.data(), 0xFF, chunk.size()); };
-  Device::Turn turn(*device_, priority_);
-  ForEachChunk(turn, output, output_bytes_, poison);
-  ForEachChunk(turn, workspace_.get(), entrant.candidate->workspace_bytes, poison);
-  return Run(entrant, turn, output);
+absl::Status Testbed::Download(Turn& turn, std::byte* copy) const {
+  if (compared_bytes_ == output_bytes_) return turn.Download(output_.get(), output_bytes_, copy);
+  // Evenly spread, from the very start to the very end.
+  const int64_t element_bytes = ElementBytes(problem_->output().data_type);
+  const int64_t last_start = (output_bytes_ - kSampleBytes) / element_bytes;
+  for (int64_t i = 0; i < kSamples; ++i) {
+    const std::byte* sample = output_.get() + last_start * i / (kSamples - 1) * element_bytes;
+    ABSL_RETURN_IF_ERROR(turn.Download(sample, kSampleBytes, copy + i * kSampleBytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Testbed::RunOnCleanOutput(const Entrant& entrant, std::byte* copy) {
+  return device_->WithTurn(priority_, [&](Turn& turn) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(turn.Fill(output_.get(), output_bytes_, kPoison));
+    ABSL_RETURN_IF_ERROR(turn.Fill(workspace_.get(), entrant.candidate->workspace_bytes, kPoison));
+    ABSL_RETURN_IF_ERROR(Run(entrant, turn));
+    return copy != nullptr ? Download(turn, copy) : absl::OkStatus();
+  });
 }
 
 absl::Status Testbed::RunAsReference(const Entrant& entrant) {
@@ -121,27 +121,23 @@ absl::Status Testbed::RunAsReference(const Entrant& entrant) {
 }
 
 absl::StatusOr<std::string> Testbed::Check(const Entrant& entrant) {
-  ABSL_RETURN_IF_ERROR(RunOnCleanOutput(entrant, actual_.get()));
-  const auto bytes = static_cast<size_t>(output_bytes_);
+  ABSL_RETURN_IF_ERROR(RunOnCleanOutput(entrant, downloaded_.get()));
+  const auto bytes = static_cast<size_t>(compared_bytes_);
   return DescribeMismatch(problem_->output().data_type, {expected_.get(), bytes},
-                          {actual_.get(), bytes});
+                          {(downloaded_ ? downloaded_ : output_).get(), bytes},
+                          entrant.candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION));
 }
 
 absl::StatusOr<std::optional<double>> Testbed::Time(const Entrant& entrant) {
-  using Clock = std::chrono::steady_clock;
-  Device::Turn turn(*device_, priority_);
-  // In a model the workers are already spinning, so give them time to wake.
-  const Clock::time_point awake = Clock::now() + std::chrono::microseconds(150);
-  turn.ParallelFor(device_->threads(), [](int64_t) {});
-  if (cold_weights_) {
-    ForEachChunk(turn, entrant.packed, entrant.candidate->packed_bytes,
-                 [](auto chunk, int64_t) { Evict(chunk); });
-  }
-  Clock::time_point start;
-  while ((start = Clock::now()) < awake) std::this_thread::yield();
-  ABSL_RETURN_IF_ERROR(Run(entrant, turn, actual_.get()));
-  const std::chrono::duration<double> elapsed = Clock::now() - start;
-  return turn.interrupted() ? std::nullopt : std::optional(elapsed.count());
+  const Candidate& candidate = *entrant.candidate;
+  std::optional<double> seconds;
+  ABSL_RETURN_IF_ERROR(device_->WithTurn(priority_, [&](Turn& turn) -> absl::Status {
+    turn.PrepareToTime(std::span(entrant.packed, cold_weights_ ? candidate.packed_bytes : 0));
+    ABSL_ASSIGN_OR_RETURN(seconds, turn.Seconds([&] { return Run(entrant, turn); },
+                                                candidate.Is(QUERN_ALGORITHM_CAPTURABLE)));
+    return absl::OkStatus();
+  }));
+  return seconds;
 }
 
 }  // namespace quern

@@ -33,8 +33,12 @@ class Testbed {
  private:
   Testbed(Device& device, const Problem& problem, Priority priority, bool cold_weights)
       : device_(&device), problem_(&problem), priority_(priority), cold_weights_(cold_weights) {}
-  absl::Status Run(const Entrant& entrant, Device::Turn& turn, std::byte* output);
-  absl::Status RunOnCleanOutput(const Entrant& entrant, std::byte* output);
+  // Of the tensors that packing reads, or of those that a run uses.
+  std::vector<void*> Pointers(const Candidate& candidate, bool packed) const;
+  absl::Status Run(const Entrant& entrant, Turn& turn);
+  absl::Status Download(Turn& turn, std::byte* copy) const;
+  // Leaves the result in the host's `copy` too, if that is not null.
+  absl::Status RunOnCleanOutput(const Entrant& entrant, std::byte* copy);
 
   Device* device_;
   const Problem* problem_;
@@ -43,7 +47,10 @@ class Testbed {
   std::vector<Allocation> inputs_;
   // With a margin on each side.
   int64_t output_bytes_ = 0;
-  Allocation expected_, actual_;
+  Allocation output_;
+  // In the host's memory. The second is null if the output is there too.
+  Allocation expected_, downloaded_;
+  int64_t compared_bytes_ = 0;
   int64_t workspace_bytes_ = 0;
   Allocation workspace_;
   std::map<std::string, Allocation> packings_;

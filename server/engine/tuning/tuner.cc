@@ -13,17 +13,18 @@ namespace {
 
 constexpr std::string_view kOutOfTime = "the tuning budget ran out";
 
-// The NAIVE algorithm would take seconds on a large problem. There its plugin's best direct method
-// stands in, which the conformance suite holds to the same float64 reference.
-const Candidate* FindOracle(const Problem& problem, std::span<const Candidate> candidates) {
+// The CPU's NAIVE algorithm would take seconds on a large problem. There its plugin's best direct
+// method stands in, which the conformance suite holds to the same float64 reference.
+const Candidate* FindOracle(Side side, const Problem& problem,
+                            std::span<const Candidate> candidates) {
   constexpr double kMaxNaiveFlops = 5e8;
   const Candidate* reference = FindReference(candidates);
-  if (reference == nullptr || problem.Flops() <= kMaxNaiveFlops) return reference;
+  if (reference == nullptr || side != Side::kHost || problem.Flops() <= kMaxNaiveFlops)
+    return reference;
   const CandidateList ranking = *Rank(candidates, {});
   return *std::ranges::find_if(ranking, [&](const Candidate* candidate) {
-    return candidate == reference ||
-           (candidate->category != QUERN_CATEGORY_WINOGRAD &&
-            (candidate->attributes & QUERN_ALGORITHM_REDUCED_PRECISION) == 0);
+    return candidate == reference || (candidate->category != QUERN_CATEGORY_WINOGRAD &&
+                                      !candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION));
   });
 }
 
@@ -93,7 +94,8 @@ class Tuner::Session {
   };
 
   bool MayContinue() const {
-    return absl::Now() < conditions_.deadline && !conditions_.observer.cancelled();
+    return absl::Now() < conditions_.deadline && !conditions_.observer.cancelled() &&
+           tuner_.device_.health().status().ok();
   }
 
   static void Fail(Trial& trial, const absl::Status& status) {
@@ -115,6 +117,15 @@ Tuner::Tuner(Device& device) : device_(device), cache_bytes_(LastLevelCacheBytes
 absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Candidate> candidates,
                                       const CandidateList& contenders,
                                       const Conditions& conditions) {
+  Trials trials = RunTrials(problem, candidates, contenders, conditions);
+  if (conditions.observer.cancelled()) return absl::CancelledError("cancelled");
+  // What was measured on a dying device must not reach the cache.
+  ABSL_RETURN_IF_ERROR(device_.health().status());
+  return trials;
+}
+
+Trials Tuner::RunTrials(const Problem& problem, std::span<const Candidate> candidates,
+                        const CandidateList& contenders, const Conditions& conditions) {
   Trials trials = Untimed(contenders, kOutOfTime);
   if (absl::Now() >= conditions.deadline) return trials;
   // Activations and other processes take their part of the cache.
@@ -124,13 +135,12 @@ absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Ca
   if (!testbed.ok()) return Untimed(contenders, testbed.status().message());
 
   Session session(*this, conditions, *std::move(testbed), trials);
-  const Candidate* oracle = FindOracle(problem, candidates);
+  const Candidate* oracle = FindOracle(device_.side(), problem, candidates);
   // With no reference, as for a plugin's own operator, the heuristic's choice sets the standard.
   const absl::Status answered = session.RunOracle(oracle != nullptr ? *oracle : *contenders[0]);
   if (!answered.ok()) return Untimed(contenders, answered.message());
   session.Check(contenders);
   session.Time();
-  if (conditions.observer.cancelled()) return absl::CancelledError("cancelled");
   for (const Trial& trial : trials) {
     if (!trial.disqualified()) continue;
     LogWarning(absl::StrCat(trial.algorithm, " ", trial.note, ", on ", problem.ToString()));

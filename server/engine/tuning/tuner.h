@@ -24,7 +24,7 @@ class Tuner {
   explicit Tuner(Device& device);
 
   // Gives a trial for each contender, in order. `candidates` are all of the problem's, among which
-  // it finds the reference. Fails only if cancelled.
+  // it finds the reference. Fails only if cancelled, or if the device is lost.
   absl::StatusOr<Trials> Measure(const Problem& problem, std::span<const Candidate> candidates,
                                  const CandidateList& contenders, const Conditions& conditions);
 
@@ -33,6 +33,9 @@ class Tuner {
 
  private:
   class Session;
+
+  Trials RunTrials(const Problem& problem, std::span<const Candidate> candidates,
+                   const CandidateList& contenders, const Conditions& conditions);
 
   Device& device_;
   const int64_t cache_bytes_;

@@ -1,0 +1,51 @@
+// The CUDA plugin's own algorithms. Each is an sdk::Algorithm in a file of its own.
+#pragma once
+
+#include "plugins/sdk/algorithm.h"
+
+namespace quern::cuda {
+
+using sdk::Call;
+using sdk::Candidate;
+using sdk::Candidates;
+using sdk::CeilDiv;
+using sdk::Dims;
+using sdk::Problem;
+using sdk::RoundUp;
+
+// These two also take BatchConvBias.
+void DirectConvolution(const Problem&, Candidates&);
+void ImplicitGemmConvolution(const Problem&, Candidates&);
+void DepthwiseConvolution(const Problem&, Candidates&);
+
+void GemmDotProduct(const Problem&, Candidates&);
+void ImplicitGemmPrecomputedDotProduct(const Problem&, Candidates&);
+
+void DirectMatMul(const Problem&, Candidates&);
+void Pooling(const Problem&, Candidates&);
+void Resize(const Problem&, Candidates&);
+void Elemwise(const Problem&, Candidates&);
+void AddUpdate(const Problem&, Candidates&);
+void TypeCvt(const Problem&, Candidates&);
+void Copy(const Problem&, Candidates&);
+void Reduce(const Problem&, Candidates&);
+void Softmax(const Problem&, Candidates&);
+
+inline constexpr sdk::Algorithm kAlgorithms[] = {
+    ImplicitGemmConvolution,
+    DepthwiseConvolution,
+    GemmDotProduct,
+    ImplicitGemmPrecomputedDotProduct,
+    DirectConvolution,
+    DirectMatMul,
+    Pooling,
+    Resize,
+    Elemwise,
+    AddUpdate,
+    TypeCvt,
+    Copy,
+    Reduce,
+    Softmax,
+};
+
+}  // namespace quern::cuda

@@ -1,0 +1,115 @@
+#include "server/engine/device/cpu.h"
+
+#include <algorithm>
+
+#include "server/engine/device/host_memory.h"
+#include "server/engine/system/machine.h"
+
+namespace quern {
+
+using Clock = std::chrono::steady_clock;
+
+Cpu::Cpu(const Plugins& plugins, int threads, int64_t memory_limit_bytes)
+    : Device(QUERN_DEVICE_KIND_CPU, ProcessorModel(),
+             Backend::Serving(plugins, QUERN_DEVICE_KIND_CPU, ""), memory_limit_bytes,
+             HostMemory()),
+      pool_(threads) {}
+
+void Cpu::ReleaseArenas() {
+  const Turn turn(*this, Priority::kRequest);
+  arena_.Release();
+}
+
+absl::Status Cpu::WithTurn(Priority priority, absl::FunctionRef<absl::Status(quern::Turn&)> body) {
+  Turn turn(*this, priority);
+  return body(turn);
+}
+
+Cpu::Turn::Turn(Cpu& cpu, Priority priority) : cpu_(cpu), priority_(priority) { Enter(); }
+Cpu::Turn::~Turn() { Leave(); }
+
+void Cpu::Turn::Enter() {
+  // A turn that had to push in is kept for a moment, or a busy device would starve it.
+  constexpr std::chrono::milliseconds kGuaranteedSlice(2);
+  if (!cpu_.turnstile_.Enter(priority_)) preemptible_from_ = Clock::now() + kGuaranteedSlice;
+}
+
+void Cpu::Turn::Leave() {
+  cpu_.pool_.Rest();
+  cpu_.turnstile_.Leave();
+}
+
+bool Cpu::Turn::Requested() const {
+  return cpu_.turnstile_.RequestWaiting() && Clock::now() >= preemptible_from_;
+}
+
+void Cpu::Turn::Yield() {
+  interrupted_ = true;
+  Leave();
+  Enter();
+}
+
+void Cpu::Turn::Dispatch(void* turn, int64_t count, QuernTask task, void* closure) {
+  auto& self = *static_cast<Turn*>(turn);
+  self.cpu_.pool_.ParallelFor(count, task, closure,
+                              self.priority_.level == Priority::kRequest ? nullptr : &self);
+}
+
+void* Cpu::Turn::AllocateOutput(void* turn, size_t /*output*/, size_t rank, const int64_t* shape) {
+  const OutputAllocator* allocator = static_cast<Turn*>(turn)->allocator_;
+  return allocator != nullptr ? (*allocator)({shape, rank}) : nullptr;
+}
+
+QuernCall Cpu::Turn::Call(void* const* tensors, void* packed, void* workspace,
+                          const OutputAllocator* allocator) {
+  allocator_ = allocator;
+  return {.struct_size = sizeof(QuernCall),
+          .tensors = tensors,
+          .packed = packed,
+          .workspace = workspace,
+          .host = this,
+          .parallel_for = Dispatch,
+          .allocate_output = AllocateOutput};
+}
+
+// On the pool, where requests can interrupt it.
+void Cpu::Turn::ForEachChunk(std::span<std::byte> memory, Producer body) {
+  constexpr int64_t kChunkBytes = 64 << 10;
+  const int64_t bytes = std::ssize(memory);
+  ParallelFor((bytes + kChunkBytes - 1) / kChunkBytes, [&](int64_t index) {
+    const int64_t begin = index * kChunkBytes;
+    body(memory.subspan(begin, std::min(kChunkBytes, bytes - begin)), begin);
+  });
+}
+
+absl::Status Cpu::Turn::Generate(std::byte* memory, int64_t bytes, Producer produce) {
+  ForEachChunk({memory, static_cast<size_t>(bytes)}, produce);
+  return absl::OkStatus();
+}
+
+absl::Status Cpu::Turn::Fill(std::byte* memory, int64_t bytes, uint8_t value) {
+  return Generate(memory, bytes, [value](std::span<std::byte> chunk, int64_t) {
+    std::memset(chunk.data(), value, chunk.size());
+  });
+}
+
+absl::Status Cpu::Turn::Download(const std::byte* memory, int64_t bytes, void* to) {
+  return Upload(static_cast<std::byte*>(to), bytes, memory);
+}
+
+void Cpu::Turn::PrepareToTime(std::span<std::byte> cold) {
+  // In a model the workers are already spinning, so give them time to wake.
+  const Clock::time_point awake = Clock::now() + std::chrono::microseconds(150);
+  ParallelFor(cpu_.threads(), [](int64_t) {});
+  ForEachChunk(cold, [](std::span<std::byte> chunk, int64_t) { EvictFromCaches(chunk); });
+  while (Clock::now() < awake) std::this_thread::yield();
+}
+
+absl::StatusOr<std::optional<double>> Cpu::Turn::Seconds(Work work, bool /*capturable*/) {
+  const Clock::time_point start = Clock::now();
+  ABSL_RETURN_IF_ERROR(work());
+  const std::chrono::duration<double> elapsed = Clock::now() - start;
+  return interrupted_ ? std::nullopt : std::optional(elapsed.count());
+}
+
+}  // namespace quern

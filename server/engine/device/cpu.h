@@ -1,0 +1,72 @@
+#pragma once
+
+#include <chrono>
+
+#include "server/engine/device/device.h"
+#include "server/engine/device/thread_pool.h"
+
+namespace quern {
+
+// The device that the host provides: its threads, which one turn at a time has, and its memory.
+class Cpu final : public Device {
+ public:
+  Cpu(const Plugins& plugins, int threads, int64_t memory_limit_bytes);
+
+  Side side() const override { return Side::kHost; }
+  int threads() const override { return pool_.workers(); }
+  MemoryBudget& host_memory() override { return memory(); }
+  int64_t AvailableBytes() const override { return unused_bytes() + arena_.bytes(); }
+  void ReleaseArenas() override;
+  absl::Status WithTurn(Priority priority,
+                        absl::FunctionRef<absl::Status(quern::Turn&)> body) override;
+
+  // On the thread that constructs it. Below the priority of a request, a kernel call steps aside
+  // between its tasks when a request arrives.
+  class Turn final : public quern::Turn, private ThreadPool::Preemption {
+   public:
+    Turn(Cpu& cpu, Priority priority);
+    ~Turn() override;
+
+    QuernCall Call(void* const* tensors, void* packed, void* workspace,
+                   const OutputAllocator* allocator) override;
+    absl::Status Generate(std::byte* memory, int64_t bytes, Producer produce) override;
+    absl::Status Fill(std::byte* memory, int64_t bytes, uint8_t value) override;
+    absl::Status Download(const std::byte* memory, int64_t bytes, void* to) override;
+    void PrepareToTime(std::span<std::byte> cold) override;
+    absl::StatusOr<std::optional<double>> Seconds(Work work, bool capturable) override;
+
+    template <typename Task>
+    void ParallelFor(int64_t count, Task task) {
+      Dispatch(
+          this, count, [](void* f, int64_t i, uint32_t) { (*static_cast<Task*>(f))(i); }, &task);
+    }
+
+    // Only for a request's turn.
+    absl::StatusOr<std::byte*> Arena(int64_t bytes) { return cpu_.arena_.Get(bytes); }
+    // Whether it has stepped aside, which spoils a timing.
+    bool interrupted() const { return interrupted_; }
+
+   private:
+    static void Dispatch(void* turn, int64_t count, QuernTask task, void* closure);
+    static void* AllocateOutput(void* turn, size_t output, size_t rank, const int64_t* shape);
+    void ForEachChunk(std::span<std::byte> memory, Producer body);
+    bool Requested() const override;
+    void Yield() override;
+    void Enter();
+    void Leave();
+
+    Cpu& cpu_;
+    const Priority priority_;
+    const FlushDenormals flush_;
+    std::chrono::steady_clock::time_point preemptible_from_;
+    bool interrupted_ = false;
+    const OutputAllocator* allocator_ = nullptr;
+  };
+
+ private:
+  ThreadPool pool_;
+  Turnstile turnstile_;
+  KeptArena arena_{memory()};
+};
+
+}  // namespace quern

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "server/engine/plan.h"
+
+namespace quern {
+
+// One run of a plan, holding its turn on the plan's device.
+class Execution {
+ public:
+  using Body = absl::FunctionRef<absl::Status(Execution&)>;
+
+  // Waits for the turn. When it returns, all that `body` began has ended.
+  static absl::Status With(const Plan& plan, std::span<const void* const> inputs,
+                           std::span<Output> outputs, Body body);
+
+  absl::Status RunAll();
+  absl::Status RunStep(size_t index);
+  absl::StatusOr<double> TimeStep(size_t index);
+
+ private:
+  Execution(const Plan& plan, std::span<const void* const> inputs, std::span<Output> outputs)
+      : plan_(plan), inputs_(inputs), outputs_(outputs) {}
+
+  bool IsRecordable(size_t index) const;
+  Turn& TurnOn(Side side);
+  std::byte* Address(const Schedule::Operand& operand) const;
+  absl::Status Transfer(const Schedule::Step& step);
+  absl::Status CallKernel(size_t index);
+  absl::Status Poison(size_t index, Turn& turn, std::byte* workspace) const;
+
+  const Plan& plan_;
+  const std::span<const void* const> inputs_;
+  const std::span<Output> outputs_;
+  PerSide<std::byte*> arenas_;
+  Stream* stream_ = nullptr;
+  // A plan for an accelerator holds the CPU only for the steps that fall back to it.
+  std::optional<Cpu::Turn> cpu_turn_;
+};
+
+}  // namespace quern

@@ -1,0 +1,91 @@
+"""int8 BatchConvBias beside PyTorch's float16 grouped convolution, with operands resident."""
+
+import statistics
+from functools import partial
+
+import numpy as np
+import torch
+from harness.graphs import Array, Builder
+
+from gpu_check.peer import Peer
+from gpu_check.run import Run, infer, save_inputs
+
+LAYERS = [(64, 56, 1), (64, 56, 3), (256, 14, 1), (256, 14, 3)]
+
+
+def quern_seconds(run: Run, inputs: list[Array], taps: int) -> tuple[float, str]:
+    """Also checks the bits against the CPU's."""
+    graph = Builder()
+    operands = [
+        graph.quern("Reinterpret", graph.input(f"x{i}", array.shape, array.dtype), scale=scale)
+        for i, (array, scale) in enumerate(zip(inputs, (0.5, 0.01, 0.005), strict=True))
+    ]
+    y = graph.quern(
+        "BatchConvBias", *operands, output_scale=9.0, activation="RELU", pads=[taps // 2] * 4
+    )
+    files = save_inputs(run.scratch / "batch-convolution", inputs)
+    (file := files[0].with_name("model.onnx")).write_bytes(graph.model(y))
+    with run.daemon() as daemon:
+        for device in ("cpu", "cuda"):
+            daemon.query("load", file, "--name", device, "--device", device, "--fallback", "false")
+        np.testing.assert_array_equal(infer(daemon, "cuda", files), infer(daemon, "cpu", files))
+        nodes = daemon.query("profile", "cuda")["nodes"]
+    [node] = [node for node in nodes if node["name"] == y]
+    return node["seconds"], node["algorithm"]
+
+
+def pytorch_seconds(peer: Peer, batch: int, channels: int, size: int, taps: int) -> float:
+    """In its faster layout, and without the ReLU that Quern's time includes."""
+    random = partial(torch.randn, device=peer.device, dtype=torch.float16)
+    wide = batch * channels
+    x, filters, bias = random(1, wide, size, size), random(wide, channels, taps, taps), random(wide)
+    convolve = partial(torch.nn.functional.conv2d, bias=bias, padding=taps // 2, groups=batch)
+    return min(
+        peer.kernel_seconds(partial(convolve, *(t.to(memory_format=layout) for t in (x, filters))))
+        for layout in (torch.contiguous_format, torch.channels_last)
+    )
+
+
+def roofline(run: Run, peer: Peer) -> tuple[float, float]:
+    """dp4a operations a second at the top clock, and bytes a second as a large copy moves them."""
+    block = torch.empty(1 << (10 if run.rehearsal else 29), dtype=torch.uint8, device=peer.device)
+    bandwidth = 2 * block.numel() / peer.mean_seconds(block.clone, 10)
+    if run.rehearsal:
+        return 1, bandwidth
+    query = ["nvidia-smi", "--query-gpu=clocks.max.sm", "--format=csv,noheader,nounits"]
+    hertz = float(run.command(query).split()[0]) * 1e6
+    # Each multiprocessor starts 64 a cycle, of four multiplications and four additions.
+    return torch.cuda.get_device_properties(0).multi_processor_count * 64 * 8 * hertz, bandwidth
+
+
+def measure(run: Run) -> None:
+    speedups = []
+
+    def layer(channels: int, size: int, taps: int) -> str:
+        batch, channels, size = (2, 8, 5) if run.rehearsal else (32, channels, size)
+        random = partial(np.random.default_rng(0).integers, -128, 128)
+        inputs = [
+            random((batch, channels // 4, size, size, 4), np.int8),
+            random((batch, channels, channels // 4, taps, taps, 4), np.int8),
+            random((1, channels // 4, 1, 1, 4), np.int32),
+        ]
+        own, algorithm = quern_seconds(run, inputs, taps)
+        peer = Peer(run.rehearsal)
+        other = pytorch_seconds(peer, batch, channels, size, taps)
+        rate, bandwidth = roofline(run, peer)
+        operations = 2 * inputs[0].size * channels * taps**2
+        least = max(operations / rate, (2 * inputs[0].size + inputs[1].size) / bandwidth)
+        speedups.append(other / own)
+        return run.figures(
+            f"{own * 1e6:.1f} us by {algorithm}, {least / own:.0%} of the roofline; "
+            f"PyTorch {other * 1e6:.1f} us; {other / own:.2f}x"
+        )
+
+    def mean() -> str:
+        speedup = statistics.geometric_mean(speedups)
+        return run.figures(f"{speedup:.2f}x over {len(speedups)} layers; the target is 2x")
+
+    for channels, size, taps in LAYERS:
+        name = f"BatchConvBias, {channels} channels at {size}x{size}, {taps}x{taps}"
+        run.step(name, partial(layer, channels, size, taps))
+    run.step("BatchConvBias, geometric mean", mean)
