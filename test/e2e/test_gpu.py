@@ -221,9 +221,11 @@ def test_precision_is_strict_unless_the_model_says_otherwise(gpu):
 
 def test_engines_are_candidates_with_their_notes_and_are_checked(gpu):
     graph = Builder()
-    x = graph.node("Relu", graph.conv(graph.input("x", [1, 48, 16, 16]), 48, 48, name="layer"))
+    # Between two layers, so that no candidate pays for a change of layout.
+    x = graph.node("MaxPool", graph.input("x", [1, 48, 17, 17]), kernel_shape=[2, 2])
+    x = graph.node("Relu", graph.conv(x, 48, 48, name="layer"))
     model = graph.model(graph.node("GlobalMaxPool", x))
-    inputs = {"x": normal(1, 48, 16, 16)}
+    inputs = {"x": normal(1, 48, 17, 17)}
     assert_matches_onnx_runtime(
         gpu, model, inputs, tolerance=1e-2, tuning="profile", precision="tf32"
     )

@@ -1,5 +1,7 @@
 """Choosing algorithms: policies, the tuner, the cache and reproducibility."""
 
+import re
+
 import numpy as np
 import pytest
 from checks import assert_close, assert_matches_onnx_runtime, nodes_by_name, refused, small_network
@@ -41,7 +43,7 @@ def test_a_damaged_or_foreign_cache_costs_a_warning_and_a_retune(tmp_path):
     def start_and_load(*flags):
         with Daemon(f"--data-dir={tmp_path}", *flags) as daemon:
             assert_matches_onnx_runtime(daemon, NETWORK, ONE)
-            return trials(daemon) > 0, "warning" in daemon.log
+            return trials(daemon) > 0, bool(re.search("warning (?!skipped plugin)", daemon.log))
 
     assert start_and_load("--threads=1") == (True, False)
     assert start_and_load("--threads=2") == (True, True)

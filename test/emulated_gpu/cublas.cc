@@ -44,12 +44,12 @@ struct Matrix {
     if (transposed) std::swap(row, column);
     Require(row < layout.rows && column < layout.columns && layout.stride >= layout.rows,
             "a product's matrices do not fit together");
-    return batch * layout.attributes.at(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET) +
-           column * layout.stride + row;
+    return batch * batch_stride + column * layout.stride + row;
   }
 
   Description layout;
   bool transposed = false;
+  int64_t batch_stride = layout.attributes.at(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
 };
 
 cublasStatus_t Multiply(cublasLtHandle_t, cublasLtMatmulDesc_t described, const void* alpha,
