@@ -1,11 +1,10 @@
 #include "client/client.h"
 
-#include <cerrno>
 #include <climits>
-#include <fstream>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "client/model_files.h"
 #include "grpcpp/create_channel.h"
 #include "proto/inference.grpc.pb.h"
 #include "proto/service.grpc.pb.h"
@@ -44,26 +43,17 @@ struct Client::Connection {
     return response;
   }
 
-  // Reads a stream to its end, and returns its last message.
-  template <typename Response, typename Stream>
-  absl::StatusOr<Response> Follow(grpc::ClientContext& context, Stream& stream,
-                                  const ProgressCallback& progress) const {
-    Response last;
-    for (Response response; stream.Read(&response); last = std::move(response)) {
-      if (response.has_progress() && progress && !progress(response.progress()))
-        context.TryCancel();
-    }
-    ABSL_RETURN_IF_ERROR(FromGrpc(stream.Finish()));
-    return last;
-  }
-
   template <typename Method, typename Request>
   absl::StatusOr<v1::Profile> Profile(Method method, const Request& request,
                                       const ProgressCallback& progress) const {
     grpc::ClientContext context;
     const auto stream = (quern().*method)(&context, request);
-    ABSL_ASSIGN_OR_RETURN(v1::ProfileResponse last,
-                          Follow<v1::ProfileResponse>(context, *stream, progress));
+    v1::ProfileResponse last;
+    for (v1::ProfileResponse response; stream->Read(&response); last = std::move(response)) {
+      if (response.has_progress() && progress && !progress(response.progress()))
+        context.TryCancel();
+    }
+    ABSL_RETURN_IF_ERROR(FromGrpc(stream->Finish()));
     return std::move(*last.mutable_profile());
   }
 
@@ -82,32 +72,36 @@ Client& Client::operator=(Client&&) noexcept = default;
 
 absl::Status Client::Load(const std::string& model, const std::filesystem::path& file,
                           const Options& options, const ProgressCallback& progress) const {
-  constexpr uint64_t kChunkBytes = 1 << 20;
   std::error_code error;
   const uint64_t size = std::filesystem::file_size(file, error);
-  std::ifstream source(file, std::ios::binary);
-  if (error || !source) {
-    return absl::ErrnoToStatus(error ? error.value() : errno,
-                               absl::StrCat("cannot read ", file.string()));
-  }
+  if (error) return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot read ", file.string()));
   v1::UploadModelRequest part;
   v1::UploadModelRequest::Header& header = *part.mutable_header();
   header.set_model_name(model);
   header.set_file_name(file.filename().string());
   header.set_file_bytes(size);
   header.mutable_options()->insert(options.begin(), options.end());
+  header.set_answers_data_requests(true);
 
   grpc::ClientContext context;
   const auto stream = connection_->quern().UploadModel(&context);
   // A refusal ends the writes early, and then comes back as the call's status.
-  for (uint64_t sent = 0; stream->Write(part) && source && sent < size;
-       sent += part.chunk().size()) {
-    std::string& chunk = *part.mutable_chunk();
-    chunk.resize(std::min(kChunkBytes, size - sent));
-    chunk.resize(source.read(chunk.data(), std::ssize(chunk)).gcount());
+  const auto send = [&](std::string chunk) {
+    part.set_chunk(std::move(chunk));
+    return stream->Write(part);
+  };
+  const auto answer = [&](const v1::UploadModelResponse::DataRequest& request) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const std::filesystem::path data, FindBeside(file, request.location()));
+    return SendFile(data, request.offset(), request.length(), send);
+  };
+  absl::Status sent = stream->Write(part) ? SendFile(file, 0, size, send) : absl::OkStatus();
+  for (v1::UploadModelResponse response; sent.ok() && stream->Read(&response);) {
+    if (response.has_data_request()) sent = answer(response.data_request());
+    if (response.has_progress() && progress && !progress(response.progress())) context.TryCancel();
   }
-  stream->WritesDone();
-  return connection_->Follow<v1::UploadModelResponse>(context, *stream, progress).status();
+  if (!sent.ok()) context.TryCancel();
+  sent.Update(connection_->FromGrpc(stream->Finish()));
+  return sent;
 }
 
 absl::Status Client::Unload(const std::string& model) const {

@@ -28,7 +28,8 @@ class Client {
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
 
-  // Uploads a .onnx, .quern or .txtpb file in chunks, and returns when the model is ready.
+  // Uploads a .onnx, .quern or .txtpb file, with any external data that it names, and returns when
+  // the model is ready.
   absl::Status Load(const std::string& model, const std::filesystem::path& file,
                     const Options& options = {}, const ProgressCallback& progress = nullptr) const;
   absl::Status Unload(const std::string& model) const;

@@ -25,7 +25,7 @@ _LIBRARIES = {
     "highway": struct(packages = ["libhwy"]),
     "jpeg": struct(packages = ["libturbojpeg"]),
     "onednn": struct(flags = ["-ldnnl"]),
-    "onnx": struct(flags = ["-lonnx_proto"], defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"]),
+    "onnx": struct(flags = ["-lonnx", "-lonnx_proto"], defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"]),
     "png": struct(packages = ["libpng"]),
     "prometheus": struct(flags = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"]),
     "protobuf": struct(packages = ["protobuf"]),

@@ -45,7 +45,7 @@ absl::StatusOr<DataType> DataType::Quantized(Storage storage, double scale, int6
   if (storage != kInt8 && storage != kUint8 && storage != kInt32) {
     return InvalidArgument("expected a quantized type to be int8, uint8 or int32, got ", type);
   }
-  if (storage == kUint8 ? !Holds(type, zero_point) : zero_point != 0) {
+  if (storage != kInt32 ? !Holds(type, zero_point) : zero_point != 0) {
     return InvalidArgument("a quantized ", type, " cannot have the zero point ", zero_point);
   }
   type.scale_ = static_cast<float>(scale);

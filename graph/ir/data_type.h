@@ -32,7 +32,7 @@ class DataType {
 
   // NOLINTNEXTLINE(google-explicit-constructor): a storage type is a type.
   constexpr DataType(Storage storage = kFloat32) : storage_(storage) {}
-  // Symmetric int8 or int32, or uint8 with a zero point.
+  // int8 or uint8, or int32 with no zero point.
   static absl::StatusOr<DataType> Quantized(Storage storage, double scale, int64_t zero_point = 0);
 
   Storage storage() const { return storage_; }

@@ -1,52 +1,14 @@
 #include "graph/ir/graph.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "graph/ir/evaluation.h"
 
 namespace quern {
 namespace {
-
-// Lists that decide shapes are far shorter than this. Weights are left to views and kernels.
-constexpr int64_t kMaxEvaluatedElements = 64;
-
-void CopyElements(const Tensor& source, const Layout& from, std::string& target, const Layout& to) {
-  const int64_t bytes = ElementBytes(source.type().data_type);
-  for (int64_t i = 0, count = ElementCount(from.shape()); i < count; ++i) {
-    std::memcpy(&target[to.OffsetOf(i) * bytes], &source.bytes()[from.OffsetOf(i) * bytes], bytes);
-  }
-}
-
-std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
-  if (op.has_side_effects || !IsStatic(node.output.shape)) return {};
-  const bool small = node.output.elements() <= kMaxEvaluatedElements;
-  if (op.evaluate != nullptr) return small ? op.evaluate(node) : std::nullopt;
-  if (op.view == nullptr && op.parts == nullptr) return {};
-  if (!std::ranges::all_of(node.inputs, [](const Value* in) { return in->constant.has_value(); })) {
-    return {};
-  }
-  const Layout output = Layout::Dense(node.output.shape);
-  std::string bytes(small ? node.output.bytes() : 0, 0);
-  if (op.view != nullptr) {
-    const Tensor& source = *node.inputs[0]->constant;
-    const Layout view = *op.view(node, Layout::Dense(source.type().shape));
-    if (view == output && node.output.elements() == source.type().elements()) {
-      return source.Reinterpreted(node.output);
-    }
-    if (!small) return {};
-    CopyElements(source, view, bytes, output);
-  } else {
-    if (!small) return {};
-    const std::vector<Layout> parts = op.parts(node, output);
-    for (size_t i = 0; i < parts.size(); ++i) {
-      CopyElements(*node.inputs[i]->constant, Layout::Dense(parts[i].shape()), bytes, parts[i]);
-    }
-  }
-  return *Tensor::FromBytes(node.output, std::move(bytes));
-}
 
 absl::StatusOr<TensorType> InferType(const Operator& op, Inference inference) {
   ABSL_RETURN_IF_ERROR(CheckInputCount(op, inference.inputs.size()));
@@ -97,11 +59,24 @@ std::string ErrorPrefix(std::string_view node, std::string_view op) {
   return absl::StrCat("node '", node, "' (", op, "): ");
 }
 
+void TakeBranch(const Graph& graph, Node& node) {
+  if (!node.op->is_branch) return;
+  const std::optional<Tensor>& condition = graph.values[node.inputs[2]].constant;
+  if (!condition || condition->bytes().size() != 1) return;
+  node.inputs[0] = node.inputs[1] = node.inputs[condition->bytes()[0] != 0 ? 0 : 1];
+}
+
 absl::Status InferNode(Graph& graph, Node& node) {
+  TakeBranch(graph, node);
   const std::vector<const Value*> inputs = graph.InputsOf(node);
   Value& output = graph.values[node.output];
   ABSL_ASSIGN_OR_RETURN(output.type, InferType(*node.op, {node.attributes, inputs}));
-  output.constant = Evaluate(*node.op, {node.attributes, inputs, output.type});
+  const NodeView view{node.attributes, inputs, output.type};
+  output.constant = Evaluate(*node.op, view);
+  output.known_part = output.constant ? Dims() : EvaluateInPart(*node.op, view);
+  if (!output.known_part.empty() && std::ranges::count(output.known_part, kUnknownElement) == 0)
+    output.constant =
+        Tensor::FromValues<int64_t>(output.type, std::exchange(output.known_part, {}));
   return absl::OkStatus();
 }
 

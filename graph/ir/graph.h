@@ -53,6 +53,9 @@ int64_t ConstantBytes(const Graph& graph);
 // "node 'conv1' (Convolution): ", to put before an error.
 std::string ErrorPrefix(std::string_view node, std::string_view op);
 
+// Drops the input that a branch does not take, if its condition is known. InferNode does so too.
+void TakeBranch(const Graph& graph, Node& node);
+
 // Checks a node and sets its output's type, and also its data if that is mere shape arithmetic.
 absl::Status InferNode(Graph& graph, Node& node);
 

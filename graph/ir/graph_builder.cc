@@ -38,10 +38,15 @@ absl::StatusOr<std::vector<ValueId>> GraphBuilder::AddNode(const std::string& na
     if (!outputs.empty()) return outputs;
     DropExpansionAttributes(*node.op, node.attributes);
   }
-  // A view runs no kernel, so it leaves the plain name to a node that users can pin.
-  node.name = node.op->view != nullptr ? name : UniqueNodeName(name);
-  node.output = graph_.AddValue({node.name});
+  node.output = graph_.AddValue({});
   ABSL_RETURN_IF_ERROR(InferNode(graph_, node));
+  // Views and shape arithmetic run no kernel, so they leave the plain name to a node that users can
+  // pin.
+  Value& output = graph_.values[node.output];
+  const bool is_shape_list =
+      output.type.data_type == DataType::kInt64 && !output.known_part.empty();
+  const bool runs = node.op->view == nullptr && !output.constant && !is_shape_list;
+  output.name = node.name = runs ? UniqueNodeName(name) : name;
   if (node.op->updates_variable) {
     const auto [updater, first] = updaters_.try_emplace(node.inputs[0], node.name);
     if (!first) {

@@ -27,6 +27,7 @@ class GraphBuilder {
 
   absl::Status Bind(const std::string& name, ValueId id);
   absl::StatusOr<ValueId> Find(std::string_view name) const;
+  size_t node_count() const { return graph_.nodes.size(); }
   // Valid until something is added.
   const Value& value(ValueId id) const { return graph_.values[id]; }
 

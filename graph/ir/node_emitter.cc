@@ -1,5 +1,6 @@
 #include "graph/ir/node_emitter.h"
 
+#include <cmath>
 #include <utility>
 
 namespace quern {
@@ -21,6 +22,10 @@ ValueId NodeEmitter::Convert(ValueId input, DataType type) {
 }
 
 ValueId NodeEmitter::EmitScalar(double value, DataType type) {
+  if ((IsInteger(type) || type == DataType::kBool) && std::abs(value) < 0x1p63) {
+    const auto whole = static_cast<int64_t>(value);
+    if (Holds(type, whole)) return EmitConstant(*Tensor::FromInts({type, {}}, {&whole, 1}));
+  }
   const DataType written = type == DataType::kFloat32 ? type : DataType::kFloat64;
   return Convert(EmitConstant(*Tensor::FromDoubles({written, {}}, {&value, 1})), type);
 }

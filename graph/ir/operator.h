@@ -18,13 +18,22 @@ class NodeEmitter;
 // An index into Graph::values.
 using ValueId = int32_t;
 
+inline constexpr int64_t kUnknownElement = std::numeric_limits<int64_t>::min();
+
 struct Value {
+  // For a small int64 tensor that is no constant: `known_part`, or else all kUnknownElement.
+  Dims KnownElements() const {
+    return known_part.empty() ? Dims(type.elements(), kUnknownElement) : known_part;
+  }
+
   std::string name;
   TensorType type;
   // Present if the data is known without running the graph.
   std::optional<Tensor> constant;
   // Persists between runs. Within one it never changes: an update is another value.
   bool is_variable = false;
+  // For a list of extents of which some are open: its elements, with kUnknownElement for those.
+  Dims known_part;
 };
 
 // A node as its operator's rules see it.
@@ -81,6 +90,9 @@ struct Operator {
   bool updates_variable = false;
   // The output has an extent that only the kernel finds out, which inference leaves open.
   bool has_data_dependent_shape = false;
+  // The output is input 0 or input 1, as input 2 says. Once that is known both become the chosen
+  // one, and the other is neither inferred nor computed.
+  bool is_branch = false;
 
   // Writes the node as others when it is added to a graph, and returns its outputs. If that is
   // none, the node stays as it is.

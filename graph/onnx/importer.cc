@@ -1,248 +1,274 @@
 #include "graph/onnx/importer.h"
 
-#include <set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
-#include "graph/onnx/lowerings.h"
-#include "onnx/onnx_pb.h"
-#include "utf8_validity.h"
+#include "absl/container/flat_hash_map.h"
+#include "graph/onnx/lowerings/lowerings.h"
+#include "graph/onnx/survey.h"
+#include "graph/onnx/tensors.h"
 
 namespace quern {
+namespace onnx_import {
 namespace {
 
-using onnx_import::FindLowering;
-using onnx_import::OnnxNode;
+// Functions that call functions could make a tiny file endless or huge.
+constexpr int kMaxNesting = 32;
+constexpr size_t kMaxNodes = 1'000'000, kMaxExpandedBytes = 1 << 30;
 
-// Before this, operators broadcast by other rules.
-constexpr int64_t kOldestOpset = 7;
-// Its operators are the IR's own, and Variable, which makes a variable of an initializer.
-constexpr std::string_view kQuernDomain = "quern";
+// An optional input or output may be absent.
+using Values = std::vector<std::optional<ValueId>>;
 
-absl::StatusOr<DataType> ReadDataType(int number) {
-  if (const std::optional<DataType> type = DataTypeFromNumber(number)) return *type;
-  const std::string& name = onnx::TensorProto::DataType_Name(number);
-  return Unimplemented("unsupported data type ", name.empty() ? absl::StrCat(number) : name);
-}
-
-template <typename Field>
-absl::StatusOr<Tensor> FromIntField(TensorType type, const Field& field) {
-  return Tensor::FromInts(std::move(type), Dims(field.begin(), field.end()));
-}
-
-// Takes the data out of `stored`.
-absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored) {
-  if (stored.data_location() == onnx::TensorProto::EXTERNAL) {
-    return Unimplemented("external data is not supported; save the model as one file");
+// The names of a graph, a branch or one call of a function.
+struct Scope {
+  // Null if it is not defined.
+  const std::optional<ValueId>* Find(std::string_view name) const {
+    const auto found = values.find(name);
+    if (found != values.end()) return &found->second;
+    return outer != nullptr ? outer->Find(name) : nullptr;
   }
-  ABSL_ASSIGN_OR_RETURN(const DataType data_type, ReadDataType(stored.data_type()));
-  const TensorType type{data_type, {stored.dims().begin(), stored.dims().end()}};
-  if (stored.has_raw_data()) return Tensor::FromBytes(type, std::move(*stored.mutable_raw_data()));
-  switch (data_type.storage()) {
-    case DataType::kFloat32:
-      return Tensor::FromDoubles(type,
-                                 Floats(stored.float_data().begin(), stored.float_data().end()));
-    case DataType::kFloat64:
-      return Tensor::FromDoubles(type, stored.double_data());
-    case DataType::kInt64:
-      return FromIntField(type, stored.int64_data());
-    case DataType::kUint32:
-    case DataType::kUint64:
-      return FromIntField(type, stored.uint64_data());
-    default:
-      // Everything narrower, the bits of 16-bit floats included.
-      return FromIntField(type, stored.int32_data());
-  }
-}
 
-absl::StatusOr<TensorType> ReadInputType(const onnx::ValueInfoProto& input) {
-  if (!input.type().has_tensor_type()) return Unimplemented("only tensors are supported");
-  const onnx::TypeProto::Tensor& tensor = input.type().tensor_type();
-  if (!tensor.has_shape()) return Unimplemented("it declares no rank");
-  TensorType type;
-  ABSL_ASSIGN_OR_RETURN(type.data_type, ReadDataType(tensor.elem_type()));
-  for (const onnx::TensorShapeProto::Dimension& dimension : tensor.shape().dim()) {
-    type.shape.push_back(dimension.has_dim_value() ? dimension.dim_value() : kOpen);
-  }
-  return type;
-}
-
-absl::StatusOr<OnnxNode::AttributeMap::mapped_type> ReadAttribute(onnx::AttributeProto& stored) {
-  switch (stored.type()) {
-    case onnx::AttributeProto::INT:
-      return Dims{stored.i()};
-    case onnx::AttributeProto::INTS:
-      return Dims(stored.ints().begin(), stored.ints().end());
-    case onnx::AttributeProto::FLOAT:
-      return Floats{stored.f()};
-    case onnx::AttributeProto::FLOATS:
-      return Floats(stored.floats().begin(), stored.floats().end());
-    case onnx::AttributeProto::STRING:
-      return stored.s();
-    case onnx::AttributeProto::TENSOR:
-      return ReadTensor(*stored.mutable_t());
-    default:
-      return Unimplemented("unsupported type ",
-                           onnx::AttributeProto::AttributeType_Name(stored.type()));
-  }
-}
-
-bool IsStandardDomain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
-
-absl::StatusOr<int64_t> ReadOpset(const onnx::ModelProto& model) {
-  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
-    if (opset.domain() == kQuernDomain && opset.version() != 1) {
-      return Unimplemented("expected version 1 of the quern domain, got ", opset.version());
-    }
-  }
-  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
-    if (!IsStandardDomain(opset.domain())) continue;
-    if (opset.version() >= kOldestOpset) return opset.version();
-    return Unimplemented("expected opset ", kOldestOpset, " or newer, got ", opset.version());
-  }
-  return InvalidArgument("the model declares no ONNX opset; it may be truncated");
-}
-
-const std::string& NodeName(const onnx::NodeProto& node) {
-  return node.name().empty() && !node.output().empty() ? node.output(0) : node.name();
-}
-
-absl::Status CheckOperators(const onnx::GraphProto& graph, const OperatorRegistry& registry) {
-  std::set<std::string> seen;
-  std::vector<std::string> missing;
-  for (const onnx::NodeProto& node : graph.node()) {
-    const bool standard = IsStandardDomain(node.domain());
-    if (standard && FindLowering(node.op_type()) != nullptr) continue;
-    if (node.domain() == kQuernDomain &&
-        (node.op_type() == "Variable" || registry.Find(node.op_type())))
-      continue;
-    const std::string op = standard ? node.op_type() : node.domain() + "." + node.op_type();
-    if (seen.insert(op).second)
-      missing.push_back(absl::StrCat(op, " (node '", NodeName(node), "')"));
-  }
-  if (missing.empty()) return absl::OkStatus();
-  return Unimplemented("unsupported operators: ", absl::StrJoin(missing, ", "));
-}
-
-// ONNX does not enforce it, but the protocols that will carry these names do.
-absl::Status CheckNamesAreText(const onnx::GraphProto& graph) {
-  std::vector<std::string_view> names;
-  for (const auto& input : graph.input()) names.emplace_back(input.name());
-  for (const auto& initializer : graph.initializer()) names.emplace_back(initializer.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    names.emplace_back(node.name());
-    names.insert(names.end(), node.output().begin(), node.output().end());
-  }
-  for (std::string_view name : names) {
-    if (utf8_range::IsStructurallyValid(name)) continue;
-    return InvalidArgument("the name '", absl::CHexEscape(name), "' is not UTF-8");
-  }
-  return absl::OkStatus();
-}
+  // Only a branch sees the names around it.
+  const Scope* outer = nullptr;
+  int64_t opset = 0;
+  int depth = 0;
+  // Of its nodes' names.
+  std::string prefix;
+  // In a branch that is not known to be taken.
+  bool conditional = false;
+  absl::flat_hash_map<std::string, std::optional<ValueId>> values;
+};
 
 class Importer {
  public:
-  Importer(onnx::GraphProto& graph, int64_t opset, const OperatorRegistry& registry)
-      : graph_(graph), opset_(opset), builder_(registry) {}
+  Importer(const Functions& functions, const OperatorRegistry& registry,
+           const ExternalData& external)
+      : functions_(functions), external_(external), builder_(registry) {}
 
-  absl::StatusOr<Graph> Import() && {
-    ABSL_RETURN_IF_ERROR(AddInitializersAndInputs());
-    std::vector<std::string> outputs;
-    for (const onnx::ValueInfoProto& output : graph_.output()) {
-      outputs.push_back(output.name());
-      used_.insert(output.name());
+  absl::StatusOr<Graph> Import(onnx::GraphProto& graph, int64_t opset) && {
+    Scope scope{.opset = opset};
+    ABSL_RETURN_IF_ERROR(AddInitializers(graph, scope));
+    const Scope initialized = scope;
+    for (const onnx::ValueInfoProto& input : graph.input()) {
+      // Older exporters list every weight as an input too.
+      if (initialized.values.contains(input.name())) continue;
+      ABSL_ASSIGN_OR_RETURN(TensorType type, ReadType(input.type()),
+                            _.SetPrepend() << "input '" << input.name() << "': ");
+      ABSL_RETURN_IF_ERROR(builder_.AddInput(input.name(), std::move(type)));
+      scope.values[input.name()] = *builder_.Find(input.name());
     }
-    std::vector<NodeLinks> links;
-    for (const onnx::NodeProto& node : graph_.node()) {
-      links.push_back({NodeName(node),
-                       {node.input().begin(), node.input().end()},
-                       {node.output().begin(), node.output().end()}});
-      used_.insert(node.input().begin(), node.input().end());
-    }
-    ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> order, DependencyOrder(links));
-    for (size_t index : order) {
-      onnx::NodeProto& node = *graph_.mutable_node(static_cast<int>(index));
-      ABSL_RETURN_IF_ERROR(AddNode(node)).SetPrepend()
-          << ErrorPrefix(NodeName(node), node.op_type());
-    }
+    const std::vector<std::string> outputs = OutputNames(graph);
+    ABSL_RETURN_IF_ERROR(AddNodes(*graph.mutable_node(), outputs, scope));
     return std::move(builder_).Finish(outputs);
   }
 
  private:
-  absl::Status AddInitializersAndInputs() {
-    absl::flat_hash_set<std::string_view> initialized;
-    for (onnx::TensorProto& stored : *graph_.mutable_initializer()) {
-      ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(stored),
+  static std::vector<std::string> OutputNames(const onnx::GraphProto& graph) {
+    std::vector<std::string> names;
+    for (const onnx::ValueInfoProto& output : graph.output()) names.push_back(output.name());
+    return names;
+  }
+
+  absl::Status Define(Scope& scope, const std::string& name, ValueId id) {
+    if (!scope.values.try_emplace(name, id).second)
+      return InvalidArgument("tensor '", name, "' is defined twice");
+    return scope.depth == 0 ? builder_.Bind(name, id) : absl::OkStatus();
+  }
+
+  absl::Status AddInitializers(onnx::GraphProto& graph, Scope& scope) {
+    if (!graph.sparse_initializer().empty())
+      return Unimplemented("sparse initializers are not supported");
+    for (onnx::TensorProto& stored : *graph.mutable_initializer()) {
+      ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(stored, external_),
                             _.SetPrepend() << "initializer '" << stored.name() << "': ");
-      ABSL_RETURN_IF_ERROR(builder_.Bind(stored.name(), builder_.AddConstant(std::move(tensor))));
-      initialized.insert(stored.name());
-    }
-    for (const onnx::ValueInfoProto& input : graph_.input()) {
-      // Older exporters list every weight as an input too.
-      if (initialized.contains(input.name())) continue;
-      ABSL_ASSIGN_OR_RETURN(TensorType type, ReadInputType(input),
-                            _.SetPrepend() << "input '" << input.name() << "': ");
-      ABSL_RETURN_IF_ERROR(builder_.AddInput(input.name(), std::move(type)));
+      ABSL_RETURN_IF_ERROR(Define(scope, stored.name(), builder_.AddConstant(std::move(tensor))));
     }
     return absl::OkStatus();
   }
 
-  absl::Status AddNode(onnx::NodeProto& stored) {
-    if (stored.output().empty()) return InvalidArgument("it has no output");
-    std::vector<std::optional<ValueId>> inputs;
-    for (const std::string& name : stored.input()) {
-      std::optional<ValueId>& input = inputs.emplace_back();
-      if (name.empty()) continue;
-      ABSL_ASSIGN_OR_RETURN(input, builder_.Find(name));
+  absl::Status AddNodes(Nodes& nodes, const std::vector<std::string>& results, Scope& scope) {
+    absl::flat_hash_set<std::string> used(results.begin(), results.end());
+    std::vector<NodeLinks> links;
+    for (const onnx::NodeProto& node : nodes) {
+      NodeLinks& own = links.emplace_back(NodeLinks{
+          .name = NodeName(node), .outputs = {node.output().begin(), node.output().end()}});
+      VisitNested(node, [&](const onnx::NodeProto& reader) {
+        own.inputs.insert(own.inputs.end(), reader.input().begin(), reader.input().end());
+        for (const onnx::AttributeProto& attribute : reader.attribute()) {
+          for (const onnx::ValueInfoProto& output : attribute.g().output())
+            own.inputs.emplace_back(output.name());
+        }
+      });
+      // A branch may use the names of its own node's outputs for others.
+      if (OperatorName(node) == "If")
+        std::erase_if(own.inputs, [&](std::string_view name) {
+          return std::ranges::count(own.outputs, name) != 0;
+        });
+      for (std::string_view input : own.inputs) used.emplace(input);
     }
-    OnnxNode::AttributeMap attributes;
-    for (onnx::AttributeProto& attribute : *stored.mutable_attribute()) {
-      ABSL_ASSIGN_OR_RETURN(attributes[attribute.name()], ReadAttribute(attribute),
-                            _.SetPrepend() << "attribute '" << attribute.name() << "': ");
+    ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> order, DependencyOrder(links));
+    for (size_t index : order) {
+      onnx::NodeProto& node = nodes[static_cast<int>(index)];
+      ABSL_RETURN_IF_ERROR(AddNode(node, used, scope)).SetPrepend()
+          << ErrorPrefix(NodeName(node), node.op_type());
     }
-    OnnxNode node(builder_, NodeName(stored), opset_, std::move(inputs), std::move(attributes));
-    if (stored.op_type() == "Variable") return AddVariable(stored.output(0), node);
-    const std::vector<ValueId> outputs =
-        stored.domain() == kQuernDomain
-            ? node.EmitAll(stored.op_type(), node.Inputs(), node.TakeAttributes())
-            : std::vector{(*FindLowering(stored.op_type()))(node)};
-    ABSL_RETURN_IF_ERROR(node.Finish());
-    for (int i = 0; i < stored.output_size(); ++i) {
-      const std::string& name = stored.output(i);
-      if (i > 0 && (name.empty() || !used_.contains(name))) continue;
-      if (i >= std::ssize(outputs))
+    return absl::OkStatus();
+  }
+
+  absl::Status AddNode(onnx::NodeProto& node, const absl::flat_hash_set<std::string>& used,
+                       Scope& scope) {
+    if (std::max(++nodes_read_, builder_.node_count()) > kMaxNodes)
+      return Unimplemented("the model has more than ", kMaxNodes, " nodes");
+    if (scope.depth > kMaxNesting)
+      return Unimplemented("functions and branches nest more than ", kMaxNesting, " deep");
+    if (node.output().empty()) return InvalidArgument("it has no output");
+    ABSL_ASSIGN_OR_RETURN(Values inputs,
+                          FindAll({node.input().begin(), node.input().end()}, scope));
+    if (node.domain() == kQuernDomain && node.op_type() == "Variable")
+      return AddVariable(node, inputs, scope);
+    ABSL_ASSIGN_OR_RETURN(const Values outputs,
+                          OperatorName(node) == "If" ? AddIf(node, inputs, scope)
+                          : functions_.Has(node) && !Lowerings().contains(OperatorName(node))
+                              ? AddCall(node, inputs, scope)
+                              : Lower(node, std::move(inputs), scope));
+    for (int i = 0; i < node.output_size(); ++i) {
+      const std::string& name = node.output(i);
+      if (name.empty() || (i > 0 && !used.contains(name))) continue;
+      if (i >= std::ssize(outputs) || !outputs[i])
         return Unimplemented("its output ", i, ", '", name, "', is not supported");
-      ABSL_RETURN_IF_ERROR(builder_.Bind(name, outputs[i]));
+      ABSL_RETURN_IF_ERROR(Define(scope, name, *outputs[i]));
     }
     return absl::OkStatus();
   }
 
-  static absl::Status AddVariable(const std::string& name, OnnxNode& node) {
-    const std::optional<Tensor> initial = node.Constant(node.Input(0));
-    if (!initial) return InvalidArgument("expected a constant as its initial value");
-    node.EmitVariable(name, *initial);
-    return node.Finish();
+  static absl::StatusOr<Values> FindAll(const std::vector<std::string>& names, const Scope& scope) {
+    Values values;
+    for (const std::string& name : names) {
+      const std::optional<ValueId>* found = scope.Find(name);
+      if (found == nullptr && !name.empty())
+        return InvalidArgument("tensor '", name,
+                               "' is not an input, a constant or any node's output");
+      values.push_back(found != nullptr ? *found : std::nullopt);
+    }
+    return values;
   }
 
-  onnx::GraphProto& graph_;
-  const int64_t opset_;
+  absl::StatusOr<Values> Lower(onnx::NodeProto& stored, Values inputs, const Scope& scope) {
+    ABSL_ASSIGN_OR_RETURN(OnnxNode::AttributeMap attributes, ReadAttributes(stored, external_));
+    OnnxNode node(builder_, dequantizations_,
+                  {scope.prefix + NodeName(stored), scope.opset, std::move(inputs),
+                   stored.output_size(), std::move(attributes)});
+    std::vector<ValueId> outputs;
+    if (stored.domain() == kQuernDomain) {
+      // Its effects would happen whichever branch is taken.
+      if (scope.conditional)
+        return Unimplemented("a branch may use the quern domain only if its condition is constant");
+      outputs = node.EmitAll(stored.op_type(), node.Inputs(), node.TakeAttributes());
+    } else {
+      outputs = {Lowerings().at(OperatorName(stored))(node)};
+      outputs.insert(outputs.end(), node.later_outputs().begin(), node.later_outputs().end());
+    }
+    ABSL_RETURN_IF_ERROR(node.Finish());
+    return Values(outputs.begin(), outputs.end());
+  }
+
+  absl::Status AddVariable(const onnx::NodeProto& node, const Values& inputs, Scope& scope) {
+    const std::optional<Tensor> initial =
+        inputs.size() == 1 && inputs[0] ? builder_.value(*inputs[0]).constant : std::nullopt;
+    if (!initial) return InvalidArgument("expected a constant as its initial value");
+    if (scope.depth > 0 || !node.attribute().empty())
+      return InvalidArgument("a variable takes no attributes, and belongs in the main graph");
+    ABSL_ASSIGN_OR_RETURN(scope.values[node.output(0)],
+                          builder_.AddVariable(node.output(0), *initial));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Values> AddCall(const onnx::NodeProto& call, const Values& inputs,
+                                 const Scope& caller) {
+    std::vector<onnx::TypeProto> types;
+    for (const std::optional<ValueId>& input : inputs)
+      types.push_back(input ? WriteType(builder_.value(*input).type) : onnx::TypeProto());
+    ABSL_ASSIGN_OR_RETURN(onnx::FunctionProto body,
+                          functions_.Instantiate(call, caller.opset, types));
+    if ((expanded_bytes_ += body.ByteSizeLong()) > kMaxExpandedBytes) {
+      return Unimplemented("the model's functions expand to more than ", kMaxExpandedBytes,
+                           " bytes");
+    }
+    ABSL_ASSIGN_OR_RETURN(const int64_t opset, ReadOpset(body.opset_import()));
+    Scope scope{.opset = opset != 0 ? opset : caller.opset,
+                .depth = caller.depth + 1,
+                .prefix = caller.prefix + NodeName(call) + "/",
+                .conditional = caller.conditional};
+    for (int i = 0; i < body.input_size(); ++i)
+      scope.values[body.input(i)] = i < std::ssize(inputs) ? inputs[i] : std::nullopt;
+    // A body need not compute the outputs that its call leaves out.
+    std::vector<std::string> results;
+    for (int i = 0; i < std::min(body.output_size(), call.output_size()); ++i)
+      results.push_back(call.output(i).empty() ? "" : body.output(i));
+    ABSL_RETURN_IF_ERROR(AddNodes(*body.mutable_node(), results, scope));
+    return FindAll(results, scope);
+  }
+
+  absl::StatusOr<Values> AddBranch(onnx::NodeProto& node, bool which, bool is_certain,
+                                   const Scope& outer) {
+    const std::string_view name = which ? "then_branch" : "else_branch";
+    const auto found = std::ranges::find_if(
+        *node.mutable_attribute(), [&](const auto& attribute) { return attribute.name() == name; });
+    if (found == node.mutable_attribute()->end() ||
+        found->g().output_size() != node.output_size()) {
+      return InvalidArgument("expected a ", name, " with ", node.output_size(), " outputs");
+    }
+    onnx::GraphProto& graph = *found->mutable_g();
+    Scope scope{&outer, outer.opset, outer.depth + 1, outer.prefix,
+                outer.conditional || !is_certain};
+    ABSL_RETURN_IF_ERROR(AddInitializers(graph, scope));
+    ABSL_RETURN_IF_ERROR(AddNodes(*graph.mutable_node(), OutputNames(graph), scope));
+    return FindAll(OutputNames(graph), scope);
+  }
+
+  absl::StatusOr<Values> AddIf(onnx::NodeProto& node, const Values& inputs, const Scope& scope) {
+    if (inputs.size() != 1 || !inputs[0]) return InvalidArgument("expected one condition");
+    NodeEmitter emitter(builder_, scope.prefix + NodeName(node));
+    const Expression condition(emitter, *inputs[0]);
+    if (const std::optional<int64_t> known = condition.KnownValue())
+      return AddBranch(node, *known != 0, /*is_certain=*/true, scope);
+    ABSL_ASSIGN_OR_RETURN(Values outputs, AddBranch(node, true, /*is_certain=*/false, scope));
+    ABSL_ASSIGN_OR_RETURN(const Values others, AddBranch(node, false, /*is_certain=*/false, scope));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i] || !others[i]) return InvalidArgument("a branch has no output ", i);
+      outputs[i] = Branch(condition, {emitter, *outputs[i]}, {emitter, *others[i]});
+    }
+    ABSL_RETURN_IF_ERROR(emitter.status());
+    return outputs;
+  }
+
+  const Functions& functions_;
+  const ExternalData& external_;
   GraphBuilder builder_;
-  absl::flat_hash_set<std::string_view> used_;
+  Dequantizations dequantizations_;
+  size_t nodes_read_ = 0, expanded_bytes_ = 0;
 };
 
 }  // namespace
+}  // namespace onnx_import
 
-absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry& registry) {
+absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry& registry,
+                                 const ExternalData& external) {
   onnx::ModelProto model;
   if (!model.ParseFromString(bytes) || !model.has_graph()) {
     return InvalidArgument("these ", bytes.size(), " bytes are truncated, or no ONNX model");
   }
-  ABSL_ASSIGN_OR_RETURN(const int64_t opset, ReadOpset(model));
-  ABSL_RETURN_IF_ERROR(CheckNamesAreText(model.graph()));
-  ABSL_RETURN_IF_ERROR(CheckOperators(model.graph(), registry));
-  return Importer(*model.mutable_graph(), opset, registry).Import();
+  const onnx_import::Functions functions(model);
+  ABSL_RETURN_IF_ERROR(onnx_import::Survey(model.graph(), functions, registry));
+  ABSL_ASSIGN_OR_RETURN(const int64_t opset, onnx_import::ReadOpset(model.opset_import()));
+  if (opset == 0) return InvalidArgument("the model declares no ONNX opset; it may be truncated");
+  return onnx_import::Importer(functions, registry, external).Import(*model.mutable_graph(), opset);
+}
+
+std::set<std::string> SupportedOnnxOperators() {
+  std::set<std::string> names = {"If"};
+  for (std::string_view name : onnx_import::Functions::kStandard) names.emplace(name);
+  for (const auto& [name, lowering] : onnx_import::Lowerings()) names.insert(name);
+  return names;
 }
 
 }  // namespace quern

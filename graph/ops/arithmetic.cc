@@ -1,6 +1,7 @@
 // Matrix products, reductions and normalizations.
 #include <algorithm>
 
+#include "graph/ops/convolution_types.h"
 #include "graph/ops/families.h"
 
 namespace quern::ops {
@@ -8,7 +9,9 @@ namespace {
 
 absl::StatusOr<TensorType> InferMatMul(Inference node) {
   const TensorType &left = node.input(0), &right = node.input(1);
-  ABSL_ASSIGN_OR_RETURN(const DataType type, CommonFloatType(node));
+  ABSL_ASSIGN_OR_RETURN(const DataType type, ElementBytes(left.data_type) == 1
+                                                 ? IntegerSumType(left.data_type, right.data_type)
+                                                 : CommonFloatType(node));
   if (left.rank() < 2 || right.rank() < 2 ||
       !Compatible(left.shape.back(), right.shape[right.rank() - 2])) {
     return InvalidArgument("expected shapes [..., M, K] and [..., K, N], got ",
@@ -27,7 +30,8 @@ double MatMulFlops(NodeView node) {
 
 absl::StatusOr<DataType> ReducedType(DataType input, const Attributes& attributes) {
   const std::string &mode = attributes.Text("mode"), &result = attributes.Text("result");
-  const bool shifted = input.quantized() && input.storage() == DataType::kUint8;
+  const bool shifted =
+      input.quantized() && (input.storage() == DataType::kUint8 || input.zero_point() != 0);
   if (input == DataType::kBool
           ? mode != "MIN" && mode != "MAX"
           : shifted && result == "DEFAULT" && (mode.starts_with("SUM") || mode == "PRODUCT")) {

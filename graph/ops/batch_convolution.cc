@@ -26,12 +26,12 @@ std::vector<ValueId> Expand(NodeEmitter& emitter, const std::vector<ValueId>& gi
 // Of the inputs after the filter, a quantized int32 is the bias and a quantized int8 is z.
 absl::StatusOr<DataType> QuantizedOutputType(const Inference& node) {
   const auto is_symmetric_int8 = [&](size_t i) {
-    return node.input(i).data_type.quantized() &&
+    return node.input(i).data_type.quantized() && node.input(i).data_type.zero_point() == 0 &&
            node.input(i).data_type.storage() == DataType::kInt8;
   };
   if (!is_symmetric_int8(0) || !is_symmetric_int8(1)) {
-    return InvalidArgument("expected float or quantized int8, got ", node.input(0), " and ",
-                           node.input(1));
+    return InvalidArgument("expected float, or quantized int8 with no zero point, got ",
+                           node.input(0), " and ", node.input(1));
   }
   const size_t count = node.inputs.size();
   if (count == 4 && !is_symmetric_int8(3))

@@ -11,11 +11,14 @@ void AddArithmetic(OperatorRegistry& registry);
 void AddBatchConvolution(OperatorRegistry& registry);
 void AddConversions(OperatorRegistry& registry);
 void AddConvolutions(OperatorRegistry& registry);
+void AddDetection(OperatorRegistry& registry);
 void AddEffects(OperatorRegistry& registry);
 void AddElemwise(OperatorRegistry& registry);
 void AddIndexing(OperatorRegistry& registry);
 void AddResize(OperatorRegistry& registry);
 void AddSearches(OperatorRegistry& registry);
+void AddSelection(OperatorRegistry& registry);
+void AddSequences(OperatorRegistry& registry);
 void AddViews(OperatorRegistry& registry);
 
 // The type that all the inputs have.
@@ -24,6 +27,11 @@ absl::StatusOr<DataType> CommonFloatType(const Inference& node);
 
 // For an input that lists an extent or the like for some axes: its length.
 absl::StatusOr<int64_t> ListLength(const Value& list);
+// The shape that such a list gives, with kOpen for what is not known yet.
+absl::StatusOr<Dims> ListedExtents(const Value& list);
+
+// Rewrites the attribute `axis` to count from the start of input 0, and returns it.
+absl::StatusOr<int64_t> NormalizeAxis(Inference& node);
 
 inline Float16Use AlwaysFloat16(const Attributes&) { return Float16Use::kAlways; }
 inline Float16Use Float16IfAnInputIs(const Attributes&) { return Float16Use::kIfAnInputDoes; }

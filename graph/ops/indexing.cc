@@ -4,13 +4,6 @@
 namespace quern::ops {
 namespace {
 
-absl::StatusOr<int64_t> NormalizeAxis(Inference& node) {
-  ABSL_ASSIGN_OR_RETURN(const int64_t axis,
-                        ResolveAxis(node.attributes.Int("axis"), node.input(0).rank()));
-  node.attributes["axis"] = Dims{axis};
-  return axis;
-}
-
 absl::StatusOr<TensorType> InferShape(Inference node) {
   return TensorType{DataType::kInt64, {node.input(0).rank()}};
 }
@@ -36,6 +29,8 @@ absl::StatusOr<TensorType> InferGather(Inference node) {
       return InvalidArgument("index ", index, " is out of range for an axis of ", extent);
     }
   }
+  if (extent == 0 && indices.elements() > 0)
+    return InvalidArgument("cannot gather from ", node.input(0));
   output.shape.insert(output.shape.erase(output.shape.begin() + axis), indices.shape.begin(),
                       indices.shape.end());
   return output;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "graph/ops/families.h"
@@ -13,6 +14,45 @@ absl::StatusOr<int64_t> ScaledExtent(int64_t extent, float scale) {
   const float scaled = static_cast<float>(extent) * scale;
   if (scaled >= 0x1p31F) return InvalidArgument("a scale of ", scale, " makes an axis too large");
   return scale == 1 ? extent : static_cast<int64_t>(scaled);
+}
+
+// One scale for all the axes, so that the result just fits within or around the extents.
+absl::Status KeepAspect(const Dims& input, const Dims& axes, bool within, Dims& shape,
+                        Floats& scales) {
+  std::vector<float> ratios;
+  for (int64_t axis : axes) {
+    if (input[axis] == 0) return InvalidArgument("an empty tensor has no aspect ratio");
+    ratios.push_back(static_cast<float>(shape[axis]) / static_cast<float>(input[axis]));
+  }
+  const bool known = std::ranges::none_of(
+      axes, [&](int64_t axis) { return std::min(input[axis], shape[axis]) < 0; });
+  for (int64_t axis : axes) {
+    const float scale = within ? std::ranges::min(ratios) : std::ranges::max(ratios);
+    scales[axis] = known ? scale : 0;
+    shape[axis] =
+        known ? std::llround(std::min(scale * static_cast<float>(input[axis]), 0x1p32F)) : kOpen;
+  }
+  return absl::OkStatus();
+}
+
+// For kernels: the start of each axis, and then the ends. Empty until they are known.
+absl::StatusOr<Floats> ReadRegion(const Inference& node, const Dims& axes) {
+  const bool crops = node.attributes.Text("coordinates") == "TF_CROP_AND_RESIZE";
+  if (!crops) return Floats();
+  const TensorType expected{DataType::kFloat32, {2 * std::ssize(axes)}};
+  if (node.inputs.size() < 3 || node.input(2) != expected)
+    return InvalidArgument("expected a region of ", expected);
+  if (!node.inputs[2]->constant) return Floats();
+  const int64_t rank = node.input(0).rank();
+  Floats region(rank, 0);
+  region.resize(2 * rank, 1);
+  for (size_t i = 0; const float edge : node.inputs[2]->constant->values<float>()) {
+    if (!(std::abs(edge) < 1e6))
+      return InvalidArgument("expected a region near 0 to 1, got ", edge);
+    region[i / axes.size() * rank + axes[i % axes.size()]] = edge;
+    ++i;
+  }
+  return region;
 }
 
 // Input 1 has a float32 scale or an integer extent for each of `axes`.
@@ -44,6 +84,12 @@ absl::StatusOr<TensorType> Infer(Inference node) {
       extent = extents[i];
     }
   }
+  if (const std::string& aspect = node.attributes.Text("aspect");
+      aspect != "STRETCH" && IsInteger(target.type.data_type)) {
+    ABSL_RETURN_IF_ERROR(
+        KeepAspect(node.input(0).shape, axes, aspect == "NOT_LARGER", output.shape, scales));
+  }
+  ABSL_ASSIGN_OR_RETURN(node.attributes["region"], ReadRegion(node, axes));
   node.attributes["axes"] = axes;
   node.attributes["scales"] = scales;
   return output;
@@ -55,18 +101,21 @@ void AddResize(OperatorRegistry& registry) {
   registry.Add({
       .name = "Resize",
       .min_inputs = 2,
-      .max_inputs = 2,
+      .max_inputs = 3,
       .attributes = {{"mode", "NEAREST", {"NEAREST", "LINEAR", "CUBIC"}},
                      {"coordinates",
                       "HALF_PIXEL",
                       {"HALF_PIXEL", "HALF_PIXEL_SYMMETRIC", "PYTORCH_HALF_PIXEL", "ALIGN_CORNERS",
-                       "ASYMMETRIC"}},
+                       "ASYMMETRIC", "TF_HALF_PIXEL_FOR_NN", "TF_CROP_AND_RESIZE"}},
                      {"rounding",
                       "ROUND_PREFER_FLOOR",
                       {"ROUND_PREFER_FLOOR", "ROUND_PREFER_CEIL", "FLOOR", "CEIL", "OPSET_10"}},
                      {"cubic_coefficient", Floats{-0.75}},
                      {"exclude_outside", Dims{0}},
                      {"antialias", Dims{0}},
+                     {"aspect", "STRETCH", {"STRETCH", "NOT_LARGER", "NOT_SMALLER"}},
+                     {"outside", Floats{0}},
+                     {"region", Floats()},
                      {"axes", Dims()},
                      {"scales", Floats()}},
       .first_shape_input = 1,

@@ -27,6 +27,9 @@ constexpr std::pair<std::string_view, Formula<Wide>> kIntegerFormulas[] = {
     {"FLOOR_DIV", FloorDivide},
     {"MOD", [](Wide x, Wide y) { return y == 0 ? 0 : x % y; }},
     {"FLOOR_MOD", [](Wide x, Wide y) { return y == 0 ? 0 : x - FloorDivide(x, y) * y; }},
+    {"NOT", [](Wide x, Wide) { return 1 - x; }},
+    {"AND", [](Wide x, Wide y) { return x & y; }},
+    {"OR", [](Wide x, Wide y) { return x | y; }},
     {"EQ", [](Wide x, Wide y) -> Wide { return x == y; }},
     {"LT", [](Wide x, Wide y) -> Wide { return x < y; }},
     {"LEQ", [](Wide x, Wide y) -> Wide { return x <= y; }},
@@ -68,6 +71,7 @@ std::optional<std::vector<Result>> Apply(
 bool IsIndexType(DataType type) { return type == DataType::kInt64 || type == DataType::kInt32; }
 
 int64_t ReadInteger(const Tensor& tensor, int64_t index) {
+  if (tensor.type().data_type == DataType::kBool) return tensor.bytes()[index] != 0 ? 1 : 0;
   return tensor.type().data_type == DataType::kInt64 ? tensor.values<int64_t>()[index]
                                                      : tensor.values<int32_t>()[index];
 }
@@ -86,7 +90,7 @@ std::optional<Tensor> EvaluateElemwise(NodeView node) {
                            [](const Value* input) { return input->constant.has_value(); }))
     return {};
   const DataType type = node.inputs[0]->type.data_type;
-  if (IsIndexType(type)) {
+  if (IsIndexType(type) || type == DataType::kBool) {
     const auto results = Apply<int64_t, Wide>(node, kIntegerFormulas, ReadInteger);
     return results ? std::optional(*Tensor::FromInts(node.output, *results)) : std::nullopt;
   }
@@ -104,14 +108,17 @@ std::optional<Tensor> EvaluateTypeCvt(NodeView node) {
   if (!input) return {};
   const DataType from = input->type().data_type, to = node.output.data_type;
   Dims integers;
-  if (IsIndexType(from)) {
-    integers = *input->ToInts();
+  if (IsIndexType(from) || from == DataType::kBool) {
+    for (int64_t i = 0; i < node.output.elements(); ++i) integers.push_back(ReadInteger(*input, i));
   } else if (from == DataType::kFloat32 && IsIndexType(to)) {
     for (float value : input->values<float>()) integers.push_back(Saturated(value, to));
   } else {
     return {};
   }
-  if (IsIndexType(to)) return *Tensor::FromInts(node.output, integers);
+  if (to == DataType::kBool) {
+    for (int64_t& value : integers) value = value != 0 ? 1 : 0;
+  }
+  if (IsIndexType(to) || to == DataType::kBool) return *Tensor::FromInts(node.output, integers);
   if (to != DataType::kFloat32) return {};
   return Tensor::FromFloats(node.output.shape,
                             std::vector<float>(integers.begin(), integers.end()));

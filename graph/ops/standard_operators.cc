@@ -10,11 +10,14 @@ OperatorRegistry StandardOperators() {
   ops::AddBatchConvolution(registry);
   ops::AddConversions(registry);
   ops::AddConvolutions(registry);
+  ops::AddDetection(registry);
   ops::AddEffects(registry);
   ops::AddElemwise(registry);
   ops::AddIndexing(registry);
   ops::AddResize(registry);
   ops::AddSearches(registry);
+  ops::AddSelection(registry);
+  ops::AddSequences(registry);
   ops::AddViews(registry);
   // When an operator's version goes up, add its registry.AddUpgrade here. None has yet.
   return registry;
@@ -44,6 +47,25 @@ absl::StatusOr<int64_t> ListLength(const Value& list) {
   if (type.rank() == 1 && type.shape[0] != kOpen && type.shape[0] <= kMaxRank) return type.shape[0];
   return InvalidArgument("expected '", list.name, "' to be a list of fixed length, at most ",
                          kMaxRank, ", got ", type);
+}
+
+absl::StatusOr<Dims> ListedExtents(const Value& list) {
+  ABSL_RETURN_IF_ERROR(ListLength(list).status());
+  ABSL_ASSIGN_OR_RETURN(Dims extents,
+                        list.constant ? list.constant->ToInts() : list.KnownElements());
+  for (int64_t& extent : extents) {
+    if (extent >= 0) continue;
+    if (list.constant) return InvalidArgument("expected extents, got ", ToString(extents));
+    extent = kOpen;
+  }
+  return extents;
+}
+
+absl::StatusOr<int64_t> NormalizeAxis(Inference& node) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t axis,
+                        ResolveAxis(node.attributes.Int("axis"), node.input(0).rank()));
+  node.attributes["axis"] = Dims{axis};
+  return axis;
 }
 
 absl::StatusOr<TensorType> SameType(Inference node) { return node.input(0); }

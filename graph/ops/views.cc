@@ -48,7 +48,11 @@ absl::StatusOr<TensorType> InferReshape(Inference node) {
   const Value& target = *node.inputs[1];
   ABSL_ASSIGN_OR_RETURN(const int64_t rank, ListLength(target));
   TensorType output{node.input(0).data_type, Dims(rank, kOpen)};
-  if (!target.constant) return output;
+  if (!target.constant) {
+    std::ranges::transform(target.KnownElements(), output.shape.begin(),
+                           [](int64_t extent) { return extent > 0 ? extent : kOpen; });
+    return output;
+  }
   ABSL_ASSIGN_OR_RETURN(const Dims extents, target.constant->ToInts());
   ABSL_ASSIGN_OR_RETURN(output.shape, ResolveTarget(node.input(0).shape, extents,
                                                     node.attributes.Int("allow_zero") == 0));
@@ -104,13 +108,7 @@ absl::StatusOr<TensorType> InferTranspose(Inference node) {
 }
 
 absl::StatusOr<TensorType> InferBroadcast(Inference node) {
-  const Value& target = *node.inputs[1];
-  ABSL_ASSIGN_OR_RETURN(const int64_t rank, ListLength(target));
-  Dims extents(rank, kOpen);
-  if (target.constant) {
-    ABSL_ASSIGN_OR_RETURN(extents, target.constant->ToInts());
-    if (!IsStatic(extents)) return InvalidArgument("cannot broadcast to ", ToString(extents));
-  }
+  ABSL_ASSIGN_OR_RETURN(const Dims extents, ListedExtents(*node.inputs[1]));
   TensorType output = node.input(0);
   ABSL_ASSIGN_OR_RETURN(output.shape, BroadcastShapes(output.shape, extents));
   return output;

@@ -17,6 +17,10 @@ std::vector<int64_t> FindFoldable(const Graph& graph, int64_t all_constant_bytes
     if (node.op->has_side_effects || !IsStatic(type.shape)) continue;
     if (std::ranges::any_of(node.inputs, [&](ValueId input) { return stored[input] < 0; }))
       continue;
+    // It has to wait for the next round.
+    if (std::ranges::any_of(node.shape_inputs(),
+                            [&](ValueId id) { return !graph.values[id].constant; }))
+      continue;
     int64_t sources = 0;
     for (ValueId input : node.inputs)
       sources = std::min(sources + stored[input], all_constant_bytes);

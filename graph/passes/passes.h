@@ -36,11 +36,17 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
 // graph's inputs, outputs and variables keep their types. It leaves dead nodes behind.
 absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context);
 
+// The reverse, for a device that is faster in float32: float16 convolutions and products work in
+// that, and so does all that follows them.
+absl::StatusOr<bool> UseFloat32(Graph& graph, const PassContext& context);
+
 struct Pass {
   std::string_view name;
   absl::StatusOr<bool> (*run)(Graph&, const PassContext&);
 };
 inline constexpr Pass kRemoveDeadNodes{"remove-dead-nodes", RemoveDeadNodes};
+inline constexpr Pass kUseFloat16{"use-float16", UseFloat16},
+    kUseFloat32{"use-float32", UseFloat32};
 
 // Verifies the graph after each change, and names the pass that broke it.
 absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassContext& context);
@@ -48,10 +54,10 @@ absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassCon
 // What is done once at load, whatever the input shapes will be.
 absl::Status Optimize(Graph& graph, const PassContext& context);
 
-// UseFloat16, with the weights converted once.
-absl::Status LowerPrecision(Graph& graph, const PassContext& context);
+// Runs kUseFloat16 or kUseFloat32, and converts the weights once.
+absl::Status ChangePrecision(const Pass& pass, Graph& graph, const PassContext& context);
 
-// Infers every node anew.
+// Infers every node anew. One that fails is dropped if only a branch that is not taken needs it.
 absl::Status InferNodes(Graph& graph);
 
 // A copy inferred anew, given a shape for each input that may close some of its open extents.

@@ -45,7 +45,7 @@ TEST(UseFloat16, SpreadsFromConvolutionsToWhatToleratesIt) {
                              flat = Flatten sum
                              y = Elemwise flat mode=EXP
                              output y c)");
-  ASSERT_EQ(LowerPrecision(graph, {TestOperators(), Zeros}), absl::OkStatus());
+  ASSERT_EQ(ChangePrecision(kUseFloat16, graph, {TestOperators(), Zeros}), absl::OkStatus());
   std::vector<std::string> in_float16;
   for (const Node& node : graph.nodes) {
     if (node.op->name != "TypeCvt" &&

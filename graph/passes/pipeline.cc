@@ -1,8 +1,18 @@
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "graph/passes/passes.h"
 
 namespace quern {
+namespace {
+
+absl::Status InferNamed(Graph& graph, Node& node) {
+  ABSL_RETURN_IF_ERROR(InferNode(graph, node)).SetPrepend()
+      << ErrorPrefix(node.name, node.op->name);
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassContext& context) {
   for (const Pass& pass : passes) {
@@ -26,9 +36,11 @@ absl::Status Optimize(Graph& graph, const PassContext& context) {
   return RunPasses(kPasses, graph, context);
 }
 
-absl::Status LowerPrecision(Graph& graph, const PassContext& context) {
+absl::Status ChangePrecision(const Pass& pass, Graph& graph, const PassContext& context) {
+  const size_t values = graph.values.size();
+  ABSL_RETURN_IF_ERROR(RunPasses({&pass, 1}, graph, context));
+  if (graph.values.size() == values) return absl::OkStatus();
   static constexpr Pass kPasses[] = {
-      {"use-float16", UseFloat16},
       kRemoveDeadNodes,
       {"fold-constants", FoldConstants},
       kRemoveDeadNodes,
@@ -37,10 +49,26 @@ absl::Status LowerPrecision(Graph& graph, const PassContext& context) {
 }
 
 absl::Status InferNodes(Graph& graph) {
+  // A failure matters only once it is clear that no branch leaves it behind.
+  absl::flat_hash_map<ValueId, absl::Status> failures;
   for (Node& node : graph.nodes) {
-    ABSL_RETURN_IF_ERROR(InferNode(graph, node)).SetPrepend()
-        << ErrorPrefix(node.name, node.op->name);
+    absl::Status status;
+    if (!failures.empty()) {
+      if (node.op->is_branch && !failures.contains(node.inputs[2])) TakeBranch(graph, node);
+      for (ValueId input : node.inputs) {
+        if (const auto failed = failures.find(input); failed != failures.end())
+          status.Update(failed->second);
+      }
+    }
+    if (status.ok()) status = InferNamed(graph, node);
+    if (status.ok()) continue;
+    if (node.op->has_side_effects) return status;
+    failures[node.output] = status;
   }
+  for (ValueId output : graph.outputs) {
+    if (failures.contains(output)) return failures[output];
+  }
+  std::erase_if(graph.nodes, [&](const Node& node) { return failures.contains(node.output); });
   return absl::OkStatus();
 }
 
@@ -71,13 +99,13 @@ absl::StatusOr<Graph> Specialize(Graph graph, std::span<const Dims> input_shapes
     return InvalidArgument("input '", input.name, "': expected every extent to be given, got ",
                            ToString(input.type.shape));
   }
+  ABSL_RETURN_IF_ERROR(RemoveDeadNodes(graph, {registry}).status());
+  const auto is_known = [&](ValueId id) { return graph.values[id].constant.has_value(); };
   for (const Node& node : graph.nodes) {
-    if (node.op->has_data_dependent_shape || IsStatic(graph.values[node.output].type.shape))
-      continue;
+    if (std::ranges::all_of(node.shape_inputs(), is_known)) continue;
     return InvalidArgument(ErrorPrefix(node.name, node.op->name),
                            "its shape depends on the data of an input, which only a request gives");
   }
-  ABSL_RETURN_IF_ERROR(RunPasses({&kRemoveDeadNodes, 1}, graph, {registry}));
   return graph;
 }
 

@@ -13,7 +13,7 @@ using sdk::Dims;
 using sdk::Problem;
 using sdk::RoundUp;
 
-// These two also take ConvolutionBackwardData and BatchConvBias.
+// These two also take ConvolutionBackwardData and BatchConvBias, and the first MatMul.
 void IntegerConvolution(const Problem&, Candidates&);
 void NaiveConvolution(const Problem&, Candidates&);
 
@@ -55,6 +55,16 @@ void VectorBatchNormalization(const Problem&, Candidates&);
 void NaiveGather(const Problem&, Candidates&);
 void NaiveFindWhere(const Problem&, Candidates&);
 void NaiveNonZero(const Problem&, Candidates&);
+void NaiveSelect(const Problem&, Candidates&);
+void NaiveIota(const Problem&, Candidates&);
+void NaiveScatter(const Problem&, Candidates&);
+void NaiveTopIndices(const Problem&, Candidates&);
+void NaiveAccumulate(const Problem&, Candidates&);
+void NaiveRandom(const Problem&, Candidates&);
+void NaiveRecurrence(const Problem&, Candidates&);
+void NaiveGridSample(const Problem&, Candidates&);
+void NaiveRoiAlign(const Problem&, Candidates&);
+void NaiveNonMaxSuppression(const Problem&, Candidates&);
 void NaiveAddUpdate(const Problem&, Candidates&);
 void NaiveCheckEqual(const Problem&, Candidates&);
 

@@ -1,5 +1,7 @@
 #include "plugins/sdk/convolution.h"
 
+#include "plugins/sdk/stacks.h"
+
 namespace quern::sdk {
 namespace {
 
@@ -117,6 +119,31 @@ std::optional<Convolution> Convolution::ParseAny(const Problem& problem) {
     if (std::optional<Convolution> convolution = parse(problem)) return convolution;
   }
   return {};
+}
+
+std::optional<Convolution> Convolution::FromMatMul(const Problem& problem) {
+  const std::optional<MatMul> m = MatMul::Parse(problem);
+  if (!m || problem.operations.size() > 1 || m->depth == 0) return {};
+  const StridedLoop stacks = Stacks::Of(*m);
+  if (stacks.axes().size() > 1) return {};
+  const StridedLoop::Offsets& strides = stacks.row().strides;
+  const auto image = [](Dims shape, Dims own) {
+    return Image({.shape = std::move(shape), .strides = std::move(own)});
+  };
+  return Convolution{
+      .input = image({m->batch, m->depth, m->rows},
+                     {strides[Stacks::kLeft], m->left.column_stride, m->left.row_stride}),
+      .filter = image({m->columns, m->depth, 1}, {m->right.column_stride, m->right.row_stride, 0}),
+      .output = image({m->batch, m->columns, m->rows},
+                      {strides[Stacks::kOutput], m->output.column_stride, m->output.row_stride}),
+      .input_index = m->left_index,
+      .filter_index = m->right_index,
+      .output_index = m->output_index,
+      .groups = 1,
+      .flipped = false,
+      .workers = problem.workers,
+      .per_sample = !m->right.IsOneMatrix(),
+      .filter_sample_stride = strides[Stacks::kRight]};
 }
 
 std::optional<Pooling> Pooling::Parse(const Problem& problem) {

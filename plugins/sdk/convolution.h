@@ -78,6 +78,8 @@ struct Convolution {
   static std::optional<Convolution> ParseBackwardData(const Problem& problem);
   static std::optional<Convolution> ParsePerSample(const Problem& problem);
   static std::optional<Convolution> ParseAny(const Problem& problem);
+  // A lone MatMul as a 1x1 filter over the left matrices' rows, if the matrices are evenly spaced.
+  static std::optional<Convolution> FromMatMul(const Problem& problem);
 
   constexpr int64_t group_inputs() const { return input.channels / groups; }
   constexpr int64_t group_outputs() const { return output.channels / groups; }

@@ -7,9 +7,9 @@
 namespace quern::sdk {
 
 std::optional<Resampling> Resampling::Parse(const Problem& problem) {
-  const Operation* operation =
-      problem.Single("Resize", {"antialias", "axes", "coordinates", "cubic_coefficient",
-                                "exclude_outside", "mode", "rounding", "scales"});
+  const Operation* operation = problem.Single(
+      "Resize", {"antialias", "aspect", "axes", "coordinates", "cubic_coefficient",
+                 "exclude_outside", "mode", "outside", "region", "rounding", "scales"});
   if (operation == nullptr) return {};
   Resampling r;
   r.mode_ = operation->Text("mode");
@@ -18,6 +18,8 @@ std::optional<Resampling> Resampling::Parse(const Problem& problem) {
   r.cubic_coefficient_ = operation->Floats("cubic_coefficient")[0];
   r.exclude_outside_ = operation->Int("exclude_outside") != 0;
   r.antialias_ = operation->Int("antialias") != 0;
+  r.outside_ = operation->Floats("outside")[0];
+  const std::vector<double>& region = operation->Floats("region");
   const Tensor& input = problem.tensors[0];
   for (int64_t i = 0; i < input.rank(); ++i) {
     Axis axis{input.shape[i], problem.output().shape[i], input.strides[i],
@@ -25,7 +27,9 @@ std::optional<Resampling> Resampling::Parse(const Problem& problem) {
     axis.exact_ratio = axis.scale == 0;
     if (axis.exact_ratio)
       axis.scale = static_cast<double>(axis.output) / static_cast<double>(axis.input);
-    axis.changes = axis.scale != 1;
+    if (r.crops())
+      std::tie(axis.start, axis.end) = std::pair(region.at(i), region.at(input.rank() + i));
+    axis.changes = axis.scale != 1 || axis.start != 0 || axis.end != 1;
     const double reach = (r.mode_ == "CUBIC" ? 2 : 1) / r.Sharpness(axis);
     axis.taps = r.nearest() || !axis.changes ? 1 : 2 * static_cast<int64_t>(std::ceil(reach));
     axis.first_tap = r.total_taps_;
@@ -41,8 +45,9 @@ void Resampling::Declare(Candidate& candidate) const {
                                   cubic_coefficient_, exclude_outside_, antialias_);
   for (const Axis& axis : axes_) {
     if (axis.changes) {
-      candidate.packing += std::format(" {},{},{},{},{}", axis.input, axis.output, axis.stride,
-                                       axis.scale, axis.exact_ratio);
+      candidate.packing +=
+          std::format(" {},{},{},{},{},{},{}", axis.input, axis.output, axis.stride, axis.scale,
+                      axis.exact_ratio, axis.start, axis.end);
     }
   }
 }
@@ -61,6 +66,12 @@ double Resampling::SourcePosition(const Axis& axis, int64_t position) const {
     return axis.exact_ratio ? value * input / output : value / axis.scale;
   };
   const double length = axis.exact_ratio ? output : axis.scale * input;
+  if (crops()) {
+    const double span = axis.end - axis.start;
+    return axis.start * (input - 1) +
+           (axis.output == 1 ? span * (input - 1) / 2 : x * span * (input - 1) / (length - 1));
+  }
+  if (coordinates_ == "TF_HALF_PIXEL_FOR_NN") return unscaled(x + 0.5);
   if (coordinates_ == "ASYMMETRIC") return unscaled(x);
   if (coordinates_ == "ALIGN_CORNERS") return axis.output == 1 ? 0 : x * (input - 1) / (length - 1);
   if (coordinates_ == "PYTORCH_HALF_PIXEL" && axis.output == 1) return 0;
@@ -86,6 +97,10 @@ double Resampling::Weight(double distance) const {
 }
 
 void Resampling::WriteTaps(const Axis& axis, double source, std::span<Tap> taps) const {
+  if (crops() && !(source >= 0 && source <= static_cast<double>(axis.input - 1))) {
+    std::ranges::fill(taps, Tap{0, 0});
+    return;
+  }
   int64_t index = nearest() ? NearestIndex(axis, source)
                             : static_cast<int64_t>(std::floor(source)) + 1 - axis.taps / 2;
   double total = 0;

@@ -26,6 +26,8 @@ class Resampling {
     bool exact_ratio, changes;
     // If it changes, the taps of output position i start at first_tap + i * taps.
     int64_t taps, first_tap;
+    // The part of the input that a crop takes.
+    double start = 0, end = 1;
   };
 
   static std::optional<Resampling> Parse(const Problem& problem);
@@ -58,6 +60,9 @@ class Resampling {
   }
 
   bool nearest() const { return mode_ == "NEAREST"; }
+  // If so, an output element may have no taps, and is then `outside`.
+  bool crops() const { return coordinates_ == "TF_CROP_AND_RESIZE"; }
+  double outside() const { return outside_; }
 
  private:
   double SourcePosition(const Axis& axis, int64_t position) const;
@@ -68,7 +73,7 @@ class Resampling {
   void WriteTaps(const Axis& axis, double source, std::span<Tap> taps) const;
 
   std::string mode_, coordinates_, rounding_;
-  double cubic_coefficient_ = 0;
+  double cubic_coefficient_ = 0, outside_ = 0;
   bool exclude_outside_ = false, antialias_ = false;
   std::vector<Axis> axes_;
   int64_t total_taps_ = 0;

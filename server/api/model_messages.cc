@@ -68,29 +68,46 @@ absl::StatusOr<ModelSettings> ParseConfig(std::string_view json, std::string_vie
   return settings;
 }
 
-// Takes the graph of the highest version. Files outside a version's folder are labels and the like.
-absl::Status FindGraphFile(const inference::RepositoryModelLoadRequest& request,
-                           ModelRegistry::Upload& upload) {
-  std::map<int64_t, std::vector<std::pair<std::string_view, std::string_view>>> versions;
+using Files = std::map<std::filesystem::path, std::string_view>;
+
+// Those of the highest version. Files outside a version's folder are labels and the like.
+absl::StatusOr<std::pair<int64_t, Files>> FindVersion(
+    const inference::RepositoryModelLoadRequest& request) {
+  std::map<int64_t, Files> versions;
   for (const auto& [key, parameter] : request.parameters()) {
     std::string_view path = key;
     if (!absl::ConsumePrefix(&path, "file:")) continue;
     const std::pair<std::string_view, std::string_view> parts =
         absl::StrSplit(path, absl::MaxSplits('/', 1));
     if (int64_t version = 0; absl::SimpleAtoi(parts.first, &version) && version > 0) {
-      versions[version].emplace_back(parts.second, parameter.bytes_param());
+      versions[version][parts.second] = parameter.bytes_param();
     }
   }
-  if (versions.empty()) {
-    return InvalidArgument("expected the model's graph in a parameter such as 'file:1/model.onnx'");
+  if (!versions.empty()) return *versions.rbegin();
+  return InvalidArgument("expected the model's graph in a parameter such as 'file:1/model.onnx'");
+}
+
+// Beside external data, the graph has Triton's usual name.
+absl::StatusOr<std::filesystem::path> FindGraphFile(const Files& files) {
+  if (files.size() == 1) return files.begin()->first;
+  for (const char* name : {"model.onnx", "model.onnx/model.onnx"}) {
+    if (files.contains(name)) return name;
   }
-  const auto& [version, files] = *versions.rbegin();
-  if (files.size() != 1) {
-    return InvalidArgument("expected one file for version ", version, ", got ", files.size());
+  return InvalidArgument("expected one file for the version, or one named model.onnx among its ",
+                         files.size());
+}
+
+absl::StatusOr<std::string> ReadExternal(const Files& files, const std::filesystem::path& folder,
+                                         const ExternalRange& range) {
+  const auto found = files.find(folder / range.location);
+  if (found == files.end())
+    return InvalidArgument("its data is in '", range.location,
+                           "', which did not come with the model");
+  if (range.offset > std::ssize(found->second) - range.length) {
+    return InvalidArgument("'", range.location, "' is truncated: expected ", range.length,
+                           " bytes from offset ", range.offset);
   }
-  upload.version = version;
-  std::tie(upload.file_name, upload.content) = files[0];
-  return absl::OkStatus();
+  return std::string(found->second.substr(range.offset, range.length));
 }
 
 }  // namespace
@@ -166,8 +183,14 @@ absl::Status Load(ModelRegistry& models, const inference::RepositoryModelLoadReq
                   const Observer& observer) {
   // With nothing new to load, a model that is ready is all that was asked for.
   if (request.parameters().empty()) return models.Find(request.model_name()).status();
-  ModelRegistry::Upload upload{.name = request.model_name()};
-  ABSL_RETURN_IF_ERROR(FindGraphFile(request, upload));
+  ABSL_ASSIGN_OR_RETURN((const auto [version, files]), FindVersion(request));
+  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path graph, FindGraphFile(files));
+  ModelRegistry::Upload upload{
+      .name = request.model_name(),
+      .version = version,
+      .file_name = graph.native(),
+      .content = files.at(graph),
+      .external = std::bind_front(ReadExternal, files, graph.parent_path())};
   if (const auto config = request.parameters().find("config");
       config != request.parameters().end()) {
     ABSL_ASSIGN_OR_RETURN(upload.settings, ParseConfig(config->second.string_param(), upload.name),

@@ -1,4 +1,3 @@
-#include <climits>
 
 #include "absl/time/clock.h"
 #include "proto/service.grpc.pb.h"
@@ -6,6 +5,7 @@
 #include "server/api/grpc_services.h"
 #include "server/api/plan_messages.h"
 #include "server/api/quern_messages.h"
+#include "server/api/upload.h"
 #include "server/engine/system/log.h"
 
 namespace quern::api {
@@ -13,7 +13,6 @@ namespace {
 
 using grpc::ServerContext;
 using grpc::Status;
-using UploadStream = grpc::ServerReaderWriter<v1::UploadModelResponse, v1::UploadModelRequest>;
 using ProfileStream = grpc::ServerWriter<v1::ProfileResponse>;
 
 // Streams progress, a few times a second, and follows the call's cancellation.
@@ -37,7 +36,7 @@ class QuernService final : public v1::Quern::Service {
   explicit QuernService(ModelRegistry& models) : models_(models) {}
 
   Status UploadModel(ServerContext* context, UploadStream* stream) override {
-    return ToGrpc(Upload(*context, *stream));
+    return ToGrpc(Upload(models_, *stream, Watch<v1::UploadModelResponse>(*context, *stream)));
   }
 
   Status ListDevices(ServerContext*, const v1::ListDevicesRequest*,
@@ -115,34 +114,6 @@ class QuernService final : public v1::Quern::Service {
   Status AskModel(Question question, const Request& request, Response& response) {
     const absl::StatusOr<std::shared_ptr<Model>> model = models_.Find(request.model_name());
     return model.ok() ? Reply(question(**model, request), response) : ToGrpc(model.status());
-  }
-
-  absl::Status Upload(ServerContext& context, UploadStream& stream) {
-    v1::UploadModelRequest first, part;
-    if (!stream.Read(&first) || !first.has_header())
-      return InvalidArgument("expected a header first");
-    const v1::UploadModelRequest::Header& header = first.header();
-    const uint64_t size = header.file_bytes();
-    if (size > INT_MAX) return InvalidArgument("expected a file below 2 GiB, got ", size, " bytes");
-    ABSL_ASSIGN_OR_RETURN(
-        const Reservation reservation,
-        models_.engine().cpu().memory().Reserve(static_cast<int64_t>(size), "the upload"));
-    std::string content;
-    content.reserve(size);
-    while (stream.Read(&part)) {
-      if (part.has_header()) return InvalidArgument("expected a chunk, got a second header");
-      if (part.chunk().size() > size - content.size()) {
-        return InvalidArgument("expected ", size, " bytes, got more");
-      }
-      content += part.chunk();
-    }
-    if (content.size() != size)
-      return InvalidArgument("expected ", size, " bytes, got ", content.size());
-    return models_.Load({.name = header.model_name(),
-                         .file_name = header.file_name(),
-                         .content = content,
-                         .settings{.options = {header.options().begin(), header.options().end()}}},
-                        Watch<v1::UploadModelResponse>(context, stream));
   }
 
   template <typename Request>

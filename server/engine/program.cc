@@ -67,9 +67,9 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
                             [&](const Graph& part) { return EvaluateConstants(engine, part); }};
   ABSL_RETURN_IF_ERROR(policy.optimize ? Optimize(graph, context)
                                        : RunPasses({&kRemoveDeadNodes, 1}, graph, context));
-  // The CPU is faster in float32.
-  if (policy.precision == Policy::Precision::kFloat16 && device->side() == Side::kAccelerator) {
-    ABSL_RETURN_IF_ERROR(LowerPrecision(graph, context));
+  const bool on_cpu = device->side() == Side::kHost;
+  if (on_cpu ? policy.optimize : policy.precision == Policy::Precision::kFloat16) {
+    ABSL_RETURN_IF_ERROR(ChangePrecision(on_cpu ? kUseFloat32 : kUseFloat16, graph, context));
   }
   std::unique_ptr<Program> program(
       new Program(engine, *device, std::move(graph), std::move(policy)));

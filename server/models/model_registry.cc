@@ -33,6 +33,21 @@ absl::Status NotLoaded(std::string_view name) {
   return absl::NotFoundError(absl::StrCat("no model named '", name, "' is loaded"));
 }
 
+// The weights are counted here while they arrive, and for good once the graph is optimized.
+absl::StatusOr<Graph> Parse(Engine& engine, const ModelRegistry::Upload& upload) {
+  // The parsed graph is about as large as the file.
+  ABSL_RETURN_IF_ERROR(
+      engine.cpu().memory().Reserve(std::ssize(upload.content), "the file").status());
+  std::vector<Reservation> reservations;
+  const ExternalData counted = [&](const ExternalRange& range) -> absl::StatusOr<std::string> {
+    ABSL_ASSIGN_OR_RETURN(reservations.emplace_back(),
+                          engine.cpu().memory().Reserve(range.length, "external data"));
+    return upload.external(range);
+  };
+  return ParseGraphFile(upload.file_name, upload.content, engine.operators(),
+                        upload.external ? counted : nullptr);
+}
+
 // Parsing leaves holes in the heap that the allocator would otherwise keep.
 void ReturnFreedMemory() { malloc_trim(0); }
 
@@ -69,11 +84,7 @@ absl::Status ModelRegistry::SaveStates() const {
 
 absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
                                                             const Observer& observer) {
-  // The parsed graph is about as large as the file. Its weights are counted once it is optimized.
-  ABSL_RETURN_IF_ERROR(
-      engine_.cpu().memory().Reserve(std::ssize(upload.content), "the file").status());
-  ABSL_ASSIGN_OR_RETURN(Graph graph,
-                        ParseGraphFile(upload.file_name, upload.content, engine_.operators()));
+  ABSL_ASSIGN_OR_RETURN(Graph graph, Parse(engine_, upload));
   upload.settings.options = WithDefaults(std::move(upload.settings.options));
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<VariableStore> state, StateFor(upload.name));
   return Model::Create(engine_, upload.name, upload.version, std::move(graph),

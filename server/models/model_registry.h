@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/onnx/external_data.h"
 #include "server/models/model.h"
 
 namespace quern {
@@ -23,6 +24,7 @@ class ModelRegistry {
     std::string_view file_name;
     std::string_view content;
     ModelSettings settings;
+    ExternalData external;
   };
   // Returns once the model is ready. One of the same name serves until then, and stays on failure.
   absl::Status Load(Upload upload, const Observer& observer);

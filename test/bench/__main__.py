@@ -5,14 +5,15 @@ import tempfile
 import time
 from functools import partial
 
+import numpy as np
 import onnxruntime
 from harness import networks, zoo
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal
+from harness.zoo import RESNET_50
 
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
 
-RESNET_50 = "timm/resnet50.a1_in1k"
 MODELS = [
     RESNET_50,
     "timm/resnet18.a1_in1k",
@@ -118,9 +119,36 @@ def planning(_: argparse.Namespace) -> None:
         table.row("Loading 100,000 nodes", f"{ms(large)}, {large / small:.1f}x")
 
 
+def lengths(_: argparse.Namespace) -> None:
+    table = Table(
+        "MiniLM with a new sequence length in every request",
+        *("Requests", "Planning", "Engine", "Planning adds", "Resident memory"),
+    )
+    random = np.random.default_rng(0)
+    with Daemon() as daemon:
+        daemon.query("load", zoo.fetch(zoo.MINILM) / "model.onnx")
+        for count, length in enumerate(random.permutation(range(13, 513)), 1):
+            ids = random.integers(1000, 30_000, (1, length))
+            daemon.infer(
+                "model",
+                {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0},
+            )
+            if count % 100 == 0:
+                totals = daemon.statistics("model")
+                planned, run = totals.compute_input.ns / 1e9, totals.compute_infer.ns / 1e9
+                table.row(
+                    count,
+                    f"{planned:.2f} s",
+                    f"{run:.2f} s",
+                    f"{planned / run:.1%}",
+                    f"{daemon.resident_bytes() / 2**20:.0f} MiB",
+                )
+
+
 def main() -> None:
     sections = {
-        section.__name__: section for section in (models, winograd, loading, arenas, planning)
+        section.__name__: section
+        for section in (models, winograd, loading, arenas, planning, lengths)
     }
     parser = argparse.ArgumentParser("./dev bench", description="Times Quern beside ONNX Runtime.")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)

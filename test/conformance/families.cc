@@ -110,7 +110,7 @@ Input Bytes(Dims shape, Arrangement arrangement, bool constant, DataType type) {
 
 DataType AnyQuantized(TestCase& t) {
   const double scale = t.Pick({0.5, 0.02, 0.37});
-  return t.OneIn(2) ? *DataType::Quantized(DataType::kInt8, scale)
+  return t.OneIn(2) ? *DataType::Quantized(DataType::kInt8, scale, t.Pick({0, 0, -128, 5}))
                     : *DataType::Quantized(DataType::kUint8, scale, t.Pick({0, 3, 128, 255}));
 }
 
@@ -236,6 +236,19 @@ bool MatMul(TestCase& t) {
   if (!t.Add("MatMul", {{left, arrangement}, {right, Any(t), t.OneIn(2)}})) return false;
   if (t.OneIn(2)) t.Add("Elemwise", {{{columns}, kRowMajor, true}}, {{"mode", "ADD"}});
   AddEpilogue(t, arrangement);
+  return true;
+}
+
+bool IntegerMatMul(TestCase& t) {
+  const Dims batch = t.Pick<Dims>({{}, {}, {3}, {2, 3}});
+  const int64_t depth = t.OneIn(8) ? t.Pick({0, 801}) : Channels(t);
+  Dims left = Thinned(t, batch), right = Thinned(t, batch);
+  left.insert(left.end(), {Side(t), depth});
+  right.insert(right.end(), {depth, Channels(t)});
+  if (!t.Add("MatMul", {Bytes(left, Any(t), false, AnyQuantized(t)),
+                        Bytes(right, Any(t), t.OneIn(2), AnyQuantized(t))}))
+    return false;
+  t.Finish(Any(t));
   return true;
 }
 
@@ -414,6 +427,7 @@ std::span<const Family> Families() {
       {"Copy", 200, Copy},
       {"Gather", 60, Gather},
       {"AddUpdate", 60, AddUpdate},
+      {"IntegerMatMul", 100, IntegerMatMul},
       {"NetworkLayer", 12, NetworkLayer},
       {"TiledBatchConvBias", 40,
        [](TestCase& t) { return BatchConvBias(t, t.OneIn(2), /*tiled=*/true); }},

@@ -178,7 +178,8 @@ void MatMul(const Call& call) {
     const size_t at = call.output.Locate(index);
     for (int64_t k = 0; k < call.inputs[0]->shape.back(); ++k) {
       left.back() = right[right.size() - 2] = k;
-      call.Add(at, (*call.inputs[0])[left] * (*call.inputs[1])[right]);
+      call.Add(at, ((*call.inputs[0])[left] - call.inputs[0]->type.zero_point()) *
+                       ((*call.inputs[1])[right] - call.inputs[1]->type.zero_point()));
     }
   });
 }

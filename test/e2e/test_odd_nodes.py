@@ -10,7 +10,7 @@ import random
 import numpy as np
 from harness.daemon import Daemon
 from harness.graphs import normal
-from test_operators import CASES, IMAGE, ints, one_node
+from operator_cases import CASES, IMAGE, ints, one_node
 from tritonclient.utils import InferenceServerException
 
 ROUNDS = int(os.environ.get("QUERN_ODD_NODES", "3000"))

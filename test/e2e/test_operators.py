@@ -1,143 +1,31 @@
 """Each lowering, through the daemon, against ONNX Runtime or a result worked out by hand."""
 
 import numpy as np
+import onnx
 import pytest
-from checks import assert_matches_onnx_runtime
+from checks import assert_close, assert_matches_onnx_runtime, refused
 from harness.graphs import Builder, normal
-
-IMAGE = (2, 6, 9, 11)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-# Tuples are the shapes of inputs, and arrays are constants.
-CASES = [
-    ("Conv", [IMAGE, normal(8, 6, 3, 3), normal(8)], {"pads": [1, 0, 2, 1]}),
-    ("Conv", [IMAGE, normal(8, 3, 3, 2)], {"group": 2, "strides": [2, 1], "dilations": [1, 2]}),
-    (
-        "Conv",
-        [IMAGE, normal(12, 1, 3, 3)],
-        {"group": 6, "auto_pad": "SAME_LOWER", "strides": [2, 2]},
-    ),
-    ("Conv", [IMAGE, normal(6, 1, 5, 4)], {"group": 6, "auto_pad": "SAME_UPPER"}),
-    ("Conv", [IMAGE, (4, 6, 3, 3), (4,)], {"auto_pad": "VALID", "kernel_shape": [3, 3]}),
-    ("Conv", [(2, 5, 40), normal(7, 5, 4)], {"strides": [3], "pads": [2, 1]}),
-    ("ConvTranspose", [IMAGE, normal(6, 4, 4, 4), normal(4)], {"strides": [2, 2], "pads": [1] * 4}),
-    ("ConvTranspose", [IMAGE, (6, 2, 3, 2)], {"group": 3, "dilations": [2, 1]}),
-    ("ConvTranspose", [IMAGE, normal(6, 2, 3, 3)], {"strides": [3, 2], "output_padding": [2, 1]}),
-    ("ConvTranspose", [IMAGE, normal(6, 2, 3, 3)], {"strides": [2, 2], "output_shape": [18, 20]}),
-    ("ConvTranspose", [IMAGE, normal(6, 2, 3, 3)], {"strides": [2, 2], "output_shape": [20, 24]}),
-    ("ConvTranspose", [(1, 8, 30), normal(8, 4, 16)], {"strides": [8], "pads": [4, 4]}),
-    ("MaxPool", [IMAGE], {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}),
-    ("MaxPool", [IMAGE], {"kernel_shape": [2, 3], "dilations": [2, 1], "pads": [1, 1, 0, 1]}),
-    ("AveragePool", [IMAGE], {"kernel_shape": [3, 3], "pads": [1] * 4}),
-    ("AveragePool", [IMAGE], {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
-    ("GlobalAveragePool", [IMAGE], {}),
-    ("GlobalMaxPool", [IMAGE], {}),
-    ("ReduceMean", [IMAGE, ints(-1, 1)], {"keepdims": 0}),
-    ("ReduceSum", [IMAGE], {}),
-    ("ReduceMax", [IMAGE, ints(0)], {}),
-    ("Gemm", [(5, 7), normal(7, 9), normal(9)], {}),
-    ("Gemm", [(7, 5), (9, 7), (5, 1)], {"transA": 1, "transB": 1, "alpha": 0.5, "beta": 2.0}),
-    ("MatMul", [(2, 1, 5, 7), (3, 7, 4)], {}),
-    ("MatMul", [(7,), (3, 7, 4)], {}),
-    ("MatMul", [(7,), (7,)], {}),
-    ("BatchNormalization", [IMAGE, normal(6), normal(6), normal(6), abs(normal(6))], {}),
-    ("BatchNormalization", [(4, 6), (6,), (6,), (6,), abs(normal(6))], {"epsilon": 0.1}),
-    ("Clip", [IMAGE, np.float32(-0.5), np.float32(1)], {}),
-    ("Clip", [IMAGE, None, ()], {}),
-    ("Clip", [IMAGE], {"opset": 10, "min": 0.0, "max": 0.5}),
-    ("Softmax", [IMAGE], {"axis": 1}),
-    ("Softmax", [IMAGE], {"opset": 11, "axis": 2}),
-    ("Dropout", [IMAGE], {"opset": 10, "ratio": 0.5}),
-    *((op, [IMAGE], {}) for op in ["Relu", "Sigmoid", "HardSwish", "Identity", "Transpose"]),
-    *((op, [IMAGE, (6, 1, 11)], {}) for op in ["Add", "Sub", "Mul", "Div"]),
-    ("Concat", [IMAGE, (2, 1, 9, 11), normal(2, 3, 9, 11)], {"axis": -3}),
-    ("Flatten", [IMAGE], {"axis": -1}),
-    ("Reshape", [IMAGE, ints(0, -1, 11)], {}),
-    ("Squeeze", [(1, 3, 1)], {}),
-    ("Unsqueeze", [(3, 2), ints(-1, 0)], {}),
-    ("Shape", [IMAGE], {"start": 1, "end": -1}),
-    ("Gather", [IMAGE, ints(-1, 0, 3)], {"axis": 2}),
-    ("Slice", [IMAGE, ints(1, -2), ints(2**63 - 1, -(2**63)), ints(1, -1), ints(2, -3)], {}),
-    ("Slice", [IMAGE, ints(0, 5), ints(1, 2), None, ints(1, 1)], {}),
-    ("Slice", [IMAGE], {"opset": 9, "starts": [1], "ends": [-1], "axes": [2]}),
-    ("Expand", [(6, 1, 11), ints(2, 1, 9, 1)], {}),
-    ("Cast", [IMAGE], {"to": 10}),
-    ("NonZero", [(3, 2)], {}),
-    ("Pow", [IMAGE, np.float32(3)], {}),
-    ("Pow", [abs(normal(11)), IMAGE], {}),
-    ("Mod", [IMAGE, (11,)], {"fmod": 1}),
-    ("Mod", [ints(-7, 7), ints(2, -2)], {}),
-    ("Div", [ints(-7, 7), ints(2, -2)], {}),
-    ("BitShift", [np.uint8([3, 200]), np.uint8([1, 2])], {"direction": "LEFT"}),
-    ("Not", [np.array([True, False])], {}),
-    *(
-        (op, [np.array([[True], [False]]), np.array([True, False])], {})
-        for op in ["And", "Or", "Xor"]
-    ),
-    *((op, [IMAGE], {}) for op in ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Gelu", "Neg"]),
-    *((op, [IMAGE], {}) for op in ["Round", "Sin", "Tanh"]),
-    *((op, [np.float32([0.25, 0.5])], {}) for op in ["Acos", "Asin", "Log", "Sqrt"]),
-    *(
-        (op, [(3, 1), normal(3, seed=0)], {})
-        for op in ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
-    ),
-    *((op, [IMAGE, (11,), (9, 1)], {}) for op in ["Max", "Min", "Sum"]),
-    *((op, [IMAGE, ints(2)], {}) for op in ["ReduceMin", "ReduceProd", "ReduceSumSquare"]),
-    ("Resize", [IMAGE, np.float32([1, 1, 0.6, 2.5])], {"opset": 10}),
-    ("Pow", [ints(-3, 2, 7), ints(3, 40, 0)], {}),
-    ("Reshape", [(0,), ints(0, 4)], {}),
-    (
-        "Resize",
-        [IMAGE, None, np.float32([2, 0.6])],
-        {"axes": [3, 2], "mode": "linear", "antialias": 1},
-    ),
-    ("Resize", [IMAGE, None, None, ints(2, 6, 4, 20)], {"mode": "cubic", "antialias": 1}),
-    (
-        "Resize",
-        [IMAGE, None, None, ints(2, 6, 20, 5)],
-        {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
-    ),
-    *(
-        ("Resize", [IMAGE, None, np.float32([1, 1, 2, 0.5])], {"nearest_mode": rounding})
-        for rounding in ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
-    ),
-    *(
-        ("Resize", [IMAGE, None, *target], {"mode": mode, "coordinate_transformation_mode": rule})
-        for mode, target in [
-            ("linear", [None, ints(2, 6, 1, 17)]),
-            ("cubic", [np.float32([1, 1, 3, 2])]),
-        ]
-        for rule in [
-            "half_pixel",
-            "half_pixel_symmetric",
-            "pytorch_half_pixel",
-            "align_corners",
-            "asymmetric",
-        ]
-    ),
-]
-
-
-def one_node(op, operands, attributes):
-    attributes = dict(attributes)
-    graph = Builder(attributes.pop("opset", 22))
-    names, inputs = [], {}
-    for i, operand in enumerate(operands):
-        if isinstance(operand, tuple):
-            names.append(graph.input(f"x{i}", operand))
-            inputs[f"x{i}"] = normal(*operand, seed=i)
-        else:
-            names.append("" if operand is None else graph.constant(operand, operand.dtype))
-    return graph.model(graph.node(op, *names, name="y", **attributes)), inputs
+from harness.oracle import expected_outputs
+from operator_cases import CASES, IMAGE, ints, one_node
 
 
 @pytest.mark.parametrize(("op", "operands", "attributes"), CASES, ids=[case[0] for case in CASES])
 def test_operator(daemon, op, operands, attributes):
     assert_matches_onnx_runtime(daemon, *one_node(op, operands, attributes))
+
+
+@pytest.mark.parametrize(("op", "operands", "attributes"), CASES, ids=[case[0] for case in CASES])
+def test_operator_with_open_extents(daemon, op, operands, attributes):
+    model, inputs = one_node(op, operands, attributes)
+    opened = onnx.load_from_string(model)
+    # The data comes first. Filters and the like must keep their shapes.
+    for data in opened.graph.input[: op != "Squeeze"]:
+        for dimension in data.type.tensor_type.shape.dim:
+            # [0] to [0, 4] fits no other extent, and is rightly refused at load if that is open.
+            if dimension.dim_value > 0:
+                dimension.ClearField("dim_value")
+    daemon.load("open", opened.SerializeToString(), poison="true")
+    assert_close(daemon.infer("open", inputs), expected_outputs(model, inputs))
 
 
 def row(*values):
@@ -204,7 +92,7 @@ TRAPS = [
 )
 def test_result_that_other_engines_got_wrong(daemon, op, operands, attributes, expected):
     model, _ = one_node(op, [operands[0].shape, *operands[1:]], attributes)
-    daemon.load("trap", model)
+    daemon.load("trap", model, poison="true")
     result = daemon.infer("trap", {"x0": operands[0]})["y"]
     np.testing.assert_allclose(result, np.asarray(expected, np.float32), rtol=1e-6, strict=True)
 
@@ -256,3 +144,105 @@ def test_open_dimensions_with_shape_arithmetic_and_empty_batches(daemon):
     shapes = [(1, 3, 8, 8), (5, 3, 7, 12), (1, 3, 1, 1)]
     assert_matches_onnx_runtime(daemon, model, *({"x": normal(*shape)} for shape in shapes))
     assert daemon.infer("checked", {"x": normal(0, 3, 8, 8)})["y"].shape == (0, 4, 16)
+
+
+def run_node(daemon, op, *arrays, **attributes):
+    graph = Builder()
+    inputs = {graph.input(f"x{i}", x.shape, x.dtype): x for i, x in enumerate(arrays)}
+    daemon.load("node", graph.model(graph.node(op, *inputs, name="y", **attributes)))
+    return daemon.infer("node", inputs)["y"]
+
+
+def test_quantizing_saturates_and_rounds_ties_to_even(daemon):
+    x, scale, zero = (
+        np.float32([-129, -128, 127, 128, 0.5, 1.5, -2.5, 1e30]),
+        np.float32(1),
+        np.int8(0),
+    )
+    expected = np.int8([-128, -128, 127, 127, 0, 2, -2, 127])
+    np.testing.assert_array_equal(
+        run_node(daemon, "QuantizeLinear", x, np.array(scale), np.array(zero)),
+        expected,
+        strict=True,
+    )
+    daemon.load("constant", one_node("QuantizeLinear", [x.shape, scale, zero], {})[0])
+    np.testing.assert_array_equal(daemon.infer("constant", {"x0": x})["y"], expected, strict=True)
+
+
+def test_an_integer_dot_product_does_not_saturate(daemon):
+    assert (
+        run_node(daemon, "MatMulInteger", np.uint8([210, 198, 234]), np.int8([-81, -80, 127]))
+        == -3132
+    )
+
+
+def test_a_zero_pad_does_not_fold_into_a_pool(daemon):
+    graph = Builder()
+    padded = graph.node(
+        "Pad", graph.input("x", [1, 1, 3]), graph.constant([0, 0, 1, 0, 0, 1], np.int64)
+    )
+    daemon.load("model", graph.model(graph.node("MaxPool", padded, kernel_shape=[3], name="y")))
+    np.testing.assert_array_equal(daemon.infer("model", {"x": row(-1, -2, -3)})["y"], row(0, -1, 0))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "Relu",
+        "Softmax",
+        "LogSoftmax",
+        "Hardmax",
+        "ReduceSum",
+        "ReduceL2",
+        "Trilu",
+        "NonZero",
+        "Size",
+        "Transpose",
+    ],
+)
+def test_empty_inputs_are_ordinary(daemon, op):
+    assert_matches_onnx_runtime(daemon, *one_node(op, [(1, 0)], {}))
+
+
+def test_normalizing_survives_a_large_mean(daemon):
+    x = normal(3, 64) + 1000
+    centred = np.float64(x) - np.float64(x).mean(-1, keepdims=True)
+    actual = run_node(daemon, "LayerNormalization", x, np.ones(64, np.float32), epsilon=0.0)
+    np.testing.assert_allclose(actual, centred / centred.std(-1, keepdims=True), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands"),
+    [
+        ("GatherElements", [normal(2, 3), ints([0, 2, 0])]),
+        ("GatherND", [normal(2, 3), ints([0, 3])]),
+        ("ScatterElements", [normal(2, 3), ints([-3]), normal(1, 1)]),
+        ("ScatterND", [normal(2, 3), ints([0, 3]), normal(1)]),
+    ],
+)
+def test_an_index_out_of_range_fails_the_request(daemon, op, operands):
+    with refused("INVALID_ARGUMENT", "out of range"):
+        run_node(daemon, op, *operands)
+
+
+COUNT = 100_000
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "attributes", "mean", "variance"),
+    [
+        ("RandomNormalLike", normal(COUNT), {"mean": 3.0, "scale": 2.0}, 3, 4),
+        ("RandomUniformLike", normal(COUNT), {"low": 1.0, "high": 7.0}, 4, 3),
+        ("Bernoulli", np.full(COUNT, 0.2), {}, 0.2, 0.16),
+        ("Multinomial", np.log([[0.5, 0.3, 0.2]]), {"sample_size": COUNT}, 0.7, 0.61),
+    ],
+)
+def test_random_operators_have_their_distributions(daemon, op, x, attributes, mean, variance):
+    def draw(**seed):
+        return run_node(daemon, op, x, **attributes, **seed)
+
+    seeded = draw(seed=1.0)
+    assert seeded.mean() == pytest.approx(mean, abs=5 * np.sqrt(variance / COUNT))
+    assert seeded.var() == pytest.approx(variance, rel=0.03)
+    assert np.array_equal(seeded, draw(seed=1.0))
+    assert not np.array_equal(draw(), daemon.infer("node", {"x0": x})["y"])

@@ -63,11 +63,11 @@ def measure(run: Run) -> None:
 
     def layer(channels: int, size: int, taps: int) -> str:
         batch, channels, size = (2, 8, 5) if run.rehearsal else (32, channels, size)
-        random = partial(np.random.default_rng(0).integers, -128, 128)
-        inputs = [
-            random((batch, channels // 4, size, size, 4), np.int8),
-            random((batch, channels, channels // 4, taps, taps, 4), np.int8),
-            random((1, channels // 4, 1, 1, 4), np.int32),
+        draw = np.random.default_rng(0).integers
+        inputs: list[Array] = [
+            draw(-128, 128, (batch, channels // 4, size, size, 4), np.int8),
+            draw(-128, 128, (batch, channels, channels // 4, taps, taps, 4), np.int8),
+            draw(-128, 128, (1, channels // 4, 1, 1, 4), np.int32),
         ]
         own, algorithm = quern_seconds(run, inputs, taps)
         peer = Peer(run.rehearsal)

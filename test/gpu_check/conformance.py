@@ -12,7 +12,7 @@ from harness import DIST
 from gpu_check.run import Run
 
 SUITE = DIST / "bin/conformance"
-LEFT_TO_THE_CPU = ["BatchNormalization", "Gather", "IntegerConvolution"]
+LEFT_TO_THE_CPU = ["BatchNormalization", "Gather", "IntegerConvolution", "IntegerMatMul"]
 # Those with barriers and shared memory.
 COOPERATIVE = ["*BatchConvBias", "*/Convolution3x3", "*/Reduce", "*/Softmax"]
 

@@ -66,7 +66,7 @@ def compare(run: Run, precision: str, batch: int) -> str:
         run.note(daemon.run("plan", "gpu").stdout + daemon.run("cache", "list").stdout)
         records = daemon.query("cache", "list")["records"]
         untuned = sum("budget ran out" in str(record) for record in records)
-        timers = [
+        timers: list[Timer] = [
             partial(engine_seconds, daemon, files),
             *pytorch_timers(run, name, precision, images),
         ]
@@ -74,7 +74,8 @@ def compare(run: Run, precision: str, batch: int) -> str:
     own, eager, replayed = (statistics.median(times) * 1e3 for times in zip(*rounds, strict=True))
     return run.figures(
         f"{own:.3f} ms; PyTorch eager {eager:.3f} ms ({eager / own:.2f}x, target "
-        f"{2 if batch == 1 else 1}x), replayed {replayed:.3f} ms ({replayed / own:.2f}x, target 1x); "
+        f"{2 if batch == 1 else 1}x), replayed {replayed:.3f} ms "
+        f"({replayed / own:.2f}x, target 1x); "
         f"error {error:.1e}; the budget cut off {untuned} of {len(records)} problems"
     )
 

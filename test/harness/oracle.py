@@ -7,7 +7,7 @@ import onnxruntime
 from harness.graphs import Array, Arrays
 
 
-def onnx_runtime(model: bytes, threads: int = 1, optimize: bool = True) -> Any:
+def onnx_runtime(model: bytes | str, threads: int = 1, optimize: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3

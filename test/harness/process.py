@@ -55,6 +55,10 @@ class DaemonProcess:
             time.sleep(0.01)
         return match
 
+    def resident_bytes(self) -> int:
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
     def metrics(self) -> str:
         connection = http.client.HTTPConnection(self._metrics_address, timeout=30)
         try:

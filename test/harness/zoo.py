@@ -6,9 +6,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import ROOT
+import numpy as np
 
-EXPORTER = ROOT / "tools/export_model.py"
+from harness import ROOT
+from harness.graphs import Arrays
+
+RESNET_50 = "timm/resnet50.a1_in1k"
+VIT = "google/vit-base-patch16-224"
+DETR = "facebook/detr-resnet-50"
+MINILM = "Xenova/all-MiniLM-L6-v2"
+PIPER = "rhasspy/piper-voices"
 HUB_UNREACHABLE = 3
 
 
@@ -17,8 +24,10 @@ class HubUnreachableError(Exception):
 
 
 def fetch(name: str) -> Path:
-    """Returns the folder that tools/export_model.py fills for this name."""
-    version = hashlib.sha256(EXPORTER.read_bytes()).hexdigest()[:12]
+    """Returns the folder that tools/export_model.py or tools/fetch_model.py fills for this name."""
+    exported = name.startswith(("timm/", "torchvision/"))
+    script = ROOT / "tools" / ("export_model.py" if exported else "fetch_model.py")
+    version = hashlib.sha256(script.read_bytes()).hexdigest()[:12]
     folder = Path(os.environ["QUERN_CACHE"], "models", version, name)
     if folder.exists():
         return folder
@@ -26,9 +35,14 @@ def fetch(name: str) -> Path:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
-        result = subprocess.run([os.environ["QUERN_EXPORT_PYTHON"], EXPORTER, name, draft])
+        python = os.environ["QUERN_EXPORT_PYTHON" if exported else "QUERN_HUB_PYTHON"]
+        result = subprocess.run([python, script, name, draft])
         if result.returncode == HUB_UNREACHABLE:
             raise HubUnreachableError(name)
         result.check_returncode()
         draft.rename(folder)
     return folder
+
+
+def real_inputs(name: str) -> list[Arrays]:
+    return [dict(np.load(file)) for file in sorted(fetch(name).glob("inputs*.npz"))]

@@ -12,7 +12,7 @@ namespace quern::cpu {
 class IntegerEpilogue {
  public:
   IntegerEpilogue(const Problem& problem, const sdk::Convolution& convolution) : c_(convolution) {
-    if (c_.per_sample) requantize_.emplace(problem, c_);
+    if (c_.output.blocked) requantize_.emplace(problem, c_);
   }
 
   // For neighbouring channels of one pixel.

@@ -128,7 +128,8 @@ class IntegerGemm : public PackedKernel {
 
 void IntegerConvolution(const Problem& problem, Candidates& candidates) {
   if (problem.output().is_float()) return;
-  const std::optional<sdk::Convolution> c = sdk::Convolution::ParseAny(problem);
+  std::optional<sdk::Convolution> c = sdk::Convolution::ParseAny(problem);
+  if (!c) c = sdk::Convolution::FromMatMul(problem);
   if (!c) return;
   const GemmVariant variant{IntegerTile(), GemmVariant::Split::kRows};
   const Gemm gemm(ProductShape(*c, c->window.taps(), Pairs(*c)), variant, problem.workers,
@@ -140,10 +141,10 @@ void IntegerConvolution(const Problem& problem, Candidates& candidates) {
       .create = sdk::Factory<IntegerGemm>(problem, *c, gemm),
   });
   const Widener filter(problem.tensors[c->filter_index]);
-  PackedKernel::Declare(
-      candidates.back(), problem, c->filter_index, gemm.packed_bytes(),
-      std::format("pairs groups={} flipped={} transposed={} shift={},{}", c->groups, c->flipped,
-                  c->transposed, filter.flip, filter.shift));
+  PackedKernel::Declare(candidates.back(), problem, c->filter_index, gemm.packed_bytes(),
+                        std::format("pairs of {} groups={} flipped={} transposed={} shift={},{}",
+                                    problem.operations[0].name, c->groups, c->flipped,
+                                    c->transposed, filter.flip, filter.shift));
 }
 
 }  // namespace quern::cpu

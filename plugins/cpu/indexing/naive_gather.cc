@@ -1,7 +1,6 @@
 #include <cstring>
-#include <format>
 
-#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/dense.h"
 #include "plugins/sdk/strided_loop.h"
 
 namespace quern::cpu {
@@ -30,17 +29,18 @@ class Kernel : public sdk::Kernel {
     const auto index_at = [&](int64_t offset) {
       return wide_indices_ ? call.tensor<int64_t>(1)[offset] : call.tensor<int32_t>(1)[offset];
     };
-    indices_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
-      const int64_t index = index_at(at[0]);
-      if (index >= -extent_ && index < extent_) return;
-      throw sdk::Error(QUERN_INVALID_ARGUMENT,
-                       std::format("index {} is out of range for an axis of {}", index, extent_));
-    });
-    elements_.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
-      const int64_t index = index_at(at[2]);
-      const int64_t source = at[1] + (index < 0 ? index + extent_ : index) * stride_;
-      std::memcpy(call.tensor<char>(2) + at[0] * bytes_, call.tensor<char>(0) + source * bytes_,
-                  bytes_);
+    indices_.ForEachElement(
+        [&](const sdk::StridedLoop::Offsets& at) { CheckedIndex(index_at(at[0]), extent_); });
+    const sdk::StridedLoop::Offsets step = elements_.row().strides;
+    // As in an embedding, a whole row may come from one place.
+    const bool whole_rows = step[0] == 1 && step[1] == 1 && step[2] == 0;
+    elements_.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
+      for (int64_t i = 0; i < (whole_rows ? 1 : count); ++i) {
+        const int64_t source =
+            at[1] + i * step[1] + CheckedIndex(index_at(at[2] + i * step[2]), extent_) * stride_;
+        std::memcpy(call.tensor<char>(2) + (at[0] + i * step[0]) * bytes_,
+                    call.tensor<char>(0) + source * bytes_, (whole_rows ? count : 1) * bytes_);
+      }
     });
   }
 

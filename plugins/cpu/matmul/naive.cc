@@ -8,7 +8,10 @@ namespace {
 class Kernel : public sdk::Kernel {
  public:
   explicit Kernel(sdk::MatMul product)
-      : product_(std::move(product)), codec_(product_.output.tensor) {}
+      : product_(std::move(product)),
+        left_(product_.left.tensor),
+        right_(product_.right.tensor),
+        codec_(product_.output.tensor) {}
 
   void Run(const Call& call) const override {
     const sdk::MatMul& p = product_;
@@ -19,10 +22,12 @@ class Kernel : public sdk::Kernel {
       const auto offset = [&](const sdk::Matrices& m, int64_t y, int64_t x) {
         return m.BatchOffset(matrix) + y * m.row_stride + x * m.column_stride;
       };
-      double value =
-          Dot(p.depth,
-              {codec_, call.tensor(p.left_index), offset(p.left, row, 0), p.left.column_stride},
-              {codec_, call.tensor(p.right_index), offset(p.right, 0, column), p.right.row_stride});
+      double value = Dot(
+          p.depth, {left_, call.tensor(p.left_index), offset(p.left, row, 0), p.left.column_stride},
+          {right_, call.tensor(p.right_index), offset(p.right, 0, column), p.right.row_stride});
+      if (!p.output.tensor.is_float())
+        return codec_.StoreInteger(call.tensor(p.output_index), offset(p.output, row, column),
+                                   static_cast<int64_t>(value));
       if (bias != nullptr) value += codec_.Real(bias, column);
       if (addend != nullptr) value += codec_.Real(addend, offset(p.addend, row, column));
       codec_.StoreReal(call.tensor(p.output_index), offset(p.output, row, column),
@@ -32,7 +37,7 @@ class Kernel : public sdk::Kernel {
 
  private:
   const sdk::MatMul product_;
-  const Codec codec_;
+  const Codec left_, right_, codec_;
 };
 
 }  // namespace

@@ -16,11 +16,13 @@ class Kernel : public ResizeKernel {
     const int64_t bytes = sdk::ElementBytes(output_.data_type);
     ForEachOutput(call, -1, [&](std::span<const int64_t> index, int64_t target) {
       double sum = 0;
-      int64_t last = 0;
+      int64_t last = -1;
       resampling_.ForEachTap(call.packed(), index, [&](int64_t offset, double weight) {
         sum += weight * codec.Units(call.tensor(0), last = offset);
       });
-      if (resampling_.nearest()) {
+      if (last < 0) {
+        codec.StoreReal(call.tensor(1), target, resampling_.outside());
+      } else if (resampling_.nearest()) {
         std::memcpy(call.tensor<char>(1) + target * bytes, call.tensor<char>(0) + last * bytes,
                     bytes);
       } else {

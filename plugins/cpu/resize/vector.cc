@@ -61,7 +61,7 @@ void VectorResize(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
   const bool blends =
       problem.IsAll(QUERN_FLOAT32) || problem.IsAll(QUERN_INT8) || problem.IsAll(QUERN_UINT8);
-  if (!resampling || (!resampling->nearest() && !blends)) return;
+  if (!resampling || resampling->crops() || (!resampling->nearest() && !blends)) return;
   const Dims& strides = problem.output().strides;
   const int64_t axis = std::ranges::find(strides, 1) - strides.begin();
   Candidate candidate{.name = "vector", .create = sdk::Factory<Kernel>(problem, *resampling, axis)};

@@ -7,23 +7,23 @@
 #include "plugins/cuda/common/status.h"
 #include "plugins/cuda/convolution/ending.h"
 #include "plugins/cuda/cublas/product.h"
-#include "plugins/cuda/matmul/stacks.h"
+#include "plugins/sdk/stacks.h"
 
 namespace quern::cuda {
 namespace {
 
 // Each matrix is an image of one row, whose pixels are its rows and whose channels its columns.
 Ending EndingOf(const Problem& problem, const sdk::MatMul& m) {
-  const sdk::StridedLoop::Axis stack = Stacks::Of(m).row();
-  const auto as_image = [&](const sdk::Matrices& matrices, Stacks::Operand operand) {
+  const sdk::StridedLoop::Axis stack = sdk::Stacks::Of(m).row();
+  const auto as_image = [&](const sdk::Matrices& matrices, sdk::Stacks::Operand operand) {
     return sdk::Image(
         {.shape = {stack.extent, m.columns, m.rows},
          .strides = {stack.strides[operand], matrices.column_stride, matrices.row_stride}});
   };
   sdk::Image bias;
   bias.channel_stride = 1;
-  return {problem, as_image(m.output, Stacks::kOutput), bias, as_image(m.addend, Stacks::kAddend),
-          m.epilogue};
+  return {problem, as_image(m.output, sdk::Stacks::kOutput), bias,
+          as_image(m.addend, sdk::Stacks::kAddend), m.epilogue};
 }
 
 void AddAlgorithms(cublasLtHandle_t handle, const Problem& problem, const sdk::MatMul& m, bool tf32,

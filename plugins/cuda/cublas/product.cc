@@ -4,7 +4,7 @@
 #include <format>
 #include <numeric>
 
-#include "plugins/cuda/matmul/stacks.h"
+#include "plugins/sdk/stacks.h"
 
 namespace quern::cuda {
 namespace {
@@ -75,7 +75,7 @@ std::string Product::Refusal(const sdk::MatMul& m) {
   const std::optional<Columns> output = AsColumns(m.output);
   if (!AsColumns(m.left) || !AsColumns(m.right) || !output || output->own)
     return "needs contiguous rows or columns, and contiguous rows in the output";
-  return Stacks::Of(m).axes().size() == 1 ? "" : "needs evenly spaced matrices";
+  return sdk::Stacks::Of(m).axes().size() == 1 ? "" : "needs evenly spaced matrices";
 }
 
 Product::Product(const sdk::MatMul& m, bool tf32) : library_(CublasLibrary::Get()) {
@@ -99,9 +99,9 @@ Product::Product(const sdk::MatMul& m, bool tf32) : library_(CublasLibrary::Get(
   Set(library_.set_preference, preference_, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
 
-  const sdk::StridedLoop::Axis stack = Stacks::Of(m).row();
+  const sdk::StridedLoop::Axis stack = sdk::Stacks::Of(m).row();
   const auto describe =
-      [&](const sdk::Matrices& matrices, Stacks::Operand operand,
+      [&](const sdk::Matrices& matrices, sdk::Stacks::Operand operand,
           std::initializer_list<cublasLtMatmulPreferenceAttributes_t> alignments) {
         const sdk::Tensor& tensor = matrices.tensor;
         const Columns columns = *AsColumns(matrices);
@@ -122,10 +122,10 @@ Product::Product(const sdk::MatMul& m, bool tf32) : library_(CublasLibrary::Get(
           Set(library_.set_preference, preference_, name, static_cast<uint32_t>(alignment));
         return layout;
       };
-  right_ = describe(m.right, Stacks::kRight, {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES});
-  left_ = describe(m.left, Stacks::kLeft, {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES});
+  right_ = describe(m.right, sdk::Stacks::kRight, {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES});
+  left_ = describe(m.left, sdk::Stacks::kLeft, {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES});
   output_ = describe(
-      m.output, Stacks::kOutput,
+      m.output, sdk::Stacks::kOutput,
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES});
 }
 

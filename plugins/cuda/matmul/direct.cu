@@ -1,7 +1,7 @@
 // A matrix product with any strides, one output element to a thread.
 #include "plugins/cuda/common/floats.cuh"
 #include "plugins/cuda/common/indexing.h"
-#include "plugins/cuda/matmul/stacks.h"
+#include "plugins/sdk/stacks.h"
 
 namespace quern::cuda {
 namespace {
@@ -23,8 +23,8 @@ template <typename T>
 struct MultiplyElement {
   __device__ void operator()(int index) const {
     const int column = by_columns.Split(index), row = by_rows.Split(index);
-    const int first_left = stacks.Offset(Stacks::kLeft, index),
-              first_right = stacks.Offset(Stacks::kRight, index);
+    const int first_left = stacks.Offset(sdk::Stacks::kLeft, index),
+              first_right = stacks.Offset(sdk::Stacks::kRight, index);
     float sum = 0;
     for (int k = 0; k < depth; ++k) {
       sum = fmaf(static_cast<float>(left.At(first_left, row, k)),
@@ -32,13 +32,13 @@ struct MultiplyElement {
     }
     if (bias != nullptr) sum += static_cast<float>(bias[column]);
     if (addend.data != nullptr)
-      sum += static_cast<float>(addend.At(stacks.Offset(Stacks::kAddend, index), row, column));
-    output.At(stacks.Offset(Stacks::kOutput, index), row, column) = static_cast<T>(clamp(sum));
+      sum += static_cast<float>(addend.At(stacks.Offset(sdk::Stacks::kAddend, index), row, column));
+    output.At(stacks.Offset(sdk::Stacks::kOutput, index), row, column) = static_cast<T>(clamp(sum));
   }
 
   Matrix<T> left, right, addend, output;
   const T* bias;
-  Walk<Stacks::kOperands> stacks;
+  Walk<sdk::Stacks::kOperands> stacks;
   Divisor by_columns, by_rows;
   int depth;
   sdk::Clamp clamp;
@@ -49,7 +49,7 @@ struct MultiplyElement {
 void DirectMatMul(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::MatMul> parsed = sdk::MatMul::Parse(problem);
   if (!parsed || !IsAllFloat(problem)) return;
-  const Walk<Stacks::kOperands> stacks(Stacks::Of(*parsed));
+  const Walk<sdk::Stacks::kOperands> stacks(sdk::Stacks::Of(*parsed));
   AddReference(candidates, [m = *parsed, stacks](const Call& call) {
     WithFloatType(m.output.tensor.data_type, [&]<typename T>() {
       LaunchForEach(call, m.batch * m.rows * m.columns,

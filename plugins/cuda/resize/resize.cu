@@ -82,7 +82,7 @@ void UploadTables(const Call& call, const sdk::Resampling& resampling) {
 
 void Resize(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
-  if (!resampling || !IsAllFloat(problem)) return;
+  if (!resampling || resampling->crops() || !IsAllFloat(problem)) return;
   const std::optional<Axes> axes = FindAxes(problem, *resampling);
   if (!axes) return;
   const auto run = [axes = *axes, output = problem.output()](const Call& call) {

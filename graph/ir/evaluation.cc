@@ -1,0 +1,74 @@
+#include "graph/ir/evaluation.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+
+namespace quern {
+namespace {
+
+void CopyElements(const Tensor& source, const Layout& from, std::string& target, const Layout& to) {
+  const int64_t bytes = ElementBytes(source.type().data_type);
+  for (int64_t i = 0, count = ElementCount(from.shape()); i < count; ++i) {
+    std::memcpy(&target[to.OffsetOf(i) * bytes], &source.bytes()[from.OffsetOf(i) * bytes], bytes);
+  }
+}
+
+bool IsSmallList(const TensorType& type) {
+  return type.data_type == DataType::kInt64 && IsStatic(type.shape) &&
+         type.elements() <= kMaxEvaluatedElements;
+}
+
+}  // namespace
+
+std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
+  if (op.has_side_effects || !IsStatic(node.output.shape)) return {};
+  const bool small = node.output.elements() <= kMaxEvaluatedElements;
+  if (op.evaluate != nullptr) return small ? op.evaluate(node) : std::nullopt;
+  if (op.view == nullptr && op.parts == nullptr) return {};
+  if (!std::ranges::all_of(node.inputs, [](const Value* in) { return in->constant.has_value(); })) {
+    return {};
+  }
+  const Layout output = Layout::Dense(node.output.shape);
+  std::string bytes(small ? node.output.bytes() : 0, 0);
+  if (op.view != nullptr) {
+    const Tensor& source = *node.inputs[0]->constant;
+    const Layout view = *op.view(node, Layout::Dense(source.type().shape));
+    if (view == output && node.output.elements() == source.type().elements()) {
+      return source.Reinterpreted(node.output);
+    }
+    if (!small) return {};
+    CopyElements(source, view, bytes, output);
+  } else {
+    if (!small) return {};
+    const std::vector<Layout> parts = op.parts(node, output);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      CopyElements(*node.inputs[i]->constant, Layout::Dense(parts[i].shape()), bytes, parts[i]);
+    }
+  }
+  return *Tensor::FromBytes(node.output, std::move(bytes));
+}
+
+Dims EvaluateInPart(const Operator& op, NodeView node) {
+  if (!IsSmallList(node.output)) return {};
+  if (op.name == "Shape") {
+    Dims extents = node.inputs[0]->type.shape;
+    std::ranges::replace(extents, kOpen, kUnknownElement);
+    return extents;
+  }
+  if (op.view == nullptr && op.parts == nullptr && op.name != "Gather") return {};
+  // The unknown elements are moved like any others.
+  std::deque<Value> stand_ins;
+  std::vector<const Value*> inputs(node.inputs.begin(), node.inputs.end());
+  for (const Value*& input : std::span(inputs).first(op.parts != nullptr ? inputs.size() : 1)) {
+    if (input->constant) continue;
+    if (!IsSmallList(input->type)) return {};
+    const Dims elements = input->KnownElements();
+    input = &stand_ins.emplace_back("", input->type,
+                                    Tensor::FromValues<int64_t>(input->type, elements));
+  }
+  const std::optional<Tensor> moved = Evaluate(op, {node.attributes, inputs, node.output});
+  return moved ? *moved->ToInts() : Dims();
+}
+
+}  // namespace quern

@@ -1,0 +1,17 @@
+// Works out, without a kernel, the small tensors that decide shapes.
+#pragma once
+
+#include "graph/ir/operator.h"
+
+namespace quern {
+
+// Lists that decide shapes are far shorter than this. Weights are left to views and kernels.
+inline constexpr int64_t kMaxEvaluatedElements = 64;
+
+std::optional<Tensor> Evaluate(const Operator& op, NodeView node);
+
+// For a node that only moves the elements of int64 lists, of which some are known. Empty if none of
+// the result is.
+Dims EvaluateInPart(const Operator& op, NodeView node);
+
+}  // namespace quern

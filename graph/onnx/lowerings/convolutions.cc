@@ -1,0 +1,180 @@
+// Convolutions of floats and of quantized integers.
+#include "graph/onnx/lowerings/formulas.h"
+#include "graph/onnx/lowerings/lowerings.h"
+#include "graph/onnx/lowerings/quantized.h"
+#include "graph/onnx/lowerings/windows.h"
+
+namespace quern::onnx_import {
+namespace {
+
+class Convolution {
+ public:
+  Convolution(OnnxNode& node, Expression filter, bool transposed)
+      : transposed_(transposed), attributes_(Window(node)) {
+    const Dims declared = node.Ints("kernel_shape"), shape = filter.type().shape;
+    if (!declared.empty() && shape.size() > 2 &&
+        !Compatible(declared, std::span(shape).subspan(2))) {
+      node.Fail(InvalidArgument("kernel_shape ", ToString(declared),
+                                " contradicts the filter's shape ", ToString(shape)));
+    }
+    attributes_["groups"] = Dims{node.Int("group", 1)};
+    if (!transposed) return;
+    attributes_["output_padding"] = node.Ints("output_padding");
+    Dims output = node.Ints("output_shape");
+    // Some exporters include the batch and the channels.
+    if (output.size() > 2 && output.size() == shape.size())
+      output.erase(output.begin(), output.begin() + 2);
+    attributes_["output_shape"] = output;
+  }
+
+  Expression operator()(Expression x, Expression filter, std::optional<ValueId> bias = {}) const {
+    std::vector<ValueId> others = {filter};
+    if (bias) others.push_back(*bias);
+    return x.rank() == 5 && filter.rank() == 5 ? OfVolume(x, filter, others)
+                                               : x.Emit(op(), others, attributes_);
+  }
+
+  // A list of scales or zero points of the filter has one for each output channel.
+  Expression IntegerSums(Quantized x, Quantized filter) const {
+    x.zero_point = x.zero_point.AsScalar();
+    filter.zero_point = ForChannels(filter.zero_point, x.stored.rank());
+    return IntegerProduct({*this, x.stored.ShapeWith(0, x.stored.List({1})), filter.stored.Shape()},
+                          x, filter);
+  }
+
+  bool grouped() const { return attributes_.Int("groups") != 1; }
+  static Expression ForChannels(Expression list, int64_t rank) {
+    return list.rank() == 0 ? list : list.Along(1, rank);
+  }
+
+ private:
+  const char* op() const { return transposed_ ? "ConvolutionBackwardData" : "Convolution"; }
+
+  // For each tap and output position along the depth, 1 + the plane that it reads, or 0 for none.
+  // Convolving the planes' numbers with an identity filter gives just that.
+  Expression Sources(Expression depth, Expression taps, Attributes window) const {
+    window["groups"] = Dims{1};
+    const Expression numbers = (depth.Iota() + 1).To(DataType::kFloat64).Along(2, 3);
+    const Expression identity =
+        Equal(Diagonals(Concatenate({taps, taps})), 0).To(DataType::kFloat64);
+    return numbers.Emit(op(), {identity.Unsqueeze({transposed_ ? 0 : 1})}, std::move(window))
+        .Squeeze({0})
+        .To(DataType::kInt64);
+  }
+
+  // The taps along the depth become channels, and its positions join the batch.
+  Expression OfVolume(Expression x, Expression filter, std::vector<ValueId> others) const {
+    const SplitWindow window(x.emitter(), attributes_);
+    const Expression taps = filter.Extent(2), sources = Sources(x.Extent(2), taps, window.depth),
+                     depth = sources.Extent(1);
+    const Expression padded =
+        Concatenate({x.Scalar(0).Broadcast(x.ShapeWith(2, x.List({1}))), x}, 2);
+    const Expression planes =
+        padded.Gather(sources, 2)
+            .MoveAxis(3, 1)
+            .Reshape({x.Extent(0) * depth, x.Extent(1) * taps, x.Extents({3, 4})});
+    others[0] =
+        transposed_
+            ? filter.MoveAxis(2, 1).Reshape({filter.Extent(0) * taps, filter.Extents({1, 3, 4})})
+            : filter.Reshape({filter.Extent(0), filter.Size(1, 3), filter.Extents({3, 4})});
+    const Expression result = planes.Emit(op(), std::move(others), window.plane);
+    return result.Reshape({x.Extent(0), depth, result.Extents({1, 2, 3})}).MoveAxis(1, 2);
+  }
+
+  bool transposed_;
+  Attributes attributes_;
+};
+
+Expression Scaled(Expression sums, const Quantized& x, const Quantized& filter) {
+  const Expression scales =
+      x.scale.AsScalar().To(DataType::kFloat32) * filter.scale.To(DataType::kFloat32);
+  return sums.To(DataType::kFloat32) * Convolution::ForChannels(scales, sums.rank());
+}
+
+Expression Biased(Expression x, Expression bias) {
+  return x + bias.Reshape({x.Extent(1)}).Along(1, x.rank());
+}
+
+ValueId Convolve(OnnxNode& node, bool transposed) {
+  const Expression x = node.Input(0), filter = node.Input(1);
+  const Convolution convolution(node, filter, transposed);
+  // A transposed filter's second axis spans only the outputs of one group.
+  const std::optional<int64_t> channel_axis = !transposed             ? std::optional(0)
+                                              : convolution.grouped() ? std::nullopt
+                                                                      : std::optional(1);
+  const std::optional<Quantized> stored = Quantized::Behind(node, 0),
+                                 weights = Quantized::Behind(node, 1, channel_axis);
+  if (!stored || !weights ||
+      FitsInt32(filter.Size(0, filter.rank()) / filter.Extent(transposed ? 1 : 0)).KnownValue() !=
+          1) {
+    return convolution(x, filter,
+                       node.HasInput(2) ? std::optional<ValueId>(node.Input(2)) : std::nullopt);
+  }
+  const Expression result =
+      Scaled(convolution.IntegerSums(*stored, *weights), *stored, *weights).To(x.data_type());
+  return node.HasInput(2) ? Biased(result, node.Input(2)) : result;
+}
+
+ValueId ConvInteger(OnnxNode& node) {
+  return Convolution(node, node.Input(1), /*transposed=*/false)
+      .IntegerSums(Quantized::FromIntegers(node, 0, 2), Quantized::FromIntegers(node, 1, 3));
+}
+
+ValueId QLinearConv(OnnxNode& node) {
+  const Quantized x = Quantized::FromInputs(node, 0), filter = Quantized::FromInputs(node, 3);
+  const Expression sums =
+      Convolution(node, filter.stored, /*transposed=*/false).IntegerSums(x, filter);
+  return QuantizeOutput(node,
+                        Scaled(node.HasInput(8) ? Biased(sums, node.Input(8)) : sums, x, filter), 6,
+                        DataType::kUint8);
+}
+
+// Samples the image at each tap's displaced position, and gives those to a 1x1 convolution.
+ValueId DeformConv(OnnxNode& node) {
+  const Expression x = node.Input(0), filter = node.Input(1), offsets = Widened(node.Input(2));
+  if (x.rank() != 4) return node.Fail(Unimplemented("expected a 2-D image, got ", x.type()));
+  node.Ignore("kernel_shape");
+  const Attributes window = Window(node);
+  // An ordinary convolution checks the window, and gives the output's extents.
+  const Expression size =
+      x.Part(1, 0, 1).Emit("Convolution", {filter.Part(1, 0, 1)}, window).Extents({2, 3});
+  const Expression groups = node.List({node.Int("offset_group", 1)}), images = x.Extent(0) * groups,
+                   taps = filter.Size(2, 4);
+  const Expression pairs = offsets.Reshape({images, filter.Extents({2, 3}), node.List({2}), size});
+  const auto coordinates = [&](int64_t axis) {
+    const auto setting = [&](std::string_view name, int64_t absent) {
+      return std::ssize(window.Ints(name)) > axis ? window.Ints(name)[axis] : absent;
+    };
+    const Expression regular =
+        filter.Extent(2 + axis).Iota().Along(1 + axis, 6) * setting("dilations", 1) +
+        size.Part(0, axis, axis + 1).Iota().Along(4 + axis, 6) * setting("strides", 1) -
+        setting("pads", 0);
+    const Expression position =
+        pairs.Part(3, axis, axis + 1).To(DataType::kFloat64) + regular.To(DataType::kFloat64);
+    return (position * 2 + 1) / x.Extent(2 + axis).To(DataType::kFloat64) - 1;
+  };
+  const Expression grid = Concatenate({coordinates(1), coordinates(0)}, 3).MoveAxis(3, 5);
+  const Expression pixels = offsets.Size(2, 4);
+  Expression samples =
+      x.Reshape({images, x.Extent(1) / groups, x.Extents({2, 3})})
+          .Emit("GridSample", {grid.Reshape({images, taps, pixels, node.List({2})})});
+  if (node.HasInput(4))
+    samples = samples * node.Input(4).Reshape({images, node.List({1}), taps, pixels});
+  std::vector<ValueId> others = {
+      filter.Reshape({filter.Extent(0), filter.Size(1, 4), node.List({1, 1})})};
+  if (node.HasInput(3)) others.push_back(node.Input(3));
+  return samples.Reshape({x.Extent(0), x.Extent(1) * taps, size})
+      .Emit("Convolution", others, {{"groups", Dims{node.Int("group", 1)}}});
+}
+
+}  // namespace
+
+void AddConvolutions(LoweringTable& table) {
+  table["Conv"] = [](OnnxNode& node) { return Convolve(node, /*transposed=*/false); };
+  table["ConvInteger"] = ConvInteger;
+  table["ConvTranspose"] = [](OnnxNode& node) { return Convolve(node, /*transposed=*/true); };
+  table["DeformConv"] = DeformConv;
+  table["QLinearConv"] = QLinearConv;
+}
+
+}  // namespace quern::onnx_import

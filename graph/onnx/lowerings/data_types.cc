@@ -1,0 +1,14 @@
+#include "graph/onnx/lowerings/data_types.h"
+
+#include "graph/ir/errors.h"
+#include "onnx/onnx_pb.h"
+
+namespace quern::onnx_import {
+
+absl::StatusOr<DataType> ReadDataType(int64_t number) {
+  if (const std::optional<DataType> type = DataTypeFromNumber(number)) return *type;
+  const std::string& name = onnx::TensorProto::DataType_Name(static_cast<int>(number));
+  return Unimplemented("unsupported data type ", name.empty() ? absl::StrCat(number) : name);
+}
+
+}  // namespace quern::onnx_import

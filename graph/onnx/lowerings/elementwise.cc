@@ -1,0 +1,131 @@
+// Arithmetic, logic and conversions, element by element.
+#include "graph/onnx/lowerings/formulas.h"
+#include "graph/onnx/lowerings/lowerings.h"
+
+namespace quern::onnx_import {
+namespace {
+
+ValueId Clip(OnnxNode& node) {
+  const Expression input = node.Input(0);
+  Floats bounds = {node.Float("min", -kInfinity), node.Float("max", kInfinity)};
+  bool constant_bounds = true;
+  for (size_t i : {1, 2}) {
+    if (!node.HasInput(i)) continue;
+    const std::optional<Tensor> bound = node.Input(i).constant();
+    const bool scalar = bound && bound->type() == TensorType{DataType::kFloat32, {}};
+    if (scalar) bounds[i - 1] = bound->values<float>()[0];
+    constant_bounds &= scalar;
+  }
+  if (constant_bounds && IsFloat(input.data_type())) {
+    return input.Emit("Elemwise", {}, {{"mode", "CLAMP"}, {"parameters", bounds}});
+  }
+  const Expression raised = node.HasInput(1) ? Max(input, node.Input(1)) : input;
+  return node.HasInput(2) ? Min(raised, node.Input(2)) : raised;
+}
+
+ValueId Pow(OnnxNode& node) {
+  const Expression base = node.Input(0), exponent = node.Input(1);
+  const DataType type = base.data_type();
+  if (!IsFloat(type)) return Widened(base).Apply("POW", {exponent.To(DataType::kFloat64)}).To(type);
+  const std::optional<Tensor> constant = exponent.constant();
+  if (constant && constant->type() == TensorType{DataType::kFloat32, {}})
+    return Power(base, constant->values<float>()[0]);
+  return base.Apply("POW", {exponent.To(type)});
+}
+
+ValueId Convert(OnnxNode& node, DataType type) {
+  node.Ignore("saturate");  // These two concern only 8-bit floats.
+  node.Ignore("round_mode");
+  return node.Input(0).To(type);
+}
+
+ValueId Cast(OnnxNode& node) {
+  if (!node.HasAttribute("to")) return node.Fail(InvalidArgument("attribute 'to' is missing"));
+  return Convert(node, node.TypeAttribute("to", DataType::kFloat32));
+}
+
+// For operators that take any number of inputs.
+Expression Fold(OnnxNode& node, const std::string& mode) {
+  Expression result = node.Input(0);
+  for (size_t i = 1; i < node.input_count(); ++i) result = result.Apply(mode, {node.Input(i)});
+  return result;
+}
+
+ValueId IsInf(OnnxNode& node) {
+  const Expression x = node.Input(0);
+  // Nothing equals NaN.
+  const auto is = [&](std::string_view wanted, double value) {
+    return Equal(x, node.Flag(wanted, true) ? value : std::numeric_limits<double>::quiet_NaN());
+  };
+  return is("detect_positive", kInfinity).Apply("OR", {is("detect_negative", -kInfinity)});
+}
+
+Expression Sign(Expression x) {
+  return Less(0, x).Select(x.Scalar(1), Less(x, 0).Select(x.Scalar(-1), x));
+}
+
+Expression Asinh(Expression x) {
+  // Through the reciprocal, so that nothing overflows.
+  const Expression size = x.Apply("ABS"), inverse = 1 / size;
+  return Sign(x) * (size + size / (inverse + (inverse * inverse + 1).Apply("SQRT"))).Apply("LOG1P");
+}
+
+// Each is worked out in float64, which leaves one rounding.
+constexpr std::pair<const char*, Expression (*)(Expression)> kRareFunctions[] = {
+    {"Acosh",
+     [](Expression x) {
+       return (x - 1 + (x - 1).Apply("SQRT") * (x + 1).Apply("SQRT")).Apply("LOG1P");
+     }},
+    {"Asinh", Asinh},
+    {"Atanh", [](Expression x) { return (x.Apply("LOG1P") - (-x).Apply("LOG1P")) / 2; }},
+    {"Cosh", [](Expression x) { return (x.Apply("EXP") + (-x).Apply("EXP")) / 2; }},
+    {"Sinh", [](Expression x) { return (x.Apply("EXPM1") - (-x).Apply("EXPM1")) / 2; }},
+    {"Tan", [](Expression x) { return x.Apply("SIN") / x.Apply("COS"); }},
+};
+
+}  // namespace
+
+void AddElementwise(LoweringTable& table) {
+  for (const auto& [name, mode] :
+       Modes{{"Abs", "ABS"},   {"Acos", "ACOS"},        {"Add", "ADD"},      {"And", "AND"},
+             {"Asin", "ASIN"}, {"BitwiseAnd", "AND"},   {"BitwiseOr", "OR"}, {"BitwiseXor", "XOR"},
+             {"Ceil", "CEIL"}, {"Cos", "COS"},          {"Equal", "EQ"},     {"Erf", "ERF"},
+             {"Exp", "EXP"},   {"Floor", "FLOOR"},      {"Less", "LT"},      {"LessOrEqual", "LEQ"},
+             {"Log", "LOG"},   {"Mul", "MUL"},          {"Neg", "NEGATE"},   {"Not", "NOT"},
+             {"Or", "OR"},     {"Round", "ROUND_EVEN"}, {"Sin", "SIN"},      {"Sqrt", "SQRT"},
+             {"Sub", "SUB"},   {"Xor", "XOR"}}) {
+    table[name] = [mode](OnnxNode& node) { return node.Elemwise(mode, node.Inputs()); };
+  }
+  for (const auto& [name, mode] : Modes{{"Max", "MAX"}, {"Min", "MIN"}, {"Sum", "ADD"}}) {
+    table[name] = [mode](OnnxNode& node) { return Fold(node, mode); };
+  }
+  for (const auto& [name, formula] : kRareFunctions) {
+    table[name] = [formula](OnnxNode& node) {
+      return formula(node.Input(0).To(DataType::kFloat64)).To(node.Input(0).data_type());
+    };
+  }
+  table["Atan"] = [](OnnxNode& node) { return Binary("ATAN2", node.Input(0), 1); };
+  table["BitShift"] = [](OnnxNode& node) {
+    return node.Elemwise(node.Choice("direction", "", {"LEFT", "RIGHT"}) == "LEFT" ? "SHL" : "SHR",
+                         node.Inputs());
+  };
+  table["BitwiseNot"] = [](OnnxNode& node) { return -node.Input(0) - 1; };
+  table["Cast"] = Cast;
+  table["CastLike"] = [](OnnxNode& node) { return Convert(node, node.Input(1).data_type()); };
+  table["Clip"] = Clip;
+  table["Div"] = [](OnnxNode& node) { return node.Input(0) / node.Input(1); };
+  table["Greater"] = [](OnnxNode& node) { return Less(node.Input(1), node.Input(0)); };
+  table["GreaterOrEqual"] = [](OnnxNode& node) { return AtMost(node.Input(1), node.Input(0)); };
+  table["IsInf"] = IsInf;
+  table["IsNaN"] = [](OnnxNode& node) { return Equal(node.Input(0), node.Input(0)).Apply("NOT"); };
+  table["Mean"] = [](OnnxNode& node) { return Fold(node, "ADD") / node.input_count(); };
+  table["Mod"] = [](OnnxNode& node) {
+    return node.Elemwise(node.Flag("fmod") ? "MOD" : "FLOOR_MOD", node.Inputs());
+  };
+  table["Pow"] = Pow;
+  table["Reciprocal"] = [](OnnxNode& node) { return 1 / node.Input(0); };
+  table["Sign"] = [](OnnxNode& node) { return Sign(node.Input(0)); };
+  table["Where"] = [](OnnxNode& node) { return node.Emit("Select", node.Inputs()); };
+}
+
+}  // namespace quern::onnx_import

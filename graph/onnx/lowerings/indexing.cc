@@ -1,0 +1,127 @@
+// Operators that pick or place elements by their indices.
+#include "graph/onnx/lowerings/formulas.h"
+#include "graph/onnx/lowerings/lowerings.h"
+
+namespace quern::onnx_import {
+namespace {
+
+// The data's leading axes as one, and where each tuple of indices points along it.
+struct Tuples {
+  Tuples(OnnxNode& node, int64_t batch_axes)
+      : data(node.Input(0)), positions(node.Scalar(0, DataType::kInt64)) {
+    const Expression indices = node.Input(1);
+    const int64_t length = indices.KnownExtent(-1);
+    if (length < 0 || batch_axes < 0 || batch_axes >= indices.rank() ||
+        length > data.rank() - batch_axes) {
+      node.Fail(InvalidArgument("indices ", indices.type(), " with ", batch_axes,
+                                " batch axes do not fit ", data.type()));
+      return;
+    }
+    axes = batch_axes + length;
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const Expression coordinates =
+          axis < batch_axes
+              ? indices.Extent(axis).Iota().Along(axis, indices.rank() - 1)
+              : indices.Gather(
+                    node.Scalar(static_cast<double>(axis - batch_axes), DataType::kInt64), -1);
+      positions =
+          positions * data.Extent(axis).AsScalar() + CheckedIndices(coordinates, data.Extent(axis));
+    }
+    positions = positions.Broadcast(indices.Extents(Range(0, indices.rank() - 1)));
+  }
+
+  Expression data, positions;
+  int64_t axes = 0;
+};
+
+ValueId GatherNd(OnnxNode& node) {
+  const auto [data, positions, axes] = Tuples(node, node.Int("batch_dims", 0));
+  return data.Reshape({data.Size(0, axes), data.Extents(Range(axes, data.rank()))})
+      .Gather(positions);
+}
+
+Expression Scatter(OnnxNode& node, Expression data, Expression indices, Expression updates,
+                   int64_t axis) {
+  const std::string reduction = node.Choice("reduction", "none");
+  return data.Emit("Scatter", {indices.To(DataType::kInt64), updates},
+                   {{"axis", Dims{axis}}, {"mode", reduction == "NONE" ? "REPLACE" : reduction}});
+}
+
+ValueId ScatterElements(OnnxNode& node) {
+  return Scatter(node, node.Input(0), node.Input(1), node.Input(2), node.Int("axis", 0));
+}
+
+ValueId ScatterNd(OnnxNode& node) {
+  const auto [data, positions, axes] = Tuples(node, 0);
+  const Expression width = data.Size(axes, data.rank()),
+                   count = positions.Size(0, positions.rank());
+  const Expression updates = node.Input(2).Reshape({count, width});
+  const Expression rows = positions.Reshape({count, node.List({1})}).Broadcast(updates.Shape());
+  return Scatter(node, data.Reshape({data.Size(0, axes), width}), rows, updates, 0)
+      .Reshape({data.Shape()});
+}
+
+ValueId TensorScatter(OnnxNode& node) {
+  const Expression cache = node.Input(0), update = node.Input(1);
+  const int64_t rank = cache.rank(), axis = node.Axis(-2, rank);
+  Expression positions = update.Extent(axis).Iota().Along(axis, rank);
+  if (node.HasInput(2)) positions = positions + node.Input(2).Along(0, rank);
+  if (node.Choice("mode", "linear", {"LINEAR", "CIRCULAR"}) == "CIRCULAR")
+    positions = FloorMod(positions, cache.Extent(axis));
+  return Scatter(node, cache, positions.Broadcast(update.Shape()), update, axis);
+}
+
+ValueId Compress(OnnxNode& node) {
+  const Expression kept = node.Input(1).Emit("NonZero").Squeeze({0});
+  return node.HasAttribute("axis") ? node.Input(0).Gather(kept, node.Int("axis", 0))
+                                   : node.Input(0).Flat().Gather(kept);
+}
+
+ValueId OneHot(OnnxNode& node) {
+  const Expression indices = node.Input(0).To(DataType::kInt64), depth = node.Input(1).AsCount();
+  const Expression values = node.Input(2).Reshape({node.List({2})});
+  const int64_t rank = indices.rank() + 1, axis = node.Axis(-1, rank);
+  const Expression given = indices.Unsqueeze({axis}),
+                   hot = Less(given, 0).Select(given + depth, given);
+  return Equal(hot, depth.Iota().Along(axis, rank))
+      .Select(values.Part(0, 1, 2), values.Part(0, 0, 1));
+}
+
+ValueId Trilu(OnnxNode& node) {
+  const Expression x = node.Input(0), diagonals = Diagonals(x.Extents({-2, -1}));
+  const Expression first = node.InputOr(1, 0, DataType::kInt64).AsScalar();
+  return (node.Flag("upper", true) ? AtMost(first, diagonals) : AtMost(diagonals, first))
+      .Select(x, x.Scalar(0));
+}
+
+ValueId ReverseSequence(OnnxNode& node) {
+  const Expression x = node.Input(0);
+  const int64_t time = node.ResolvedAxis(node.Int("time_axis", 0), x.rank());
+  const Expression lengths =
+      node.Input(1).Along(node.ResolvedAxis(node.Int("batch_axis", 1), x.rank()), x.rank());
+  const Expression steps = x.Extent(time).Iota().Along(time, x.rank());
+  return GatherElements(
+      x, Less(steps, lengths).Select(lengths - 1 - steps, steps).Broadcast(x.Shape()), time);
+}
+
+}  // namespace
+
+void AddIndexing(LoweringTable& table) {
+  table["Compress"] = Compress;
+  table["Gather"] = [](OnnxNode& node) {
+    return node.Emit("Gather", node.Inputs(), {{"axis", Dims{node.Int("axis", 0)}}});
+  };
+  table["GatherElements"] = [](OnnxNode& node) {
+    return GatherElements(node.Input(0), node.Input(1), node.Axis(0, node.Input(0).rank()));
+  };
+  table["GatherND"] = GatherNd;
+  table["NonZero"] = [](OnnxNode& node) { return node.Emit("NonZero", node.Inputs()); };
+  table["OneHot"] = OneHot;
+  table["ReverseSequence"] = ReverseSequence;
+  table["Scatter"] = table["ScatterElements"] = ScatterElements;
+  table["ScatterND"] = ScatterNd;
+  table["TensorScatter"] = TensorScatter;
+  table["Trilu"] = Trilu;
+}
+
+}  // namespace quern::onnx_import

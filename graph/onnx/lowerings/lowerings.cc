@@ -1,0 +1,19 @@
+#include "graph/onnx/lowerings/lowerings.h"
+
+namespace quern::onnx_import {
+
+const LoweringTable& Lowerings() {
+  static const LoweringTable table = [] {
+    LoweringTable all;
+    for (const auto add :
+         {AddActivations, AddConvolutions, AddEinsum, AddElementwise, AddGenerators, AddImages,
+          AddIndexing, AddNormalizations, AddPadding, AddPooling, AddProducts, AddQuantization,
+          AddRecurrences, AddReductions, AddShapes}) {
+      add(all);
+    }
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace quern::onnx_import

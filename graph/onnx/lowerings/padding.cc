@@ -1,0 +1,61 @@
+// Pad, one axis at a time.
+#include "graph/onnx/lowerings/formulas.h"
+#include "graph/onnx/lowerings/lowerings.h"
+
+namespace quern::onnx_import {
+namespace {
+
+Expression Filled(Expression x, int64_t axis, Expression before, Expression after,
+                  Expression value) {
+  std::vector<Expression> parts = {x};
+  if (before.KnownValue() != 0)
+    parts.insert(parts.begin(), value.Broadcast(x.ShapeWith(axis, before)));
+  if (after.KnownValue() != 0) parts.push_back(value.Broadcast(x.ShapeWith(axis, after)));
+  return Concatenate(parts, axis);
+}
+
+// Where each position, which may lie outside the extent, is read from.
+Expression Sources(const std::string& mode, Expression positions, Expression extent) {
+  if (mode == "EDGE") return Min(Max(positions, 0), extent - 1);
+  if (mode == "WRAP") return FloorMod(positions, extent);
+  const Expression period = Max(extent * 2 - 2, 1), phase = FloorMod(positions, period);
+  return Min(phase, period - phase);
+}
+
+// The beginnings of all axes, and then their ends.
+Expression AllPads(OnnxNode& node, int64_t rank) {
+  const Expression pads = node.ListFromAttributeOrInput("pads", 1).value_or(node.List({}));
+  if (!node.HasInput(3)) return pads.Reshape({node.List({2 * rank})});
+  const Expression axes = CheckedIndices(node.Input(3), node.List({rank}));
+  return node.List(Dims(2 * rank, 0)).Emit("Scatter", {Concatenate({axes, axes + rank}), pads});
+}
+
+ValueId Pad(OnnxNode& node) {
+  Expression x = node.Input(0);
+  const int64_t rank = x.rank();
+  const std::string mode = node.Choice("mode", "constant", {"CONSTANT", "EDGE", "REFLECT", "WRAP"});
+  const Expression pads = AllPads(node, rank);
+  const Expression value = node.InputOr(2, node.Float("value", 0), x.data_type()).AsScalar();
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    Expression before = pads.Part(0, axis, axis + 1),
+               after = pads.Part(0, rank + axis, rank + axis + 1);
+    if (before.KnownValue() == 0 && after.KnownValue() == 0) continue;
+    // Negative pads crop, and that comes first.
+    if (Min(before, after).KnownValue().value_or(-1) < 0) {
+      x = x.Slice(axis, Max(-before, 0), Max(x.Extent(axis) + Min(after, 0), 0));
+      before = Max(before, 0);
+      after = Max(after, 0);
+    }
+    const Expression extent = x.Extent(axis);
+    x = mode == "CONSTANT"
+            ? Filled(x, axis, before, after, value)
+            : x.Gather(Sources(mode, (before + extent + after).Iota() - before, extent), axis);
+  }
+  return x;
+}
+
+}  // namespace
+
+void AddPadding(LoweringTable& table) { table["Pad"] = Pad; }
+
+}  // namespace quern::onnx_import

@@ -1,0 +1,113 @@
+// Conversions to and from quantized tensors, and the element-wise operators that ONNX Runtime's
+// quantizer writes.
+#include "graph/onnx/lowerings/lowerings.h"
+#include "graph/onnx/lowerings/quantized.h"
+
+namespace quern::onnx_import {
+namespace {
+
+// How a scale or zero point spreads over input 0: whole, along an axis, or in blocks along it.
+class Granularity {
+ public:
+  explicit Granularity(OnnxNode& node) : x_(node.Input(0)), block_(node.Int("block_size", 0)) {
+    const int64_t axis = node.Int("axis", 1);
+    if (Collapsed(node.Input(1)).rank() > 0) axis_ = node.ResolvedAxis(axis, x_.rank());
+  }
+
+  std::optional<int64_t> axis() const { return axis_; }
+  bool blocked() const { return block_ > 0; }
+
+  Expression Spread(Expression parameter) const {
+    if (parameter.rank() == 0 || !axis_) return parameter.AsScalar();
+    if (blocked()) return parameter.Gather(x_.Extent(*axis_).Iota() / block_, *axis_);
+    return parameter.Reshape({x_.Extent(*axis_)}).Along(*axis_, x_.rank());
+  }
+
+ private:
+  Expression x_;
+  int64_t block_;
+  std::optional<int64_t> axis_;
+};
+
+ValueId QuantizeLinear(OnnxNode& node) {
+  node.Ignore("saturate");  // It concerns only 8-bit floats.
+  const Granularity granularity(node);
+  const Expression scale = Collapsed(node.Input(1));
+  const Expression zero_point =
+      Collapsed(node.InputOr(2, 0, node.TypeAttribute("output_dtype", DataType::kUint8)));
+  return Quantize(node.Input(0),
+                  granularity.Spread(scale.To(node.TypeAttribute("precision", scale.data_type()))),
+                  granularity.Spread(zero_point));
+}
+
+ValueId DequantizeLinear(OnnxNode& node) {
+  const Granularity granularity(node);
+  const auto [stored, scale, zero_point] = Quantized::FromInputs(node, 0);
+  const Expression factor = granularity.Spread(scale).To(DataType::kFloat32);
+  const Expression real = Quantized{stored, factor, granularity.Spread(zero_point)}.Real().To(
+      node.TypeAttribute("output_dtype", scale.data_type()));
+  if (!granularity.blocked())
+    node.dequantizations()[real] = {stored, scale, zero_point, granularity.axis()};
+  return real;
+}
+
+ValueId DynamicQuantizeLinear(OnnxNode& node) {
+  const Expression x = node.Input(0);
+  const auto extreme = [&](const std::string& mode) {
+    return Binary(mode, x.Reduce(mode, Range(0, x.rank())).AsScalar(), 0);
+  };
+  const Expression low = extreme("MIN"), range = extreme("MAX") - low;
+  const Expression scale = Equal(range, 0).Select(x.Scalar(1), range / 255);
+  const Expression zero_point = Quantize(-low, scale, node.Scalar(0, DataType::kUint8));
+  node.AddOutput(scale);
+  node.AddOutput(zero_point);
+  return Quantize(x, scale, zero_point);
+}
+
+Lowering Unary(Expression (*formula)(OnnxNode&, Expression)) {
+  return [formula](OnnxNode& node) {
+    return QuantizeOutput(node, formula(node, Quantized::FromInputs(node, 0).Real()), 3,
+                          node.Input(0).data_type());
+  };
+}
+
+Expression LeakyRelu(OnnxNode& node, Expression x) {
+  return Min(x, 0) * node.Float("alpha", 0.01F) + Max(x, 0);
+}
+
+Expression Softmax(OnnxNode& node, Expression x) {
+  const int64_t axis = node.Axis(-1, x.rank());
+  if (node.Int("opset", 13) >= 13) return x.Emit("Softmax", {}, {{"axis", Dims{axis}}});
+  return x.Emit("Flatten", {}, {{"axis", Dims{axis}}}).Emit("Softmax").Reshape({x.Shape()});
+}
+
+ValueId Concat(OnnxNode& node) {
+  std::vector<Expression> parts = {Quantized::FromInputs(node, 2).Real()};
+  for (size_t i = 5; i < node.input_count(); i += 3)
+    parts.push_back(Quantized::FromInputs(node, i).Real());
+  return QuantizeOutput(node, Concatenate(parts, node.Int("axis", 0)), 0,
+                        node.Input(2).data_type());
+}
+
+}  // namespace
+
+void AddQuantization(LoweringTable& table) {
+  table["DequantizeLinear"] = table["com.microsoft.DequantizeLinear"] = DequantizeLinear;
+  table["DynamicQuantizeLinear"] = DynamicQuantizeLinear;
+  table["QuantizeLinear"] = table["com.microsoft.QuantizeLinear"] = QuantizeLinear;
+  for (const auto& [name, mode] :
+       Modes{{"com.microsoft.QLinearAdd", "ADD"}, {"com.microsoft.QLinearMul", "MUL"}}) {
+    table[name] = [mode](OnnxNode& node) {
+      const Expression left = Quantized::FromInputs(node, 0).Real(),
+                       right = Quantized::FromInputs(node, 3).Real();
+      return QuantizeOutput(node, left.Apply(mode, {right}), 6, node.Input(0).data_type());
+    };
+  }
+  table["com.microsoft.QLinearConcat"] = Concat;
+  table["com.microsoft.QLinearLeakyRelu"] = Unary(LeakyRelu);
+  table["com.microsoft.QLinearSigmoid"] =
+      Unary([](OnnxNode&, Expression x) { return x.Apply("SIGMOID"); });
+  table["com.microsoft.QLinearSoftmax"] = Unary(Softmax);
+}
+
+}  // namespace quern::onnx_import

@@ -1,0 +1,123 @@
+// Operators that sum, rank or accumulate along axes.
+#include "graph/onnx/lowerings/formulas.h"
+#include "graph/onnx/lowerings/lowerings.h"
+
+namespace quern::onnx_import {
+namespace {
+
+// Reduces over a list of axes, which need not be constant. They stay.
+struct Reducer {
+  Expression operator()(const std::string& mode, Expression x) const {
+    if (const std::optional<Tensor> known = axes.constant())
+      return x.Reduce(mode, *known->ToInts());
+    const Expression target =
+        x.Shape().Emit("Scatter", {axes, axes.Scalar(1).Broadcast(axes.Shape())});
+    return x.Emit("Reduce", {target}, {{"mode", mode}});
+  }
+
+  Expression axes;
+};
+
+using Formula = std::function<Expression(const Reducer&, Expression)>;
+
+Lowering Reduction(Formula formula) {
+  return [formula = std::move(formula)](OnnxNode& node) {
+    const Expression x = node.Input(0);
+    const bool none_means_all = !node.Flag("noop_with_empty_axes");
+    Expression axes = node.ListFromAttributeOrInput("axes", 1).value_or(node.List({}));
+    if (axes.KnownExtent(0) == 0) axes = node.List(Range(0, none_means_all ? x.rank() : 0));
+    const Expression reduced = formula({axes}, x).To(x.data_type());
+    return node.Flag("keepdims", true) ? reduced : WithoutAxes(reduced, axes);
+  };
+}
+
+Expression LogSumExp(const Reducer& reduce, Expression input) {
+  const Expression x = Widened(input), largest = reduce("MAX", x);
+  const Expression shift = Less(largest.Apply("ABS"), kInfinity).Select(largest, x.Scalar(0));
+  return reduce("SUM", (x - shift).Apply("EXP")).Apply("LOG") + shift;
+}
+
+Expression TopIndices(Expression x, Expression count, int64_t axis, bool largest,
+                      bool last_of_equals = false) {
+  return x.Emit("TopIndices", {count},
+                {{"axis", Dims{axis}},
+                 {"order", largest ? "LARGEST" : "SMALLEST"},
+                 {"ties", last_of_equals ? "LAST" : "FIRST"}});
+}
+
+ValueId ArgExtreme(OnnxNode& node, bool largest) {
+  const int64_t axis = node.Int("axis", 0);
+  const Expression index =
+      TopIndices(node.Input(0), node.List({1}), axis, largest, node.Flag("select_last_index"));
+  return node.Flag("keepdims", true) ? index : index.Squeeze({axis});
+}
+
+ValueId TopK(OnnxNode& node) {
+  node.Ignore("sorted");  // They always are.
+  const Expression x = node.Input(0),
+                   count = node.ListFromAttributeOrInput("k", 1).value_or(node.List({}));
+  const int64_t axis = node.Axis(-1, x.rank());
+  const Expression indices = TopIndices(x, count, axis, node.Flag("largest", true));
+  node.AddOutput(indices);
+  return GatherElements(x, indices, axis);
+}
+
+ValueId Accumulate(OnnxNode& node, const std::string& mode) {
+  return node.Emit("Accumulate", node.Inputs(),
+                   {{"mode", mode},
+                    {"exclusive", Dims{node.Int("exclusive", 0)}},
+                    {"reverse", Dims{node.Int("reverse", 0)}}});
+}
+
+Lowering OverClasses(Expression (*formula)(Expression, int64_t axis)) {
+  return [formula](OnnxNode& node) {
+    const Expression x = node.Input(0);
+    const int64_t axis = node.Axis(node.opset() >= 13 ? -1 : 1, x.rank());
+    if (node.opset() >= 13 || axis == x.rank() - 1) return formula(x, axis);
+    // Earlier opsets take the axis together with all after it.
+    return formula(x.Emit("Flatten", {}, {{"axis", Dims{axis}}}), 1).Reshape({x.Shape()});
+  };
+}
+
+Expression LogSoftmax(Expression input, int64_t axis) {
+  const Expression x = Widened(input), shifted = x - x.Reduce("MAX", {axis});
+  return (shifted - shifted.Apply("EXP").Reduce("SUM", {axis}).Apply("LOG")).To(input.data_type());
+}
+
+Expression Hardmax(Expression x, int64_t axis) {
+  const Expression best = TopIndices(x, Min(x.Extent(axis), 1), axis, /*largest=*/true);
+  return Equal(best, x.Extent(axis).Iota().Along(axis, x.rank())).To(x.data_type());
+}
+
+}  // namespace
+
+void AddReductions(LoweringTable& table) {
+  for (const auto& [name, mode] : Modes{{"ReduceMax", "MAX"},
+                                        {"ReduceMean", "MEAN"},
+                                        {"ReduceMin", "MIN"},
+                                        {"ReduceProd", "PRODUCT"},
+                                        {"ReduceSum", "SUM"},
+                                        {"ReduceSumSquare", "SUM_SQR"}}) {
+    table[name] =
+        Reduction([mode](const Reducer& reduce, Expression x) { return reduce(mode, x); });
+  }
+  table["ReduceL1"] =
+      Reduction([](const Reducer& reduce, Expression x) { return reduce("SUM", x.Apply("ABS")); });
+  table["ReduceL2"] = Reduction([](const Reducer& reduce, Expression x) {
+    return reduce("SUM_SQR", Widened(x)).Apply("SQRT");
+  });
+  table["ReduceLogSum"] = Reduction(
+      [](const Reducer& reduce, Expression x) { return reduce("SUM", Widened(x)).Apply("LOG"); });
+  table["ReduceLogSumExp"] = Reduction(LogSumExp);
+  table["ArgMax"] = [](OnnxNode& node) { return ArgExtreme(node, /*largest=*/true); };
+  table["ArgMin"] = [](OnnxNode& node) { return ArgExtreme(node, /*largest=*/false); };
+  table["CumProd"] = [](OnnxNode& node) { return Accumulate(node, "MUL"); };
+  table["CumSum"] = [](OnnxNode& node) { return Accumulate(node, "ADD"); };
+  table["Hardmax"] = OverClasses(Hardmax);
+  table["LogSoftmax"] = OverClasses(LogSoftmax);
+  table["Softmax"] = OverClasses(
+      [](Expression x, int64_t axis) { return x.Emit("Softmax", {}, {{"axis", Dims{axis}}}); });
+  table["TopK"] = TopK;
+}
+
+}  // namespace quern::onnx_import

@@ -1,0 +1,32 @@
+// Questions about ONNX's nodes as they are stored.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "onnx/onnx_pb.h"
+
+namespace quern::onnx_import {
+
+using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
+
+// Its operators are the IR's own, and Variable, which makes a variable of an initializer.
+inline constexpr std::string_view kQuernDomain = "quern";
+
+// "Name" in the standard domain, and otherwise "domain.Name".
+std::string QualifiedName(const std::string& domain, const std::string& name);
+inline std::string OperatorName(const onnx::NodeProto& node) {
+  return QualifiedName(node.domain(), node.op_type());
+}
+const std::string& NodeName(const onnx::NodeProto& node);
+
+// The node, and those of the graphs in its attributes.
+void VisitNested(const onnx::NodeProto& node,
+                 const std::function<void(const onnx::NodeProto&)>& visit);
+
+// The version of the standard domain, or 0 if it is not among them.
+absl::StatusOr<int64_t> ReadOpset(const Opsets& opsets);
+
+}  // namespace quern::onnx_import

@@ -1,0 +1,56 @@
+#include "graph/onnx/survey.h"
+
+#include <set>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "graph/onnx/lowerings/lowerings.h"
+#include "utf8_validity.h"
+
+namespace quern::onnx_import {
+namespace {
+
+// ONNX does not enforce it, but the protocols that will carry these names do.
+absl::Status CheckIsText(std::string_view name) {
+  if (utf8_range::IsStructurallyValid(name)) return absl::OkStatus();
+  return InvalidArgument("the name '", absl::CHexEscape(name), "' is not UTF-8");
+}
+
+bool IsKnown(const onnx::NodeProto& node, const Functions& functions,
+             const OperatorRegistry& registry) {
+  if (node.domain() == kQuernDomain)
+    return node.op_type() == "Variable" || registry.Find(node.op_type()) != nullptr;
+  return OperatorName(node) == "If" || Lowerings().contains(OperatorName(node)) ||
+         functions.Has(node);
+}
+
+}  // namespace
+
+absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
+                    const OperatorRegistry& registry) {
+  absl::Status names;
+  for (const auto& input : graph.input()) names.Update(CheckIsText(input.name()));
+  for (const auto& initializer : graph.initializer()) names.Update(CheckIsText(initializer.name()));
+  std::vector<const Nodes*> bodies = {&graph.node()};
+  std::set<const onnx::FunctionProto*> called;
+  std::set<std::string> lacking;
+  std::vector<std::string> missing;
+  const auto visit = [&](const onnx::NodeProto& node) {
+    names.Update(CheckIsText(node.name()));
+    for (const std::string& output : node.output()) names.Update(CheckIsText(output));
+    const onnx::FunctionProto* function = functions.FindLocal(node);
+    if (function != nullptr && called.insert(function).second) bodies.push_back(&function->node());
+    if (!IsKnown(node, functions, registry) && lacking.insert(OperatorName(node)).second) {
+      missing.push_back(absl::StrCat(OperatorName(node), " (node '", NodeName(node), "')"));
+    }
+  };
+  while (!bodies.empty()) {
+    const Nodes& body = *bodies.back();
+    bodies.pop_back();
+    for (const onnx::NodeProto& node : body) VisitNested(node, visit);
+  }
+  if (!names.ok() || missing.empty()) return names;
+  return Unimplemented("unsupported operators: ", absl::StrJoin(missing, ", "));
+}
+
+}  // namespace quern::onnx_import

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/ir/operator.h"
+#include "graph/onnx/functions.h"
+
+namespace quern::onnx_import {
+
+// Looks over all that the graph can reach before any of it is lowered, so that one error can list
+// every operator that is missing.
+absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
+                    const OperatorRegistry& registry);
+
+}  // namespace quern::onnx_import

@@ -1,0 +1,58 @@
+"""The node tests that come with the onnx package. Each passes, or is refused as unimplemented."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from tritonclient.utils import InferenceServerException
+
+FOLDERS = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
+# No engine draws the numbers that these expect. test_operators.py checks the distributions.
+RANDOM = "test_bernoulli"
+
+
+def read_tensors(folder, kind, names):
+    files = (folder / f"test_data_set_0/{kind}_{i}.pb" for i in range(len(names)))
+    return {
+        name: numpy_helper.to_array(onnx.load_tensor(file))
+        for name, file in zip(names, files, strict=True)
+    }
+
+
+def check(daemon, folder):
+    """Returns whether it ran."""
+    file = folder / "model.onnx"
+    try:
+        daemon.load("node", file.read_bytes(), tuning="heuristic", poison="true")
+    except InferenceServerException as refusal:
+        if refusal.status() == "StatusCode.UNIMPLEMENTED":
+            return False
+        raise
+    graph = onnx.load(file).graph
+    actual = daemon.infer("node", read_tensors(folder, "input", [x.name for x in graph.input]))
+    for name, expected in read_tensors(folder, "output", [y.name for y in graph.output]).items():
+        assert (actual[name].dtype, actual[name].shape) == (expected.dtype, expected.shape), name
+        if expected.dtype.kind in "iub":
+            np.testing.assert_array_equal(actual[name], expected, name)
+        else:
+            # The tolerances of ONNX's own runner.
+            relative = 2**-6 if expected.dtype.name == "bfloat16" else 1e-3
+            np.testing.assert_allclose(
+                np.float64(actual[name]), np.float64(expected), relative, 1e-7, err_msg=name
+            )
+    return True
+
+
+def test_onnx_node_tests(daemon):
+    passed, failures = 0, {}
+    folders = [folder for folder in FOLDERS if not folder.name.startswith(RANDOM)]
+    for folder in folders:
+        try:
+            passed += check(daemon, folder)
+        except (AssertionError, InferenceServerException) as failure:
+            assert daemon.process.poll() is None, folder.name
+            failures[folder.name] = " ".join(str(failure).split())[:300]
+    print(f"{passed} of {len(folders)} passed")
+    assert not failures, "\n".join(map(": ".join, failures.items()))
+    assert passed >= 1250

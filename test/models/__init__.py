@@ -1,0 +1,1 @@
+"""`./dev models`: pretrained models through the daemon, beside ONNX Runtime."""

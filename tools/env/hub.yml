@@ -1,0 +1,10 @@
+# Only `./dev models` needs these, to fetch pretrained models and export them to ONNX.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.11
+  - pytorch-cpu
+  - torchvision
+  - timm
+  - transformers
+  - onnx
+  - scikit-image
