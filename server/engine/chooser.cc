@@ -1,13 +1,42 @@
 #include "server/engine/chooser.h"
 
 namespace quern {
+namespace {
+
+// Equal only for equal problems, like ToString, but far quicker to make.
+std::string Identity(const Problem& problem) {
+  std::string bytes;
+  bytes.reserve(1024);
+  const auto add = [&](auto... values) {
+    (bytes.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
+  };
+  const auto add_list = [&](const auto& list) {
+    add(list.size());
+    bytes.append(reinterpret_cast<const char*>(list.data()), std::span(list).size_bytes());
+  };
+  add(problem.input_count, problem.operations.size());
+  for (const Problem::Operation& operation : problem.operations) {
+    add_list(operation.op->name);
+    add_list(operation.inputs);
+    // An operator's nodes all have the same attributes.
+    for (const auto& [name, value] : operation.attributes) std::visit(add_list, value);
+  }
+  for (const auto& [type, layout, constant, alignment] : problem.tensors) {
+    add(type.storage(), type.scale(), type.zero_point(), constant, alignment);
+    add_list(layout.shape());
+    add_list(layout.strides());
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Constraints Chooser::PolicyConstraints() const {
   return {policy_.required_attributes, policy_.forbidden_attributes, policy_.workspace_limit_bytes};
 }
 
 Chooser::Known& Chooser::Lookup(const Problem& problem) {
-  const auto [entry, added] = known_.try_emplace(problem.ToString());
+  const auto [entry, added] = known_.try_emplace(Identity(problem));
   Known& known = entry->second;
   if (!added) return known;
   known.candidates = device().ListCandidates(problem, Device::Listing::kUpToReference);

@@ -20,6 +20,18 @@ std::string_view ReasonToSkip(const Problem& problem, const CandidateList& conte
   return small ? "too small to be worth timing" : "";
 }
 
+// Until there are timings, a slightly better estimate is not worth packing the weights again.
+const Candidate* FindPacked(const CandidateList& ranking, const Constraints& constraints) {
+  constexpr double kMaxSlowdown = 1.15;
+  if (!constraints.is_packed || ranking[0]->packed_bytes == 0) return nullptr;
+  const auto found = std::ranges::find_if(ranking, [&](const Candidate* candidate) {
+    return candidate->backend == ranking[0]->backend &&
+           candidate->estimated_seconds <= kMaxSlowdown * ranking[0]->estimated_seconds &&
+           constraints.is_packed(*candidate);
+  });
+  return found == ranking.end() || found == ranking.begin() ? nullptr : *found;
+}
+
 }  // namespace
 
 absl::StatusOr<Selector::Selection> Selector::Select(const Problem& problem,
@@ -49,6 +61,10 @@ absl::StatusOr<Selector::Selection> Selector::Select(const Problem& problem,
       std::ranges::move(Untimed(contenders, skip), std::back_inserter(trials));
     } else {
       selection.provisional = true;
+      if (const Candidate* packed = trials.empty() ? FindPacked(ranking, constraints) : nullptr) {
+        selection.choice = {packed, "not yet timed; its weights are packed already"};
+        return selection;
+      }
     }
   }
   ABSL_ASSIGN_OR_RETURN(selection.choice, ChooseFromTrials(ranking, trials));
