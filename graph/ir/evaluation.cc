@@ -15,8 +15,58 @@ void CopyElements(const Tensor& source, const Layout& from, std::string& target,
 }
 
 bool IsSmallList(const TensorType& type) {
-  return type.data_type == DataType::kInt64 && IsStatic(type.shape) &&
-         type.elements() <= kMaxEvaluatedElements;
+  const DataType own = type.data_type;
+  return (own == DataType::kInt64 || own == DataType::kInt32 || own == DataType::kBool) &&
+         IsStatic(type.shape) && type.elements() <= kMaxEvaluatedElements;
+}
+
+Dims Elements(const Tensor& list) {
+  return list.type().data_type == DataType::kBool ? Dims(list.bytes().begin(), list.bytes().end())
+                                                  : *list.ToInts();
+}
+
+Dims Elements(const Value& list) {
+  return list.constant ? Elements(*list.constant) : list.KnownElements();
+}
+
+Value StandIn(const TensorType& type, const Dims& elements) {
+  return {"", type, *Tensor::FromInts(type, elements)};
+}
+
+// The unknown elements are moved like any others.
+Dims MoveElements(const Operator& op, NodeView node) {
+  std::deque<Value> stand_ins;
+  std::vector<const Value*> inputs(node.inputs.begin(), node.inputs.end());
+  for (const Value*& input : std::span(inputs).first(op.parts != nullptr ? inputs.size() : 1)) {
+    if (!IsSmallList(input->type)) return {};
+    input =
+        &stand_ins.emplace_back(StandIn({DataType::kInt64, input->type.shape}, Elements(*input)));
+  }
+  const std::optional<Tensor> moved =
+      Evaluate(op, {node.attributes, inputs, {DataType::kInt64, node.output.shape}});
+  return moved ? Elements(*moved) : Dims();
+}
+
+// An element is known if all that it is made of are.
+Dims CombineElements(const Operator& op, NodeView node) {
+  std::deque<Value> stand_ins;
+  std::vector<const Value*> inputs;
+  std::vector<bool> unknown(node.output.elements());
+  for (const Value* input : node.inputs) {
+    if (!IsSmallList(input->type) || (!input->constant && input->known_part.empty())) return {};
+    const Dims elements = Elements(*input);
+    const Layout layout = Layout::Dense(input->type.shape).BroadcastTo(node.output.shape);
+    for (int64_t i = 0; i < std::ssize(unknown); ++i) {
+      if (elements[layout.OffsetOf(i)] == kUnknownElement) unknown[i] = true;
+    }
+    inputs.push_back(&stand_ins.emplace_back(StandIn(input->type, elements)));
+  }
+  const std::optional<Tensor> combined = Evaluate(op, {node.attributes, inputs, node.output});
+  Dims elements = combined ? Elements(*combined) : Dims();
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (unknown[i]) elements[i] = kUnknownElement;
+  }
+  return elements;
 }
 
 }  // namespace
@@ -56,19 +106,11 @@ Dims EvaluateInPart(const Operator& op, NodeView node) {
     std::ranges::replace(extents, kOpen, kUnknownElement);
     return extents;
   }
-  if (op.view == nullptr && op.parts == nullptr && op.name != "Gather") return {};
-  // The unknown elements are moved like any others.
-  std::deque<Value> stand_ins;
-  std::vector<const Value*> inputs(node.inputs.begin(), node.inputs.end());
-  for (const Value*& input : std::span(inputs).first(op.parts != nullptr ? inputs.size() : 1)) {
-    if (input->constant) continue;
-    if (!IsSmallList(input->type)) return {};
-    const Dims elements = input->KnownElements();
-    input = &stand_ins.emplace_back("", input->type,
-                                    Tensor::FromValues<int64_t>(input->type, elements));
-  }
-  const std::optional<Tensor> moved = Evaluate(op, {node.attributes, inputs, node.output});
-  return moved ? *moved->ToInts() : Dims();
+  if (op.view != nullptr || op.parts != nullptr || op.name == "Gather")
+    return MoveElements(op, node);
+  return op.is_elementwise || op.name == "TypeCvt" || op.name == "Select"
+             ? CombineElements(op, node)
+             : Dims();
 }
 
 }  // namespace quern

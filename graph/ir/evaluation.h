@@ -10,8 +10,7 @@ inline constexpr int64_t kMaxEvaluatedElements = 64;
 
 std::optional<Tensor> Evaluate(const Operator& op, NodeView node);
 
-// For a node that only moves the elements of int64 lists, of which some are known. Empty if none of
-// the result is.
+// For shape arithmetic on lists of which only some elements are known. Empty if it cannot tell any.
 Dims EvaluateInPart(const Operator& op, NodeView node);
 
 }  // namespace quern

@@ -75,8 +75,7 @@ absl::Status InferNode(Graph& graph, Node& node) {
   output.constant = Evaluate(*node.op, view);
   output.known_part = output.constant ? Dims() : EvaluateInPart(*node.op, view);
   if (!output.known_part.empty() && std::ranges::count(output.known_part, kUnknownElement) == 0)
-    output.constant =
-        Tensor::FromValues<int64_t>(output.type, std::exchange(output.known_part, {}));
+    output.constant = *Tensor::FromInts(output.type, std::exchange(output.known_part, {}));
   return absl::OkStatus();
 }
 

@@ -10,7 +10,8 @@ namespace {
 
 using Arguments = std::map<std::string, const onnx::AttributeProto*>;
 
-void Substitute(Nodes& nodes, const Arguments& arguments) {
+// Stops copying once the budget is negative.
+void Substitute(Nodes& nodes, const Arguments& arguments, int64_t& budget) {
   for (onnx::NodeProto& node : nodes) {
     // One that the call leaves out is left out here too.
     google::protobuf::erase_if(*node.mutable_attribute(),
@@ -21,10 +22,13 @@ void Substitute(Nodes& nodes, const Arguments& arguments) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (!attribute.ref_attr_name().empty()) {
         const std::string name = attribute.name();
-        attribute = *arguments.at(attribute.ref_attr_name());
+        const onnx::AttributeProto& argument = *arguments.at(attribute.ref_attr_name());
+        budget -= static_cast<int64_t>(argument.ByteSizeLong());
+        if (budget < 0) return;
+        attribute = argument;
         attribute.set_name(name);
       } else if (attribute.has_g()) {
-        Substitute(*attribute.mutable_g()->mutable_node(), arguments);
+        Substitute(*attribute.mutable_g()->mutable_node(), arguments, budget);
       }
     }
   }
@@ -72,8 +76,7 @@ bool Functions::Has(const onnx::NodeProto& call) const {
 }
 
 absl::StatusOr<onnx::FunctionProto> Functions::Instantiate(
-    const onnx::NodeProto& call, int64_t opset,
-    const std::vector<onnx::TypeProto>& input_types) const {
+    const onnx::NodeProto& call, int64_t opset, const std::vector<onnx::TypeProto>& input_types) {
   const onnx::FunctionProto* local = FindLocal(call);
   ABSL_ASSIGN_OR_RETURN(onnx::FunctionProto body,
                         local != nullptr ? *local : StandardBody(call, opset, input_types));
@@ -86,7 +89,11 @@ absl::StatusOr<onnx::FunctionProto> Functions::Instantiate(
     arguments[attribute.name()] = &attribute;
   for (const onnx::AttributeProto& attribute : call.attribute())
     arguments[attribute.name()] = &attribute;
-  Substitute(*body.mutable_node(), arguments);
+  budget_ -= static_cast<int64_t>(body.ByteSizeLong());
+  Substitute(*body.mutable_node(), arguments, budget_);
+  if (budget_ < 0)
+    return Unimplemented("the model's functions expand to more than ", kMaxExpandedBytes >> 20,
+                         " MiB");
   return body;
 }
 

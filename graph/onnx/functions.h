@@ -29,13 +29,16 @@ class Functions {
   bool Has(const onnx::NodeProto& call) const;
 
   // A copy of the body with the call's attributes in their places.
-  absl::StatusOr<onnx::FunctionProto> Instantiate(
-      const onnx::NodeProto& call, int64_t opset,
-      const std::vector<onnx::TypeProto>& input_types) const;
+  absl::StatusOr<onnx::FunctionProto> Instantiate(const onnx::NodeProto& call, int64_t opset,
+                                                  const std::vector<onnx::TypeProto>& input_types);
 
  private:
+  // Of all the copies together, so that a tiny file cannot take much memory.
+  static constexpr int64_t kMaxExpandedBytes = 128 << 20;
+
   // By name and overload.
   std::map<std::pair<std::string, std::string>, const onnx::FunctionProto*> local_;
+  int64_t budget_ = kMaxExpandedBytes;
 };
 
 }  // namespace quern::onnx_import

@@ -13,7 +13,7 @@ namespace {
 
 // Functions that call functions could make a tiny file endless or huge.
 constexpr int kMaxNesting = 32;
-constexpr size_t kMaxNodes = 1'000'000, kMaxExpandedBytes = 1 << 30;
+constexpr size_t kMaxNodes = 1'000'000;
 
 // An optional input or output may be absent.
 using Values = std::vector<std::optional<ValueId>>;
@@ -40,8 +40,7 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const Functions& functions, const OperatorRegistry& registry,
-           const ExternalData& external)
+  Importer(Functions& functions, const OperatorRegistry& registry, const ExternalData& external)
       : functions_(functions), external_(external), builder_(registry) {}
 
   absl::StatusOr<Graph> Import(onnx::GraphProto& graph, int64_t opset) && {
@@ -189,10 +188,6 @@ class Importer {
       types.push_back(input ? WriteType(builder_.value(*input).type) : onnx::TypeProto());
     ABSL_ASSIGN_OR_RETURN(onnx::FunctionProto body,
                           functions_.Instantiate(call, caller.opset, types));
-    if ((expanded_bytes_ += body.ByteSizeLong()) > kMaxExpandedBytes) {
-      return Unimplemented("the model's functions expand to more than ", kMaxExpandedBytes,
-                           " bytes");
-    }
     ABSL_ASSIGN_OR_RETURN(const int64_t opset, ReadOpset(body.opset_import()));
     Scope scope{.opset = opset != 0 ? opset : caller.opset,
                 .depth = caller.depth + 1,
@@ -241,11 +236,11 @@ class Importer {
     return outputs;
   }
 
-  const Functions& functions_;
+  Functions& functions_;
   const ExternalData& external_;
   GraphBuilder builder_;
   Dequantizations dequantizations_;
-  size_t nodes_read_ = 0, expanded_bytes_ = 0;
+  size_t nodes_read_ = 0;
 };
 
 }  // namespace
@@ -257,7 +252,7 @@ absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry&
   if (!model.ParseFromString(bytes) || !model.has_graph()) {
     return InvalidArgument("these ", bytes.size(), " bytes are truncated, or no ONNX model");
   }
-  const onnx_import::Functions functions(model);
+  onnx_import::Functions functions(model);
   ABSL_RETURN_IF_ERROR(onnx_import::Survey(model.graph(), functions, registry));
   ABSL_ASSIGN_OR_RETURN(const int64_t opset, onnx_import::ReadOpset(model.opset_import()));
   if (opset == 0) return InvalidArgument("the model declares no ONNX opset; it may be truncated");

@@ -8,6 +8,9 @@
 namespace quern {
 namespace {
 
+// Keeps the work linear, however long a chain of branches is.
+constexpr size_t kMaxGuards = 32;
+
 struct Timing {
   // The stage that computes the value, and the first that can be planned knowing its shape or data.
   size_t stage = 0, shape = 0, data = 0;
@@ -15,10 +18,34 @@ struct Timing {
 
 bool ReadsOnlyShape(const Node& node) { return node.op->name == "Shape"; }
 
+// For each value, the conditions of the branches without which nothing reads it.
+std::vector<std::vector<ValueId>> FindGuards(const Graph& graph) {
+  std::vector<std::vector<ValueId>> guards(graph.values.size());
+  std::vector<bool> read(graph.values.size());
+  for (ValueId output : graph.outputs) read[output] = true;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      std::vector<ValueId> own = guards[node.output];
+      if (node.op->is_branch && i < 2 && own.size() < kMaxGuards) own.push_back(node.inputs[2]);
+      const ValueId input = node.inputs[i];
+      if (read[input])
+        std::erase_if(own,
+                      [&](ValueId guard) { return std::ranges::count(guards[input], guard) == 0; });
+      guards[input] = std::move(own);
+      read[input] = true;
+    }
+  }
+  return guards;
+}
+
 std::vector<Timing> FindTimings(const Graph& graph) {
+  const std::vector<std::vector<ValueId>> guards = FindGuards(graph);
   std::vector<Timing> timings(graph.values.size());
   for (const Node& node : graph.nodes) {
     Timing& timing = timings[node.output];
+    // It waits until it is known whether its branch is taken.
+    for (ValueId guard : guards[node.output])
+      timing.stage = std::max(timing.stage, timings[guard].data);
     size_t inputs_known = 0;
     for (ValueId input : node.inputs) {
       timing.stage = std::max({timing.stage, timings[input].stage, timings[input].shape});

@@ -165,6 +165,7 @@ CASES = [
         for mode in ["constant", "edge", "reflect", "wrap"]
     ),
     ("Pad", [IMAGE], {"opset": 10, "pads": [0, 0, 1, 2, 0, 0, 3, 0], "value": 1.5}),
+    ("Pad", [(3, 4), ints(0, -5, 0, 3)], {}),
     ("Tile", [(2, 3), ints(2, 3)], {}),
     ("Split", [IMAGE, ints(6)], {"axis": 1}),
     ("Trilu", [IMAGE, np.int64(-1)], {}),

@@ -116,6 +116,47 @@ def test_branches_on_constants_and_on_data(daemon):
     assert_close(daemon.infer("model", {"x": -size}), {"y": size.ravel()})
 
 
+def test_a_computed_condition_guards_its_branch(daemon):
+    model = parse("""g (float[2,3] x, int64[2] rows) => (float[2,3] y) {
+        last = ReduceMax<keepdims = 0>(rows)
+        two = Constant<value_int = 2>()
+        fits = Less(last, two)
+        y = If(fits) <then_branch = t () => (float[2,3] t) { t = Gather(x, rows) },
+                      else_branch = e () => (float[2,3] e) { e = Neg(x) }>
+    }""")
+    requests = ({**X, "rows": np.array(rows)} for rows in ([1, 0], [9, 0]))
+    assert_matches_onnx_runtime(daemon, model, *requests)
+
+
+def test_a_fixed_extent_survives_the_shape_arithmetic_of_exporters(daemon):
+    model = parse("""g (float[N,3] x) => (float[N,3] y) {
+        rows = Shape<end = 1>(x)
+        narrow = Cast<to = 6>(rows)
+        one = Constant<value = int32[1] {1}>()
+        joined = Concat<axis = 0>(narrow, one)
+        shape = Cast<to = 7>(joined)
+        rest = Constant<value_int = -1>()
+        kept = Equal(shape, rest)
+        ones = Constant<value_ints = [1, 1]>()
+        target = Where(kept, ones, shape)
+        indices = Expand(rest, target)
+        y = GatherND(x, indices)
+    }""")
+    assert_matches_onnx_runtime(daemon, model, X, {"x": normal(5, 3)})
+
+
+def test_a_large_attribute_cannot_be_copied_without_end(daemon):
+    copies = " ".join(f"c{i} = Constant<value: tensor = @big>()" for i in range(200))
+    main = "g (float[2,3] x) => (float[2,3] y) { y = local.F(x) }"
+    model = onnx.load_from_string(
+        parse(main + function(f"F <big> (x) => (y) {{ {copies} y = Neg(x) }}"))
+    )
+    big = onnx.numpy_helper.from_array(normal(1 << 18))
+    model.graph.node[0].attribute.append(helper.make_attribute("big", big))
+    with refused("UNIMPLEMENTED", "more than 128 MiB"):
+        daemon.load("model", model.SerializeToString())
+
+
 @pytest.mark.parametrize("opset", range(7, 28))
 def test_every_opset(daemon, opset):
     graph = Builder(opset)

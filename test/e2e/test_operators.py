@@ -246,3 +246,15 @@ def test_random_operators_have_their_distributions(daemon, op, x, attributes, me
     assert seeded.var() == pytest.approx(variance, rel=0.03)
     assert np.array_equal(seeded, draw(seed=1.0))
     assert not np.array_equal(draw(), daemon.infer("node", {"x0": x})["y"])
+
+
+def test_an_exponent_is_not_rounded_to_the_type_of_its_base(daemon):
+    assert run_node(daemon, "Pow", np.float16([-1]), ints(2049)) == -1
+
+
+def test_an_absurd_box_is_refused_instead_of_sampled(daemon):
+    box = np.float32([[0, 0, 1e5, 1e5]])
+    with refused("INVALID_ARGUMENT", "box 0", "samples"):
+        run_node(
+            daemon, "RoiAlign", normal(1, 1, 2, 2), box, ints(0), output_height=64, output_width=64
+        )

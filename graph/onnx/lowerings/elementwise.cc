@@ -30,7 +30,9 @@ ValueId Pow(OnnxNode& node) {
   const std::optional<Tensor> constant = exponent.constant();
   if (constant && constant->type() == TensorType{DataType::kFloat32, {}})
     return Power(base, constant->values<float>()[0]);
-  return base.Apply("POW", {exponent.To(type)});
+  // The base's type might round an odd exponent to an even one.
+  const DataType common = exponent.data_type() == type ? type : DataType::kFloat64;
+  return base.To(common).Apply("POW", {exponent.To(common)}).To(type);
 }
 
 ValueId Convert(OnnxNode& node, DataType type) {

@@ -42,9 +42,11 @@ ValueId Pad(OnnxNode& node) {
     if (before.KnownValue() == 0 && after.KnownValue() == 0) continue;
     // Negative pads crop, and that comes first.
     if (Min(before, after).KnownValue().value_or(-1) < 0) {
-      x = x.Slice(axis, Max(-before, 0), Max(x.Extent(axis) + Min(after, 0), 0));
-      before = Max(before, 0);
-      after = Max(after, 0);
+      const Expression start = Max(-before, 0), end = x.Extent(axis) + Min(after, 0);
+      // What one side crops beyond the data comes off the other's padding.
+      before = Max(before, 0) + Min(end, 0);
+      after = Max(after, 0) + Min(x.Extent(axis) - start, 0);
+      x = x.Slice(axis, start, Max(end, 0));
     }
     const Expression extent = x.Extent(axis);
     x = mode == "CONSTANT"

@@ -22,12 +22,12 @@ Expression Multiply(Expression left, Expression right) {
 }
 
 // A list of parameters has one for each row of a left operand, or each column of a right one.
-Expression ForRows(Expression parameter) {
-  return parameter.rank() == 1 ? parameter.Unsqueeze({1}) : parameter;
+Expression ForRows(Expression parameter, const Quantized& right) {
+  return parameter.rank() == 1 && right.stored.rank() > 1 ? parameter.Unsqueeze({1}) : parameter;
 }
 
 Expression IntegerSums(Quantized left, const Quantized& right) {
-  left.zero_point = ForRows(left.zero_point);
+  left.zero_point = ForRows(left.zero_point, right);
   const Expression depth = right.stored.Extent(right.stored.rank() == 1 ? 0 : -2),
                    one = depth.List({1});
   return IntegerProduct({Multiply, left.stored.rank() == 1 ? depth : Concatenate({one, depth}),
@@ -37,7 +37,7 @@ Expression IntegerSums(Quantized left, const Quantized& right) {
 
 Expression Scaled(Expression sums, const Quantized& left, const Quantized& right) {
   return sums.To(DataType::kFloat32) *
-         (ForRows(left.scale).To(DataType::kFloat32) * right.scale.To(DataType::kFloat32));
+         (ForRows(left.scale, right).To(DataType::kFloat32) * right.scale.To(DataType::kFloat32));
 }
 
 Expression Matrix(Expression x, bool transposed) {

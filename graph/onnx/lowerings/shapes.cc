@@ -63,7 +63,8 @@ ValueId Slice(OnnxNode& node) {
 ValueId Split(OnnxNode& node) {
   const Expression x = node.Input(0);
   const int64_t axis = node.Axis(0, x.rank()), count = node.output_count();
-  const std::optional<Expression> sizes = node.ListFromAttributeOrInput("split", 1);
+  std::optional<Expression> sizes = node.ListFromAttributeOrInput("split", 1);
+  if (sizes && sizes->KnownExtent(0) == 0) sizes.reset();
   if (node.Int("num_outputs", count) != count || (sizes && sizes->KnownExtent(0) != count)) {
     return node.Fail(InvalidArgument("expected a part for each of its ", count, " outputs"));
   }

@@ -46,11 +46,13 @@ class Kernel : public sdk::Kernel {
   void Run(const Call& call) const override {
     for (int64_t box = 0; box < output_.batch; ++box) {
       CheckedIndex(call.tensor<int64_t>(2)[box], input_.batch);
-      if (std::max(Sample(call, box, 0).count, Sample(call, box, 1).count) >
-          static_cast<int64_t>(kMostSamples))
+      const int64_t samples = std::max(Sample(call, box, 0).count * output_.width,
+                                       Sample(call, box, 1).count * output_.height);
+      if (samples > static_cast<int64_t>(kMostSamples)) {
         throw sdk::Error(
             QUERN_INVALID_ARGUMENT,
-            std::format("box {} needs over {} samples along a bin", box, kMostSamples));
+            std::format("box {} needs over {} samples along a side", box, kMostSamples));
+      }
     }
     call.ParallelFor(output_.batch * output_.channels, [&](int64_t plane, int64_t) {
       const int64_t box = plane / output_.channels, channel = plane % output_.channels;
