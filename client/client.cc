@@ -49,7 +49,7 @@ struct Client::Connection {
     grpc::ClientContext context;
     const auto stream = (quern().*method)(&context, request);
     v1::ProfileResponse last;
-    for (v1::ProfileResponse response; stream->Read(&response); last = std::move(response)) {
+    for (v1::ProfileResponse response; stream->Read(&response); last.Swap(&response)) {
       if (response.has_progress() && progress && !progress(response.progress()))
         context.TryCancel();
     }

@@ -29,13 +29,16 @@ def _clang_tidy(target, ctx):
     for source in files:
         if not source.is_source or source.extension not in (["cc", "cu"] if source.owner.package == ctx.label.package else ["cu"]):
             continue
+
+        # Kernels index in 32 bits for speed, and refuse tensors that are too large for that.
+        options = ["--checks=-bugprone-implicit-widening-of-multiplication-result"] if source.extension == "cu" else []
         stamp = ctx.actions.declare_file("%s.tidy/%s" % (ctx.label.name, source.short_path))
         ctx.actions.run_shell(
             inputs = depset([source, ctx.file._config], transitive = [context.headers]),
             tools = [ctx.file._program],
             outputs = [stamp],
             command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }',
-            arguments = [stamp.path, ctx.file._program.path, "--quiet", source.path, "--"] + flags,
+            arguments = [stamp.path, ctx.file._program.path, "--quiet"] + options + [source.path, "--"] + flags,
             mnemonic = "ClangTidy",
             progress_message = "Linting " + source.short_path,
         )

@@ -48,6 +48,7 @@ class Compiler {
 
     // The activations come first, and workspaces get what they leave.
     std::vector<StepMemory> needs;
+    needs.reserve(steps.size());
     for (const Schedule::Step& step : steps) {
       needs.push_back(
           {0, step.is_transfer ? 0 : choosers_[step.side]->OverwritableInputs(step.problem)});
@@ -98,6 +99,7 @@ class Compiler {
     Schedule schedule = BuildSchedule(graph, operators_, support, policy_.optimize);
     if (plan_.accelerator == nullptr) return schedule;
     std::vector<Side> sides;
+    sides.reserve(schedule.steps.size());
     for (const Schedule::Step& step : schedule.steps) sides.push_back(SideFor(step.problem));
     // A lost device lists nothing, which is no reason to fall back.
     ABSL_RETURN_IF_ERROR(plan_.accelerator->health().status());

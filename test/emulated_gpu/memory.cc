@@ -60,10 +60,11 @@ void Memory::Access::OpenAll() {
 
 void Memory::Access::Open(const void* begin, size_t bytes) {
   const char* first = static_cast<const char*>(begin);
-  auto found = memory_.allocations_.upper_bound(first);
-  Require(found-- != memory_.allocations_.begin() &&
-              first + bytes <= found->first + found->second.bytes,
-          "a copy or a fill reaches outside this GPU's allocations");
+  constexpr const char* kOutside = "a copy or a fill reaches outside this GPU's allocations";
+  const auto after = memory_.allocations_.upper_bound(first);
+  Require(after != memory_.allocations_.begin(), kOutside);
+  const auto found = std::prev(after);
+  Require(first + bytes <= found->first + found->second.bytes, kOutside);
   SetOpen(*found, true);
 }
 

@@ -39,8 +39,8 @@ Gpu& Selected() {
 
 bool IsPinned(const void* memory) {
   const std::scoped_lock lock(pinned_mutex);
-  auto found = pinned.upper_bound(static_cast<const char*>(memory));
-  return found-- != pinned.begin() && memory < found->first + found->second;
+  const auto after = pinned.upper_bound(static_cast<const char*>(memory));
+  return after != pinned.begin() && memory < std::prev(after)->first + std::prev(after)->second;
 }
 
 template <typename T>

@@ -65,6 +65,7 @@ ValueId Recur(OnnxNode& node, const Cell& cell) {
           .Reshape(shape);
     };
     std::vector<Expression> initial;
+    initial.reserve(cell.states);
     for (int64_t i = 0; i < cell.states; ++i)
       initial.push_back(
           own(kInitialStates + i, {node.List({1}), batch, hidden}, /*is_state=*/true));

@@ -19,7 +19,8 @@ class Descriptor {
   // The C++ type gives cuDNN's, so a value cannot have the wrong width.
   template <typename T>
   Descriptor& SetAll(cudnnBackendAttributeName_t name, std::span<const T> values) {
-    Check(cudnnBackendSetAttribute(get(), name, kTypeOf<T>, std::ssize(values), values.data()),
+    Check(cudnnBackendSetAttribute(get(), name, kTypeOf<T>, std::ssize(values),
+                                   static_cast<const void*>(values.data())),
           "set an attribute");
     return *this;
   }

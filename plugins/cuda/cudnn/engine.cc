@@ -48,7 +48,7 @@ std::optional<Engine::Traits> ReadNotes(const Descriptor& engine, const Layer& l
       has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13)) {
     return {};
   }
-  const Engine::Traits traits{
+  Engine::Traits traits{
       // On float32, tensor cores mean TF32.
       .reduced_precision = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && !layer.is_float16,
       .deterministic = !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
