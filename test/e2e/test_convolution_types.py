@@ -52,10 +52,22 @@ def test_float16_in_nhwc(daemon, op, reference, compute_mode):
         np.float16(normal(40, 40, 3, 3)),
         FORMATS["NHWC"],
     )
-    result = run_quern_node(
-        daemon, op, arrange(x), arrange(filters), format="NHWC", compute_mode=compute_mode
+    graph = Builder()
+    inputs = {"x": arrange(x), "filters": arrange(filters)}
+    for name, array in inputs.items():
+        graph.input(name, array.shape, np.float16)
+    model = graph.model(
+        graph.quern(op, *inputs, name="y", format="NHWC", compute_mode=compute_mode)
     )
-    np.testing.assert_array_equal(result, np.float16(arrange(reference(x, filters))), strict=True)
+    exact = arrange(reference(x, filters))
+    daemon.load("half", model, optimize="false")
+    np.testing.assert_array_equal(daemon.infer("half", inputs)["y"], np.float16(exact), strict=True)
+
+    # Optimized, it is the float32 result, rounded once.
+    daemon.load("half", model)
+    result = daemon.infer("half", inputs)["y"]
+    assert result.dtype == np.float16
+    np.testing.assert_allclose(result, exact, rtol=2**-11, atol=1e-5 * abs(exact).max())
 
 
 def test_zero_points_scales_and_no_saturation_on_the_way(daemon):
