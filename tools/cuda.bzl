@@ -3,7 +3,7 @@
 load("@cuda//:toolkit.bzl", "NOTE", "ROOT")
 load("@env//:prefix.bzl", "PREFIX", "TRIPLE")
 
-NEEDS_CUDA = [] if ROOT else ["@platforms//:incompatible"]
+NEEDS_CUDA = [] if ROOT else ["//tools:cuda_toolkit"]
 
 def if_cuda(targets):
     """The targets, or none and a message that says why."""
