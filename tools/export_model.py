@@ -50,6 +50,10 @@ def untrained(name: str) -> torch.nn.Module:
             torch.nn.init.uniform_(layer.weight, 0.3, 0.9)
             torch.nn.init.uniform_(layer.bias, 0.1, 0.6)
             layer.momentum = None
+    # ConvNeXt starts with its blocks scaled to nothing, which would hide any mistake in them.
+    for key, parameter in model.named_parameters():
+        if key.endswith("layer_scale"):
+            torch.nn.init.uniform_(parameter, 0.3, 0.9)
     with torch.no_grad():
         model.train()(torch.randn(4, 3, 224, 224))
     return model

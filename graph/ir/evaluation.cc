@@ -108,9 +108,7 @@ Dims EvaluateInPart(const Operator& op, NodeView node) {
   }
   if (op.view != nullptr || op.parts != nullptr || op.name == "Gather")
     return MoveElements(op, node);
-  return op.is_elementwise || op.name == "TypeCvt" || op.name == "Select"
-             ? CombineElements(op, node)
-             : Dims();
+  return op.is_elementwise || op.name == "Select" ? CombineElements(op, node) : Dims();
 }
 
 }  // namespace quern

@@ -45,11 +45,17 @@ std::vector<int> CountUses(const Graph& graph) {
   return uses;
 }
 
+std::vector<const Node*> FindProducers(const Graph& graph) {
+  std::vector<const Node*> producers(graph.values.size());
+  for (const Node& node : graph.nodes) producers[node.output] = &node;
+  return producers;
+}
+
 int64_t ConstantBytes(const Graph& graph) {
   absl::flat_hash_set<const void*> counted;
   int64_t bytes = 0;
   for (const Value& value : graph.values) {
-    if (value.constant && counted.insert(&value.constant->bytes()).second)
+    if (value.constant && counted.insert(value.constant->bytes().data()).second)
       bytes += value.type.bytes();
   }
   return bytes;

@@ -47,6 +47,9 @@ struct Graph {
 // For each value, how many node inputs and graph outputs name it.
 std::vector<int> CountUses(const Graph& graph);
 
+// For each value, the node that computes it, or null.
+std::vector<const Node*> FindProducers(const Graph& graph);
+
 // Shared data counts once.
 int64_t ConstantBytes(const Graph& graph);
 

@@ -20,10 +20,24 @@ absl::Status CheckValueCount(const TensorType& type, int64_t count) {
   return InvalidArgument(type, " needs ", type.elements(), " values, got ", count);
 }
 
+struct HeapStorage : Tensor::Storage {
+  std::string bytes;
+};
+
 }  // namespace
 
-Tensor::Tensor(TensorType type, std::string bytes)
-    : type_(std::move(type)), bytes_(std::make_shared<const std::string>(std::move(bytes))) {}
+Tensor::Tensor(TensorType type, std::string bytes) : type_(std::move(type)) {
+  auto storage = std::make_shared<HeapStorage>();
+  bytes_ = storage->bytes = std::move(bytes);
+  storage_ = std::move(storage);
+}
+
+Tensor Tensor::MovedTo(std::shared_ptr<const Storage> storage, const char* data) const {
+  Tensor result = *this;
+  result.storage_ = std::move(storage);
+  result.bytes_ = {data, bytes_.size()};
+  return result;
+}
 
 absl::StatusOr<Tensor> Tensor::FromBytes(TensorType type, std::string bytes) {
   ABSL_RETURN_IF_ERROR(CheckStaticShape(type.shape));

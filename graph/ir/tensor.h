@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "graph/ir/tensor_type.h"
 
@@ -12,6 +13,14 @@ namespace quern {
 // Immutable row-major data. Copies share it.
 class Tensor {
  public:
+  // Keeps bytes at one address for as long as it lives.
+  class Storage {
+   public:
+    virtual ~Storage() = default;
+    // Gives up whatever memory it can restore on demand.
+    virtual void PageOut() const {}
+  };
+
   // Takes over little-endian bytes, checking the shape and their number.
   static absl::StatusOr<Tensor> FromBytes(TensorType type, std::string bytes);
 
@@ -37,12 +46,17 @@ class Tensor {
     return result;
   }
 
+  // The same value, read from a copy at `data` that the storage holds.
+  Tensor MovedTo(std::shared_ptr<const Storage> storage, const char* data) const;
+  // A hint that its bytes will not be read for a while.
+  void PageOut() const { storage_->PageOut(); }
+
   const TensorType& type() const { return type_; }
-  const std::string& bytes() const { return *bytes_; }
+  std::string_view bytes() const { return bytes_; }
 
   template <typename T>
   std::span<const T> values() const {
-    return {reinterpret_cast<const T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+    return {reinterpret_cast<const T*>(bytes_.data()), bytes_.size() / sizeof(T)};
   }
   // Fails unless the type is int32 or int64.
   absl::StatusOr<Dims> ToInts() const;
@@ -51,7 +65,8 @@ class Tensor {
   Tensor(TensorType type, std::string bytes);
 
   TensorType type_;
-  std::shared_ptr<const std::string> bytes_;
+  std::shared_ptr<const Storage> storage_;
+  std::string_view bytes_;
 };
 
 }  // namespace quern

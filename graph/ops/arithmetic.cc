@@ -7,11 +7,8 @@
 namespace quern::ops {
 namespace {
 
-absl::StatusOr<TensorType> InferMatMul(Inference node) {
-  const TensorType &left = node.input(0), &right = node.input(1);
-  ABSL_ASSIGN_OR_RETURN(const DataType type, ElementBytes(left.data_type) == 1
-                                                 ? IntegerSumType(left.data_type, right.data_type)
-                                                 : CommonFloatType(node));
+absl::StatusOr<TensorType> Multiplied(DataType type, const TensorType& left,
+                                      const TensorType& right) {
   if (left.rank() < 2 || right.rank() < 2 ||
       !Compatible(left.shape.back(), right.shape[right.rank() - 2])) {
     return InvalidArgument("expected shapes [..., M, K] and [..., K, N], got ",
@@ -21,6 +18,31 @@ absl::StatusOr<TensorType> InferMatMul(Inference node) {
                                                     {right.shape.begin(), right.shape.end() - 2}));
   shape.insert(shape.end(), {left.shape[left.rank() - 2], right.shape.back()});
   return TensorType{type, std::move(shape)};
+}
+
+absl::StatusOr<TensorType> InferMatMul(Inference node) {
+  const TensorType &left = node.input(0), &right = node.input(1);
+  ABSL_ASSIGN_OR_RETURN(const DataType type, ElementBytes(left.data_type) == 1
+                                                 ? IntegerSumType(left.data_type, right.data_type)
+                                                 : CommonFloatType(node));
+  return Multiplied(type, left, right);
+}
+
+absl::StatusOr<TensorType> InferAttention(Inference node) {
+  ABSL_ASSIGN_OR_RETURN(const DataType type, CommonFloatType(node));
+  ABSL_ASSIGN_OR_RETURN(TensorType scores, Multiplied(type, node.input(0), node.input(1)));
+  if (node.inputs.size() > 3) {
+    ABSL_ASSIGN_OR_RETURN(scores.shape, BroadcastShapes(scores.shape, node.input(3).shape));
+  }
+  return Multiplied(type, scores, node.input(2));
+}
+
+double AttentionFlops(NodeView node) {
+  const TensorType& values = node.inputs[2]->type;
+  const int64_t width = values.shape.back(),
+                rows = node.output.elements() / std::max<int64_t>(width, 1);
+  return 2.0 * static_cast<double>(rows) * static_cast<double>(values.shape[values.rank() - 2]) *
+         static_cast<double>(node.inputs[0]->type.shape.back() + width);
 }
 
 double MatMulFlops(NodeView node) {
@@ -87,17 +109,27 @@ absl::StatusOr<TensorType> InferSoftmax(Inference node) {
   return node.input(0);
 }
 
-absl::StatusOr<TensorType> InferBatchNormalization(Inference node) {
+// The inputs after the first are lists along this axis of it.
+absl::StatusOr<TensorType> InferWithLists(const Inference& node, int64_t axis) {
   const TensorType& input = node.input(0);
   ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
-  if (input.rank() < 2) return InvalidArgument("expected shape [N, C, ...], got ", input);
-  for (const Value* statistic : node.inputs.subspan(1)) {
-    if (!Compatible(statistic->type.shape, Dims{input.shape[1]})) {
-      return InvalidArgument("expected '", statistic->name, "' to have shape [", input.shape[1],
-                             "], got ", ToString(statistic->type.shape));
+  for (const Value* list : node.inputs.subspan(1)) {
+    if (!Compatible(list->type.shape, Dims{input.shape[axis]})) {
+      return InvalidArgument("expected '", list->name, "' to have shape [", input.shape[axis],
+                             "], got ", ToString(list->type.shape));
     }
   }
   return input;
+}
+
+absl::StatusOr<TensorType> InferBatchNormalization(Inference node) {
+  if (node.input(0).rank() >= 2) return InferWithLists(node, 1);
+  return InvalidArgument("expected shape [N, C, ...], got ", node.input(0));
+}
+
+absl::StatusOr<TensorType> InferLayerNormalization(Inference node) {
+  if (node.input(0).rank() >= 1) return InferWithLists(node, node.input(0).rank() - 1);
+  return InvalidArgument("expected shape [..., C], got ", node.input(0));
 }
 
 }  // namespace
@@ -111,6 +143,14 @@ void AddArithmetic(OperatorRegistry& registry) {
       .takes_epilogue = true,
       .flops = MatMulFlops,
       .float16_use = AlwaysFloat16,
+  });
+  registry.Add({
+      .name = "Attention",
+      .min_inputs = 3,
+      .max_inputs = 4,
+      .attributes = {{"scale", Floats{1}}, {"nan_weights", "KEEP", {"KEEP", "ZERO"}}},
+      .infer = InferAttention,
+      .flops = AttentionFlops,
   });
   registry.Add({
       .name = "Reduce",
@@ -136,6 +176,12 @@ void AddArithmetic(OperatorRegistry& registry) {
       .attributes = {{"epsilon", Floats{1e-5}}},
       .infer = InferBatchNormalization,
       .preferred_order = PreferredOrder::kShared,
+  });
+  registry.Add({
+      .name = "LayerNormalization",
+      .max_inputs = 3,
+      .attributes = {{"epsilon", Floats{1e-5}}},
+      .infer = InferLayerNormalization,
   });
 }
 

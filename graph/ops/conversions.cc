@@ -36,6 +36,8 @@ void AddConversions(OperatorRegistry& registry) {
       .infer = InferTypeCvt,
       .evaluate = EvaluateTypeCvt,
       .preferred_order = PreferredOrder::kShared,
+      .takes_epilogue = true,
+      .is_elementwise = true,
   });
   // Keeps the stored integers and changes what they stand for.
   registry.Add({

@@ -29,7 +29,7 @@ std::optional<Tensor> EvaluateSelect(NodeView node) {
     const TensorType& type = node.inputs[input]->type;
     const int64_t bytes = ElementBytes(type.data_type);
     const int64_t offset = Layout::Dense(type.shape).BroadcastTo(node.output.shape).OffsetOf(index);
-    return std::string_view(node.inputs[input]->constant->bytes()).substr(offset * bytes, bytes);
+    return node.inputs[input]->constant->bytes().substr(offset * bytes, bytes);
   };
   std::string bytes;
   for (int64_t i = 0; i < node.output.elements(); ++i)

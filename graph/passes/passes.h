@@ -32,6 +32,17 @@ absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context);
 // it. With no such convolution it becomes a multiply-add.
 absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context);
 
+// These four give nodes simpler forms, and leave dead ones behind.
+
+// Finds SILU, GELU and H_SWISH where exporters have spelled them out.
+absl::StatusOr<bool> RecognizeActivations(Graph& graph, const PassContext& context);
+// The same for LayerNormalization and Attention.
+absl::StatusOr<bool> RecognizeBlocks(Graph& graph, const PassContext& context);
+// Has a convolution pad its own input, in place of a concatenation with zeros.
+absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
+// Removes the Reinterpret nodes that would stand between a kernel and its epilogue.
+absl::StatusOr<bool> SkipReinterpretations(Graph& graph, const PassContext& context);
+
 // Has convolutions and products work in float16, and the nodes after them that tolerate it. The
 // graph's inputs, outputs and variables keep their types. It leaves dead nodes behind.
 absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context);
@@ -53,6 +64,9 @@ absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassCon
 
 // What is done once at load, whatever the input shapes will be.
 absl::Status Optimize(Graph& graph, const PassContext& context);
+
+// What follows for a graph that is to run on the CPU, which alone has kernels for the results.
+absl::Status OptimizeForCpu(Graph& graph, const PassContext& context);
 
 // Runs kUseFloat16 or kUseFloat32, and converts the weights once.
 absl::Status ChangePrecision(const Pass& pass, Graph& graph, const PassContext& context);

@@ -31,8 +31,17 @@ absl::Status Optimize(Graph& graph, const PassContext& context) {
       {"merge-common-nodes", MergeCommonNodes},
       kRemoveDeadNodes,
       {"fold-batch-normalization", FoldBatchNormalization},
+      {"recognize-activations", RecognizeActivations},
+      {"fold-padding", FoldPadding},
+      {"skip-reinterpretations", SkipReinterpretations},
       kRemoveDeadNodes,
   };
+  return RunPasses(kPasses, graph, context);
+}
+
+absl::Status OptimizeForCpu(Graph& graph, const PassContext& context) {
+  ABSL_RETURN_IF_ERROR(ChangePrecision(kUseFloat32, graph, context));
+  static constexpr Pass kPasses[] = {{"recognize-blocks", RecognizeBlocks}, kRemoveDeadNodes};
   return RunPasses(kPasses, graph, context);
 }
 

@@ -2,52 +2,219 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
+#include "graph/ir/schedule.h"
 #include "graph/scheduling/channels_last.h"
 
 namespace quern {
 namespace {
 
-constexpr size_t kMaxGroupSize = 8;
+using Nodes = std::vector<const Node*>;
 
-Group MakeGroup(const Graph& graph, std::span<const Node* const> nodes, const AxisOrder& order) {
-  Group group{.nodes = {nodes.begin(), nodes.end()}};
-  for (size_t n = 0; n < nodes.size(); ++n) {
-    const Node& node = *nodes[n];
-    if (node.op->view != nullptr || node.op->parts != nullptr) continue;
-    for (size_t i = 0; i < node.data_inputs().size(); ++i) {
-      if (n > 0 && node.inputs[i] == nodes[n - 1]->output) continue;
-      group.inputs.push_back({node.inputs[i], PreferredInputLayout(graph, node, i, order)});
+constexpr size_t kMaxFollowers = 9;
+constexpr size_t kMaxLayers = 3;
+// An image smaller than this passes between layers in the cache anyway, so asking is not worth it.
+constexpr int64_t kMinJoinedImageBytes = 128 << 10;
+
+// The position of the node that computes the value, or the size.
+size_t FindMember(std::span<const Node* const> nodes, ValueId id) {
+  return std::ranges::find(nodes, id, &Node::output) - nodes.begin();
+}
+
+bool IsLayer(const Node& node) { return node.op->preferred_order == PreferredOrder::kChannelsLast; }
+
+class Grouper {
+ public:
+  Grouper(const Graph& graph, const std::vector<AxisOrder>& orders, const SupportOracle& support)
+      : graph_(graph),
+        orders_(orders),
+        support_(support),
+        uses_(CountUses(graph)),
+        producers_(FindProducers(graph)),
+        readers_(graph.values.size()),
+        groups_(graph.values.size()),
+        taken_(graph.values.size()) {
+    for (const Node& node : graph.nodes) {
+      for (ValueId input : node.inputs) readers_[input].push_back(&node);
     }
   }
-  group.preferred_output_layout = Layout::Dense(graph.values[group.output()].type.shape, order);
-  return group;
-}
 
-Problem PreferredProblem(const Graph& graph, const Group& group) {
-  std::vector<Problem::Operand> operands;
-  for (const Group::Input& input : group.inputs) {
-    const Value& value = graph.values[input.value];
-    operands.push_back({value.type.data_type, input.preferred_layout, value.constant.has_value()});
+  std::vector<Group> Split(bool fuse) && {
+    // Products choose first, since an epilogue saves more than a longer chain does.
+    for (bool elementwise : {false, true}) {
+      for (const Node& node : graph_.nodes) {
+        if (node.op->is_elementwise != elementwise || taken_[node.output]) continue;
+        const bool leads = fuse && node.op->takes_epilogue && TypeOf(node).elements() > 0;
+        Nodes& group = groups_[node.output] = leads ? WithEpilogue(node) : Nodes{&node};
+        for (const Node* member : group) taken_[member->output] = true;
+      }
+    }
+    std::vector<Group> groups;
+    groups.reserve(graph_.nodes.size());
+    for (const Node& node : graph_.nodes) {
+      const Nodes& nodes = groups_[node.output];
+      if (!nodes.empty()) groups.push_back(MakeGroup(fuse ? WithLaterLayers(nodes) : nodes));
+    }
+    // A group runs where its last node stood, by when all its inputs exist.
+    std::ranges::sort(groups, {}, [](const Group& group) { return group.nodes.back(); });
+    return groups;
   }
-  operands.push_back({graph.values[group.output()].type.data_type, group.preferred_output_layout});
-  return group.ToProblem(graph, std::move(operands));
-}
+
+ private:
+  const TensorType& TypeOf(const Node& node) const { return graph_.values[node.output].type; }
+
+  Group MakeGroup(Nodes nodes) const {
+    const AxisOrder& order = orders_[nodes[0]->output];
+    Group group{.nodes = std::move(nodes)};
+    for (const Node* node : group.nodes) {
+      if (node->op->view != nullptr || node->op->parts != nullptr) return group;
+      for (size_t i = 0; i < node->data_inputs().size(); ++i) {
+        if (FindMember(group.nodes, node->inputs[i]) < group.nodes.size()) continue;
+        group.inputs.push_back({node->inputs[i], PreferredInputLayout(graph_, *node, i, order)});
+      }
+    }
+    group.preferred_output_layout = Layout::Dense(graph_.values[group.output()].type.shape, order);
+    return group;
+  }
+
+  // With every operand in its preferred layout.
+  Support SupportFor(const Nodes& nodes) const {
+    const Group group = MakeGroup(nodes);
+    if (group.inputs.size() >= Schedule::kMaxOperands) return Support::kNone;
+    std::vector<Problem::Operand> operands;
+    operands.reserve(group.inputs.size() + nodes.size());
+    for (const auto& [id, layout] : group.inputs) {
+      const Value& value = graph_.values[id];
+      operands.push_back({value.type.data_type, layout, value.constant.has_value()});
+    }
+    operands.push_back({TypeOf(*nodes.back()).data_type, group.preferred_output_layout});
+    return support_(group.ToProblem(graph_, std::move(operands)));
+  }
+
+  bool MayJoin(const Node& head, const Node& node) const {
+    return node.op->is_elementwise && !taken_[node.output] &&
+           TypeOf(node).shape == TypeOf(head).shape;
+  }
+
+  // The head and then its readers and theirs, in the graph's order, up to one that cannot join.
+  Nodes WithFollowers(const Node& head) const {
+    Nodes nodes = {&head};
+    while (nodes.size() <= kMaxFollowers) {
+      const Node* next = nullptr;
+      for (const Node* member : nodes) {
+        const auto& readers = readers_[member->output];
+        const auto later = std::ranges::upper_bound(readers, nodes.back());
+        if (later != readers.end() && (next == nullptr || *later < next)) next = *later;
+      }
+      if (next == nullptr || !MayJoin(head, *next)) break;
+      nodes.push_back(next);
+    }
+    return nodes;
+  }
+
+  bool HasOneResult(const Nodes& nodes) const {
+    return std::all_of(nodes.begin(), nodes.end() - 1, [&](const Node* member) {
+      int64_t reads = 0;
+      for (const Node* reader : nodes) reads += std::ranges::count(reader->inputs, member->output);
+      return reads == uses_[member->output];
+    });
+  }
+
+  // Adds the element-wise nodes that feed only these. A product takes just conversions, such as
+  // that of a quantized residual, and leaves the rest to be the epilogues of other products.
+  Nodes WithFeeders(const Nodes& nodes) const {
+    const Node& head = *nodes[0];
+    Nodes all = {&head};
+    for (const Node* member : std::span(nodes).subspan(1)) {
+      for (ValueId input : member->inputs) {
+        const Node* feeder = producers_[input];
+        if (feeder == nullptr || uses_[input] != 1 || !MayJoin(head, *feeder) ||
+            FindMember(nodes, input) < nodes.size()) {
+          continue;
+        }
+        const DataType source = graph_.values[feeder->inputs[0]].type.data_type;
+        if (head.op->is_elementwise || source != TypeOf(*feeder).data_type) all.push_back(feeder);
+      }
+      all.push_back(member);
+    }
+    return all;
+  }
+
+  Nodes WithEpilogue(const Node& head) const {
+    Nodes nodes = WithFollowers(head);
+    if (nodes.size() == 1) return nodes;
+    const Support alone = std::max(SupportFor({&head}), kLeastSupport);
+    for (; nodes.size() > 1; nodes.pop_back()) {
+      if (!HasOneResult(nodes)) continue;
+      Nodes fed = WithFeeders(nodes);
+      if (fed.size() > nodes.size() && SupportFor(fed) >= alone) return fed;
+      if (SupportFor(nodes) >= alone) break;
+    }
+    return nodes;
+  }
+
+  // The group of a convolution or pooling that alone reads this group's result, if it is one that
+  // a kernel could gain by not storing.
+  Nodes* NextLayer(const Nodes& nodes) {
+    const ValueId result = nodes.back()->output;
+    if (uses_[result] != 1 || readers_[result].empty()) return nullptr;
+    const Node &head = *nodes[0], &reader = *readers_[result][0];
+    if (!IsLayer(reader) || reader.inputs[0] != result || TypeOf(reader).elements() == 0 ||
+        orders_[head.output] != orders_[reader.output] || groups_[reader.output].empty()) {
+      return nullptr;
+    }
+    const TensorType& image = graph_.values[result].type;
+    const bool worthwhile =
+        head.op->is_elementwise
+            ? image.elements() > 0
+            : IsLayer(head) && image.bytes() / image.shape[0] >= kMinJoinedImageBytes;
+    return worthwhile ? &groups_[reader.output] : nullptr;
+  }
+
+  // Empties the groups that it takes.
+  Nodes WithLaterLayers(const Nodes& first) {
+    absl::InlinedVector<Nodes*, kMaxLayers> later;
+    for (Nodes* next = NextLayer(first); next != nullptr && later.size() + 1 < kMaxLayers;
+         next = NextLayer(*next)) {
+      later.push_back(next);
+    }
+    for (; !later.empty(); later.pop_back()) {
+      Nodes joined = first;
+      for (const Nodes* group : later) joined.insert(joined.end(), group->begin(), group->end());
+      if (SupportFor(joined) != Support::kTuned) continue;
+      for (Nodes* group : later) group->clear();
+      return joined;
+    }
+    return first;
+  }
+
+  const Graph& graph_;
+  const std::vector<AxisOrder>& orders_;
+  const SupportOracle& support_;
+  // These are by value. A group is found under the output of its first node.
+  const std::vector<int> uses_;
+  const Nodes producers_;
+  std::vector<absl::InlinedVector<const Node*, 2>> readers_;
+  std::vector<Nodes> groups_;
+  std::vector<bool> taken_;
+};
 
 }  // namespace
 
 Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> operands) const {
   Problem problem{.tensors = std::move(operands), .input_count = inputs.size()};
+  problem.operations.reserve(nodes.size());
   uint32_t next_input = 0;
-  for (size_t n = 0; n < nodes.size(); ++n) {
-    const Node& node = *nodes[n];
+  for (const Node* node : nodes) {
     Problem::Operation operation{
-        node.op, node.attributes, {}, static_cast<uint32_t>(inputs.size())};
-    for (ValueId input : node.data_inputs()) {
-      const bool internal = n > 0 && input == nodes[n - 1]->output;
-      operation.inputs.push_back(internal ? problem.operations.back().output : next_input++);
+        node->op, node->attributes, {}, static_cast<uint32_t>(inputs.size())};
+    for (ValueId input : node->data_inputs()) {
+      const size_t member = FindMember(nodes, input);
+      operation.inputs.push_back(member < nodes.size() ? problem.operations[member].output
+                                                       : next_input++);
     }
-    if (n + 1 < nodes.size()) {
-      const TensorType& type = graph.values[node.output].type;
+    if (node != nodes.back()) {
+      const TensorType& type = graph.values[node->output].type;
       operation.output = static_cast<uint32_t>(problem.tensors.size());
       problem.tensors.push_back({type.data_type, Layout::Dense(type.shape)});
     }
@@ -56,48 +223,9 @@ Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> opera
   return problem;
 }
 
-std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder>& orders,
-                                 const SupportOracle& support, bool fuse) {
-  const std::vector<int> uses = CountUses(graph);
-  std::vector<const Node*> readers(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    for (ValueId input : node.inputs) readers[input] = &node;
-  }
-  std::vector<bool> grouped(graph.values.size());
-  const auto next_in_epilogue = [&](const Node& node) -> const Node* {
-    const Node* next = uses[node.output] == 1 ? readers[node.output] : nullptr;
-    if (next == nullptr || !next->op->is_elementwise || grouped[next->output]) return nullptr;
-    const bool same_type = graph.values[next->output].type == graph.values[node.output].type;
-    return same_type ? next : nullptr;
-  };
-
-  std::vector<Group> groups;
-  for (const Node& node : graph.nodes) {
-    if (grouped[node.output]) continue;
-    std::vector<const Node*> chain = {&node};
-    if (fuse && node.op->takes_epilogue && graph.values[node.output].type.elements() > 0) {
-      for (const Node* next = next_in_epilogue(node); next && chain.size() < kMaxGroupSize;
-           next = next_in_epilogue(*next)) {
-        chain.push_back(next);
-      }
-    }
-    const AxisOrder& order = orders[node.output];
-    Group group = MakeGroup(graph, std::span(chain).first(1), order);
-    const Support alone =
-        chain.size() > 1 ? support(PreferredProblem(graph, group)) : Support::kNone;
-    for (; chain.size() > 1; chain.pop_back()) {
-      Group fused = MakeGroup(graph, chain, order);
-      if (support(PreferredProblem(graph, fused)) >= std::max(alone, kLeastSupport)) {
-        group = std::move(fused);
-        break;
-      }
-    }
-    for (const Node* member : group.nodes) grouped[member->output] = true;
-    groups.push_back(std::move(group));
-  }
-  // A group runs where its last node stood, by when all its inputs exist.
-  std::ranges::sort(groups, {}, [](const Group& group) { return group.nodes.back(); });
-  return groups;
+std::vector<Group> GroupNodes(const Graph& graph, const std::vector<AxisOrder>& orders,
+                              const SupportOracle& support, bool fuse) {
+  return Grouper(graph, orders, support).Split(fuse);
 }
 
 }  // namespace quern

@@ -14,7 +14,7 @@ enum class Support { kNone, kFallbackToReference, kFallback, kReferenceOnly, kTu
 inline constexpr Support kLeastSupport = Support::kFallbackToReference;
 using SupportOracle = std::function<Support(const Problem&)>;
 
-// Nodes that run as one kernel. Each feeds the next and nothing else.
+// Nodes that run as one kernel. Only the last one's output is read outside the group.
 struct Group {
   struct Input {
     ValueId value;
@@ -32,8 +32,8 @@ struct Group {
 
 // Splits a static graph into groups, in an order in which they can run. With `fuse`, a node takes
 // as many of the element-wise nodes after it as the device runs no worse than it runs the node
-// alone.
-std::vector<Group> FuseEpilogues(const Graph& graph, const std::vector<AxisOrder>& orders,
-                                 const SupportOracle& support, bool fuse);
+// alone. Then up to three such groups in a row become one, if the device has a tuned kernel for it.
+std::vector<Group> GroupNodes(const Graph& graph, const std::vector<AxisOrder>& orders,
+                              const SupportOracle& support, bool fuse);
 
 }  // namespace quern

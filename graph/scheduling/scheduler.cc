@@ -34,13 +34,14 @@ class Scheduler {
         support_(support),
         optimize_(optimize),
         orders_(ChooseAxisOrders(graph)),
+        producers_(FindProducers(graph)),
         homes_(graph.values.size()),
         places_(graph.values.size()) {}
 
   Schedule Build() && {
     PlaceEndpoints();
     for (const Node& node : graph_.nodes | std::views::reverse) FindHomes(node);
-    for (const Group& group : FuseEpilogues(graph_, orders_, support_, optimize_)) {
+    for (const Group& group : GroupNodes(graph_, orders_, support_, optimize_)) {
       const Node& node = *group.nodes[0];
       if (node.op->view != nullptr) {
         AddView(node);
@@ -139,7 +140,25 @@ class Scheduler {
       if (std::optional<Layout> layout = home->place.layout.Reshaped(source)) {
         SetHome(node.inputs[0], {home->place.buffer, *std::move(layout)});
       }
+    } else if (optimize_ && node.op->view != nullptr) {
+      ArrangeForReshape(node);
     }
+  }
+
+  // As when attention heads are joined: a reshape of a transposition needs no copy if the tensor
+  // is written transposed. That costs nothing as long as its rows stay whole.
+  void ArrangeForReshape(const Node& reshape) {
+    const Node* transposition = producers_[reshape.inputs[0]];
+    if (transposition == nullptr || !transposition->attributes.contains("permutation")) return;
+    const ValueId id = transposition->inputs[0];
+    const Dims &shape = TypeOf(id).shape, &order = transposition->attributes.Ints("permutation");
+    const AxisOrder row_major = RowMajor(std::ssize(shape));
+    const bool computed = producers_[id] != nullptr && producers_[id]->op->view == nullptr;
+    if (!computed || homes_[id] || orders_[id] != row_major || order.empty() ||
+        order.back() != row_major.back() || View(reshape, Layout::Dense(shape).Transposed(order))) {
+      return;
+    }
+    SetHome(id, AddBuffer(Kind::kArena, id, Layout::Dense(shape, order)));
   }
 
   Problem::Operand ToOperand(ValueId id, const Layout& layout, bool constant) const {
@@ -254,6 +273,7 @@ class Scheduler {
   const SupportOracle& support_;
   const bool optimize_;
   const std::vector<AxisOrder> orders_;
+  const std::vector<const Node*> producers_;
   std::vector<std::optional<Home>> homes_;
   // For each value, where it was computed and then where it has been copied.
   std::vector<std::vector<Place>> places_;

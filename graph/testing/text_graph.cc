@@ -64,7 +64,7 @@ Graph MakeGraph(std::string_view text) {
 std::string ListNodes(const Graph& graph) {
   return absl::StrJoin(graph.nodes, " ", [&](std::string* out, const Node& node) {
     absl::StrAppend(out, graph.values[node.output].name, "=",
-                    node.op->is_elementwise ? node.attributes.Text("mode") : node.op->name);
+                    node.op->name == "Elemwise" ? node.attributes.Text("mode") : node.op->name);
   });
 }
 

@@ -22,17 +22,23 @@ void StagedRowsConvolution(const Problem&, Candidates&);
 void Im2colConvolution(const Problem&, Candidates&);
 void WinogradConvolution(const Problem&, Candidates&);
 void DepthwiseConvolution(const Problem&, Candidates&);
+void PlanarConvolution(const Problem&, Candidates&);
+void PrologueConvolution(const Problem&, Candidates&);
+void BandedLayers(const Problem&, Candidates&);
 
 void PhasedDeconvolution(const Problem&, Candidates&);
 void Col2imDeconvolution(const Problem&, Candidates&);
 
 void NaiveMatMul(const Problem&, Candidates&);
 void PackedMatMul(const Problem&, Candidates&);
+void NaiveAttention(const Problem&, Candidates&);
+void BlockedAttention(const Problem&, Candidates&);
 
 void NaivePooling(const Problem&, Candidates&);
 void VectorPooling(const Problem&, Candidates&);
 
 void NaiveElemwise(const Problem&, Candidates&);
+// It also takes TypeCvt.
 void VectorElemwise(const Problem&, Candidates&);
 
 void NaiveCopy(const Problem&, Candidates&);
@@ -42,7 +48,6 @@ void NaiveReduce(const Problem&, Candidates&);
 void VectorReduce(const Problem&, Candidates&);
 
 void NaiveTypeCvt(const Problem&, Candidates&);
-void VectorTypeCvt(const Problem&, Candidates&);
 
 void NaiveResize(const Problem&, Candidates&);
 void VectorResize(const Problem&, Candidates&);
@@ -51,6 +56,8 @@ void NaiveSoftmax(const Problem&, Candidates&);
 void VectorSoftmax(const Problem&, Candidates&);
 void NaiveBatchNormalization(const Problem&, Candidates&);
 void VectorBatchNormalization(const Problem&, Candidates&);
+void NaiveLayerNormalization(const Problem&, Candidates&);
+void VectorLayerNormalization(const Problem&, Candidates&);
 
 void NaiveGather(const Problem&, Candidates&);
 void NaiveFindWhere(const Problem&, Candidates&);

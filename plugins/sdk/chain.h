@@ -17,6 +17,9 @@ struct Chain {
     std::array<double, 2> parameters{};
     std::vector<uint32_t> inputs;
     uint32_t output;
+
+    // Empty for any other operation.
+    static std::optional<Link> Parse(const Operation& operation);
   };
 
   // Empty for any other problem, or for one with more operands than a loop can walk.

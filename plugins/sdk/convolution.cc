@@ -5,22 +5,35 @@
 namespace quern::sdk {
 namespace {
 
-bool HasPlanarWindow(const Problem& problem) {
-  return problem.output().rank() <= 4 && problem.operations[0].Text("padding") == "EXPLICIT";
+bool HasPlanarWindow(const Problem& problem, const Operation& operation) {
+  return problem.tensors[operation.outputs[0]].rank() <= 4 &&
+         operation.Text("padding") == "EXPLICIT";
 }
 
-std::optional<Convolution> ParseConvolution(const Problem& problem) {
-  if (!HasPlanarWindow(problem)) return {};
-  const Operation& operation = problem.operations[0];
+// The problem's output, unless later operations change the shape.
+const Tensor& ResultOf(const Problem& problem, const Operation& operation) {
+  const Tensor& own = problem.tensors[operation.outputs[0]];
+  return own.shape == problem.output().shape ? problem.output() : own;
+}
+
+std::optional<Convolution> IfWhole(const Problem& problem, std::optional<Convolution> convolution) {
+  return convolution && convolution->epilogue.end == problem.operations.size() ? convolution
+                                                                               : std::nullopt;
+}
+
+std::optional<Convolution> ParseConvolution(const Problem& problem, size_t index) {
+  const Operation& operation = problem.operations[index];
+  if (!HasPlanarWindow(problem, operation)) return {};
   const std::vector<uint32_t>& inputs = operation.inputs;
+  const Tensor& result = ResultOf(problem, operation);
   const std::optional<Epilogue> epilogue =
-      Epilogue::Parse(problem, 1, inputs.size() > 2 ? int64_t{inputs[2]} : -1);
+      Epilogue::Parse(problem, index, 1, inputs.size() > 2 ? int64_t{inputs[2]} : -1);
   if (!epilogue) return {};
   const Tensor& filter = problem.tensors[inputs[1]];
   Convolution convolution{
       .input = Image(problem.tensors[inputs[0]]),
       .filter = Image(filter),
-      .output = Image(problem.output()),
+      .output = Image(result),
       .input_index = inputs[0],
       .filter_index = inputs[1],
       .output_index = static_cast<int64_t>(problem.input_count),
@@ -33,8 +46,7 @@ std::optional<Convolution> ParseConvolution(const Problem& problem) {
   };
   convolution.bias.channel_stride = 1;
   if (epilogue->addend >= 0) {
-    convolution.addend =
-        Image(problem.tensors[epilogue->addend].BroadcastTo(problem.output().shape));
+    convolution.addend = Image(problem.tensors[epilogue->addend].BroadcastTo(result.shape));
   }
   return convolution;
 }
@@ -63,10 +75,14 @@ Window::Window(const Operation& operation, const Dims& taps) {
   x = axis(taps.size() - 1);
 }
 
-std::optional<Convolution> Convolution::ParseForward(const Problem& problem) {
-  const bool matches = problem.operations[0].Is(
+std::optional<Convolution> Convolution::ParseAt(const Problem& problem, size_t index) {
+  const bool matches = problem.operations[index].Is(
       "Convolution", {"compute_mode", "dilations", "groups", "mode", "padding", "pads", "strides"});
-  return matches ? ParseConvolution(problem) : std::nullopt;
+  return matches ? ParseConvolution(problem, index) : std::nullopt;
+}
+
+std::optional<Convolution> Convolution::ParseForward(const Problem& problem) {
+  return IfWhole(problem, ParseAt(problem, 0));
 }
 
 std::optional<Convolution> Convolution::ParseBackwardData(const Problem& problem) {
@@ -74,7 +90,7 @@ std::optional<Convolution> Convolution::ParseBackwardData(const Problem& problem
   const bool matches = problem.operations[0].Is(
       "ConvolutionBackwardData", {"compute_mode", "dilations", "groups", "mode", "output_padding",
                                   "output_shape", "padding", "pads", "strides"});
-  return matches ? ParseConvolution(problem) : std::nullopt;
+  return matches ? IfWhole(problem, ParseConvolution(problem, 0)) : std::nullopt;
 }
 
 std::optional<Convolution> Convolution::ParsePerSample(const Problem& problem) {
@@ -122,8 +138,8 @@ std::optional<Convolution> Convolution::ParseAny(const Problem& problem) {
 }
 
 std::optional<Convolution> Convolution::FromMatMul(const Problem& problem) {
-  const std::optional<MatMul> m = MatMul::Parse(problem);
-  if (!m || problem.operations.size() > 1 || m->depth == 0) return {};
+  const std::optional<MatMul> m = MatMul::ParseStart(problem);
+  if (!m || m->epilogue.end > 1 || m->depth == 0) return {};
   const StridedLoop stacks = Stacks::Of(*m);
   if (stacks.axes().size() > 1) return {};
   const StridedLoop::Offsets& strides = stacks.row().strides;
@@ -147,13 +163,18 @@ std::optional<Convolution> Convolution::FromMatMul(const Problem& problem) {
 }
 
 std::optional<Pooling> Pooling::Parse(const Problem& problem) {
+  return problem.operations.size() == 1 ? ParseAt(problem, 0) : std::nullopt;
+}
+
+std::optional<Pooling> Pooling::ParseAt(const Problem& problem, size_t index) {
+  const Operation& operation = problem.operations[index];
   // The output's shape already reflects `ceil_mode`.
-  const Operation* operation = problem.Single(
+  const bool matches = operation.Is(
       "Pooling", {"ceil_mode", "dilations", "mode", "padding", "pads", "strides", "window"});
-  if (operation == nullptr || !HasPlanarWindow(problem)) return {};
-  const std::string& mode = operation->Text("mode");
-  return Pooling{Image(problem.tensors[0]), Image(problem.output()),
-                 Window(*operation, operation->Ints("window")),
+  if (!matches || !HasPlanarWindow(problem, operation)) return {};
+  const std::string& mode = operation.Text("mode");
+  return Pooling{Image(problem.tensors[operation.inputs[0]]), Image(ResultOf(problem, operation)),
+                 Window(operation, operation.Ints("window")),
                  mode == "MAX"       ? Mode::kMax
                  : mode == "AVERAGE" ? Mode::kAverage
                                      : Mode::kAverageWithPadding};

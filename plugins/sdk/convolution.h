@@ -42,6 +42,9 @@ struct Range {
 struct WindowAxis {
   int64_t taps = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
 
+  constexpr bool IsIdentity() const {
+    return taps == 1 && stride == 1 && pad_begin == 0 && pad_end == 0;
+  }
   // The position that a tap of the window at `step` reads.
   constexpr int64_t Position(int64_t step, int64_t tap) const {
     return step * stride - pad_begin + tap * dilation;
@@ -78,7 +81,14 @@ struct Convolution {
   static std::optional<Convolution> ParseBackwardData(const Problem& problem);
   static std::optional<Convolution> ParsePerSample(const Problem& problem);
   static std::optional<Convolution> ParseAny(const Problem& problem);
-  // A lone MatMul as a 1x1 filter over the left matrices' rows, if the matrices are evenly spaced.
+
+  // These two read a part of a problem, and leave the operations from `epilogue.end` on to the
+  // caller. An image that is neither an input nor the output has no meaningful strides.
+
+  // A Convolution that is the operation with this index.
+  static std::optional<Convolution> ParseAt(const Problem& problem, size_t index);
+  // A first MatMul without epilogue, as a 1x1 filter over the left matrices' rows, if the matrices
+  // are evenly spaced.
   static std::optional<Convolution> FromMatMul(const Problem& problem);
 
   constexpr int64_t group_inputs() const { return input.channels / groups; }
@@ -106,6 +116,10 @@ struct Convolution {
     const int64_t source = axis.Position(position, tap);
     return source >= 0 && source < extent ? source : -1;
   }
+  // Whether each output pixel comes from all the channels of that one input pixel.
+  constexpr bool IsPointwise() const {
+    return groups == 1 && !transposed && window.y.IsIdentity() && window.x.IsIdentity();
+  }
   constexpr bool HasBiasPerChannel() const {
     return bias.batch_stride == 0 && bias.row_stride == 0 && bias.pixel_stride == 0 &&
            (output.channels == 1 || bias.channel_stride == 1);
@@ -130,6 +144,8 @@ struct Pooling {
   enum class Mode { kMax, kAverage, kAverageWithPadding };
 
   static std::optional<Pooling> Parse(const Problem& problem);
+  // As Convolution::ParseAt.
+  static std::optional<Pooling> ParseAt(const Problem& problem, size_t index);
 
   // How many taps of the window at `step` count in an average, over an input of this extent.
   constexpr int64_t Divisor(const WindowAxis& axis, int64_t step, int64_t extent) const {

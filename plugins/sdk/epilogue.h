@@ -28,13 +28,13 @@ struct Epilogue {
   // Broadcasts to the output.
   int64_t addend = -1;
   Clamp clamp;
+  // The index of the first operation that it does not cover.
+  size_t end = 1;
 
-  // Reads the operations after the first, which may have had a bias of its own. Empty if they do
-  // not have this form.
-  static std::optional<Epilogue> Parse(const Problem& problem, int64_t channel_axis, int64_t bias);
+  // Reads as many of the operations after a product as have this form. The product may have had a
+  // bias of its own. Empty if that one is not contiguous.
+  static std::optional<Epilogue> Parse(const Problem& problem, size_t product, int64_t channel_axis,
+                                       int64_t bias);
 };
-
-// Empty unless the operation is a RELU or a CLAMP.
-std::optional<Clamp> ParseClamp(const Operation& operation);
 
 }  // namespace quern::sdk

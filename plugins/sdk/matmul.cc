@@ -26,11 +26,17 @@ bool Matrices::IsOneMatrix() const {
 }
 
 std::optional<MatMul> MatMul::Parse(const Problem& problem) {
+  std::optional<MatMul> product = ParseStart(problem);
+  if (product && product->epilogue.end != problem.operations.size()) return {};
+  return product;
+}
+
+std::optional<MatMul> MatMul::ParseStart(const Problem& problem) {
   const Operation& operation = problem.operations[0];
   if (!operation.Is("MatMul", {})) return {};
   const Tensor &left = problem.tensors[operation.inputs[0]], &output = problem.output();
-  const std::optional<Epilogue> epilogue = Epilogue::Parse(problem, output.rank() - 1, -1);
-  if (!epilogue) return {};
+  const std::optional<Epilogue> epilogue = Epilogue::Parse(problem, 0, output.rank() - 1, -1);
+  if (!epilogue || problem.tensors[operation.outputs[0]].shape != output.shape) return {};
   const Dims batch_shape(output.shape.begin(), output.shape.end() - 2);
   const int64_t rows = output.shape[output.rank() - 2], columns = output.shape.back();
   MatMul product{

@@ -49,6 +49,17 @@ StridedLoop StridedLoop::InRowMajorOrder(const Tensor& tensor) {
   return {tensor.shape, strides};
 }
 
+StridedLoop StridedLoop::Without(std::initializer_list<size_t> omitted) const {
+  StridedLoop rest({}, {});
+  if (omitted.size() < axes_.size()) rest.axes_.clear();
+  for (size_t i = 0; i < axes_.size(); ++i) {
+    if (std::ranges::count(omitted, i) != 0) continue;
+    rest.axes_.push_back(axes_[i]);
+    rest.elements_ *= axes_[i].extent;
+  }
+  return rest;
+}
+
 StridedLoop::Offsets StridedLoop::OffsetsOf(int64_t index) const {
   Offsets offsets{};
   for (const Axis& axis : axes_) {

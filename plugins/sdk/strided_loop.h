@@ -30,6 +30,9 @@ class StridedLoop {
   // element's row-major index, and operand 1 its offset.
   static StridedLoop InRowMajorOrder(const Tensor& tensor);
 
+  // Over all axes but these, which are indices into axes().
+  StridedLoop Without(std::initializer_list<size_t> omitted) const;
+
   // From the innermost out. There is at least one.
   const std::vector<Axis>& axes() const { return axes_; }
   const Axis& row() const { return axes_[0]; }

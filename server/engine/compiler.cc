@@ -88,6 +88,8 @@ class Compiler {
 
   Support SupportFor(const Problem& problem) {
     const Side side = SideFor(problem);
+    // Its parts may have algorithms that the policy allows.
+    if (problem.operations.size() > 1 && !choosers_[side]->CanRun(problem)) return Support::kNone;
     const Support support = choosers_[side]->SupportFor(problem);
     if (side == plan_.device().side() || support == Support::kNone) return support;
     return support == Support::kTuned ? Support::kFallback : Support::kFallbackToReference;

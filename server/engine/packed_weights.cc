@@ -64,13 +64,14 @@ bool PackedWeights::empty() const {
 
 absl::StatusOr<PackedWeights::Shared> PackedWeights::FindOrUpload(Device& device, Priority priority,
                                                                   const Tensor& constant) {
-  const std::string& bytes = constant.bytes();
+  const std::string_view bytes = constant.bytes();
   const std::string key = absl::StrCat("uploaded/", absl::Hex(bytes.data()));
   if (Shared found = Find(key)) return found;
   ABSL_ASSIGN_OR_RETURN(Allocation memory, device.memory().Allocate(std::ssize(bytes), "weights"));
   ABSL_RETURN_IF_ERROR(device.WithTurn(priority, [&](Turn& turn) {
     return turn.Upload(memory.get(), std::ssize(bytes), bytes.data());
   }));
+  constant.PageOut();
   return Keep(key, std::move(memory), {constant});
 }
 
@@ -102,6 +103,7 @@ absl::StatusOr<PackedWeights::Shared> PackedWeights::FindOrPack(Device& device, 
   ABSL_RETURN_IF_ERROR(device.WithTurn(priority, [&](Turn& turn) {
     return kernel.Pack(turn.Call(tensors.data(), packed.get(), nullptr, nullptr));
   }));
+  for (const Tensor& source : sources) source.PageOut();
   return Keep(key, std::move(packed), std::move(sources));
 }
 

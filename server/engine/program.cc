@@ -6,6 +6,8 @@
 
 #include "absl/time/clock.h"
 #include "graph/passes/passes.h"
+#include "server/engine/system/log.h"
+#include "server/engine/weight_file.h"
 
 namespace quern {
 namespace {
@@ -68,9 +70,13 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
   ABSL_RETURN_IF_ERROR(policy.optimize ? Optimize(graph, context)
                                        : RunPasses({&kRemoveDeadNodes, 1}, graph, context));
   const bool on_cpu = device->side() == Side::kHost;
-  if (on_cpu ? policy.optimize : policy.precision == Policy::Precision::kFloat16) {
-    ABSL_RETURN_IF_ERROR(ChangePrecision(on_cpu ? kUseFloat32 : kUseFloat16, graph, context));
+  if (on_cpu && policy.optimize) {
+    ABSL_RETURN_IF_ERROR(OptimizeForCpu(graph, context));
+  } else if (!on_cpu && policy.precision == Policy::Precision::kFloat16) {
+    ABSL_RETURN_IF_ERROR(ChangePrecision(kUseFloat16, graph, context));
   }
+  if (const absl::Status moved = MoveWeightsToDisk(graph, engine.data_folder()); !moved.ok())
+    LogInfo(absl::StrCat("keeping the original weights in memory: ", moved.message()));
   std::unique_ptr<Program> program(
       new Program(engine, *device, std::move(graph), std::move(policy)));
   ABSL_ASSIGN_OR_RETURN(program->declared_,

@@ -13,7 +13,7 @@ VariableStore::Identity VariableStore::Identity::Of(const Graph& graph, const Va
   fields.insert(fields.end(),
                 {type.data_type.storage(), std::bit_cast<int32_t>(type.data_type.scale()),
                  type.data_type.zero_point()});
-  const std::string& bytes = variable.initial.bytes();
+  const std::string_view bytes = variable.initial.bytes();
   return {graph.values[variable.value].name,
           XXH3_64bits_withSeed(bytes.data(), bytes.size(),
                                XXH3_64bits(fields.data(), fields.size() * sizeof(int64_t)))};

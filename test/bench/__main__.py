@@ -4,42 +4,44 @@ import statistics
 import tempfile
 import time
 from functools import partial
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from harness import networks, zoo
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal
 from harness.zoo import RESNET_50
 
+from bench import comparison, report
+from bench.peers import PACKAGES
+from bench.serving import overhead
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
+from bench.workloads import PER_SAMPLE, UNTUNED, WORKLOADS
 
-MODELS = [
-    RESNET_50,
-    "timm/resnet18.a1_in1k",
-    "torchvision/vgg11",
-    "torchvision/squeezenet1_1",
-    "torchvision/mobilenet_v2",
-]
 IMAGE = {"image": normal(1, 3, 224, 224)}
 
 
 def models(arguments: argparse.Namespace) -> None:
-    table = Table(
-        "Whole models, float32, batch 1, engine time",
-        *("Model", "Threads", "ONNX Runtime", "Quern", "Speed-up", "Heuristic only", "Error"),
-    )
-    for name in arguments.models:
-        model = networks.read(name)
-        for threads in arguments.threads:
-            with Daemon(f"--threads={threads}") as daemon:
-                daemon.load("tuned", model)
-                daemon.load("heuristic", model, tuning="heuristic")
-                (peer, tuned, heuristic), error = beside_onnx_runtime(
-                    daemon, ["tuned", "heuristic"], model, IMAGE, threads, arguments.rounds
-                )
-            times = ms(peer), ms(tuned), f"{peer / tuned:.2f}x", ms(heuristic)
-            table.row(name, threads, *times, f"{error:.0e}")
+    print(f"One core's peak is {comparison.fma_peak() / 1e9:.0f} GFLOP/s.")
+    table = Table("Engine time in ms", "Batch", "Threads", *report.HEADINGS)
+    for batch, workload in itertools.product(arguments.batches, WORKLOADS):
+        # These are there to show that the gains carry over, and one setting does for that.
+        brief = workload.group in (PER_SAMPLE, UNTUNED)
+        if workload.name not in arguments.models or (batch > 1 and (brief or workload.only_batch)):
+            continue
+        threads = [max(arguments.threads)] if brief else arguments.threads
+        with tempfile.TemporaryDirectory() as scratch:
+            results = comparison.compare(
+                workload, workload.only_batch or batch, threads, arguments.seconds, Path(scratch)
+            )
+        comparison.keep(results)
+        for result in results:
+            table.row(result.batch, result.threads, *report.cells(result))
+
+
+def serving(_: argparse.Namespace) -> None:
+    overhead()
 
 
 def winograd(arguments: argparse.Namespace) -> None:
@@ -148,19 +150,36 @@ def lengths(_: argparse.Namespace) -> None:
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (models, winograd, loading, arenas, planning, lengths)
+        for section in (models, serving, winograd, loading, arenas, planning, lengths)
     }
-    parser = argparse.ArgumentParser("./dev bench", description="Times Quern beside ONNX Runtime.")
-    parser.add_argument("--only", nargs="+", choices=sections, default=sections)
-    parser.add_argument("--models", nargs="+", default=MODELS, help="timm/ID or torchvision/NAME")
+    names = [workload.name for workload in WORKLOADS]
+    parser = argparse.ArgumentParser(
+        "./dev bench", description="Times Quern beside ONNX Runtime, OpenVINO and MNN."
+    )
+    parser.add_argument("--only", nargs="*", choices=sections, default=sections)
+    parser.add_argument(
+        "--models", nargs="+", choices=names, default=names, metavar="MODEL", help=", ".join(names)
+    )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7, help="turns of five runs for each engine")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--seconds", type=float, default=15, help="of turns, for a model and batch")
+    parser.add_argument("--rounds", type=int, default=7, help="of turns, for a Winograd layer")
+    parser.add_argument(
+        "--publish",
+        action="store_true",
+        help="then redraw the docs from the latest result for each model",
+    )
     arguments = parser.parse_args()
     with Daemon() as daemon:
         processor = daemon.query("devices")["devices"][0]["description"]
-    print(f"{processor}; ONNX Runtime {onnxruntime.__version__}")
+    print(
+        processor, *(f"{name} {version(package)}" for name, package in PACKAGES.items()), sep="; "
+    )
     for name in arguments.only:
         sections[name](arguments)
+    if arguments.publish:
+        report.publish(comparison.latest())
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -29,6 +29,7 @@ auto WithElementType(DataType type, Body body) {
     case DataType::kInt8:
       return body(int8_t{});
     case DataType::kUint8:
+    case DataType::kBool:
       return body(uint8_t{});
     default:
       std::abort();

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 namespace quern::conformance {
 namespace {
@@ -13,9 +14,10 @@ struct Call {
   std::vector<const Array*> inputs;
   Array& output;
 
-  void Add(size_t position, double term) const {
+  // A term's magnitude exceeds its size if it comes from an earlier operation's sum.
+  void Add(size_t position, double term, double magnitude = 0) const {
     output.values[position] += term;
-    output.magnitudes[position] += std::abs(term);
+    output.magnitudes[position] += std::max(std::abs(term), magnitude);
   }
 };
 
@@ -40,6 +42,12 @@ double Formula(const std::string& mode, const Floats& parameters,
   if (mode == "SIGMOID") return 0.5 + 0.5 * std::tanh(x / 2);
   if (mode == "SILU") return x / (1 + std::exp(-x));
   if (mode == "H_SWISH") return x <= -3 ? 0 : x >= 3 ? x : x * (x + 3) / 6;
+  if (mode == "LT") return x < y ? 1 : 0;
+  if (mode == "LEQ") return x <= y ? 1 : 0;
+  if (mode == "EQ") return x == y ? 1 : 0;
+  if (mode == "NOT") return 1 - x;
+  if (mode == "AND") return std::min(x, y);
+  if (mode == "OR") return std::max(x, y);
   if (mode == "ADD") return x + y;
   if (mode == "SUB") return x - y;
   if (mode == "MUL") return x * y;
@@ -86,9 +94,10 @@ void Convolve(const Call& call, bool transposed) {
         const double weight = filter.values[(step[1] * filter.shape[1] + c) * taps + flat_tap] -
                               filter.type.zero_point();
         const size_t wide_at = first + c * plane;
-        call.Add(
-            transposed ? wide_at : narrow_at,
-            weight * (input.values[transposed ? narrow_at : wide_at] - input.type.zero_point()));
+        const size_t from = transposed ? narrow_at : wide_at;
+        call.Add(transposed ? wide_at : narrow_at,
+                 weight * (input.values[from] - input.type.zero_point()),
+                 std::abs(weight) * input.magnitudes[from]);
       }
     });
   });
@@ -152,12 +161,13 @@ void Pool(const Call& call) {
   const Dims &window = call.attributes.Ints("window"), &pads = call.attributes.Ints("pads");
   const std::string& mode = call.attributes.Text("mode");
   ForEachIndex(call.output.shape, [&](const Dims& step) {
-    double sum = 0, most = -INFINITY, inside = 0, padded = 0;
+    double sum = 0, most = -INFINITY, inside = 0, padded = 0, magnitude = 1;
     Dims position = step;
     ForEachIndex(window, [&](const Dims& tap) {
       if (Land(call.attributes, step, tap, input.shape, position)) {
         sum += input[position];
         most = std::max(most, input[position]);
+        magnitude = std::max(magnitude, input.magnitudes[input.Locate(position)]);
         ++inside;
       }
       bool within_padding = true;
@@ -168,7 +178,7 @@ void Pool(const Call& call) {
     });
     const size_t at = call.output.Locate(step);
     call.output.values[at] = mode == "MAX" ? most : sum / (mode == "AVERAGE" ? inside : padded);
-    call.output.magnitudes[at] = 1;
+    call.output.magnitudes[at] = magnitude;
   });
 }
 
@@ -286,6 +296,50 @@ void BatchNormalization(const Call& call) {
   });
 }
 
+void LayerNormalization(const Call& call) {
+  const std::vector<double>& input = call.inputs[0]->values;
+  const int64_t count = call.output.shape.back();
+  for (size_t first = 0; first < input.size(); first += count) {
+    // Half the mean square of the differences between pairs is the variance.
+    double mean = 0, variance = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      mean += input[first + i] / static_cast<double>(count);
+      for (int64_t j = 0; j < i; ++j)
+        variance += std::pow((input[first + i] - input[first + j]) / static_cast<double>(count), 2);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const double scale = call.inputs.size() > 1 ? call.inputs[1]->values[i] : 1;
+      call.Add(first + i,
+               (input[first + i] - mean) / std::sqrt(variance + call.attributes.Float("epsilon")) *
+                   scale,
+               std::abs(scale));
+      if (call.inputs.size() > 2) call.Add(first + i, call.inputs[2]->values[i]);
+    }
+  }
+}
+
+void Attention(const Call& call) {
+  const Array& values = *call.inputs[2];
+  Dims shape = call.output.shape;
+  shape.back() = values.shape[values.shape.size() - 2];
+  Array weights(shape);
+  MatMul({call.attributes, call.inputs, weights});
+  ForEachIndex(shape, [&](const Dims& index) {
+    double& weight = weights.values[weights.Locate(index)];
+    weight = std::exp(weight * call.attributes.Float("scale") +
+                      (call.inputs.size() > 3 ? (*call.inputs[3])[index] : 0));
+  });
+  for (size_t first = 0; first < weights.values.size(); first += shape.back()) {
+    const std::span row = std::span(weights.values).subspan(first, shape.back());
+    const double total = std::reduce(row.begin(), row.end());
+    const bool zeroed = std::isnan(row[0] / total) && call.attributes.Text("nan_weights") == "ZERO";
+    for (double& weight : row) weight = zeroed ? 0 : weight / total;
+  }
+  MatMul({call.attributes, {&weights, &values}, call.output});
+  // The scores' rounding errors scale the weights. Those scores are about 1.
+  for (double& magnitude : call.output.magnitudes) magnitude *= 2;
+}
+
 void AddUpdate(const Call& call) {
   ForEachIndex(call.output.shape, [&](const Dims& index) {
     const auto input = [&](size_t i) { return (*call.inputs[i])[index]; };
@@ -316,6 +370,7 @@ double Representable(DataType type, double value) {
 Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
   static const std::map<std::string, void (*)(const Call&)> operators = {
       {"AddUpdate", AddUpdate},
+      {"Attention", Attention},
       {"BatchConvBias", ConvolveEachSample},
       {"BatchNormalization", BatchNormalization},
       {"Convolution", [](const Call& call) { Convolve(call, false); }},
@@ -323,6 +378,7 @@ Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
       {"Copy", [](const Call& call) { call.output.values = call.inputs[0]->values; }},
       {"Elemwise", Elemwise},
       {"Gather", Gather},
+      {"LayerNormalization", LayerNormalization},
       {"MatMul", MatMul},
       {"Pooling", Pool},
       {"PowC", PowC},

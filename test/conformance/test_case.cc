@@ -7,6 +7,12 @@
 #include "graph/ops/standard_operators.h"
 
 namespace quern::conformance {
+namespace {
+
+// Results get their numbers only once all the inputs are known. Until then they count from here.
+constexpr uint32_t kFirstResult = 1000;
+
+}  // namespace
 
 Problem::Operand TestCase::Arrange(const TensorType& type, Arrangement arrangement) {
   const Dims& shape = type.shape;
@@ -26,6 +32,11 @@ Problem::Operand TestCase::Arrange(const TensorType& type, Arrangement arrangeme
 }
 
 bool TestCase::Add(std::string_view op, std::vector<Input> inputs, Attributes attributes) {
+  if (!results_.empty()) inputs.insert(inputs.begin(), {.result_of = last_operation()});
+  return AddAside(op, std::move(inputs), std::move(attributes));
+}
+
+bool TestCase::AddAside(std::string_view op, std::vector<Input> inputs, Attributes attributes) {
   for (Input& input : inputs) {
     if (input.type == DataType::kFloat32 && !input.always_float32) input.type = float_type_;
   }
@@ -34,18 +45,21 @@ bool TestCase::Add(std::string_view op, std::vector<Input> inputs, Attributes at
   operation.attributes = CompleteAttributes(*operation.op, std::move(attributes)).value();
   DropExpansionAttributes(*operation.op, operation.attributes);
   std::deque<Value> values;
-  if (!problem_.operations.empty()) values.push_back({.type = result_});
-  for (const Input& input : inputs)
-    values.push_back({.type = {input.type, input.shape}, .constant = input.known});
+  for (const Input& input : inputs) {
+    values.push_back(
+        {.type = input.result_of ? results_[*input.result_of] : TensorType{input.type, input.shape},
+         .constant = input.known});
+  }
   std::vector<const Value*> pointers;
   pointers.reserve(values.size());
   for (const Value& value : values) pointers.push_back(&value);
   const absl::StatusOr<TensorType> type = operation.op->infer({operation.attributes, pointers});
   if (!type.ok() || type->elements() == 0) return false;
-  result_ = *type;
+  results_.push_back(*type);
 
   for (const Input& input : inputs) {
-    if (input.known) continue;
+    if (input.result_of) operation.inputs.push_back(kFirstResult + *input.result_of);
+    if (input.known || input.result_of) continue;
     operation.inputs.push_back(problem_.input_count++);
     problem_.tensors.push_back(Arrange({input.type, input.shape}, input.arrangement));
     problem_.tensors.back().constant = input.constant;
@@ -68,13 +82,15 @@ void TestCase::Plant(size_t input, double value) {
 }
 
 void TestCase::Finish(Arrangement output) {
-  problem_.tensors.push_back(Arrange(result_, output));
+  problem_.tensors.push_back(Arrange(results_.back(), output));
   std::vector<Problem::Operation>& operations = problem_.operations;
-  operations.back().output = problem_.input_count;
-  for (size_t i = 0; i + 1 < operations.size(); ++i) {
-    operations[i].output = problem_.tensors.size();
-    operations[i + 1].inputs.insert(operations[i + 1].inputs.begin(), operations[i].output);
-    problem_.tensors.push_back({result_.data_type, Layout::Dense(result_.shape)});
+  for (size_t i = 0; i < operations.size(); ++i) {
+    for (uint32_t& input : operations[i].inputs) {
+      if (input >= kFirstResult) input = operations[input - kFirstResult].output;
+    }
+    operations[i].output = i == last_operation() ? problem_.input_count : problem_.tensors.size();
+    if (i != last_operation())
+      problem_.tensors.push_back({results_[i].data_type, Layout::Dense(results_[i].shape)});
   }
 }
 

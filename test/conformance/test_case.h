@@ -31,6 +31,8 @@ class TestCase {
     // If set, the input only decides the output's shape.
     std::optional<Tensor> known;
     bool always_float32 = false;
+    // If set, the input is the result of the operation with this index, and the rest is ignored.
+    std::optional<size_t> result_of;
   };
 
   // Inputs that ask for float32 get `float_type`.
@@ -48,7 +50,10 @@ class TestCase {
 
   // Returns false if the operator's own rule refuses these shapes.
   bool Add(std::string_view op, std::vector<Input> inputs, Attributes attributes = {});
-  const Dims& result_shape() const { return result_.shape; }
+  // The same for one that does not take the result so far.
+  bool AddAside(std::string_view op, std::vector<Input> inputs, Attributes attributes = {});
+  const Dims& result_shape() const { return results_.back().shape; }
+  size_t last_operation() const { return results_.size() - 1; }
   // Sets one element of an input, for NaN and the like.
   void Plant(size_t input, double value);
   void Finish(Arrangement output);
@@ -63,7 +68,7 @@ class TestCase {
   DataType float_type_;
   Problem problem_;
   std::vector<Array> inputs_;
-  TensorType result_;
+  std::vector<TensorType> results_;
 };
 
 }  // namespace quern::conformance

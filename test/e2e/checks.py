@@ -41,7 +41,7 @@ def small_network(channels=16, size=20, seed=0):
     stem = graph.node("Relu", graph.conv(x, 3, channels, name="stem"))
     body = graph.conv(stem, channels, channels, name="body")
     block = graph.node("Relu", graph.node("Add", body, stem))
-    gated = graph.node("Mul", block, graph.node("Sigmoid", block))
+    gated = graph.node("Mul", block, graph.node("Sigmoid", graph.node("GlobalMaxPool", block)))
     features = graph.node("Flatten", graph.node("GlobalAveragePool", gated))
     head = graph.weights(10, channels), graph.weights(10)
     return graph.model(graph.node("Gemm", features, *head, transB=1, name="y"))

@@ -15,10 +15,10 @@ SAMPLES = [{"x": normal(3, 3, 20, 20, seed=seed)} for seed in range(3)]
 
 
 def product_types(daemon):
-    """Of the results of the convolutions and matrix products that are left."""
+    """Of the first operands of the convolutions and matrix products that are left."""
     problems = [node["problem"] for node in daemon.query("profile", "model")["nodes"]]
     products = [problem for problem in problems if "Convolution" in problem or "MatMul" in problem]
-    return ["float" if "float" in problem else "integer" for problem in products]
+    return ["float" if "%0: float" in problem else "integer" for problem in products]
 
 
 @pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator, None], ids=str)

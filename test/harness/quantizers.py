@@ -10,6 +10,7 @@ import onnx
 from onnx import shape_inference
 from onnxruntime import quantization
 
+from harness import zoo
 from harness.graphs import Arrays
 
 
@@ -32,3 +33,14 @@ def quantize(model: bytes, samples: Sequence[Arrays] | None, **options: Any) -> 
         else:
             quantization.quantize_static(source, target, Samples(samples), **options)
         return target.read_bytes()
+
+
+def quantized_resnet(form: str) -> bytes:
+    """In the form `QDQ` or `QOperator`, with a scale for each channel of a filter."""
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as folded:
+        # The quantizer expects normalizations to have been folded.
+        source = zoo.fetch(zoo.RESNET_50) / "model.onnx"
+        quantization.quant_pre_process(source, folded.name, skip_symbolic_shape=True)
+        model = Path(folded.name).read_bytes()
+    samples = [{"image": zoo.resnet_photos()}]
+    return quantize(model, samples, quant_format=quantization.QuantFormat[form], per_channel=True)

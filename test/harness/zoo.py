@@ -1,6 +1,7 @@
 """Real models as ONNX files, exported once into the user's cache folder."""
 
 import hashlib
+import json
 import os
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from harness import ROOT
-from harness.graphs import Arrays
+from harness.graphs import Array, Arrays
 
 RESNET_50 = "timm/resnet50.a1_in1k"
 VIT = "google/vit-base-patch16-224"
@@ -46,3 +47,11 @@ def fetch(name: str) -> Path:
 
 def real_inputs(name: str) -> list[Arrays]:
     return [dict(np.load(file)) for file in sorted(fetch(name).glob("inputs*.npz"))]
+
+
+def resnet_photos() -> Array:
+    """Three photographs, prepared as RESNET_50 expects them."""
+    settings = json.loads((fetch(RESNET_50) / "preprocessing.json").read_text())
+    mean, deviation = (np.array(settings[key], "f4")[:, None, None] for key in ("mean", "std"))
+    photos: Array = real_inputs(VIT)[-1]["pixel_values"] / 2 + 0.5
+    return (photos - mean) / deviation

@@ -1,5 +1,4 @@
 import argparse
-import json
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +12,8 @@ from harness import zoo
 from harness.daemon import Daemon
 from harness.graphs import Array, Arrays, Builder, normal, relative_error
 from harness.oracle import onnx_runtime
-from harness.quantizers import quantize
+from harness.quantizers import quantized_resnet
 from onnx.external_data_helper import set_external_data
-from onnxruntime.quantization import QuantFormat, quant_pre_process
 
 # Returns the figure to show, and whether it is good enough.
 Judge = Callable[[Array, Array], tuple[str, bool]]
@@ -48,20 +46,12 @@ class Case:
 
 
 def resnet(scratch: Path) -> Iterator[Case]:
-    folder = zoo.fetch(zoo.RESNET_50)
-    settings = json.loads((folder / "preprocessing.json").read_text())
-    mean, deviation = (np.array(settings[key], "f4")[:, None, None] for key in ("mean", "std"))
-    photos = zoo.real_inputs(zoo.VIT)[-1]["pixel_values"] / 2 + 0.5
-    requests = [{"image": (batch - mean) / deviation} for batch in (photos[:1], photos)]
-    yield Case("ResNet-50", folder / "model.onnx", requests)
-    # The quantizer expects normalizations to have been folded.
-    folded = scratch / "folded.onnx"
-    quant_pre_process(folder / "model.onnx", folded, skip_symbolic_shape=True)
-    for form in (QuantFormat.QDQ, QuantFormat.QOperator):
+    photos = zoo.resnet_photos()
+    requests = [{"image": batch} for batch in (photos[:1], photos)]
+    yield Case("ResNet-50", zoo.fetch(zoo.RESNET_50) / "model.onnx", requests)
+    for form in ("QDQ", "QOperator"):
         file = scratch / "int8.onnx"
-        file.write_bytes(
-            quantize(folded.read_bytes(), requests[1:], quant_format=form, per_channel=True)
-        )
+        file.write_bytes(quantized_resnet(form))
         yield Case(f"ResNet-50, int8, {form}", file, requests, same_class)
 
 

@@ -35,11 +35,11 @@ class Convolution {
   }
 
   // A list of scales or zero points of the filter has one for each output channel.
-  Expression IntegerSums(Quantized x, Quantized filter) const {
+  Expression IntegerSums(Quantized x, Quantized filter, std::optional<Expression> bias = {}) const {
     x.zero_point = x.zero_point.AsScalar();
     filter.zero_point = ForChannels(filter.zero_point, x.stored.rank());
     return IntegerProduct({*this, x.stored.ShapeWith(0, x.stored.List({1})), filter.stored.Shape()},
-                          x, filter);
+                          x, filter, bias);
   }
 
   bool grouped() const { return attributes_.Int("groups") != 1; }
@@ -123,10 +123,9 @@ ValueId ConvInteger(OnnxNode& node) {
 ValueId QLinearConv(OnnxNode& node) {
   const Quantized x = Quantized::FromInputs(node, 0), filter = Quantized::FromInputs(node, 3);
   const Expression sums =
-      Convolution(node, filter.stored, /*transposed=*/false).IntegerSums(x, filter);
-  return QuantizeOutput(node,
-                        Scaled(node.HasInput(8) ? Biased(sums, node.Input(8)) : sums, x, filter), 6,
-                        DataType::kUint8);
+      Convolution(node, filter.stored, /*transposed=*/false)
+          .IntegerSums(x, filter, node.HasInput(8) ? std::optional(node.Input(8)) : std::nullopt);
+  return QuantizeOutput(node, Scaled(sums, x, filter), 6, DataType::kUint8);
 }
 
 // Samples the image at each tap's displaced position, and gives those to a 1x1 convolution.

@@ -30,7 +30,8 @@ Expression IntegerSums(Quantized left, const Quantized& right) {
   left.zero_point = ForRows(left.zero_point, right);
   const Expression depth = right.stored.Extent(right.stored.rank() == 1 ? 0 : -2),
                    one = depth.List({1});
-  return IntegerProduct({Multiply, left.stored.rank() == 1 ? depth : Concatenate({one, depth}),
+  const auto multiply = [](Expression a, Expression b, auto /*bias*/) { return Multiply(a, b); };
+  return IntegerProduct({multiply, left.stored.rank() == 1 ? depth : Concatenate({one, depth}),
                          right.stored.rank() == 1 ? depth : Concatenate({depth, one})},
                         left, right);
 }

@@ -84,21 +84,24 @@ Expression QuantizeOutput(OnnxNode& node, Expression real, size_t scale, DataTyp
                   node.InputOr(scale + 1, 0, type).AsScalar());
 }
 
-Expression IntegerProduct(const Bilinear& product, const Quantized& left, const Quantized& right) {
+Expression IntegerProduct(const Bilinear& product, const Quantized& left, const Quantized& right,
+                          std::optional<Expression> bias) {
   // Kernels take off a common zero point. Any other comes off afterwards, by linearity.
   const std::optional<int64_t> left_zero = CommonZeroPoint(left.zero_point),
                                right_zero = CommonZeroPoint(right.zero_point);
   const auto ones = [](const Quantized& operand, Expression shape) {
     return Reinterpret(operand.stored.Scalar(1), 1).Broadcast(shape);
   };
-  const auto left_times = [&](Expression other) {
-    const Expression sum =
-        Reinterpret(product.apply(Reinterpret(left.stored, 1, left_zero.value_or(0)), other));
+  const auto left_times = [&](Expression other, std::optional<ValueId> shift = {}) {
+    const Expression sum = Reinterpret(
+        product.apply(Reinterpret(left.stored, 1, left_zero.value_or(0)), other, shift));
     if (left_zero) return sum;
     return sum - left.zero_point.To(DataType::kInt32) *
-                     Reinterpret(product.apply(ones(left, product.left_shape), other));
+                     Reinterpret(product.apply(ones(left, product.left_shape), other, {}));
   };
-  const Expression sum = left_times(Reinterpret(right.stored, 1, right_zero.value_or(0)));
+  const Expression sum =
+      left_times(Reinterpret(right.stored, 1, right_zero.value_or(0)),
+                 bias ? std::optional<ValueId>(Reinterpret(*bias, 1)) : std::nullopt);
   return right_zero ? sum
                     : sum - right.zero_point.To(DataType::kInt32) *
                                 left_times(ones(right, product.right_shape));

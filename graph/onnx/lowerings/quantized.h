@@ -34,13 +34,15 @@ Expression QuantizeOutput(OnnxNode& node, Expression real, size_t scale, DataTyp
 
 // A product that is linear in each of its two 8-bit operands.
 struct Bilinear {
-  std::function<Expression(Expression, Expression)> apply;
+  std::function<Expression(Expression, Expression, std::optional<ValueId> bias)> apply;
   // Of tensors of ones that can stand in for each operand, with a result that broadcasts.
   Expression left_shape, right_shape;
 };
 
 // The exact int32 product of the operands less their zero points, which must broadcast against it.
-Expression IntegerProduct(const Bilinear& product, const Quantized& left, const Quantized& right);
+// The product adds the int32 bias, if there is one.
+Expression IntegerProduct(const Bilinear& product, const Quantized& left, const Quantized& right,
+                          std::optional<Expression> bias = {});
 
 // Whether int32 holds any sum of this many products of 8-bit differences.
 Expression FitsInt32(Expression depth);

@@ -27,6 +27,10 @@ class Codec {
   double Real(const void* base, int64_t offset) const;
   // The same without a quantized type's scale, which leaves an exact integer.
   double Units(const void* base, int64_t offset) const;
+  // The same for an element of an 8-bit type.
+  int32_t ByteUnits(uint8_t stored) const {
+    return (type_ == QUERN_INT8 ? static_cast<int8_t>(stored) : stored) - zero_point_;
+  }
   // What is stored, for any type but a float.
   Wide Integer(const void* base, int64_t offset) const;
 

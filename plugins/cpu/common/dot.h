@@ -22,6 +22,12 @@ inline double Dot(int64_t count, const Line& a, const Line& b) {
     }
     return even + odd + (count % 2 != 0 ? term(count - 1) : 0);
   };
+  if (a.codec.type() == QUERN_INT8 || a.codec.type() == QUERN_UINT8) {
+    return sum_of([](const Line& line, int64_t i) -> double {
+      return line.codec.ByteUnits(
+          static_cast<const uint8_t*>(line.base)[line.offset + i * line.stride]);
+    });
+  }
   if (a.codec.type() != QUERN_FLOAT32) {
     return sum_of([](const Line& line, int64_t i) {
       return line.codec.Units(line.base, line.offset + i * line.stride);

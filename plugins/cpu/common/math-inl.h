@@ -33,6 +33,38 @@ HWY_INLINE Vector Exp(Vector x) {
   return KeepingNan(x, hn::Exp(Floats(), Clamped(x, {-104, 104})));
 }
 
+// Adding it rounds to an integer, and leaves in the low bits the exponent field of 2 to that power.
+inline constexpr float kExponentRounder = 0x1.8p23F + 127;
+
+// 2 to the power of the integer in `rounded` plus a fraction of at most a half. An integer of -127
+// gives 0, and one of 128 infinity. The coefficients are a minimax fit, within 1e-7.
+HWY_INLINE Vector PowerOfTwo(Vector rounded, Vector fraction) {
+  const auto bits = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), rounded));
+  return hn::Mul(hn::BitCast(Floats(), bits),
+                 Polynomial(fraction, 1.32647285e-3F, 9.67151299e-3F, 5.55073358e-2F, 0.240222424F,
+                            0.693147004F, 1.0F));
+}
+
+// For x from -127 to 128.
+HWY_INLINE Vector Exp2(Vector x) {
+  const Vector rounded = hn::Add(x, Splat(kExponentRounder));
+  return PowerOfTwo(rounded, hn::Sub(x, hn::Sub(rounded, Splat(kExponentRounder))));
+}
+
+// Half the cost of Exp, for x <= 0.
+HWY_INLINE Vector ExpOfNegative(Vector x) {
+  // Its product with a whole number below 128 is exact.
+  constexpr float kShortLn2 = 0.693359375F;
+  constexpr auto kRestOfLn2 = static_cast<float>(std::numbers::ln2 - kShortLn2);
+  const Vector log2e = Splat(std::numbers::log2e_v<float>);
+  x = AtLeast(x, -88);
+  const Vector rounded = hn::MulAdd(x, log2e, Splat(kExponentRounder));
+  const Vector whole = hn::Sub(rounded, Splat(kExponentRounder));
+  const Vector rest =
+      hn::NegMulAdd(whole, Splat(kRestOfLn2), hn::NegMulAdd(whole, Splat(kShortLn2), x));
+  return PowerOfTwo(rounded, hn::Mul(rest, log2e));
+}
+
 HWY_INLINE Vector Log(Vector x) {
   const Vector zero = Splat(0), infinity = Splat(INFINITY);
   const Vector beyond = hn::IfThenElse(hn::Eq(x, zero), hn::Neg(infinity),
@@ -45,8 +77,23 @@ HWY_INLINE Vector Tanh(Vector x) { return KeepingNan(x, hn::Tanh(Floats(), x)); 
 
 HWY_INLINE Vector Sigmoid(Vector x) {
   // The exponent is never positive, so nothing overflows.
-  const Vector small = Exp(hn::Neg(hn::Abs(x)));
+  const Vector small = ExpOfNegative(hn::Neg(hn::Abs(x)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, Splat(0)), small, Splat(1)), hn::Add(Splat(1), small));
+}
+
+// Within 2e-7 of |x|.
+HWY_INLINE Vector Silu(Vector x) {
+  const Vector exponent = hn::Mul(x, Splat(-std::numbers::log2e_v<float>));
+  return hn::Div(x, hn::Add(Splat(1), Exp2(Clamped(exponent, {-127, 128}))));
+}
+
+// Within 4e-7 of |x|. The polynomial is a minimax fit to log2 of the normal distribution's tail,
+// and falls without bound.
+HWY_INLINE Vector Gelu(Vector x) {
+  const Vector log_tail = Polynomial(hn::Abs(x), -5.20448957e-4F, 7.39746634e-3F, -5.25611714e-2F,
+                                     -0.459254712F, -1.15109134F, -1.0F);
+  const Vector tail = Exp2(AtLeast(log_tail, -127));
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(Splat(1), tail)));
 }
 
 // For x >= 0, within 3e-7 absolute: formula 7.1.26 of Abramowitz and Stegun.
@@ -54,7 +101,7 @@ HWY_INLINE Vector Erfc(Vector x) {
   const Vector t = hn::Div(Splat(1), hn::MulAdd(x, Splat(0.3275911F), Splat(1)));
   return hn::Mul(
       Polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F),
-      Exp(hn::Neg(hn::Mul(x, x))));
+      ExpOfNegative(hn::Neg(hn::Mul(x, x))));
 }
 
 HWY_INLINE Vector Erf(Vector x) {

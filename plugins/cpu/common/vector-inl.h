@@ -13,6 +13,14 @@
 #undef QUERN_UNROLL
 #define QUERN_UNROLL _Pragma("GCC unroll 16")
 
+// Stops the compiler from loading a vector again for each of its uses.
+#undef QUERN_KEEP_IN_REGISTER
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+#define QUERN_KEEP_IN_REGISTER(vector) asm("" : "+v"((vector).raw))
+#else
+#define QUERN_KEEP_IN_REGISTER(vector)
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
@@ -25,13 +33,31 @@ inline constexpr int64_t kLanes = HWY_LANES(float);
 HWY_INLINE Vector Splat(float value) { return hn::Set(Floats(), value); }
 
 // A kernel written against these two serves whole vectors and the end of a row alike.
+// Their elements may be narrower than floats, with as many lanes.
 struct Whole {
-  HWY_INLINE Vector Load(const float* from) const { return hn::LoadU(Floats(), from); }
-  HWY_INLINE void Store(Vector value, float* to) const { hn::StoreU(value, Floats(), to); }
+  template <typename T>
+  HWY_INLINE auto Load(const T* from) const {
+    return hn::LoadU(hn::Rebind<T, Floats>(), from);
+  }
+  template <typename V, typename T>
+  HWY_INLINE void Store(V value, T* to) const {
+    hn::StoreU(value, hn::Rebind<T, Floats>(), to);
+  }
+  // With `padding` in the lanes that are beyond the row.
+  HWY_INLINE Vector Padded(Vector value, float /*padding*/) const { return value; }
 };
 struct Partial {
-  HWY_INLINE Vector Load(const float* from) const { return hn::LoadN(Floats(), from, lanes); }
-  HWY_INLINE void Store(Vector value, float* to) const { hn::StoreN(value, Floats(), to, lanes); }
+  template <typename T>
+  HWY_INLINE auto Load(const T* from) const {
+    return hn::LoadN(hn::Rebind<T, Floats>(), from, lanes);
+  }
+  template <typename V, typename T>
+  HWY_INLINE void Store(V value, T* to) const {
+    hn::StoreN(value, hn::Rebind<T, Floats>(), to, lanes);
+  }
+  HWY_INLINE Vector Padded(Vector value, float padding) const {
+    return hn::IfThenElse(hn::FirstN(Floats(), lanes), value, Splat(padding));
+  }
   size_t lanes;
 };
 
@@ -43,15 +69,35 @@ HWY_INLINE void ForEachVector(int64_t count, Body body) {
   if (offset < count) body(Partial{static_cast<size_t>(count - offset)}, offset);
 }
 
+// As ForEachVector, but body(access, offset) gives a result, and store(result, access, offset)
+// follows for several at once. So the compiler may interleave their long chains of dependent steps.
+template <typename Body, typename Store>
+HWY_INLINE void MapVectors(int64_t count, Body body, Store store) {
+  constexpr int64_t kTogether = 4;
+  int64_t first = 0;
+  for (; first + kTogether * kLanes <= count; first += kTogether * kLanes) {
+    Vector results[kTogether];
+    QUERN_UNROLL for (int64_t i = 0; i < kTogether; ++i) results[i] =
+        body(Whole(), first + i * kLanes);
+    QUERN_UNROLL for (int64_t i = 0; i < kTogether; ++i)
+        store(results[i], Whole(), first + i * kLanes);
+  }
+  ForEachVector(count - first, [&](auto access, int64_t offset) HWY_ATTR {
+    store(body(access, first + offset), access, first + offset);
+  });
+}
+
+// NaN passes through these three. On x86, Min and Max give their second operand if either is NaN.
+HWY_INLINE Vector AtLeast(Vector value, float low) {
+  return HWY_ARCH_X86 ? hn::Max(Splat(low), value)
+                      : hn::IfThenElse(hn::Lt(value, Splat(low)), Splat(low), value);
+}
+HWY_INLINE Vector AtMost(Vector value, float high) {
+  return HWY_ARCH_X86 ? hn::Min(Splat(high), value)
+                      : hn::IfThenElse(hn::Gt(value, Splat(high)), Splat(high), value);
+}
 HWY_INLINE Vector Clamped(Vector value, sdk::Clamp clamp) {
-  const Vector low = Splat(clamp.low), high = Splat(clamp.high);
-#if HWY_ARCH_X86
-  // These return their second operand if either is NaN.
-  return hn::Min(high, hn::Max(low, value));
-#else
-  value = hn::IfThenElse(hn::Lt(value, low), low, value);
-  return hn::IfThenElse(hn::Gt(value, high), high, value);
-#endif
+  return AtMost(AtLeast(value, clamp.low), clamp.high);
 }
 
 // Applies an sdk::Epilogue at `offset` in one pixel. `bias` and `addend` may be null.

@@ -1,5 +1,7 @@
 #include "plugins/cpu/common/window_sweep.h"
 
+#include <algorithm>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/common/window_sweep.cc"
 #include "hwy/foreach_target.h"
@@ -11,7 +13,9 @@ namespace {
 
 // A reduction has a start, a weight for each tap, a step and a way to store.
 struct Depthwise {
-  HWY_INLINE Vector Start() const { return Splat(0); }
+  HWY_INLINE Vector Start(auto access, int64_t channel) const {
+    return bias != nullptr ? access.Load(bias + channel) : Splat(0);
+  }
   HWY_INLINE Vector Weight(int64_t tap, int64_t channel) const {
     return Whole().Load(filter + tap * tap_stride + channel);
   }
@@ -20,7 +24,8 @@ struct Depthwise {
   }
   template <typename Access>
   HWY_INLINE void Store(Access access, Vector sum, float* pixel, int64_t x, int64_t channel) const {
-    Finish(access, sum, bias, addend ? addend + x * addend_stride : nullptr, clamp, pixel, channel);
+    Finish(access, sum, nullptr, addend ? addend + x * addend_stride : nullptr, clamp, pixel,
+           channel);
   }
 
   const float *filter, *bias, *addend;
@@ -29,7 +34,9 @@ struct Depthwise {
 };
 
 struct Maximum {
-  HWY_INLINE Vector Start() const { return Splat(-std::numeric_limits<float>::infinity()); }
+  HWY_INLINE Vector Start(auto, int64_t) const {
+    return Splat(-std::numeric_limits<float>::infinity());
+  }
   HWY_INLINE Vector Weight(int64_t, int64_t) const { return Splat(0); }
   // Skips NaN.
   HWY_INLINE Vector Step(Vector most, Vector value, Vector) const { return hn::Max(value, most); }
@@ -40,7 +47,7 @@ struct Maximum {
 };
 
 struct Average {
-  HWY_INLINE Vector Start() const { return Splat(0); }
+  HWY_INLINE Vector Start(auto, int64_t) const { return Splat(0); }
   HWY_INLINE Vector Weight(int64_t, int64_t) const { return Splat(0); }
   HWY_INLINE Vector Step(Vector sum, Vector value, Vector) const { return hn::Add(sum, value); }
   template <typename Access>
@@ -56,10 +63,14 @@ struct Average {
 struct Row {
   sdk::Image in, out;
   sdk::Window window;
-  const float* input;
+  WindowInput input;
   float* output;
   int64_t y;
   sdk::Range y_taps;
+
+  const float* Source(int64_t ky) const {
+    return input.first + (window.y.Position(y, ky) & input.row_mask) * in.row_stride;
+  }
 };
 
 // Reduces kPixels neighbouring windows, which all have these taps within the image.
@@ -71,11 +82,11 @@ HWY_INLINE void ReduceTile(const Row& row, const Reduction& reduction, Access ac
   const int64_t tap_step = window.x.dilation * row.in.pixel_stride;
   Vector results[kPixels][kVectors];
   QUERN_UNROLL for (int i = 0; i < kPixels * kVectors; ++i) {
-    results[i / kVectors][i % kVectors] = reduction.Start();
+    results[i / kVectors][i % kVectors] = reduction.Start(access, channel + i % kVectors * kLanes);
   }
   for (int64_t ky = row.y_taps.begin; ky < row.y_taps.end; ++ky) {
-    const float* source = row.input + window.y.Position(row.y, ky) * row.in.row_stride +
-                          window.x.Position(x, x_taps.begin) * row.in.pixel_stride + channel;
+    const float* source =
+        row.Source(ky) + window.x.Position(x, x_taps.begin) * row.in.pixel_stride + channel;
     for (int64_t kx = x_taps.begin; kx < x_taps.end; ++kx, source += tap_step) {
       QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vector weight = reduction.Weight(ky * window.x.taps + kx, channel + v * kLanes);
@@ -108,18 +119,84 @@ HWY_NOINLINE void ReducePixels(const Row row, const Reduction reduction, int64_t
   });
 }
 
-template <typename Geometry, typename Reduction>
-void Sweep(const Geometry& geometry, const Reduction& reduction, const float* input, float* output,
-           int64_t y, sdk::Range columns) {
+// Seven divides the usual widths, and leaves registers for seven weights.
+constexpr int kSlidingPixels = 7;
+
+// Neighbouring windows overlap, so each input is loaded once for all the windows that have it. Of
+// the inputs along a row, those in `inside` exist, and that misses less than a window at each end.
+template <int kTaps, int kStride, bool kPadded, typename Reduction>
+HWY_NOINLINE void SlideTile(const Row& shared, const Reduction reduction, int64_t x,
+                            sdk::Range inside) {
+  constexpr int kInputs = (kSlidingPixels - 1) * kStride + kTaps;
+  const int64_t channels = shared.out.channels, in_step = shared.in.pixel_stride,
+                out_step = shared.out.pixel_stride;
+  const int64_t first_tap = shared.y_taps.begin, height = shared.y_taps.size();
+  const float* sources[kTaps];
+  for (int64_t i = 0; i < height; ++i)
+    sources[i] = shared.Source(first_tap + i) + shared.window.x.Position(x, 0) * in_step;
+  float* const output = shared.output + x * out_step;
+  // The last vector overlaps the one before it.
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t channel = std::min(next, channels - kLanes);
+    Vector results[kSlidingPixels];
+    QUERN_UNROLL for (Vector& result : results) result = reduction.Start(Whole(), channel);
+    for (int64_t ky = 0; ky < height; ++ky) {
+      Vector weights[kTaps];
+      QUERN_UNROLL for (int kx = 0; kx < kTaps; ++kx) weights[kx] =
+          reduction.Weight((first_tap + ky) * kTaps + kx, channel);
+      const float* source = sources[ky] + channel;
+      _Pragma("GCC unroll 32") for (int i = 0; i < kInputs; ++i, source += in_step) {
+        if (kPadded &&
+            ((i < kTaps - 1 && i < inside.begin) || (i > kInputs - kTaps && i >= inside.end)))
+          continue;
+        Vector value = Whole().Load(source);
+        QUERN_KEEP_IN_REGISTER(value);
+        QUERN_UNROLL for (int p = 0; p < kSlidingPixels; ++p) {
+          const int kx = i - p * kStride;
+          if (kx >= 0 && kx < kTaps) results[p] = reduction.Step(results[p], value, weights[kx]);
+        }
+      }
+    }
+    QUERN_UNROLL for (int p = 0; p < kSlidingPixels; ++p)
+        reduction.Store(Whole(), results[p], output + p * out_step, x + p, channel);
+  }
+}
+
+// Returns false, having done nothing, if the window or the image is of another kind.
+template <int kTaps, int kStride, typename Reduction>
+bool Slide(const Row& row, const Reduction& reduction, sdk::Range columns) {
+  const sdk::WindowAxis& axis = row.window.x;
+  if (axis.taps != kTaps || axis.stride != kStride || axis.dilation != 1 ||
+      row.y_taps.size() > kTaps || columns.size() < kSlidingPixels || row.out.channels < kLanes ||
+      axis.pad_begin >= kTaps || axis.Position(columns.end - 1, 0) >= row.in.width) {
+    return false;
+  }
+  // The last tile overlaps the one before it.
+  for (int64_t next = columns.begin; next < columns.end; next += kSlidingPixels) {
+    const int64_t x = std::min(next, columns.end - kSlidingPixels), first = axis.Position(x, 0);
+    const bool padded = first < 0 || axis.Position(x + kSlidingPixels - 1, kTaps) > row.in.width;
+    (padded ? SlideTile<kTaps, kStride, true, Reduction>
+            : SlideTile<kTaps, kStride, false, Reduction>)(row, reduction, x,
+                                                           {-first, row.in.width - first});
+  }
+  return true;
+}
+
+template <typename Geometry>
+Row RowOf(const Geometry& geometry, WindowInput input, float* output, int64_t y) {
+  return {geometry.input,
+          geometry.output,
+          geometry.window,
+          input,
+          output,
+          y,
+          geometry.window.y.TapsWithin(y, 0, geometry.input.height)};
+}
+
+template <typename Reduction>
+void Sweep(const Row& row, const Reduction& reduction, sdk::Range columns) {
   constexpr int kPixels = 4;
-  const sdk::Window& window = geometry.window;
-  const Row row{geometry.input,
-                geometry.output,
-                window,
-                input,
-                output + y * geometry.output.row_stride,
-                y,
-                window.y.TapsWithin(y, 0, geometry.input.height)};
+  const sdk::Window& window = row.window;
   for (int64_t x = columns.begin; x < columns.end;) {
     const bool inside = x + kPixels <= columns.end && window.x.Position(x, 0) >= 0 &&
                         window.x.Position(x + kPixels - 1, window.x.taps - 1) < row.in.width;
@@ -135,25 +212,30 @@ void Sweep(const Geometry& geometry, const Reduction& reduction, const float* in
 
 }  // namespace
 
-void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseRow& row, int64_t y,
-                    sdk::Range columns) {
+void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
+                    WindowInput input, float* output, int64_t y, sdk::Range columns) {
   const sdk::Image& addend = convolution.addend;
-  const Depthwise reduction{row.filter,
-                            row.bias,
-                            row.addend ? row.addend + y * addend.row_stride : nullptr,
-                            sdk::RoundUp(convolution.output.channels, kLanes),
-                            addend.pixel_stride,
-                            convolution.epilogue.clamp};
-  Sweep(convolution, reduction, row.input, row.output, y, columns);
+  const Depthwise filter{operands.filter,
+                         operands.bias,
+                         operands.addend ? operands.addend + y * addend.row_stride : nullptr,
+                         sdk::RoundUp(convolution.output.channels, kLanes),
+                         addend.pixel_stride,
+                         convolution.epilogue.clamp};
+  const Row row = RowOf(convolution, input, output, y);
+  const bool done = Slide<3, 1>(row, filter, columns) || Slide<3, 2>(row, filter, columns) ||
+                    Slide<5, 1>(row, filter, columns) || Slide<5, 2>(row, filter, columns) ||
+                    Slide<7, 1>(row, filter, columns);
+  if (!done) Sweep(row, filter, columns);
 }
 
-void SweepPooling(const sdk::Pooling& pooling, const float* input, float* output, int64_t y,
+void SweepPooling(const sdk::Pooling& pooling, WindowInput input, float* output, int64_t y,
                   sdk::Range columns) {
-  if (pooling.mode == sdk::Pooling::Mode::kMax) {
-    Sweep(pooling, Maximum(), input, output, y, columns);
-  } else {
-    const int64_t rows = pooling.Divisor(pooling.window.y, y, pooling.input.height);
-    Sweep(pooling, Average{pooling, rows}, input, output, y, columns);
+  const Row row = RowOf(pooling, input, output, y);
+  if (pooling.mode != sdk::Pooling::Mode::kMax) {
+    Sweep(row, Average{pooling, pooling.Divisor(pooling.window.y, y, pooling.input.height)},
+          columns);
+  } else if (!Slide<3, 1>(row, Maximum(), columns) && !Slide<3, 2>(row, Maximum(), columns)) {
+    Sweep(row, Maximum(), columns);
   }
 }
 
@@ -166,12 +248,12 @@ namespace quern::cpu {
 HWY_EXPORT(SweepDepthwise);
 HWY_EXPORT(SweepPooling);
 
-void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseRow& row, int64_t y,
-                    sdk::Range columns) {
-  HWY_DYNAMIC_DISPATCH(SweepDepthwise)(convolution, row, y, columns);
+void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
+                    WindowInput input, float* output, int64_t y, sdk::Range columns) {
+  HWY_DYNAMIC_DISPATCH(SweepDepthwise)(convolution, operands, input, output, y, columns);
 }
 
-void SweepPooling(const sdk::Pooling& pooling, const float* input, float* output, int64_t y,
+void SweepPooling(const sdk::Pooling& pooling, WindowInput input, float* output, int64_t y,
                   sdk::Range columns) {
   HWY_DYNAMIC_DISPATCH(SweepPooling)(pooling, input, output, y, columns);
 }

@@ -5,20 +5,26 @@
 
 namespace quern::cpu {
 
-// Each computes part of output row `y` of one image. The pointers are to the image's first element.
+// The first element of one image. Its row y is found at row y & row_mask, so that a few rows can
+// stand in for all.
+struct WindowInput {
+  const float* first;
+  int64_t row_mask = -1;
+};
 
-struct DepthwiseRow {
-  const float* input;
+// Each computes some columns of output row `y`, which starts at `output`.
+
+struct DepthwiseOperands {
   // [tap][channel], with the channels rounded up to whole vectors.
   const float* filter;
   const float* bias;
+  // The first element of one image.
   const float* addend;
-  float* output;
 };
-void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseRow& row, int64_t y,
-                    sdk::Range columns);
+void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
+                    WindowInput input, float* output, int64_t y, sdk::Range columns);
 
-void SweepPooling(const sdk::Pooling& pooling, const float* input, float* output, int64_t y,
+void SweepPooling(const sdk::Pooling& pooling, WindowInput input, float* output, int64_t y,
                   sdk::Range columns);
 
 // Calls body(n, y, columns) in parallel over an output. Long rows are cut up, as in audio.

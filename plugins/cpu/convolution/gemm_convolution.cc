@@ -4,36 +4,13 @@
 
 namespace quern::cpu {
 
-std::optional<sdk::Convolution> ParseFloatConvolution(const Problem& problem) {
-  return problem.IsAll(QUERN_FLOAT32) ? sdk::Convolution::ParseForward(problem) : std::nullopt;
-}
-
-std::optional<sdk::Convolution> ParseGemmConvolution(const Problem& problem) {
-  const std::optional<sdk::Convolution> convolution = sdk::Convolution::ParseAny(problem);
-  return convolution && !convolution->transposed && problem.IsAll(QUERN_FLOAT32) ? convolution
-                                                                                 : std::nullopt;
-}
-
 GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_t depth) {
   const int64_t samples = convolution.per_sample ? convolution.output.batch : 1;
   return {samples * convolution.groups, convolution.output.pixels() / samples, taps, depth,
           convolution.group_outputs()};
 }
 
-std::string StrideObjection(const sdk::Convolution& convolution, bool gathers_input) {
-  constexpr int64_t kFewChannels = 4;
-  const bool gathered = gathers_input && convolution.input.channels <= kFewChannels;
-  if (!convolution.input.IsChannelsLast() && !gathered) return "needs a channels-last input";
-  if (!convolution.output.IsChannelsLast()) return "needs a channels-last output";
-  if (convolution.epilogue.addend >= 0 && !convolution.addend.IsChannelsLast()) {
-    return "needs a channels-last residual";
-  }
-  if (convolution.epilogue.bias >= 0 && !convolution.HasBiasPerChannel())
-    return "needs one bias for each channel";
-  return "";
-}
-
-GemmConvolution::GemmConvolution(const sdk::Convolution& convolution, const Gemm& gemm)
+GemmConvolution::GemmConvolution(const Layer& convolution, const Gemm& gemm)
     : convolution_(convolution),
       gemm_(gemm),
       filter_{.depth = convolution.group_inputs(),
@@ -51,43 +28,56 @@ GemmConvolution::GemmConvolution(const sdk::Convolution& convolution, const Gemm
   }
 }
 
-void GemmConvolution::Declare(Candidate& candidate, const Problem& problem,
-                              const sdk::Convolution& convolution, const Gemm& gemm,
-                              const Tile& tile) {
-  candidate.workspace_bytes = gemm.workspace_bytes();
-  if (convolution.epilogue.addend >= 0) {
-    candidate.overwritable_inputs = uint64_t{1} << convolution.epilogue.addend;
-  }
-  PackedKernel::Declare(candidate, problem, convolution.filter_index, gemm.packed_bytes(),
+void GemmConvolution::Declare(Candidate& candidate, const Problem& problem, const Layer& layer,
+                              Method method, const Tile& tile) {
+  candidate.estimated_seconds = method.estimated_seconds;
+  candidate.workspace_bytes = method.gemm.workspace_bytes();
+  candidate.overwritable_inputs = layer.OverwritableInputs();
+  candidate.create = std::move(method.create);
+  PackedKernel::Declare(candidate, problem, layer.filter_index, method.gemm.packed_bytes(),
                         std::format("convolution panels={} groups={} flipped={}", tile.columns,
-                                    convolution.groups, convolution.flipped));
+                                    layer.groups, layer.flipped));
 }
 
 void GemmConvolution::PackInto(const Call& call, std::byte* packed) const {
   gemm_.Pack(call, call.tensor(convolution_.filter_index), filter_, packed);
 }
 
+void GemmConvolution::Point(const Call& call, const float* input, float* output,
+                            const RowBlock& rows) const {
+  const RowBlock block = InBatchTerms(convolution_, rows);
+  const int64_t channel = block.group * convolution_.group_inputs();
+  PointAtInputs(call, input + convolution_.input.Offset(0, 0, 0, channel), block);
+  ForEachImageRow(
+      convolution_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
+        PointAtOutputs(convolution_, call, output, block, row, count, first.n, first.y, first.x);
+      });
+}
+
+void GemmConvolution::Finish(const Call& call, const RowBlock& rows, sdk::Range columns) const {
+  if (convolution_.tail.empty()) return;
+  const RowBlock block = InBatchTerms(convolution_, rows);
+  const int64_t channel = block.group * convolution_.group_outputs();
+  convolution_.tail.Apply(call, block.begin, std::span(block.outputs, block.count), columns.begin,
+                          {channel + columns.begin, channel + columns.end});
+}
+
 void GemmConvolution::Compute(const Call& call, std::byte* packed, std::byte* workspace) const {
-  const auto fill = [&](const RowBlock& rows) {
-    const RowBlock block = InBatchTerms(convolution_, rows);
-    const int64_t channel = block.group * convolution_.group_inputs();
-    PointAtInputs(
-        call.tensor(convolution_.input_index) + convolution_.input.Offset(0, 0, 0, channel), block);
-    ForEachImageRow(
-        convolution_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
-          PointAtOutputs(convolution_, call, block, row, count, first.n, first.y, first.x);
-        });
-  };
-  const auto activate = [&](const RowBlock& block, Columns columns) {
-    for (int64_t row = 0; row < block.count && convolution_.hard_swish; ++row) {
-      float* values = block.outputs[row] + columns.begin;
-      hard_swish_({.inputs = {values},
-                   .strides = {1},
-                   .output = values,
-                   .count = columns.end - columns.begin});
-    }
-  };
-  gemm_.Run(call, EpilogueOperands(convolution_, call, packed, workspace), fill, activate);
+  gemm_.Run(
+      call, EpilogueOperands(convolution_, call, packed, workspace),
+      [&](const RowBlock& block) {
+        Point(call, call.tensor(convolution_.input_index), call.tensor(convolution_.output_index),
+              block);
+      },
+      [&](const RowBlock& block, sdk::Range columns) { Finish(call, block, columns); });
+}
+
+void GemmConvolution::RunAlone(const Call& call, const std::byte* packed, std::byte* workspace,
+                               const float* input, float* output, sdk::Range pixels) const {
+  gemm_.RunAlone(
+      pixels, convolution_.output.channels, EpilogueOperands(convolution_, call, packed, workspace),
+      [&](const RowBlock& block) { Point(call, input, output, block); },
+      [&](const RowBlock& block, sdk::Range columns) { Finish(call, block, columns); });
 }
 
 }  // namespace quern::cpu

@@ -3,29 +3,18 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include "plugins/cpu/common/packed_kernel.h"
-#include "plugins/cpu/elemwise/rows.h"
+#include "plugins/cpu/convolution/layer.h"
 #include "plugins/cpu/gemm/gemm.h"
 #include "plugins/sdk/convolution.h"
 
 namespace quern::cpu {
 
-// Empty unless the problem is a float32 convolution.
-std::optional<sdk::Convolution> ParseFloatConvolution(const Problem& problem);
-
-// The same, or a float32 BatchConvBias.
-std::optional<sdk::Convolution> ParseGemmConvolution(const Problem& problem);
-
 // With a filter for each sample, each sample is a group.
 GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_t depth);
-
-// Why the vector kernels cannot take these strides, or empty if they can. With `gathers_input`,
-// an input of a few channels may have any, which spares a network's first layer a conversion.
-std::string StrideObjection(const sdk::Convolution& convolution, bool gathers_input = false);
 
 // Steps through the pixels of a batch of images in row-major order.
 struct PixelCursor {
@@ -65,12 +54,6 @@ void ForEachImageRow(const sdk::Image& image, const RowBlock& block, Body body) 
   ForEachImageRow(image.height, image.width, block, body);
 }
 
-// pointers[i] = first + i * step.
-template <typename T>
-void PointEvenly(T** pointers, int64_t count, std::type_identity_t<T>* first, int64_t step) {
-  for (int64_t i = 0; i < count; ++i) pointers[i] = first + i * step;
-}
-
 // Points at the pixels x, x + step, ... of row y, or at `zeros` for those outside the image.
 inline void PointAlongRow(const sdk::Image& image, const float* base, int64_t n, int64_t y,
                           int64_t x, int64_t step, const float* zeros,
@@ -106,12 +89,11 @@ inline RowBlock InBatchTerms(const sdk::Convolution& convolution, RowBlock block
 }
 
 // For `count` rows of the block, which are the pixels at x, x + step, ... of one image row.
-inline void PointAtOutputs(const sdk::Convolution& c, const Call& call, const RowBlock& block,
-                           int64_t row, int64_t count, int64_t n, int64_t y, int64_t x,
-                           int64_t step = 1) {
+inline void PointAtOutputs(const sdk::Convolution& c, const Call& call, float* output,
+                           const RowBlock& block, int64_t row, int64_t count, int64_t n, int64_t y,
+                           int64_t x, int64_t step = 1) {
   const int64_t channel = block.group * c.group_outputs();
-  PointEvenly(block.outputs + row, count,
-              call.tensor(c.output_index) + c.output.Offset(n, y, x, channel),
+  PointEvenly(block.outputs + row, count, output + c.output.Offset(n, y, x, channel),
               step * c.output.pixel_stride);
   if (const float* addend = call.tensor(c.epilogue.addend)) {
     PointEvenly(block.addends + row, count, addend + c.addend.Offset(n, y, x, channel),
@@ -123,25 +105,44 @@ inline void PointAtOutputs(const sdk::Convolution& c, const Call& call, const Ro
 // algorithms share their packed filters.
 class GemmConvolution : public PackedKernel {
  public:
-  GemmConvolution(const sdk::Convolution& convolution, const Gemm& gemm);
+  // A way to run a layer, before there is a kernel.
+  struct Method {
+    Gemm gemm;
+    double estimated_seconds;
+    std::function<std::unique_ptr<GemmConvolution>()> create;
+  };
 
-  // Fills in the members that follow from the product.
-  static void Declare(Candidate& candidate, const Problem& problem,
-                      const sdk::Convolution& convolution, const Gemm& gemm, const Tile& tile);
+  GemmConvolution(const Layer& layer, const Gemm& gemm);
+
+  // Fills in the members that follow from the method.
+  static void Declare(Candidate& candidate, const Problem& problem, const Layer& layer,
+                      Method method, const Tile& tile);
+
+  void PackInto(const Call& call, std::byte* packed) const override;
+  // For a layer with one group: some pixels, on the calling thread. The images are laid out as the
+  // layer says.
+  void RunAlone(const Call& call, const std::byte* packed, std::byte* workspace, const float* input,
+                float* output, sdk::Range pixels) const;
 
  protected:
   // Sets block.inputs for the output pixels from block.begin on.
-  virtual void PointAtInputs(const float* input, const RowBlock& block) const = 0;
+  virtual void PointAtInputs(const Call& call, const float* input, const RowBlock& block) const = 0;
 
-  const sdk::Convolution convolution_;
+  const Layer convolution_;
 
  private:
-  void PackInto(const Call& call, std::byte* packed) const override;
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override;
+  void Point(const Call& call, const float* input, float* output, const RowBlock& rows) const;
+  void Finish(const Call& call, const RowBlock& rows, sdk::Range columns) const;
 
   const Gemm gemm_;
   WeightLayout filter_;
-  const ElemwiseRowFunction hard_swish_ = FindElemwiseRowFunction("H_SWISH");
 };
+
+// These two are also stages of banded layers.
+GemmConvolution::Method ImplicitGemm(const Layer& layer, const GemmVariant& variant);
+GemmConvolution::Method StagedRows(const Layer& layer, const GemmVariant& variant);
+// Why StagedRows cannot take the layer, or empty.
+std::string StagedRowsObjection(const Layer& layer);
 
 }  // namespace quern::cpu

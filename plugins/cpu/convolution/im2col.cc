@@ -12,7 +12,8 @@ class Im2col : public GemmConvolution {
   using GemmConvolution::GemmConvolution;
 
  private:
-  void PointAtInputs(const float* input, const RowBlock& block) const override {
+  void PointAtInputs(const Call& /*call*/, const float* input,
+                     const RowBlock& block) const override {
     const sdk::Image image = convolution_.input;
     const sdk::Window window = convolution_.window;
     const int64_t channels = convolution_.group_inputs();
@@ -43,22 +44,19 @@ class Im2col : public GemmConvolution {
 }  // namespace
 
 void Im2colConvolution(const Problem& problem, Candidates& candidates) {
-  const std::optional<sdk::Convolution> convolution = ParseGemmConvolution(problem);
-  if (!convolution) return;
-  const int64_t taps = convolution->window.taps(), patch = taps * convolution->group_inputs();
-  const GemmShape shape = ProductShape(*convolution, 1, patch);
+  const std::optional<Layer> layer = ParseFloatLayer(problem);
+  if (!layer) return;
+  const int64_t taps = layer->window.taps(), patch = taps * layer->group_inputs();
   for (const GemmVariant& variant : GemmVariant::All()) {
     // Splitting by columns would copy every patch several times.
     if (variant.split != GemmVariant::Split::kRows) continue;
-    const Gemm gemm(shape, variant, problem.workers, patch);
-    candidates.push_back({
-        .name = variant.Name("im2col"),
-        .category = QUERN_CATEGORY_IM2COL,
-        .unusable_reason = StrideObjection(*convolution, /*gathers_input=*/true),
-        .estimated_seconds = gemm.EstimateSeconds(6 + Product(taps, 12) + Product(patch, 0.4)),
-        .create = sdk::Factory<Im2col>(*convolution, gemm),
-    });
-    GemmConvolution::Declare(candidates.back(), problem, *convolution, gemm, variant.tile);
+    const Gemm gemm(ProductShape(*layer, 1, patch), variant, problem.workers, patch);
+    const double seconds = gemm.EstimateSeconds(6 + Product(taps, 12) + Product(patch, 0.4));
+    candidates.push_back({.name = variant.Name("im2col"),
+                          .category = QUERN_CATEGORY_IM2COL,
+                          .unusable_reason = StrideObjection(*layer, /*gathers_input=*/true)});
+    GemmConvolution::Declare(candidates.back(), problem, *layer,
+                             {gemm, seconds, sdk::Factory<Im2col>(*layer, gemm)}, variant.tile);
   }
 }
 

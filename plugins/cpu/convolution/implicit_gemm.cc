@@ -4,13 +4,14 @@
 namespace quern::cpu {
 namespace {
 
-class ImplicitGemm : public GemmConvolution {
+class Kernel : public GemmConvolution {
  public:
-  ImplicitGemm(const sdk::Convolution& convolution, const Gemm& gemm)
+  Kernel(const Layer& convolution, const Gemm& gemm)
       : GemmConvolution(convolution, gemm), zeros_(convolution.group_inputs()) {}
 
  private:
-  void PointAtInputs(const float* input, const RowBlock& block) const override {
+  void PointAtInputs(const Call& /*call*/, const float* input,
+                     const RowBlock& block) const override {
     const sdk::Image image = convolution_.input;
     const sdk::Window window = convolution_.window;
     ForEachImageRow(convolution_.output, block,
@@ -31,20 +32,21 @@ class ImplicitGemm : public GemmConvolution {
 
 }  // namespace
 
+GemmConvolution::Method ImplicitGemm(const Layer& layer, const GemmVariant& variant) {
+  const int64_t taps = layer.window.taps();
+  const Gemm gemm(ProductShape(layer, taps, layer.group_inputs()), variant, layer.workers);
+  return {gemm, gemm.EstimateSeconds(2 + 2 * static_cast<double>(taps)),
+          sdk::Factory<Kernel>(layer, gemm)};
+}
+
 void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
-  const std::optional<sdk::Convolution> convolution = ParseGemmConvolution(problem);
-  if (!convolution) return;
-  const GemmShape shape =
-      ProductShape(*convolution, convolution->window.taps(), convolution->group_inputs());
+  const std::optional<Layer> layer = ParseFloatLayer(problem);
+  if (!layer) return;
   for (const GemmVariant& variant : GemmVariant::All()) {
-    const Gemm gemm(shape, variant, problem.workers);
-    candidates.push_back({
-        .name = variant.Name("implicit_gemm"),
-        .unusable_reason = StrideObjection(*convolution),
-        .estimated_seconds = gemm.EstimateSeconds(2 + 2 * static_cast<double>(shape.taps)),
-        .create = sdk::Factory<ImplicitGemm>(*convolution, gemm),
-    });
-    GemmConvolution::Declare(candidates.back(), problem, *convolution, gemm, variant.tile);
+    candidates.push_back(
+        {.name = variant.Name("implicit_gemm"), .unusable_reason = StrideObjection(*layer)});
+    GemmConvolution::Declare(candidates.back(), problem, *layer, ImplicitGemm(*layer, variant),
+                             variant.tile);
   }
 }
 

@@ -2,41 +2,33 @@
 
 #include <optional>
 
-#include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/convolution/layer.h"
 #include "plugins/sdk/requantization.h"
 
 namespace quern::cpu {
 
-// Turns the exact sums of an 8-bit convolution into its output: int32 plus a bias, or for
-// BatchConvBias int8.
+// Turns the exact sums of an 8-bit convolution into its output: int32 plus a bias, what the layer's
+// tail makes of that, or for BatchConvBias int8.
 class IntegerEpilogue {
  public:
-  IntegerEpilogue(const Problem& problem, const sdk::Convolution& convolution) : c_(convolution) {
-    if (c_.output.blocked) requantize_.emplace(problem, c_);
-  }
+  IntegerEpilogue(const Problem& problem, const Layer& layer);
 
-  // For neighbouring channels of one pixel.
-  void Store(const Call& call, int64_t n, int64_t y, int64_t x, int64_t first_channel,
-             std::span<const int32_t> sums) const {
-    const int32_t* bias = call.tensor<int32_t>(c_.epilogue.bias);
-    const int8_t* z = call.tensor<int8_t>(c_.epilogue.addend);
-    const int64_t bias_pixel = c_.bias.Offset(n, y, x), z_pixel = c_.addend.Offset(n, y, x);
-    const int64_t pixel = c_.output.Offset(n, y, x);
-    for (int64_t i = 0, channel = first_channel; i < std::ssize(sums); ++i, ++channel) {
-      const int32_t shift = bias ? bias[bias_pixel + c_.bias.ChannelOffset(channel)] : 0;
-      const int64_t offset = pixel + c_.output.ChannelOffset(channel);
-      if (requantize_) {
-        call.tensor<int8_t>(c_.output_index)[offset] =
-            (*requantize_)(sums[i], shift, z ? z[z_pixel + c_.addend.ChannelOffset(channel)] : 0);
-      } else {
-        call.tensor<int32_t>(c_.output_index)[offset] =
-            static_cast<int32_t>(int64_t{sums[i]} + shift);
-      }
-    }
-  }
+  // Whether the product may add the bias itself, as it lies.
+  bool HasPlainBias() const { return !requantize_ && c_.epilogue.bias >= 0; }
+
+  // For some channels of `count` pixels from `first` on, counted over the batch. The sums of
+  // neighbouring pixels are `stride` apart, and have a plain bias in them.
+  void Store(const Call& call, int64_t first, int64_t count, sdk::Range channels, int32_t* sums,
+             int64_t stride) const;
 
  private:
-  const sdk::Convolution c_;
+  void Requantize(const Call& call, int64_t n, int64_t y, int64_t x, sdk::Range channels,
+                  const int32_t* sums) const;
+
+  const Layer c_;
+  const int64_t output_bytes_;
+  // Whether pixels are evenly spaced throughout the output, and their channels contiguous.
+  const bool is_one_block_;
   std::optional<sdk::Requantization> requantize_;
 };
 

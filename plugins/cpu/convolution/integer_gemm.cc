@@ -6,47 +6,63 @@
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/convolution/gemm_convolution.h"
 #include "plugins/cpu/convolution/integer_epilogue.h"
+#include "plugins/cpu/convolution/widen.h"
 
 namespace quern::cpu {
 namespace {
 
-// Reads an int8 or a uint8, less its zero point.
-struct Widener {
-  explicit Widener(const sdk::Tensor& tensor)
-      : flip(tensor.data_type == QUERN_INT8 ? 0x80 : 0), shift(tensor.zero_point + flip) {}
-  int16_t operator()(uint8_t stored) const { return static_cast<int16_t>((stored ^ flip) - shift); }
+// Bounds a block's sums, which wait in scratch for the epilogue.
+constexpr int64_t kTaskColumns = 256;
 
-  int flip, shift;
+// The widened input is [row][pixel][group][channel], with a zero after an odd number of channels.
+struct Widened {
+  explicit Widened(const Layer& c)
+      : pairs(CeilDiv(c.group_inputs(), 2)),
+        joined(c.groups == 1 && !c.transposed && c.window.x.dilation == 1 &&
+                       std::max(c.window.x.pad_begin, c.window.x.pad_end) < c.window.x.taps
+                   ? c.window.x.taps
+                   : 1),
+        margin(joined > 1 ? c.window.x.pad_begin : 0),
+        pixel_pairs(c.groups * pairs),
+        row_pairs((margin + c.input.width + (joined > 1 ? c.window.x.pad_end : 0)) * pixel_pairs),
+        taps(c.window.taps() / joined) {}
+
+  int64_t pairs;
+  // How many taps make one run of the sum. If that is a filter's whole row, rows hold their
+  // padding, of which `margin` pixels come first.
+  int64_t joined, margin;
+  int64_t pixel_pairs, row_pairs, taps;
 };
 
-int64_t Pairs(const sdk::Convolution& c) { return CeilDiv(c.group_inputs(), 2); }
-
 struct Workspace {
-  Workspace(const sdk::Convolution& c, const Gemm& gemm)
+  Workspace(const Layer& c, const Gemm& gemm)
       : product(layout.Add<std::byte>(gemm.workspace_bytes())),
-        pixels(layout.Add<int16_t>(c.input.pixels() * c.groups * Pairs(c) * 2)) {}
+        pixels(layout.Add<int16_t>(c.input.batch * c.input.height * Widened(c).row_pairs * 2)) {}
 
   ScratchLayout layout;
   Region<std::byte> product;
-  // [pixel][group][channel], with a zero after an odd number of channels.
   Region<int16_t> pixels;
 };
 
+int64_t SumsPerRow(const Layer& c) { return std::min(c.group_outputs(), kTaskColumns); }
+
 class IntegerGemm : public PackedKernel {
  public:
-  IntegerGemm(const Problem& problem, const sdk::Convolution& c, const Gemm& gemm)
+  IntegerGemm(const Problem& problem, const Layer& c, const Gemm& gemm)
       : c_(c),
+        w_(c),
         gemm_(gemm),
         workspace_(c, gemm),
         epilogue_(problem, c),
         widen_input_(problem.tensors[c.input_index]),
         widen_filter_(problem.tensors[c.filter_index]),
-        zeros_(Pairs(c)) {}
+        zeros_(w_.joined * w_.pairs) {}
 
  private:
   void PackInto(const Call& call, std::byte* packed) const override {
     const int64_t depth = c_.group_inputs(), outputs = c_.group_outputs();
-    gemm_.PackWords(call, packed, [&](int64_t group, int64_t column, int64_t tap, int64_t pair) {
+    gemm_.PackWords(call, packed, [&](int64_t group, int64_t column, int64_t run, int64_t k) {
+      const int64_t tap = run * w_.joined + k / w_.pairs, pair = k % w_.pairs;
       const uint8_t* weights = call.tensor<uint8_t>(c_.filter_index) +
                                c_.TapOffset(tap / c_.window.x.taps, tap % c_.window.x.taps) +
                                (c_.per_sample ? c_.FilterOffset(group, column)
@@ -62,61 +78,73 @@ class IntegerGemm : public PackedKernel {
 
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override {
     int16_t* pixels = workspace_.pixels.In(workspace);
-    call.ParallelFor(c_.input.batch * c_.input.height,
-                     [&](int64_t row, int64_t) { WidenRow(call, row, pixels); });
+    call.ParallelFor(c_.input.batch * c_.input.height, [&](int64_t row, int64_t) {
+      WidenRow(call, row, pixels + row * w_.row_pairs * 2);
+    });
+    const Gemm::Operands operands{
+        packed, workspace_.product.In(workspace),
+        epilogue_.HasPlainBias() ? call.tensor(c_.epilogue.bias) : nullptr, c_.group_outputs()};
     gemm_.Run(
-        call, {packed, workspace_.product.In(workspace)},
+        call, operands,
         [&](const RowBlock& block) {
           PointAtRows(reinterpret_cast<const float*>(pixels), InBatchTerms(c_, block));
         },
-        [&](const RowBlock& block, Columns) { StoreRows(call, InBatchTerms(c_, block)); });
+        [&](const RowBlock& rows, sdk::Range columns) {
+          const RowBlock block = InBatchTerms(c_, rows);
+          const int64_t first = block.group * c_.group_outputs();
+          epilogue_.Store(
+              call, block.begin, block.count, {first + columns.begin, first + columns.end},
+              reinterpret_cast<int32_t*>(block.outputs[0] + columns.begin), SumsPerRow(c_));
+        });
   }
 
-  void WidenRow(const Call& call, int64_t row, int16_t* pixels) const {
+  void WidenRow(const Call& call, int64_t row, int16_t* to) const {
     const sdk::Image image = c_.input;
-    const int64_t depth = c_.group_inputs();
-    int16_t* to = pixels + row * image.width * c_.groups * Pairs(c_) * 2;
-    for (int64_t x = 0; x < image.width; ++x) {
-      const uint8_t* from = call.tensor<uint8_t>(c_.input_index) +
-                            image.Offset(row / image.height, row % image.height, x);
-      for (int64_t first = 0; first < image.channels; first += depth) {
-        for (int64_t c = first; c < first + depth; ++c)
-          *to++ = widen_input_(from[image.ChannelOffset(c)]);
-        if (depth % 2 != 0) *to++ = 0;
+    const int64_t depth = c_.group_inputs(), step = w_.pixel_pairs * 2;
+    const uint8_t* from = call.tensor<uint8_t>(c_.input_index) +
+                          image.Offset(row / image.height, row % image.height, 0);
+    int16_t* const end = to + w_.row_pairs * 2;
+    to = std::fill_n(to, w_.margin * step, 0);
+    std::fill(depth % 2 != 0 ? to : to + image.width * step, end, 0);
+    if (depth % 2 != 0 || image.channel_stride != 1 || image.blocked) {
+      const Widener widen = widen_input_;
+      for (int64_t c = 0; c < image.channels; ++c) {
+        const uint8_t* source = from + image.ChannelOffset(c);
+        int16_t* target = to + c / depth * w_.pairs * 2 + c % depth;
+        for (int64_t x = 0; x < image.width; ++x)
+          target[x * step] = widen(source[x * image.pixel_stride]);
       }
+    } else if (image.pixel_stride == step) {
+      Widen(widen_input_, from, image.width * step, to);
+    } else {
+      for (int64_t x = 0; x < image.width; ++x)
+        Widen(widen_input_, from + x * image.pixel_stride, step, to + x * step);
     }
   }
 
   void PointAtRows(const float* pairs, const RowBlock& block) const {
     const sdk::Window& window = c_.window;
-    const int64_t depth = Pairs(c_);
-    PixelCursor pixel(c_.output, block.begin);
-    for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
-      block.outputs[row] = block.scratch + row * c_.group_outputs();
-      const float** pointer = block.inputs + row;
+    PointEvenly(block.outputs, block.count, block.scratch - block.columns.begin, SumsPerRow(c_));
+    ForEachImageRow(c_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
+      const float** pointers = block.inputs + row;
       for (int64_t ky = 0; ky < window.y.taps; ++ky) {
-        const int64_t y = c_.InputPosition(window.y, pixel.y, ky, c_.input.height);
-        for (int64_t kx = 0; kx < window.x.taps; ++kx, pointer += block.count) {
-          const int64_t x = c_.InputPosition(window.x, pixel.x, kx, c_.input.width);
-          const int64_t source = (pixel.n * c_.input.height + y) * c_.input.width + x;
-          *pointer =
-              y >= 0 && x >= 0 ? pairs + (source * c_.groups + block.group) * depth : zeros_.data();
+        const int64_t y = c_.InputPosition(window.y, first.y, ky, c_.input.height);
+        const int64_t start =
+            (first.n * c_.input.height + y) * w_.row_pairs + block.group * w_.pairs;
+        for (int64_t kx = 0; kx < window.x.taps; kx += w_.joined, pointers += block.count) {
+          for (int64_t i = 0; i < count; ++i) {
+            const int64_t x = w_.joined > 1
+                                  ? (first.x + i) * window.x.stride
+                                  : c_.InputPosition(window.x, first.x + i, kx, c_.input.width);
+            pointers[i] = y >= 0 && x >= 0 ? pairs + start + x * w_.pixel_pairs : zeros_.data();
+          }
         }
       }
-    }
+    });
   }
 
-  void StoreRows(const Call& call, const RowBlock& block) const {
-    const int64_t outputs = c_.group_outputs();
-    PixelCursor pixel(c_.output, block.begin);
-    for (int64_t row = 0; row < block.count; ++row, pixel.Advance()) {
-      epilogue_.Store(
-          call, pixel.n, pixel.y, pixel.x, block.group * outputs,
-          {reinterpret_cast<const int32_t*>(block.outputs[row]), static_cast<size_t>(outputs)});
-    }
-  }
-
-  const sdk::Convolution c_;
+  const Layer c_;
+  const Widened w_;
   const Gemm gemm_;
   const Workspace workspace_;
   const IntegerEpilogue epilogue_;
@@ -124,27 +152,42 @@ class IntegerGemm : public PackedKernel {
   const std::vector<float> zeros_;
 };
 
+std::optional<Layer> ParseIntegerLayer(const Problem& problem) {
+  if (problem.operations[0].name != "MatMul") return ParseLayer(problem);
+  const std::optional<sdk::Convolution> product = sdk::Convolution::FromMatMul(problem);
+  if (!product) return {};
+  std::optional<PixelChain> tail =
+      PixelChain::ParseTail(problem, 1, problem.operations.size(), problem.output().rank() - 1);
+  return tail ? std::optional(Layer{*product, *std::move(tail)}) : std::nullopt;
+}
+
 }  // namespace
 
 void IntegerConvolution(const Problem& problem, Candidates& candidates) {
-  if (problem.output().is_float()) return;
-  std::optional<sdk::Convolution> c = sdk::Convolution::ParseAny(problem);
-  if (!c) c = sdk::Convolution::FromMatMul(problem);
+  if (problem.tensors[0].is_float()) return;
+  const std::optional<Layer> c = ParseIntegerLayer(problem);
   if (!c) return;
-  const GemmVariant variant{IntegerTile(), GemmVariant::Split::kRows};
-  const Gemm gemm(ProductShape(*c, c->window.taps(), Pairs(*c)), variant, problem.workers,
-                  c->group_outputs());
-  candidates.push_back({
-      .name = variant.Name("integer_gemm"),
-      .estimated_seconds = gemm.EstimateSeconds(Product(c->window.taps() + c->group_outputs(), 4)),
-      .workspace_bytes = Workspace(*c, gemm).layout.bytes(),
-      .create = sdk::Factory<IntegerGemm>(problem, *c, gemm),
-  });
+  const Widened widened(*c);
   const Widener filter(problem.tensors[c->filter_index]);
-  PackedKernel::Declare(candidates.back(), problem, c->filter_index, gemm.packed_bytes(),
-                        std::format("pairs of {} groups={} flipped={} transposed={} shift={},{}",
-                                    problem.operations[0].name, c->groups, c->flipped,
-                                    c->transposed, filter.flip, filter.shift));
+  GemmShape shape = ProductShape(*c, widened.taps, widened.joined * widened.pairs);
+  shape.task_columns = kTaskColumns;
+  const bool takes_tail =
+      c->tail.empty() || (c->tail.HasContiguousChannels() && c->output.IsChannelsLast());
+  for (const auto split : {GemmVariant::Split::kRows, GemmVariant::Split::kColumns}) {
+    const GemmVariant variant{IntegerTile(), split};
+    const Gemm gemm(shape, variant, problem.workers, SumsPerRow(*c));
+    candidates.push_back({
+        .name = variant.Name("integer_gemm"),
+        .unusable_reason = takes_tail ? "" : "needs channels-last operands",
+        .estimated_seconds = gemm.EstimateSeconds(Product(widened.taps + 1, 4)),
+        .workspace_bytes = Workspace(*c, gemm).layout.bytes(),
+        .create = sdk::Factory<IntegerGemm>(problem, *c, gemm),
+    });
+    PackedKernel::Declare(candidates.back(), problem, c->filter_index, gemm.packed_bytes(),
+                          std::format("pairs of {} groups={} flipped={} transposed={} shift={},{}",
+                                      problem.operations[0].name, c->groups, c->flipped,
+                                      c->transposed, filter.flip, filter.shift));
+  }
 }
 
 }  // namespace quern::cpu

@@ -7,12 +7,12 @@ namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, const sdk::Convolution& c)
+  Kernel(const Problem& problem, const Layer& c)
       : c_(c),
         input_(problem.tensors[c.input_index]),
         filter_(problem.tensors[c.filter_index]),
         output_(problem.output()) {
-    if (!problem.output().is_float()) integer_epilogue_.emplace(problem, c);
+    if (!problem.tensors[c.input_index].is_float()) integer_epilogue_.emplace(problem, c);
   }
 
   void Run(const Call& call) const override {
@@ -53,20 +53,30 @@ class Kernel : public sdk::Kernel {
   void Store(const Call& call, int64_t n, int64_t y, int64_t x, int64_t channel,
              double value) const {
     if (integer_epilogue_) {
-      const auto sum = static_cast<int32_t>(static_cast<int64_t>(value));
-      return integer_epilogue_->Store(call, n, y, x, channel, {&sum, 1});
+      if (integer_epilogue_->HasPlainBias())
+        value += call.tensor<int32_t>(c_.epilogue.bias)[channel];
+      auto sum = static_cast<int32_t>(static_cast<int64_t>(value));
+      return integer_epilogue_->Store(call, (n * c_.output.height + y) * c_.output.width + x, 1,
+                                      {channel, channel + 1}, &sum, 0);
     }
     if (const void* bias = call.tensor(c_.epilogue.bias))
       value += output_.Real(bias, c_.bias.Offset(n, y, x, channel));
     if (const void* addend = call.tensor(c_.epilogue.addend)) {
       value += output_.Real(addend, c_.addend.Offset(n, y, x, channel));
     }
+    if (!c_.tail.empty()) {
+      auto sum = static_cast<float>(c_.epilogue.clamp(value));
+      const int64_t pixel = (n * c_.output.height + y) * c_.output.width + x;
+      return c_.tail.Apply(
+          call, {pixel, pixel + 1}, {channel, channel + 1}, Rows::Of(&sum),
+          Rows::Of(call.tensor(c_.output_index) + c_.output.Offset(n, y, x, channel)));
+    }
     if (c_.hard_swish) value *= sdk::Clamp{0, 6}(value + 3) / 6;
     output_.StoreReal(call.tensor(c_.output_index), c_.output.Offset(n, y, x, channel),
                       c_.epilogue.clamp(value));
   }
 
-  const sdk::Convolution c_;
+  const Layer c_;
   const Codec input_, filter_, output_;
   std::optional<IntegerEpilogue> integer_epilogue_;
 };
@@ -74,9 +84,8 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveConvolution(const Problem& problem, Candidates& candidates) {
-  if (const auto convolution = sdk::Convolution::ParseAny(problem)) {
-    candidates.push_back(Naive<Kernel>(problem, *convolution));
-  }
+  if (const std::optional<Layer> layer = ParseLayer(problem))
+    candidates.push_back(Naive<Kernel>(problem, *layer));
 }
 
 }  // namespace quern::cpu

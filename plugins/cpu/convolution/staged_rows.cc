@@ -4,16 +4,18 @@
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/convolution/gemm_convolution.h"
+#include "plugins/cpu/copy/transpose.h"
 
 namespace quern::cpu {
 namespace {
 
-class StagedRows : public GemmConvolution {
+class Kernel : public GemmConvolution {
  public:
   using GemmConvolution::GemmConvolution;
 
  private:
-  void PointAtInputs(const float* input, const RowBlock& block) const override {
+  void PointAtInputs(const Call& /*call*/, const float* input,
+                     const RowBlock& block) const override {
     const sdk::Window& window = convolution_.window;
     const int64_t channels = convolution_.group_inputs();
     float* staged = block.scratch;
@@ -39,9 +41,11 @@ class StagedRows : public GemmConvolution {
       std::fill_n(staged, columns.size() * channels, 0.0F);
     }
     if (!row_inside || inside.size() <= 0) return;
-    for (int64_t c = 0; c < channels; ++c) {
-      const float* from = input + image.Offset(n, y, inside.begin, c);
-      float* to = staged + (inside.begin - columns.begin) * channels + c;
+    const float* from = input + image.Offset(n, y, inside.begin);
+    float* to = staged + (inside.begin - columns.begin) * channels;
+    if (image.pixel_stride == 1)
+      return Transpose(from, image.channel_stride, channels, inside.size(), to, channels);
+    for (int64_t c = 0; c < channels; ++c, from += image.channel_stride, ++to) {
 #pragma GCC unroll 4
       for (int64_t x = 0; x < inside.size(); ++x) to[x * channels] = from[x * image.pixel_stride];
     }
@@ -50,31 +54,37 @@ class StagedRows : public GemmConvolution {
 
 }  // namespace
 
-void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
+std::string StagedRowsObjection(const Layer& layer) {
   constexpr int64_t kMaxChannels = 16;
-  const std::optional<sdk::Convolution> convolution = ParseGemmConvolution(problem);
-  if (!convolution) return;
-  const sdk::Window& window = convolution->window;
-  const int64_t channels = convolution->group_inputs();
-  std::string objection = StrideObjection(*convolution, /*gathers_input=*/true);
-  if (channels > kMaxChannels) objection = "needs at most 16 input channels a group";
-  if (window.x.dilation != 1 || window.x.stride > window.x.taps) {
-    objection = "needs windows that cover each image row without gaps";
-  }
-  const GemmShape shape = ProductShape(*convolution, window.y.taps, window.x.taps * channels);
+  const sdk::WindowAxis& x = layer.window.x;
+  if (x.dilation != 1 || x.stride > x.taps)
+    return "needs windows that cover each image row without gaps";
+  if (layer.group_inputs() > kMaxChannels) return "needs at most 16 input channels a group";
+  return StrideObjection(layer, /*gathers_input=*/true);
+}
+
+GemmConvolution::Method StagedRows(const Layer& layer, const GemmVariant& variant) {
+  const sdk::Window& window = layer.window;
+  const int64_t channels = layer.group_inputs();
+  // Each pixel stages a stride's worth, and each image row that a block touches a window's worth.
+  const int64_t column = window.y.taps * channels, ends = column * window.x.taps;
+  const int64_t per_pixel = column * window.x.stride;
+  const Gemm gemm(ProductShape(layer, window.y.taps, window.x.taps * channels), variant,
+                  layer.workers, per_pixel + CeilDiv(ends, layer.output.width), 2 * ends);
+  return {gemm, gemm.EstimateSeconds(6 + Product(per_pixel + window.y.taps, 1.2)),
+          sdk::Factory<Kernel>(layer, gemm)};
+}
+
+void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
+  const std::optional<Layer> layer = ParseFloatLayer(problem);
+  if (!layer) return;
   for (const GemmVariant& variant : GemmVariant::All()) {
     if (variant.split != GemmVariant::Split::kRows) continue;
-    Candidate& candidate = candidates.emplace_back(
-        Candidate{.name = variant.Name("staged_rows"), .unusable_reason = objection});
-    if (!objection.empty()) continue;
-    // Each pixel stages a stride's worth, and each image row that a block touches a window's worth.
-    const int64_t column = window.y.taps * channels, ends = column * window.x.taps;
-    const int64_t per_pixel = column * window.x.stride;
-    const Gemm gemm(shape, variant, problem.workers,
-                    per_pixel + CeilDiv(ends, convolution->output.width), 2 * ends);
-    candidate.estimated_seconds = gemm.EstimateSeconds(6 + Product(per_pixel + window.y.taps, 1.2));
-    candidate.create = sdk::Factory<StagedRows>(*convolution, gemm);
-    GemmConvolution::Declare(candidate, problem, *convolution, gemm, variant.tile);
+    candidates.push_back(
+        {.name = variant.Name("staged_rows"), .unusable_reason = StagedRowsObjection(*layer)});
+    if (!candidates.back().unusable_reason.empty()) continue;
+    GemmConvolution::Declare(candidates.back(), problem, *layer, StagedRows(*layer, variant),
+                             variant.tile);
   }
 }
 

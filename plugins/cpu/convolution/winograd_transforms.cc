@@ -118,7 +118,8 @@ struct Transform {
   };
 };
 
-// Down the columns and then along the rows. load and store take a row-major index.
+// Down the columns and then along the rows. load takes a row-major index, and store a row and a
+// column.
 template <typename Step, typename Load, typename Store>
 HWY_INLINE void InTwoDimensions(Load load, Store store) {
   Vector halfway[Step::kTo][Step::kFrom], from[Step::kFrom], to[Step::kTo];
@@ -129,7 +130,7 @@ HWY_INLINE void InTwoDimensions(Load load, Store store) {
   }
   for (int y = 0; y < Step::kTo; ++y) {
     Step::Apply(halfway[y], to);
-    QUERN_UNROLL for (int x = 0; x < Step::kTo; ++x) store(y * Step::kTo + x, to[x]);
+    QUERN_UNROLL for (int x = 0; x < Step::kTo; ++x) store(y, x, to[x]);
   }
 }
 
@@ -138,7 +139,9 @@ void TransformFilter(const float* taps, int64_t count, float* points, int64_t po
   for (int64_t c = 0; c < count; c += kLanes) {
     InTwoDimensions<typename Transform<kOutputs>::Filter>(
         [=](int i) HWY_ATTR { return Whole().Load(taps + i * count + c); },
-        [=](int i, Vector value) HWY_ATTR { Whole().Store(value, points + i * point_stride + c); });
+        [=](int y, int x, Vector value) HWY_ATTR {
+          Whole().Store(value, points + (y * (kOutputs + 2) + x) * point_stride + c);
+        });
   }
 }
 
@@ -148,7 +151,9 @@ HWY_FLATTEN void TransformInput(const float* const* pixels, int64_t channels, fl
   ForEachVector(channels, [=](auto access, int64_t c) HWY_ATTR {
     InTwoDimensions<typename Transform<kOutputs>::Input>(
         [=](int i) HWY_ATTR { return access.Load(pixels[i] + c); },
-        [=](int i, Vector value) HWY_ATTR { Whole().Store(value, points + i * point_stride + c); });
+        [=](int y, int x, Vector value) HWY_ATTR {
+          Whole().Store(value, points + (y * (kOutputs + 2) + x) * point_stride + c);
+        });
   });
 }
 
@@ -156,11 +161,17 @@ template <int kOutputs>
 HWY_FLATTEN void TransformOutput(const WinogradOutputTile& shared) {
   const WinogradOutputTile tile = shared;
   ForEachVector(tile.channels, [&](auto access, int64_t c) HWY_ATTR {
+    const Vector bias = tile.bias != nullptr ? access.Load(tile.bias + c) : Splat(0);
     InTwoDimensions<typename Transform<kOutputs>::Output>(
         [&](int i) HWY_ATTR { return Whole().Load(tile.products + i * tile.point_stride + c); },
-        [&](int i, Vector value) HWY_ATTR {
-          if (tile.outputs[i] == nullptr) return;
-          Finish(access, value, tile.bias, tile.addends[i], tile.clamp, tile.outputs[i], c);
+        [&](int y, int x, Vector value) HWY_ATTR {
+          if (y >= tile.height || x >= tile.width) return;
+          const auto at = [&](auto pixels) {
+            return pixels.first + y * pixels.row_stride + x * pixels.pixel_stride + c;
+          };
+          value = hn::Add(value, bias);
+          if (tile.addend.first != nullptr) value = hn::Add(value, access.Load(at(tile.addend)));
+          access.Store(Clamped(value, tile.clamp), at(tile.output));
         });
   });
 }

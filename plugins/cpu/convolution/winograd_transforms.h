@@ -9,14 +9,21 @@ namespace quern::cpu {
 inline constexpr int64_t kMaxWinogradPoints = 64;
 
 struct WinogradOutputTile {
+  template <typename T>
+  struct Pixels {
+    T* first;
+    int64_t row_stride, pixel_stride;
+  };
+
   // Point p of channel c is at products[p * point_stride + c], readable in whole vectors.
   const float* products;
   int64_t point_stride;
-  int64_t channels;
-  // Each of these starts at the first channel. Pixels beyond the image have null outputs.
+  // How much of the tile lies within the image.
+  int64_t height, width, channels;
+  // Each of these starts at the first channel. The first two may be null.
   const float* bias;
-  const float* const* addends;
-  float* const* outputs;
+  Pixels<const float> addend;
+  Pixels<float> output;
   sdk::Clamp clamp;
 };
 

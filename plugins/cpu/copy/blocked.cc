@@ -36,7 +36,7 @@ class Transposition : public sdk::Kernel {
  public:
   // The input is contiguous along axis `across` of the loop.
   Transposition(const sdk::StridedLoop& loop, size_t across)
-      : along_(loop.row()), across_(loop.axes()[across]), planes_(OtherAxes(loop, across)) {}
+      : along_(loop.row()), across_(loop.axes()[across]), planes_(loop.Without({0, across})) {}
 
   void Run(const Call& call) const override {
     constexpr int64_t kBlock = 64;
@@ -51,16 +51,6 @@ class Transposition : public sdk::Kernel {
   }
 
  private:
-  static sdk::StridedLoop OtherAxes(const sdk::StridedLoop& loop, size_t across) {
-    Dims shape, strides[2];
-    for (size_t i = 1; i < loop.axes().size(); ++i) {
-      if (i == across) continue;
-      shape.push_back(loop.axes()[i].extent);
-      for (size_t side : {0, 1}) strides[side].push_back(loop.axes()[i].strides[side]);
-    }
-    return {shape, strides};
-  }
-
   const Axis along_, across_;
   const sdk::StridedLoop planes_;
 };

@@ -1,5 +1,7 @@
 #include "plugins/cpu/copy/transpose.h"
 
+#include <algorithm>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/copy/transpose.cc"
 #include "hwy/foreach_target.h"
@@ -24,10 +26,22 @@ HWY_INLINE void TransposeSquare(const float* from, int64_t from_stride, float* t
   QUERN_UNROLL for (int64_t r = 0; r < kLanes; ++r) Whole().Store(rows[r], to + r * to_stride);
 }
 
+// For the colours of an image. The last vector overlaps the one before it.
+HWY_INLINE void InterleaveThree(const float* from, int64_t from_stride, int64_t columns,
+                                float* to) {
+  for (int64_t next = 0; next < columns; next += kLanes) {
+    const int64_t c = std::min(next, columns - kLanes);
+    hn::StoreInterleaved3(Whole().Load(from + c), Whole().Load(from + from_stride + c),
+                          Whole().Load(from + 2 * from_stride + c), Floats(), to + 3 * c);
+  }
+}
+
 }  // namespace
 
 void Transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                int64_t to_stride) {
+  if (rows == 3 && to_stride == 3 && columns >= kLanes)
+    return InterleaveThree(from, from_stride, columns, to);
   const int64_t square_rows = rows - rows % kLanes, square_columns = columns - columns % kLanes;
   for (int64_t c = 0; c < square_columns; c += kLanes) {
     for (int64_t r = 0; r < square_rows; r += kLanes) {

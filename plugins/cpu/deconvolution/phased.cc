@@ -101,7 +101,7 @@ class Phased : public PackedKernel {
               pointers += block.count;
             }
           }
-          PointAtOutputs(c, call, block, row, count, first.n,
+          PointAtOutputs(c, call, call.tensor(c.output_index), block, row, count, first.n,
                          phase.y.first + first.y * c.window.y.stride,
                          phase.x.first + first.x * c.window.x.stride, c.window.x.stride);
         });

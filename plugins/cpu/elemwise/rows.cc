@@ -1,5 +1,6 @@
 #include "plugins/cpu/elemwise/rows.h"
 
+#include <type_traits>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -18,12 +19,6 @@ HWY_INLINE Vector Ceil(Vector x) { return hn::Ceil(x); }
 HWY_INLINE Vector Floor(Vector x) { return hn::Floor(x); }
 HWY_INLINE Vector RoundEven(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector Sqrt(Vector x) { return hn::Sqrt(x); }
-HWY_INLINE Vector Silu(Vector x) { return hn::Mul(x, Sigmoid(x)); }
-HWY_INLINE Vector Gelu(Vector x) {
-  const Vector tail =
-      hn::Mul(Splat(0.5F), Erfc(hn::Mul(hn::Abs(x), Splat(std::numbers::sqrt2_v<float> / 2))));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, Splat(0)), tail, hn::Sub(Splat(1), tail)));
-}
 HWY_INLINE Vector HardSwish(Vector x) {
   return hn::Mul(x, Clamped(hn::MulAdd(x, Splat(1.0F / 6), Splat(0.5F)), {0, 1}));
 }
@@ -47,76 +42,159 @@ HWY_INLINE Vector AddThen(Vector x, Vector y) {
   return kActivation(hn::Add(x, y));
 }
 
-template <typename Access>
-HWY_INLINE Vector LoadInput(const ElemwiseRow& row, size_t input, Access access, int64_t offset) {
-  return row.strides[input] == 0 ? Splat(*row.inputs[input])
-                                 : access.Load(row.inputs[input] + offset);
+HWY_INLINE Vector Truth(hn::Mask<Floats> mask) { return hn::IfThenElseZero(mask, Splat(1)); }
+HWY_INLINE Vector Less(Vector x, Vector y) { return Truth(hn::Lt(x, y)); }
+HWY_INLINE Vector LessOrEqual(Vector x, Vector y) { return Truth(hn::Le(x, y)); }
+HWY_INLINE Vector Equal(Vector x, Vector y) { return Truth(hn::Eq(x, y)); }
+HWY_INLINE Vector Not(Vector x) { return Equal(x, Splat(0)); }
+HWY_INLINE Vector And(Vector x, Vector y) { return Not(Not(hn::Mul(x, y))); }
+HWY_INLINE Vector Or(Vector x, Vector y) { return Not(Not(hn::Add(x, y))); }
+
+using Parameters = std::array<float, 2>;
+
+HWY_INLINE Vector Clamp(Parameters bounds, Vector x) { return Clamped(x, {bounds[0], bounds[1]}); }
+HWY_INLINE Vector WholePower(Parameters parameters, Vector x) {
+  const auto exponent = static_cast<int>(parameters[0]);
+  const Vector base = exponent < 0 ? hn::Div(Splat(1), x) : x;
+  Vector power = Splat(1);
+  for (int i = std::abs(exponent); i > 0; --i) power = hn::Mul(power, base);
+  return power;
+}
+HWY_INLINE Vector Dequantize(Parameters parameters, Vector stored) {
+  const auto [scale, zero_point] = parameters;
+  return hn::Mul(hn::Sub(stored, Splat(zero_point)), Splat(scale));
+}
+// Storing saturates.
+HWY_INLINE Vector Quantize(Parameters parameters, Vector x) {
+  const auto [scale, zero_point] = parameters;
+  const Vector units = hn::Div(x, Splat(scale));
+  // NaN gives the lower bound.
+  const Vector bounded =
+      hn::IfThenElse(hn::Gt(units, Splat(-512)), hn::Min(units, Splat(512)), Splat(-512));
+  return hn::Add(hn::Round(bounded), Splat(zero_point));
+}
+
+using Ints = hn::RebindToSigned<Floats>;
+
+// Reads one row of an operand as floats. One that repeats a value is read from a vector of copies,
+// so that the loop has no branch.
+template <typename T>
+class Reader {
+ public:
+  HWY_INLINE Reader(const Rows& rows, int64_t row, T* copies)
+      : first_(reinterpret_cast<const T*>(rows.At(row, 0).data)),
+        mask_(rows.element_bytes == 0 ? 0 : -1) {
+    if (mask_ != 0) return;
+    Whole().Store(hn::Set(hn::Rebind<T, Floats>(), *first_), copies);
+    first_ = copies;
+  }
+
+  template <typename Access>
+  HWY_INLINE Vector Load(Access access, int64_t offset) const {
+    const auto stored = access.Load(first_ + (offset & mask_));
+    if constexpr (std::is_same_v<T, float>) {
+      return stored;
+    } else if constexpr (sizeof(T) == 1) {
+      return hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), stored));
+    } else {
+      return hn::ConvertTo(Floats(), stored);
+    }
+  }
+
+ private:
+  const T* first_;
+  int64_t mask_;
+};
+
+template <typename In, typename Out, auto kFormula, size_t... kInputs>
+HWY_FLATTEN void MapTyped(const ElemwiseBlock& block) {
+  const Parameters parameters = block.parameters;
+  int64_t rows = block.rows, count = block.count;
+  const Rows inputs[] = {block.inputs[kInputs]...}, outputs = block.output;
+  In copies[sizeof...(kInputs)][kLanes];
+  // Rows without gaps make one long row.
+  const auto is_seamless = [&](const Rows& operand) {
+    return operand.row_bytes == count * operand.element_bytes;
+  };
+  if (is_seamless(outputs) && (is_seamless(inputs[kInputs]) && ...))
+    count *= std::exchange(rows, 1);
+  for (int64_t row = 0; row < rows; ++row) {
+    const Reader<In> readers[] = {{inputs[kInputs], row, copies[kInputs]}...};
+    auto* output = reinterpret_cast<Out*>(outputs.At(row, 0).data);
+    const auto compute = [&](auto access, int64_t offset) HWY_ATTR {
+      if constexpr (requires(Vector x) { kFormula(parameters, x); }) {
+        return kFormula(parameters, readers[kInputs].Load(access, offset)...);
+      } else {
+        return kFormula(readers[kInputs].Load(access, offset)...);
+      }
+    };
+    MapVectors(count, compute, [&](Vector result, auto access, int64_t offset) HWY_ATTR {
+      if constexpr (std::is_same_v<Out, float>) {
+        access.Store(result, output + offset);
+      } else {
+        access.Store(hn::DemoteTo(hn::Rebind<Out, Floats>(), hn::ConvertInRangeTo(Ints(), result)),
+                     output + offset);
+      }
+    });
+  }
 }
 
 template <auto kFormula, size_t... kInputs>
-void MapRow(const ElemwiseRow& shared) {
-  const ElemwiseRow row = shared;
-  ForEachVector(row.count, [&](auto access, int64_t offset) HWY_ATTR {
-    access.Store(kFormula(LoadInput(row, kInputs, access, offset)...), row.output + offset);
-  });
-}
+constexpr ElemwiseFunction kMap = MapTyped<float, float, kFormula, kInputs...>;
 
-void ClampRow(const ElemwiseRow& shared) {
-  const ElemwiseRow row = shared;
-  ForEachVector(row.count, [&](auto access, int64_t offset) HWY_ATTR {
-    access.Store(Clamped(LoadInput(row, 0, access, offset), {row.parameters[0], row.parameters[1]}),
-                 row.output + offset);
-  });
-}
-
-void WholePowerRow(const ElemwiseRow& shared) {
-  const ElemwiseRow row = shared;
-  const auto exponent = static_cast<int>(row.parameters[0]);
-  ForEachVector(row.count, [&](auto access, int64_t offset) HWY_ATTR {
-    const Vector x = LoadInput(row, 0, access, offset),
-                 base = exponent < 0 ? hn::Div(Splat(1), x) : x;
-    Vector power = Splat(1);
-    for (int i = std::abs(exponent); i > 0; --i) power = hn::Mul(power, base);
-    access.Store(power, row.output + offset);
-  });
-}
+struct Entry {
+  std::string_view mode;
+  ElemwiseFunction function;
+  QuernDataType from = QUERN_FLOAT32, to = QUERN_FLOAT32;
+};
 
 }  // namespace
 
-ElemwiseRowFunction FindElemwiseRowFunction(std::string_view mode) {
-  static constexpr std::pair<std::string_view, ElemwiseRowFunction> kFunctions[] = {
-      {"RELU", MapRow<Relu, 0>},
-      {"NEGATE", MapRow<Negate, 0>},
-      {"ABS", MapRow<Abs, 0>},
-      {"CEIL", MapRow<Ceil, 0>},
-      {"FLOOR", MapRow<Floor, 0>},
-      {"ROUND_EVEN", MapRow<RoundEven, 0>},
-      {"SQRT", MapRow<Sqrt, 0>},
-      {"EXP", MapRow<Exp, 0>},
-      {"LOG", MapRow<Log, 0>},
-      {"TANH", MapRow<Tanh, 0>},
-      {"ERF", MapRow<Erf, 0>},
-      {"GELU", MapRow<Gelu, 0>},
-      {"SILU", MapRow<Silu, 0>},
-      {"WHOLE_POWER", WholePowerRow},
-      {"CLAMP", ClampRow},
-      {"SIGMOID", MapRow<Sigmoid, 0>},
-      {"H_SWISH", MapRow<HardSwish, 0>},
-      {"ADD", MapRow<Add, 0, 1>},
-      {"SUB", MapRow<Subtract, 0, 1>},
-      {"MUL", MapRow<Multiply, 0, 1>},
-      {"TRUE_DIV", MapRow<Divide, 0, 1>},
-      {"MAX", MapRow<Maximum, 0, 1>},
-      {"MIN", MapRow<Minimum, 0, 1>},
-      {"FUSE_ADD_RELU", MapRow<AddThen<Relu>, 0, 1>},
-      {"FUSE_ADD_SIGMOID", MapRow<AddThen<Sigmoid>, 0, 1>},
-      {"FUSE_ADD_TANH", MapRow<AddThen<Tanh>, 0, 1>},
-      {"FUSE_ADD_H_SWISH", MapRow<AddThen<HardSwish>, 0, 1>},
-      {"FUSE_MUL_ADD3", MapRow<MultiplyAdd, 0, 1, 2>},
-      {"FUSE_MUL_ADD4", MapRow<AddProducts, 0, 1, 2, 3>},
+ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from, QuernDataType to) {
+  static constexpr Entry kEntries[] = {
+      {"RELU", kMap<Relu, 0>},
+      {"NEGATE", kMap<Negate, 0>},
+      {"ABS", kMap<Abs, 0>},
+      {"CEIL", kMap<Ceil, 0>},
+      {"FLOOR", kMap<Floor, 0>},
+      {"ROUND_EVEN", kMap<RoundEven, 0>},
+      {"SQRT", kMap<Sqrt, 0>},
+      {"EXP", kMap<Exp, 0>},
+      {"LOG", kMap<Log, 0>},
+      {"TANH", kMap<Tanh, 0>},
+      {"ERF", kMap<Erf, 0>},
+      {"GELU", kMap<Gelu, 0>},
+      {"SILU", kMap<Silu, 0>},
+      {"WHOLE_POWER", kMap<WholePower, 0>},
+      {"CLAMP", kMap<Clamp, 0>},
+      {"SIGMOID", kMap<Sigmoid, 0>},
+      {"H_SWISH", kMap<HardSwish, 0>},
+      {"ADD", kMap<Add, 0, 1>},
+      {"SUB", kMap<Subtract, 0, 1>},
+      {"MUL", kMap<Multiply, 0, 1>},
+      {"TRUE_DIV", kMap<Divide, 0, 1>},
+      {"MAX", kMap<Maximum, 0, 1>},
+      {"MIN", kMap<Minimum, 0, 1>},
+      {"FUSE_ADD_RELU", kMap<AddThen<Relu>, 0, 1>},
+      {"FUSE_ADD_SIGMOID", kMap<AddThen<Sigmoid>, 0, 1>},
+      {"FUSE_ADD_TANH", kMap<AddThen<Tanh>, 0, 1>},
+      {"FUSE_ADD_H_SWISH", kMap<AddThen<HardSwish>, 0, 1>},
+      {"FUSE_MUL_ADD3", kMap<MultiplyAdd, 0, 1, 2>},
+      {"FUSE_MUL_ADD4", kMap<AddProducts, 0, 1, 2, 3>},
+      {"LT", MapTyped<float, uint8_t, Less, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
+      {"LEQ", MapTyped<float, uint8_t, LessOrEqual, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
+      {"EQ", MapTyped<float, uint8_t, Equal, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
+      {"NOT", MapTyped<uint8_t, uint8_t, Not, 0>, QUERN_BOOL, QUERN_BOOL},
+      {"AND", MapTyped<uint8_t, uint8_t, And, 0, 1>, QUERN_BOOL, QUERN_BOOL},
+      {"OR", MapTyped<uint8_t, uint8_t, Or, 0, 1>, QUERN_BOOL, QUERN_BOOL},
+      {"DEQUANTIZE", MapTyped<int8_t, float, Dequantize, 0>, QUERN_INT8},
+      {"DEQUANTIZE", MapTyped<uint8_t, float, Dequantize, 0>, QUERN_UINT8},
+      {"DEQUANTIZE", MapTyped<int32_t, float, Dequantize, 0>, QUERN_INT32},
+      {"QUANTIZE", MapTyped<float, int8_t, Quantize, 0>, QUERN_FLOAT32, QUERN_INT8},
+      {"QUANTIZE", MapTyped<float, uint8_t, Quantize, 0>, QUERN_FLOAT32, QUERN_UINT8},
   };
-  for (const auto& [name, function] : kFunctions) {
-    if (name == mode) return function;
+  for (const Entry& entry : kEntries) {
+    if (entry.mode == mode && entry.from == from && entry.to == to) return entry.function;
   }
   return nullptr;
 }
@@ -127,9 +205,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace quern::cpu {
 
-HWY_EXPORT(FindElemwiseRowFunction);
-ElemwiseRowFunction FindElemwiseRowFunction(std::string_view mode) {
-  return HWY_DYNAMIC_DISPATCH(FindElemwiseRowFunction)(mode);
+HWY_EXPORT(FindElemwiseFunction);
+ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from, QuernDataType to) {
+  return HWY_DYNAMIC_DISPATCH(FindElemwiseFunction)(mode, from, to);
 }
 
 }  // namespace quern::cpu

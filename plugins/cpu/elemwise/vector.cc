@@ -1,82 +1,66 @@
-// Takes a whole chain through a short stretch of each row at a time, so that what passes between
-// its links stays in the first-level cache.
-#include <cmath>
-
+// A chain of element-wise operations and conversions as a kernel of its own.
 #include "plugins/cpu/algorithms.h"
-#include "plugins/cpu/elemwise/rows.h"
-#include "plugins/sdk/chain.h"
+#include "plugins/cpu/elemwise/chain_program.h"
 
 namespace quern::cpu {
 namespace {
 
+using Offsets = sdk::StridedLoop::Offsets;
+
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(sdk::Chain chain, std::vector<ElemwiseRowFunction> functions)
-      : chain_(std::move(chain)), functions_(std::move(functions)) {}
-
-  void Run(const Call& call) const override {
-    const int64_t stretch = functions_.size() == 1 ? chain_.loop.row().extent : kStretch;
-    chain_.loop.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
-      for (int64_t done = 0; done < count; done += stretch)
-        RunLinks(call, at, done, std::min(stretch, count - done));
-    });
+  Kernel(const Problem& problem, ChainProgram program, const sdk::StridedLoop& loop)
+      : program_(std::move(program)), loop_(loop), row_starts_(loop.Without({0})) {
+    for (uint32_t tensor : program_.operands())
+      element_bytes_.push_back(sdk::ElementBytes(problem.tensors[tensor].data_type));
   }
 
- private:
-  static constexpr int64_t kStretch = 256;
-
-  void RunLinks(const Call& call, const sdk::StridedLoop::Offsets& at, int64_t first,
-                int64_t count) const {
-    const size_t inputs = chain_.input_count;
-    alignas(64) float between[sdk::Chain::kMaxTensors][kStretch];
-    const auto operand = [&](size_t i) { return i == inputs ? 0 : i + 1; };
-    const auto stride = [&](size_t i) {
-      return i > inputs ? 1 : chain_.loop.row().strides[operand(i)];
-    };
-    const auto start = [&](size_t i) {
-      return i > inputs ? between[i] : call.tensor(i) + at[operand(i)] + first * stride(i);
-    };
-    for (size_t n = 0; n < functions_.size(); ++n) {
-      const sdk::Chain::Link& link = chain_.links[n];
-      ElemwiseRow row{.output = start(link.output),
-                      .count = count,
-                      .parameters = {static_cast<float>(link.parameters[0]),
-                                     static_cast<float>(link.parameters[1])}};
-      std::ranges::transform(link.inputs, row.inputs.begin(), start);
-      std::ranges::transform(link.inputs, row.strides.begin(), stride);
-      functions_[n](row);
+  void Run(const Call& call) const override {
+    constexpr int64_t kTaskElements = 1 << 14, kLongRow = 1 << 11;
+    const int64_t width = loop_.row().extent;
+    if (width >= kLongRow) {
+      loop_.ParallelRows(
+          call, [&](const Offsets& at, int64_t count) { RunBlock(call, at, 1, count); },
+          kTaskElements);
+    } else {
+      row_starts_.ParallelRows(
+          call, [&](const Offsets& at, int64_t rows) { RunBlock(call, at, rows, width); },
+          kTaskElements / width);
     }
   }
 
-  const sdk::Chain chain_;
-  const std::vector<ElemwiseRowFunction> functions_;
-};
+ private:
+  void RunBlock(const Call& call, const Offsets& at, int64_t rows, int64_t count) const {
+    ChainProgram::Operands operands;
+    for (size_t i = 0; i < element_bytes_.size(); ++i) {
+      const int64_t bytes = element_bytes_[i];
+      operands[i] = {call.tensor<std::byte>(program_.operands()[i]) + at[i] * bytes,
+                     row_starts_.row().strides[i] * bytes, loop_.row().strides[i] * bytes};
+    }
+    program_.Run(operands, rows, count);
+  }
 
-ElemwiseRowFunction FindFunction(const sdk::Chain::Link& link) {
-  if (link.mode != "POW_C") return FindElemwiseRowFunction(link.mode);
-  // Longer products would drift, and overflow on the way.
-  const double exponent = link.parameters[0];
-  return exponent == std::round(exponent) && std::abs(exponent) <= 4
-             ? FindElemwiseRowFunction("WHOLE_POWER")
-             : nullptr;
-}
+  const ChainProgram program_;
+  const sdk::StridedLoop loop_, row_starts_;
+  std::vector<int64_t> element_bytes_;
+};
 
 }  // namespace
 
 void VectorElemwise(const Problem& problem, Candidates& candidates) {
-  const std::optional<sdk::Chain> chain =
-      problem.IsAll(QUERN_FLOAT32) ? sdk::Chain::Parse(problem) : std::nullopt;
-  if (!chain) return;
-  std::vector<ElemwiseRowFunction> functions;
-  for (const sdk::Chain::Link& link : chain->links) {
-    if (functions.emplace_back(FindFunction(link)) == nullptr) return;
-  }
+  const std::optional<ChainProgram> program = ChainProgram::Compile(problem, problem.operations);
+  if (!program) return;
+  const Dims& shape = problem.output().shape;
+  std::vector<Dims> strides;
+  strides.reserve(program->operands().size());
+  for (uint32_t tensor : program->operands())
+    strides.push_back(problem.tensors[tensor].BroadcastTo(shape).strides);
+  const sdk::StridedLoop loop(shape, strides);
   candidates.push_back({
       .name = "vector",
-      .unusable_reason =
-          chain->loop.HasUnitRows() ? "" : "needs operands with the same innermost axis",
+      .unusable_reason = loop.HasUnitRows() ? "" : "needs operands with the same innermost axis",
       .overwritable_inputs = ~uint64_t{0},
-      .create = sdk::Factory<Kernel>(*chain, functions),
+      .create = sdk::Factory<Kernel>(problem, *program, loop),
   });
 }
 

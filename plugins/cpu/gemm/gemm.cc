@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <format>
+#include <utility>
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/instruction_set.h"
+#include "plugins/cpu/copy/transpose.h"
 
 namespace quern::cpu {
 namespace {
@@ -13,6 +15,7 @@ namespace {
 constexpr int64_t kPassDepth = 256;
 constexpr int64_t kBlockRows = 108;
 constexpr int64_t kScratchFloats = 48 << 10;
+constexpr int64_t kFinishedFloats = 4 << 10;
 
 // `total` cut into equal pieces of at most about `wanted`.
 int64_t EvenPiece(int64_t total, int64_t wanted) {
@@ -38,21 +41,23 @@ Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratc
            int64_t fixed_scratch_floats)
     : shape_(shape),
       tile_(variant.tile),
+      by_rows_(variant.split == GemmVariant::Split::kRows),
       workers_(workers),
       panels_(CeilDiv(shape.columns, tile_.columns)),
       pass_taps_(EvenPiece(shape.taps, CeilDiv(kPassDepth, std::max<int64_t>(shape.depth, 1)))),
       pass_depth_(EvenPiece(shape.depth, kPassDepth)) {
-  const bool by_rows = variant.split == GemmVariant::Split::kRows;
   const int64_t floats_per_row = scratch_floats_per_row + 2 * shape.taps + 1;
   const int64_t max_rows = std::clamp(kScratchFloats / floats_per_row, 4 * tile_.rows,
-                                      by_rows ? kBlockRows : 2 * kBlockRows);
+                                      by_rows_ ? kBlockRows : 2 * kBlockRows);
   row_blocks_ = CeilDiv(shape.rows, max_rows);
-  if (by_rows && shape.groups % workers != 0) {
+  if (by_rows_ && shape.groups % workers != 0) {
     row_blocks_ = std::min(RoundUp(row_blocks_, workers), CeilDiv(shape.rows, tile_.rows));
   }
-  column_parts_ = by_rows ? 1 : std::min(panels_, workers == 1 ? 1 : 2 * workers);
+  column_parts_ = by_rows_ ? 1 : std::min(panels_, workers == 1 ? 1 : 2 * workers);
+  if (shape.task_columns > 0)
+    column_parts_ = std::max(column_parts_, CeilDiv(shape.columns, shape.task_columns));
 
-  const int64_t rows = CeilDiv(shape.rows, row_blocks_);
+  const int64_t rows = block_rows_ = CeilDiv(shape.rows, row_blocks_);
   inputs_ = scratch_.Add<const float*>(rows * shape.taps);
   addends_ = scratch_.Add<const float*>(rows);
   outputs_ = scratch_.Add<float*>(rows);
@@ -60,7 +65,7 @@ Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratc
 }
 
 double Gemm::EstimateSeconds(double fill_cycles) const {
-  const int64_t vectors = tile_.columns / VectorLanes(), rows = CeilDiv(shape_.rows, row_blocks_);
+  const int64_t vectors = tile_.columns / VectorLanes(), rows = block_rows_;
   const int64_t tiles = CeilDiv(rows, tile_.rows);
   // Two multiply-adds start in a cycle, and each takes four.
   const double step = std::max(Product(rows, vectors, 0.5), Product(tiles, 4));
@@ -70,7 +75,7 @@ double Gemm::EstimateSeconds(double fill_cycles) const {
   const double arithmetic = Product(shape_.groups, row_blocks_, panels_, panel);
   const double filling = Product(shape_.groups, column_parts_, shape_.rows, fill_cycles);
   // Each thread streams the weights that it needs, and the rows, partly hidden by its arithmetic.
-  const int64_t readers = column_parts_ == 1 ? std::min(workers_, row_blocks_) : 1;
+  const int64_t readers = by_rows_ || column_parts_ == 1 ? std::min(workers_, row_blocks_) : 1;
   const double weights = Product(packed_bytes(), readers) / kWeightBytesPerCycle;
   const double inputs = Product(shape_.groups, column_parts_, shape_.rows, shape_.depth, 0.25);
   const double cycles = std::max(arithmetic, weights) + 0.2 * std::min(arithmetic, weights);
@@ -96,22 +101,56 @@ void Gemm::Pack(const Call& call, const float* weights, const WeightLayout& layo
   });
 }
 
+void Gemm::PackAlone(const float* matrix, int64_t depth_stride, int64_t column_stride,
+                     int64_t columns, std::byte* packed) const {
+  auto* panel = reinterpret_cast<float*>(packed);
+  if (column_stride == 1)
+    return tile_.pack(matrix, depth_stride, shape_.depth, columns, panel, PanelOffset(0, 1));
+  for (int64_t first = 0; first < columns; first += tile_.columns, panel += PanelOffset(0, 1)) {
+    const int64_t width = std::min(tile_.columns, columns - first);
+    const float* source = matrix + first * column_stride;
+    if (width < tile_.columns) std::fill_n(panel, PanelOffset(0, 1), 0.0F);
+    if (depth_stride == 1) {
+      Transpose(source, column_stride, width, shape_.depth, panel, tile_.columns);
+      continue;
+    }
+    for (int64_t k = 0; k < shape_.depth; ++k) {
+      for (int64_t c = 0; c < width; ++c)
+        panel[k * tile_.columns + c] = source[k * depth_stride + c * column_stride];
+    }
+  }
+}
+
 RowBlock Gemm::BlockOf(int64_t task, std::byte* scratch) const {
-  const Share rows(shape_.rows, row_blocks_, task % row_blocks_);
-  return {task / row_blocks_ / column_parts_,
-          rows.begin,
-          rows.count,
+  // A thread's tasks are neighbours, so the axis that threads split goes outside.
+  const int64_t in_group = task % (row_blocks_ * column_parts_);
+  const Share rows(shape_.rows, row_blocks_,
+                   by_rows_ ? in_group / column_parts_ : in_group % row_blocks_);
+  const Share panels(panels_, column_parts_,
+                     by_rows_ ? in_group % column_parts_ : in_group / row_blocks_);
+  return BlockIn(
+      scratch, task / row_blocks_ / column_parts_, rows.begin, rows.count,
+      {panels.begin * tile_.columns, std::min(panels.end() * tile_.columns, shape_.columns)});
+}
+
+RowBlock Gemm::BlockIn(std::byte* scratch, int64_t group, int64_t begin, int64_t count,
+                       sdk::Range columns) const {
+  return {group,
+          begin,
+          count,
+          columns,
           inputs_.In(scratch),
           outputs_.In(scratch),
           addends_.In(scratch),
           caller_scratch_.In(scratch)};
 }
 
-Columns Gemm::Multiply(int64_t task, const RowBlock& block, const Operands& operands) const {
-  const Share panels(panels_, column_parts_, task / row_blocks_ % column_parts_);
+void Gemm::Multiply(const RowBlock& block, const Operands& operands,
+                    const std::function<void(sdk::Range)>& finish) const {
+  const auto [begin, end] = block.columns;
   const int64_t panel_floats = PanelOffset(0, 1);
-  const float* first_panel =
-      reinterpret_cast<const float*>(operands.packed) + PanelOffset(block.group, panels.begin);
+  const float* first_panel = reinterpret_cast<const float*>(operands.packed) +
+                             PanelOffset(block.group, begin / tile_.columns);
   const float* bias = operands.bias;
   PanelProduct product{.rows = block.count,
                        .bias = bias ? bias + block.group * operands.bias_group_stride : nullptr,
@@ -133,17 +172,19 @@ Columns Gemm::Multiply(int64_t task, const RowBlock& block, const Operands& oper
     const bool last = tap == shape_.taps;
     if (last) product.clamp = operands.clamp;
     const float* next_pass = first_panel + (last ? 0 : (tap * shape_.depth + k) * tile_.columns);
-    for (int64_t panel = panels.begin; panel < panels.end(); ++panel) {
-      product.column = panel * tile_.columns;
-      product.columns = std::min(tile_.columns, shape_.columns - product.column);
-      product.next_weights = panel + 1 < panels.end() ? product.weights + panel_floats : next_pass;
+    for (int64_t column = begin, finished = begin; column < end;) {
+      product.column = column;
+      product.columns = std::min(tile_.columns, end - column);
+      column += product.columns;
+      product.next_weights = column < end ? product.weights + panel_floats : next_pass;
       tile_.multiply(product);
       product.weights = product.next_weights;
+      if (last && (column == end || (column - finished) * block.count >= kFinishedFloats))
+        finish({std::exchange(finished, column), column});
     }
     product.bias = nullptr;
     product.addends = block.outputs;
   } while (tap < shape_.taps);
-  return {panels.begin * tile_.columns, std::min(panels.end() * tile_.columns, shape_.columns)};
 }
 
 }  // namespace quern::cpu

@@ -2,18 +2,22 @@
 // rows come from.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/scratch.h"
 #include "plugins/cpu/gemm/tile.h"
+#include "plugins/sdk/convolution.h"
 
 namespace quern::cpu {
 
 // For each group: [rows, taps * depth] times [taps * depth, columns]. Only the sum may be empty.
 struct GemmShape {
   int64_t groups, rows, taps, depth, columns;
+  // If not 0, the most that one task takes. It must be a whole number of panels.
+  int64_t task_columns = 0;
 };
 
 struct GemmVariant {
@@ -40,6 +44,7 @@ struct WeightLayout {
 // One task's rows, for the caller to point at.
 struct RowBlock {
   int64_t group, begin, count;
+  sdk::Range columns;
   // inputs[tap * count + row], at the group's first channel.
   const float** inputs;
   // At the group's first column.
@@ -49,11 +54,17 @@ struct RowBlock {
   float* scratch;
 };
 
-struct Columns {
-  int64_t begin, end;
-};
+// pointers[i] = first + i * step.
+template <typename T>
+void PointEvenly(T** pointers, int64_t count, std::type_identity_t<T>* first, int64_t step) {
+  for (int64_t i = 0; i < count; ++i) pointers[i] = first + i * step;
+}
 
 class Gemm {
+  struct Nothing {
+    void operator()(const RowBlock&, sdk::Range) const {}
+  };
+
  public:
   // Rows that would need more scratch than fits the cache go in smaller blocks.
   Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratch_floats_per_row = 0,
@@ -66,6 +77,10 @@ class Gemm {
 
   void Pack(const Call& call, const float* weights, const WeightLayout& layout,
             std::byte* packed) const;
+
+  // One group with one tap and these columns, on the calling thread.
+  void PackAlone(const float* matrix, int64_t depth_stride, int64_t column_stride, int64_t columns,
+                 std::byte* packed) const;
 
   // The same from any source: word(group, column, tap, k) gives four bytes.
   template <typename Word>
@@ -94,31 +109,47 @@ class Gemm {
     sdk::Clamp clamp;
   };
   // fill(block) sets the block's pointers. An output may be its own addend. then(block, columns)
-  // follows while those columns of its outputs are still in the cache.
-  template <typename Fill, typename Then>
-  void Run(const Call& call, const Operands& operands, Fill fill, Then then) const {
+  // follows for a few columns at a time, while those are still in the first-level cache.
+  template <typename Fill, typename Then = Nothing>
+  void Run(const Call& call, const Operands& operands, Fill fill, Then then = {}) const {
     call.ParallelFor(tasks(), [&](int64_t task, int64_t worker) {
-      const RowBlock block = BlockOf(task, operands.workspace + worker * scratch_.bytes());
-      fill(block);
-      then(block, Multiply(task, block, operands));
+      RunBlock(BlockOf(task, operands.workspace + worker * scratch_.bytes()), operands, fill, then);
     });
   }
-  template <typename Fill>
-  void Run(const Call& call, const Operands& operands, Fill fill) const {
-    Run(call, operands, fill, [](const RowBlock&, Columns) {});
+
+  // Some rows and the first columns of the first group, on the calling thread.
+  template <typename Fill, typename Then = Nothing>
+  void RunAlone(sdk::Range rows, int64_t columns, const Operands& operands, Fill fill,
+                Then then = {}) const {
+    for (int64_t i = 0, blocks = CeilDiv(rows.size(), block_rows_); i < blocks; ++i) {
+      const Share share(rows.size(), blocks, i);
+      RunBlock(BlockIn(operands.workspace, 0, rows.begin + share.begin, share.count, {0, columns}),
+               operands, fill, then);
+    }
   }
 
  private:
+  template <typename Fill, typename Then>
+  void RunBlock(const RowBlock& block, const Operands& operands, Fill& fill, Then& then) const {
+    fill(block);
+    const auto finish = [&](sdk::Range columns) { then(block, columns); };
+    Multiply(block, operands, std::cref(finish));
+  }
+
   int64_t tasks() const { return shape_.groups * column_parts_ * row_blocks_; }
   int64_t PanelOffset(int64_t group, int64_t panel) const {
     return (group * panels_ + panel) * shape_.taps * shape_.depth * tile_.columns;
   }
   RowBlock BlockOf(int64_t task, std::byte* scratch) const;
-  Columns Multiply(int64_t task, const RowBlock& block, const Operands& operands) const;
+  RowBlock BlockIn(std::byte* scratch, int64_t group, int64_t begin, int64_t count,
+                   sdk::Range columns) const;
+  void Multiply(const RowBlock& block, const Operands& operands,
+                const std::function<void(sdk::Range)>& finish) const;
 
   GemmShape shape_;
   Tile tile_;
-  int64_t workers_, panels_, row_blocks_, column_parts_;
+  bool by_rows_;
+  int64_t workers_, panels_, row_blocks_, block_rows_, column_parts_;
   // One pass over a row block covers this much of the sum.
   int64_t pass_taps_, pass_depth_;
   ScratchLayout scratch_;

@@ -37,13 +37,17 @@ struct Tile {
   int64_t rows;
   int64_t columns;
   void (*multiply)(const PanelProduct&);
+  // Cuts `depth` contiguous rows of a matrix into panels that are `panel_floats` apart.
+  void (*pack)(const float* matrix, int64_t row_stride, int64_t depth, int64_t columns,
+               float* panels, int64_t panel_floats);
 };
 
 // For the instruction set in use, the usually best first.
 std::span<const Tile> Tiles();
 
 // The same product with integers in the floats' bits. An input or a weight is a pair of int16, a
-// sum is an int32 that takes in both products exactly, and there is no bias or clamp.
+// sum is an int32 that takes in both products exactly, a bias is an int32 too, and there is no
+// clamp.
 Tile IntegerTile();
 
 }  // namespace quern::cpu

@@ -2,7 +2,7 @@
 
 #include "plugins/cpu/common/packed_kernel.h"
 #include "plugins/cpu/gemm/gemm.h"
-#include "plugins/sdk/matmul.h"
+#include "plugins/cpu/matmul/product.h"
 
 namespace quern::cpu {
 namespace {
@@ -16,7 +16,7 @@ GemmShape ShapeOf(const sdk::MatMul& p) {
 
 class Packed : public PackedKernel {
  public:
-  Packed(const sdk::MatMul& p, const Gemm& gemm)
+  Packed(const MatrixProduct& p, const Gemm& gemm)
       : product_(p),
         gemm_(gemm),
         right_{.tap_offsets = {0},
@@ -38,21 +38,29 @@ class Packed : public PackedKernel {
     const float* addend = call.tensor(p.epilogue.addend);
     const Gemm::Operands operands{packed, workspace,         call.tensor(p.epilogue.bias),
                                   0,      addend != nullptr, p.epilogue.clamp};
-    gemm_.Run(call, operands, [&](const RowBlock& block) {
-      for (int64_t i = 0; i < block.count; ++i) {
-        const int64_t matrix = block.group + (block.begin + i) / p.rows;
-        const int64_t row = (block.begin + i) % p.rows;
-        const auto offset = [&](const sdk::Matrices& m) {
-          return m.BatchOffset(matrix) + row * m.row_stride;
+    const auto fill = [&](const RowBlock& block) {
+      for (int64_t done = 0; done < block.count;) {
+        const int64_t matrix = block.group + (block.begin + done) / p.rows;
+        const int64_t row = (block.begin + done) % p.rows,
+                      count = std::min(block.count - done, p.rows - row);
+        const auto point = [&](auto** pointers, auto* base, const sdk::Matrices& m) {
+          PointEvenly(pointers + done, count, base + m.BatchOffset(matrix) + row * m.row_stride,
+                      m.row_stride);
         };
-        block.inputs[i] = call.tensor(p.left_index) + offset(p.left);
-        block.outputs[i] = call.tensor(p.output_index) + offset(p.output);
-        if (addend != nullptr) block.addends[i] = addend + offset(p.addend);
+        point(block.inputs, call.tensor(p.left_index), p.left);
+        point(block.outputs, call.tensor(p.output_index), p.output);
+        if (addend != nullptr) point(block.addends, addend, p.addend);
+        done += count;
       }
+    };
+    gemm_.Run(call, operands, fill, [&](const RowBlock& block, sdk::Range columns) {
+      if (product_.tail.empty()) return;
+      product_.tail.Apply(call, block.group * p.rows + block.begin,
+                          std::span(block.outputs, block.count), columns.begin, columns);
     });
   }
 
-  const sdk::MatMul product_;
+  const MatrixProduct product_;
   const Gemm gemm_;
   WeightLayout right_;
 };
@@ -60,12 +68,12 @@ class Packed : public PackedKernel {
 }  // namespace
 
 void PackedMatMul(const Problem& problem, Candidates& candidates) {
-  const std::optional<sdk::MatMul> product = sdk::MatMul::Parse(problem);
+  const std::optional<MatrixProduct> product = MatrixProduct::Parse(problem);
   if (!product || !problem.IsAll(QUERN_FLOAT32)) return;
   const int64_t addend = product->epilogue.addend;
-  const bool contiguous = product->left.HasContiguousRows() &&
-                          product->output.HasContiguousRows() &&
-                          (addend < 0 || product->addend.HasContiguousRows());
+  const bool contiguous =
+      product->tail.HasContiguousChannels() && product->left.HasContiguousRows() &&
+      product->output.HasContiguousRows() && (addend < 0 || product->addend.HasContiguousRows());
   // A broadcast right-hand side is packed once for each use, so the batch's shape matters.
   std::string batch;
   if (!product->right.IsOneMatrix()) {

@@ -18,16 +18,17 @@ class Kernel : public sdk::Kernel {
     }
     const sdk::StridedLoop::Offsets& step = normalization_.loop.row().strides;
     normalization_.loop.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
-      multiply_add_({.inputs = {call.tensor(0) + at[1], scales + at[2], shifts + at[2]},
-                     .strides = {step[1], step[2], step[2]},
-                     .output = call.tensor(BatchNormalization::kOutput) + at[0],
-                     .count = count});
+      multiply_add_(
+          {.inputs = {Rows::Of(call.tensor(0) + at[1], 0, step[1]),
+                      Rows::Of(scales + at[2], 0, step[2]), Rows::Of(shifts + at[2], 0, step[2])},
+           .output = Rows::Of(call.tensor(BatchNormalization::kOutput) + at[0]),
+           .count = count});
     });
   }
 
  private:
   const BatchNormalization normalization_;
-  const ElemwiseRowFunction multiply_add_ = FindElemwiseRowFunction("FUSE_MUL_ADD3");
+  const ElemwiseFunction multiply_add_ = FindElemwiseFunction("FUSE_MUL_ADD3");
 };
 
 }  // namespace

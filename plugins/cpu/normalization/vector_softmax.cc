@@ -1,4 +1,5 @@
 #include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/normalization/softmax_row.h"
 #include "plugins/sdk/strided_loop.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -9,32 +10,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
-// Over one contiguous row.
-void SoftmaxAlong(const float* input, float* output, int64_t count) {
-  const auto load = [&](int64_t offset) HWY_ATTR {
-    return hn::LoadNOr(Splat(-INFINITY), Floats(), input + offset, count - offset);
-  };
-  Vector most = Splat(-INFINITY);
-  for (int64_t offset = 0; offset < count; offset += kLanes) most = hn::Max(most, load(offset));
-  most = hn::MaxOfLanes(Floats(), most);
-  // Short float sums go into a double, so that a long row loses nothing.
-  constexpr int64_t kRun = 32 * kLanes;
-  double total = 0;
-  for (int64_t first = 0; first < count; first += kRun) {
-    Vector sum = Splat(0);
-    ForEachVector(std::min(kRun, count - first), [&](auto access, int64_t offset) HWY_ATTR {
-      const Vector power = Exp(hn::Sub(load(first + offset), most));
-      access.Store(power, output + first + offset);
-      sum = hn::Add(sum, power);
-    });
-    total += hn::ReduceSum(Floats(), sum);
-  }
-  const Vector scale = Splat(static_cast<float>(1 / total));
-  ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
-    access.Store(hn::Mul(access.Load(output + offset), scale), output + offset);
-  });
-}
-
 // Over `count` rows, for each of some contiguous columns.
 void SoftmaxAcross(const float* input, int64_t input_stride, float* output, int64_t output_stride,
                    int64_t count, int64_t columns) {
@@ -43,7 +18,8 @@ void SoftmaxAcross(const float* input, int64_t input_stride, float* output, int6
     for (int64_t i = 0; i < count; ++i)
       most = hn::Max(most, access.Load(input + i * input_stride + column));
     for (int64_t i = 0; i < count; ++i) {
-      const Vector power = Exp(hn::Sub(access.Load(input + i * input_stride + column), most));
+      const Vector power =
+          ExpOfNegative(hn::Sub(access.Load(input + i * input_stride + column), most));
       access.Store(power, output + i * output_stride + column);
       // Kahan's compensation.
       const Vector term = hn::Sub(power, lost), next = hn::Add(sum, term);
@@ -63,7 +39,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace quern::cpu {
 
-HWY_EXPORT(SoftmaxAlong);
 HWY_EXPORT(SoftmaxAcross);
 
 namespace {
@@ -89,7 +64,7 @@ class Kernel : public sdk::Kernel {
       }
       const sdk::StridedLoop::Offsets& step = lines_.row().strides;
       for (int64_t i = 0; i < lines; ++i)
-        HWY_DYNAMIC_DISPATCH(SoftmaxAlong)(input + i * step[0], output + i * step[1], count_);
+        SoftmaxAlong({input + i * step[0], output + i * step[1], count_});
     };
     lines_.ParallelRows(call, normalize, RoundUp(CeilDiv(1 << 13, count_), IsAlongRows() ? 1 : 16));
   }

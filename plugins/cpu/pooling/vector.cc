@@ -10,8 +10,8 @@ class Kernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     ForEachOutputRow(call, pooling_.output, [&](int64_t n, int64_t y, sdk::Range columns) {
-      SweepPooling(pooling_, call.tensor(0) + n * pooling_.input.batch_stride,
-                   call.tensor(1) + n * pooling_.output.batch_stride, y, columns);
+      SweepPooling(pooling_, {call.tensor(0) + n * pooling_.input.batch_stride},
+                   call.tensor(1) + pooling_.output.Offset(n, y, 0), y, columns);
     });
   }
 

@@ -25,14 +25,43 @@ HWY_INLINE Totals Include(sdk::Reduction::Mode mode, Totals total, Totals value)
   return hn::IfThenElse(hn::Or(stays, hn::IsNaN(total)), total, value);
 }
 
+// The usual case, with the totals in registers. Returns how many of the columns it took.
+HWY_INLINE int64_t SumColumns(const float* input, int64_t rows, int64_t stride, int64_t columns,
+                              double* totals) {
+  constexpr int64_t kVectors = 4, kDoubleLanes = HWY_LANES(double),
+                    kWidth = kVectors * kDoubleLanes;
+  // So few rows that their other columns stay in the cache.
+  constexpr int64_t kRows = 16;
+  const int64_t taken = columns - columns % kWidth;
+  for (int64_t first = 0; first < rows; first += kRows) {
+    for (int64_t c = 0; c < taken; c += kWidth) {
+      Totals sums[kVectors];
+      QUERN_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] =
+          hn::LoadU(Doubles(), totals + c + v * kDoubleLanes);
+      for (int64_t row = first; row < std::min(first + kRows, rows); ++row) {
+        QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const float* from = input + row * stride + c + v * kDoubleLanes;
+          sums[v] = hn::Add(
+              sums[v], hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), from)));
+        }
+      }
+      QUERN_UNROLL for (int v = 0; v < kVectors; ++v)
+          hn::StoreU(sums[v], Doubles(), totals + c + v * kDoubleLanes);
+    }
+  }
+  return taken;
+}
+
 // totals[c] takes in input[r * stride + c] for each row r.
 void AccumulateColumns(const sdk::Reduction& reduction, const float* input, int64_t rows,
                        int64_t stride, int64_t columns, double* totals) {
   constexpr int64_t kDoubleLanes = HWY_LANES(double);
   const int64_t whole = columns - columns % kDoubleLanes;
   const sdk::Reduction::Mode mode = reduction.mode;
-  for (; rows > 0; --rows, input += stride) {
-    for (int64_t c = 0; c < whole; c += kDoubleLanes) {
+  const bool sums = mode == sdk::Reduction::Mode::kSum || mode == sdk::Reduction::Mode::kMean;
+  const int64_t done = sums ? SumColumns(input, rows, stride, columns, totals) : 0;
+  for (; rows > 0 && done < columns; --rows, input += stride) {
+    for (int64_t c = done; c < whole; c += kDoubleLanes) {
       const Totals value =
           hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), input + c));
       hn::StoreU(Include(mode, hn::LoadU(Doubles(), totals + c), value), Doubles(), totals + c);
@@ -56,8 +85,10 @@ using Offsets = sdk::StridedLoop::Offsets;
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(sdk::Reduction reduction)
-      : reduction_(std::move(reduction)), accumulate_(HWY_DYNAMIC_POINTER(AccumulateColumns)) {}
+  Kernel(sdk::Reduction reduction, int64_t workers)
+      : reduction_(std::move(reduction)),
+        task_columns_(TaskColumns(reduction_.kept.elements(), workers)),
+        accumulate_(HWY_DYNAMIC_POINTER(AccumulateColumns)) {}
 
   void Run(const Call& call) const override {
     if (reduction_.reduced.row().strides[0] == 1) {
@@ -66,12 +97,17 @@ class Kernel : public sdk::Kernel {
     } else {
       reduction_.kept.ParallelRows(
           call, [&](const Offsets& at, int64_t count) { ReduceColumns(call, at, count); },
-          kColumns);
+          task_columns_);
     }
   }
 
  private:
   static constexpr int64_t kColumns = 256;
+
+  // Whole cache lines, and a task for each worker.
+  static int64_t TaskColumns(int64_t columns, int64_t workers) {
+    return RoundUp(CeilDiv(columns, RoundUp(CeilDiv(columns, kColumns), workers)), 16);
+  }
 
   // One output from contiguous runs, each folded into a few columns first.
   void ReduceRows(const Call& call, const Offsets& kept) const {
@@ -107,6 +143,7 @@ class Kernel : public sdk::Kernel {
   }
 
   const sdk::Reduction reduction_;
+  const int64_t task_columns_;
   void (*accumulate_)(const sdk::Reduction&, const float*, int64_t, int64_t, int64_t, double*);
 };
 
@@ -122,7 +159,7 @@ void VectorReduce(const Problem& problem, Candidates& candidates) {
       {.name = "vector",
        .attributes = QUERN_ALGORITHM_REPRODUCIBLE | QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH,
        .unusable_reason = contiguous ? "" : "needs a contiguous axis",
-       .create = sdk::Factory<Kernel>(*reduction)});
+       .create = sdk::Factory<Kernel>(*reduction, problem.workers)});
 }
 
 }  // namespace quern::cpu

@@ -1,0 +1,57 @@
+// For passes that replace single nodes by what they find upstream of them. A replacement equals
+// the node whoever else reads its inputs, so a rule never has to remove anything.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/passes/passes.h"
+
+namespace quern {
+
+// Answers questions about how values are computed. Each gives nothing if the form is another.
+class Matcher {
+ public:
+  explicit Matcher(const Graph& graph)
+      : graph_(graph), producers_(FindProducers(graph)), uses_(CountUses(graph)) {}
+
+  const Value& value(ValueId id) const { return graph_.values[id]; }
+  bool IsReadOnce(ValueId id) const { return uses_[id] == 1; }
+
+  const Node* Producer(ValueId id, std::string_view op) const;
+  const Node* Elemwise(ValueId id, std::string_view mode) const;
+  // Of a float32 constant with one element.
+  std::optional<double> Scalar(ValueId id) const;
+
+  // x, for x * scalar, scalar * x or x / scalar, and otherwise the value itself times 1.
+  struct Scaled {
+    ValueId x;
+    double factor;
+  };
+  Scaled WithoutFactor(ValueId id) const;
+  // x, for x + scalar or scalar + x.
+  struct Shifted {
+    ValueId x;
+    double term;
+  };
+  std::optional<Shifted> WithoutTerm(ValueId id) const;
+
+ private:
+  const Graph& graph_;
+  const std::vector<const Node*> producers_;
+  const std::vector<int> uses_;
+};
+
+struct Replacement {
+  std::string_view op;
+  std::vector<ValueId> inputs;
+  Attributes attributes;
+};
+using Rule = std::optional<Replacement> (*)(const Matcher&, const Node&);
+
+// In the graph's order, so a rule sees earlier replacements. One that is invalid or would change
+// the node's type is not made. The readers of a new Identity read its input instead.
+absl::StatusOr<bool> Rewrite(Graph& graph, const PassContext& context, std::span<const Rule> rules);
+
+}  // namespace quern

@@ -1,0 +1,107 @@
+// Packs one head's keys and values, and takes a few queries at a time through both products, so
+// that the scores never leave the cache.
+#include <algorithm>
+#include <cmath>
+
+#include "plugins/cpu/attention/attention.h"
+#include "plugins/cpu/gemm/gemm.h"
+#include "plugins/cpu/normalization/softmax_row.h"
+
+namespace quern::cpu {
+namespace {
+
+struct Blocking {
+  Blocking(const Attention& p, const GemmVariant& variant, int64_t workers)
+      : parts(p.batch % workers == 0 || p.batch > 8 * workers
+                  ? 1
+                  : std::min(workers, CeilDiv(p.rows, kRows))),
+        padded_positions(RoundUp(p.positions, variant.tile.columns)),
+        scoring({1, kRows, 1, p.depth, padded_positions}, variant, 1),
+        mixing({1, kRows, 1, p.positions, p.width}, variant, 1),
+        product(per_worker.Add<std::byte>(
+            std::max(scoring.workspace_bytes(), mixing.workspace_bytes()))),
+        keys(per_worker.Add<std::byte>(scoring.packed_bytes())),
+        values(per_worker.Add<std::byte>(mixing.packed_bytes())),
+        scores(per_worker.Add<float>(kRows * padded_positions)) {}
+
+  static constexpr int64_t kRows = 24;
+
+  // Of a head's rows, each a task.
+  int64_t parts;
+  int64_t padded_positions;
+  Gemm scoring, mixing;
+  ScratchLayout per_worker;
+  Region<std::byte> product, keys, values;
+  Region<float> scores;
+};
+
+class Kernel : public sdk::Kernel {
+ public:
+  Kernel(Attention attention, const Blocking& blocking) : p_(std::move(attention)), b_(blocking) {}
+
+  void Run(const Call& call) const override {
+    call.ParallelFor(p_.batch * b_.parts, [&](int64_t task, int64_t worker) {
+      std::byte* scratch = call.workspace() + worker * b_.per_worker.bytes();
+      const int64_t matrix = task / b_.parts;
+      b_.scoring.PackAlone(call.tensor(Attention::kKeys) + p_.keys.BatchOffset(matrix),
+                           p_.keys.row_stride, p_.keys.column_stride, p_.positions,
+                           b_.keys.In(scratch));
+      b_.mixing.PackAlone(call.tensor(Attention::kValues) + p_.values.BatchOffset(matrix),
+                          p_.values.row_stride, p_.values.column_stride, p_.width,
+                          b_.values.In(scratch));
+      const Share rows(p_.rows, b_.parts, task % b_.parts);
+      for (int64_t first = rows.begin; first < rows.end(); first += Blocking::kRows)
+        Attend(call, matrix, first, std::min(Blocking::kRows, rows.end() - first), scratch);
+    });
+  }
+
+ private:
+  void Attend(const Call& call, int64_t matrix, int64_t first, int64_t count,
+              std::byte* scratch) const {
+    const auto first_row = [&](int64_t index, const sdk::Matrices& m) {
+      return call.tensor(index) + m.BatchOffset(matrix) + first * m.row_stride;
+    };
+    float* scores = b_.scores.In(scratch);
+    const int64_t stride = b_.padded_positions;
+    b_.scoring.RunAlone({0, count}, stride, {b_.keys.In(scratch), b_.product.In(scratch)},
+                        [&](const RowBlock& block) {
+                          PointEvenly(block.inputs, count,
+                                      first_row(Attention::kQueries, p_.queries),
+                                      p_.queries.row_stride);
+                          PointEvenly(block.outputs, count, scores, stride);
+                        });
+    const float* mask = p_.mask_index >= 0 ? first_row(p_.mask_index, p_.mask) : nullptr;
+    for (int64_t row = 0; row < count; ++row) {
+      float* weights = scores + row * stride;
+      SoftmaxAlong({weights, weights, p_.positions, static_cast<float>(p_.scale),
+                    mask ? mask + row * p_.mask.row_stride : nullptr});
+      if (p_.zeroes_nan && std::isnan(weights[0])) std::fill_n(weights, p_.positions, 0.0F);
+    }
+    b_.mixing.RunAlone({0, count}, p_.width, {b_.values.In(scratch), b_.product.In(scratch)},
+                       [&](const RowBlock& block) {
+                         PointEvenly(block.inputs, count, scores, stride);
+                         PointEvenly(block.outputs, count, first_row(p_.output_index, p_.output),
+                                     p_.output.row_stride);
+                       });
+  }
+
+  const Attention p_;
+  const Blocking b_;
+};
+
+}  // namespace
+
+void BlockedAttention(const Problem& problem, Candidates& candidates) {
+  const std::optional<Attention> p = Attention::Parse(problem);
+  if (!p || !problem.IsAll(QUERN_FLOAT32) || p->positions == 0) return;
+  const bool contiguous = p->queries.HasContiguousRows() && p->output.HasContiguousRows() &&
+                          (p->mask_index < 0 || p->positions == 1 || p->mask.column_stride == 1);
+  const Blocking blocking(*p, {Tiles()[0], GemmVariant::Split::kRows}, problem.workers);
+  candidates.push_back({.name = "blocked",
+                        .category = QUERN_CATEGORY_MATMUL,
+                        .unusable_reason = contiguous ? "" : "needs contiguous rows",
+                        .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
+                        .create = sdk::Factory<Kernel>(*p, blocking)});
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,246 @@
+// A depthwise convolution or a pooling, together with the cheap convolution that widens its input,
+// the pointwise one that narrows its output, or both. Each thread goes down a band of the image a
+// row at a time, so only a few rows of the wide tensors ever exist, and those stay in its cache.
+#include <algorithm>
+#include <bit>
+#include <format>
+
+#include "plugins/cpu/common/cost.h"
+#include "plugins/cpu/convolution/depthwise.h"
+#include "plugins/cpu/convolution/gemm_convolution.h"
+
+namespace quern::cpu {
+namespace {
+
+// Every row goes through all the weights, which must therefore stay cached beside the rows.
+constexpr int64_t kMaxCachedBytes = 400 << 10;
+// Neighbouring bands both compute the rows that their windows share.
+constexpr int64_t kMinBandRows = 7, kMaxBandRows = 64;
+// A row with fewer pixels fills too few register tiles.
+constexpr int64_t kMinWidth = 24;
+
+// Exactly one of `depthwise` and `pooling` is set, and at least one of the others.
+struct Stages {
+  sdk::Image& window_input() { return depthwise ? depthwise->input : pooling->input; }
+  sdk::Image& window_output() { return depthwise ? depthwise->output : pooling->output; }
+
+  std::optional<Layer> widen, depthwise;
+  std::optional<sdk::Pooling> pooling;
+  std::optional<Layer> narrow;
+};
+
+// Where each convolution or pooling is, if each reads what came just before it, and then the end.
+std::vector<size_t> FindLayers(const Problem& problem) {
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < problem.operations.size(); ++i) {
+    const sdk::Operation& operation = problem.operations[i];
+    if (operation.name != "Convolution" && operation.name != "Pooling") continue;
+    if (i > 0 && (starts.empty() || operation.inputs[0] != problem.operations[i - 1].outputs[0]))
+      return {};
+    starts.push_back(i);
+  }
+  starts.push_back(problem.operations.size());
+  return starts;
+}
+
+std::optional<Stages> ParseStages(const Problem& problem) {
+  if (problem.operations.size() < 2 || !problem.IsAll(QUERN_FLOAT32)) return {};
+  const std::vector<size_t> starts = FindLayers(problem);
+  if (starts.size() < 3) return {};
+  Stages stages;
+  for (size_t i = 0; i + 1 < starts.size(); ++i) {
+    const bool past_window = stages.depthwise || stages.pooling;
+    std::optional<Layer> layer = ParseLayerAt(problem, starts[i], starts[i + 1]);
+    if (!layer) {
+      if (past_window || starts[i + 1] != starts[i] + 1) return {};
+      stages.pooling = sdk::Pooling::ParseAt(problem, starts[i]);
+      if (!stages.pooling) return {};
+    } else if (!problem.tensors[layer->filter_index].constant || stages.narrow) {
+      return {};
+    } else if (past_window && layer->IsPointwise()) {
+      stages.narrow = std::move(layer);
+    } else if (!past_window && Depthwise::Takes(*layer)) {
+      stages.depthwise = std::move(layer);
+    } else if (i == 0 && layer->groups == 1 &&
+               (layer->IsPointwise() || layer->input.channels <= 4)) {
+      stages.widen = std::move(layer);
+    } else {
+      return {};
+    }
+  }
+  return stages;
+}
+
+// The stages' images as they lie in a worker's scratch, and the layout of that and of the weights.
+struct Design : Stages {
+  Design(Stages stages, const Tile& widen_tile, const Tile& narrow_tile, int64_t workers)
+      : Stages(std::move(stages)), window(depthwise ? depthwise->window.y : pooling->window.y) {
+    if (widen) {
+      widen->output = window_input() = InScratch(widen->output);
+      // It writes one row at a time.
+      widen->output.row_stride = 0;
+      widen->workers = 1;
+      ring_rows = static_cast<int64_t>(
+          std::bit_ceil(static_cast<uint64_t>((window.taps - 1) * window.dilation + 1)));
+      const GemmVariant variant{widen_tile, GemmVariant::Split::kRows};
+      widening = widen->IsPointwise() ? ImplicitGemm(*widen, variant) : StagedRows(*widen, variant);
+      widen_weights = weights.Add<std::byte>(widening->gemm.packed_bytes());
+      widen_scratch = per_worker.Add<std::byte>(widening->gemm.workspace_bytes());
+      ring = per_worker.Add<float>(ring_rows * window_input().row_stride);
+    }
+    if (narrow) {
+      narrow->input = InScratch(narrow->input);
+      line = per_worker.Add<float>(std::exchange(narrow->input.row_stride, 0));
+      window_output() = narrow->input;
+      narrow->workers = 1;
+      narrowing = ImplicitGemm(*narrow, {narrow_tile, GemmVariant::Split::kRows});
+      narrow_weights = weights.Add<std::byte>(narrowing->gemm.packed_bytes());
+      narrow_scratch = per_worker.Add<std::byte>(narrowing->gemm.workspace_bytes());
+    }
+    if (depthwise) depthwise_weights = weights.Add<std::byte>(Depthwise::PackedBytes(*depthwise));
+    input = window_input();
+    output = window_output();
+    bands = CeilDiv(output.height, kMaxBandRows);
+    if (output.batch % workers != 0)
+      bands = std::min(RoundUp(bands, workers), CeilDiv(output.height, kMinBandRows));
+  }
+
+  static sdk::Image InScratch(sdk::Image image) {
+    image = DenseChannelsLast(image);
+    image.batch_stride = 0;
+    return image;
+  }
+
+  sdk::WindowAxis window;
+  // Of the window.
+  sdk::Image input, output;
+  int64_t ring_rows = 0, bands;
+  std::optional<GemmConvolution::Method> widening, narrowing;
+  ScratchLayout weights, per_worker;
+  Region<std::byte> widen_weights, depthwise_weights, narrow_weights, widen_scratch, narrow_scratch;
+  // The last few rows of the window's input, and one row of its output.
+  Region<float> ring, line;
+};
+
+class Kernel : public sdk::Kernel {
+ public:
+  explicit Kernel(Design design) : d_(std::move(design)) {
+    if (d_.widen) widen_ = d_.widening->create();
+    if (d_.depthwise) depthwise_.emplace(*d_.depthwise);
+    if (d_.narrow) narrow_ = d_.narrowing->create();
+  }
+
+  void Pack(const Call& call) const override {
+    auto* weights = static_cast<std::byte*>(call.packed());
+    if (widen_) widen_->PackInto(call, d_.widen_weights.In(weights));
+    if (depthwise_) depthwise_->PackInto(call, d_.depthwise_weights.In(weights));
+    if (narrow_) narrow_->PackInto(call, d_.narrow_weights.In(weights));
+  }
+
+  void Run(const Call& call) const override {
+    call.ParallelFor(d_.output.batch * d_.bands, [&](int64_t task, int64_t worker) {
+      RunBand(call, task / d_.bands, Share(d_.output.height, d_.bands, task % d_.bands),
+              call.workspace() + worker * d_.per_worker.bytes());
+    });
+  }
+
+ private:
+  static sdk::Range PixelsOfRow(const sdk::Image& image, int64_t n, int64_t y) {
+    const int64_t first = (n * image.height + y) * image.width;
+    return {first, first + image.width};
+  }
+
+  void RunBand(const Call& call, int64_t n, Share rows, std::byte* scratch) const {
+    auto* weights = static_cast<std::byte*>(call.packed());
+    // The first layer's image is the problem's first input.
+    const float* first_input = call.tensor(0);
+    float* last_output = call.tensor(d_.widen ? d_.widen->output_index : d_.narrow->output_index);
+    const WindowInput source = widen_ ? WindowInput{d_.ring.In(scratch), d_.ring_rows - 1}
+                                      : WindowInput{first_input + n * d_.input.batch_stride};
+    for (int64_t y = rows.begin, widened = 0; y < rows.end(); ++y) {
+      const int64_t needed =
+          std::min(d_.window.Position(y, d_.window.taps - 1) + 1, d_.input.height);
+      for (widened = std::max(widened, d_.window.Position(y, 0)); widen_ && widened < needed;
+           ++widened) {
+        widen_->RunAlone(call, d_.widen_weights.In(weights), d_.widen_scratch.In(scratch),
+                         first_input,
+                         d_.ring.In(scratch) + (widened & source.row_mask) * d_.input.row_stride,
+                         PixelsOfRow(d_.input, n, widened));
+      }
+      float* row = narrow_ ? d_.line.In(scratch) : last_output + d_.output.Offset(n, y, 0);
+      const sdk::Range columns{0, d_.output.width};
+      if (depthwise_) {
+        depthwise_->RunRow(call, d_.depthwise_weights.In(weights), source, row, n, y, columns);
+      } else {
+        SweepPooling(*d_.pooling, source, row, y, columns);
+      }
+      if (narrow_) {
+        narrow_->RunAlone(call, d_.narrow_weights.In(weights), d_.narrow_scratch.In(scratch), row,
+                          last_output, PixelsOfRow(d_.output, n, y));
+      }
+    }
+  }
+
+  const Design d_;
+  std::unique_ptr<GemmConvolution> widen_, narrow_;
+  std::optional<Depthwise> depthwise_;
+};
+
+std::string Objection(const Design& d) {
+  if (d.output.width < kMinWidth) return "needs a wider image";
+  if (d.weights.bytes() + d.per_worker.bytes() > kMaxCachedBytes)
+    return "needs its weights and a few rows to fit in the cache";
+  if (!d.input.IsChannelsLast() || !d.output.IsChannelsLast()) return "needs channels-last images";
+  std::string objection;
+  if (d.widen)
+    objection = d.widen->IsPointwise() ? StrideObjection(*d.widen) : StagedRowsObjection(*d.widen);
+  if (d.depthwise && objection.empty()) objection = StrideObjection(*d.depthwise);
+  if (d.narrow && objection.empty()) objection = StrideObjection(*d.narrow);
+  return objection;
+}
+
+// Whether sizes can be worked out without overflow.
+bool IsModest(Stages& stages) {
+  const sdk::Window& window = stages.depthwise ? stages.depthwise->window : stages.pooling->window;
+  const sdk::Image& image = stages.window_input();
+  return image.pixels() > 0 &&
+         Product(window.y.taps, window.y.dilation, image.width, image.channels) < 1e9 &&
+         (!stages.widen || stages.widen->window.x.stride <= stages.widen->window.x.taps);
+}
+
+Candidate Describe(const Design& design, std::string name, int64_t workers) {
+  double seconds = Seconds(design.depthwise ? Depthwise::Cycles(*design.depthwise) : 0, 1, 1);
+  for (const auto& method : {&design.widening, &design.narrowing})
+    seconds += *method ? (*method)->estimated_seconds : 0;
+  Candidate candidate{.name = std::move(name),
+                      .unusable_reason = Objection(design),
+                      .estimated_seconds = seconds / static_cast<double>(workers),
+                      .workspace_bytes = workers * design.per_worker.bytes(),
+                      .packed_bytes = design.weights.bytes(),
+                      .create = sdk::Factory<Kernel>(design)};
+  candidate.packing = candidate.name;
+  for (const std::optional<Layer>* layer : {&design.widen, &design.depthwise, &design.narrow}) {
+    candidate.packing += *layer ? std::format(" flipped={}", (*layer)->flipped) : " none";
+    if (*layer) candidate.packed_inputs |= uint64_t{1} << (*layer)->filter_index;
+  }
+  return candidate;
+}
+
+}  // namespace
+
+void BandedLayers(const Problem& problem, Candidates& candidates) {
+  std::optional<Stages> stages = ParseStages(problem);
+  if (!stages || problem.operations[0].inputs[0] != 0 || !IsModest(*stages)) return;
+  const std::span<const Tile> tiles = Tiles();
+  for (const Tile& widen : tiles.first(stages->widen ? tiles.size() : 1)) {
+    for (const Tile& narrow : tiles.first(stages->narrow ? tiles.size() : 1)) {
+      std::string name = "banded";
+      if (stages->widen) name += std::format("_widen_{}x{}", widen.rows, widen.columns);
+      if (stages->narrow) name += std::format("_narrow_{}x{}", narrow.rows, narrow.columns);
+      candidates.push_back(Describe(Design(*stages, widen, narrow, problem.workers),
+                                    std::move(name), problem.workers));
+    }
+  }
+}
+
+}  // namespace quern::cpu

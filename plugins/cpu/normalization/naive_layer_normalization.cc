@@ -1,0 +1,51 @@
+#include <cmath>
+
+#include "plugins/cpu/common/codec.h"
+#include "plugins/cpu/normalization/layer_normalization.h"
+
+namespace quern::cpu {
+namespace {
+
+class Kernel : public sdk::Kernel {
+ public:
+  Kernel(const Problem& problem, LayerNormalization normalization)
+      : p_(std::move(normalization)), codec_(problem.output()) {
+    for (const sdk::Tensor& tensor : problem.tensors) steps_.push_back(tensor.strides.back());
+  }
+
+  void Run(const Call& call) const override {
+    const auto normalize = [&](const sdk::StridedLoop::Offsets& at) {
+      const auto read = [&](int64_t tensor, int64_t i) {
+        return codec_.Real(call.tensor(tensor), (tensor == 0 ? at[0] : 0) + i * steps_[tensor]);
+      };
+      const auto count = static_cast<double>(p_.count);
+      double sum = 0, squares = 0;
+      for (int64_t i = 0; i < p_.count; ++i) sum += read(0, i);
+      const double mean = sum / count;
+      for (int64_t i = 0; i < p_.count; ++i) squares += (read(0, i) - mean) * (read(0, i) - mean);
+      const double deviation = std::sqrt(squares / count + p_.epsilon);
+      for (int64_t i = 0; i < p_.count; ++i) {
+        double value = (read(0, i) - mean) / deviation;
+        if (p_.scale_index >= 0) value *= read(p_.scale_index, i);
+        if (p_.bias_index >= 0) value += read(p_.bias_index, i);
+        codec_.StoreReal(call.tensor(p_.output_index), at[1] + i * steps_.back(), value);
+      }
+    };
+    p_.rows.ParallelElements(call, normalize, p_.RowsPerTask());
+  }
+
+ private:
+  const LayerNormalization p_;
+  const Codec codec_;
+  // Of each tensor's last axis.
+  Dims steps_;
+};
+
+}  // namespace
+
+void NaiveLayerNormalization(const Problem& problem, Candidates& candidates) {
+  if (const auto normalization = LayerNormalization::Parse(problem))
+    candidates.push_back(Naive<Kernel>(problem, *normalization));
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace quern::cpu {
+
+// output = softmax(input * scale + mask), over contiguous rows. The output may be the input.
+struct SoftmaxRow {
+  const float* input;
+  float* output;
+  int64_t count;
+  float scale = 1;
+  const float* mask = nullptr;
+};
+
+// One NaN among the results makes all of them NaN.
+void SoftmaxAlong(const SoftmaxRow& row);
+
+}  // namespace quern::cpu

@@ -1,0 +1,117 @@
+"""Times Quern and its peers on one workload, and keeps the latest result for each."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from harness import ROOT
+from harness.graphs import Array, relative_error
+
+from bench.contestants import Contestant, convert_for_mnn, start_peer, start_quern
+from bench.peers import MNN, ONNX_RUNTIME, OPENVINO, PEERS
+from bench.timing import TOLERANCE
+from bench.workloads import Workload
+
+# A rounding that falls the other way is a whole step, so even exact 8-bit engines drift apart.
+QUANTIZED_TOLERANCE = 2e-2
+MIN_ROUNDS = 3
+
+
+@dataclass
+class Result:
+    workload: str
+    batch: int
+    threads: int
+    # These are by engine, and lack those that cannot run the model.
+    seconds: dict[str, float]
+    errors: dict[str, float]
+    peak_bytes: dict[str, int]
+    # The engines whose answers are wrong. Their times do not count.
+    wrong: list[str]
+    client_seconds: float
+    resident_bytes: int
+    share_of_peak: float | None = None
+
+    def speed_up(self, *peers: str) -> float | None:
+        """Over the fastest of these, by default ONNX Runtime and OpenVINO."""
+        names = (set(peers or (ONNX_RUNTIME, OPENVINO)) & set(self.seconds)) - set(self.wrong)
+        return min(self.seconds[name] for name in names) / self.seconds["Quern"] if names else None
+
+
+def fma_peak() -> float:
+    """Of one core, in operations a second."""
+    return 1e9 * float(subprocess.check_output(ROOT / "bazel-bin/test/bench/fma_peak"))
+
+
+def _error(actual: Array, expected: Array) -> float:
+    return relative_error(actual.ravel(), expected.ravel()) if actual.size == expected.size else 1.0
+
+
+def compare(
+    workload: Workload, batch: int, thread_counts: list[int], seconds: float, scratch: Path
+) -> list[Result]:
+    """All engines at all thread counts take turns for about this long."""
+    work = workload.prepare(batch, scratch)
+    convert_for_mnn(work, scratch)
+    with ExitStack() as stack:
+        field: list[Contestant] = []
+        for threads in thread_counts:
+            quern, daemon = start_quern(stack, work, threads)
+            started = (start_peer(stack, name, work, threads, scratch) for name in PEERS)
+            field += [quern, *filter(None, started)]
+        deadline, rounds = time.monotonic() + seconds, 0
+        while rounds < MIN_ROUNDS or time.monotonic() < deadline:
+            for contestant in field:
+                contestant.times += contestant.turn()
+            rounds += 1
+        tolerance = QUANTIZED_TOLERANCE if work.quantized else TOLERANCE
+        results = [
+            _result(
+                workload.name, batch, {c.name: c for c in field if c.threads == threads}, tolerance
+            )
+            for threads in thread_counts
+        ]
+        # A profile covers one stage, and takes memory of its own.
+        if not work.staged and not work.quantized:
+            nodes = daemon.query("profile", "model")["nodes"]
+            at_peak = sum(1e9 * node["gflops"] * node["seconds"] for node in nodes) / fma_peak()
+            for result in results:
+                result.share_of_peak = at_peak / result.threads / result.seconds["Quern"]
+        return results
+
+
+def _result(workload: str, batch: int, field: dict[str, Contestant], tolerance: float) -> Result:
+    quern = field["Quern"]
+    errors = {name: _error(c.answer, field[ONNX_RUNTIME].answer) for name, c in field.items()}
+    if not errors["Quern"] <= tolerance:
+        raise SystemExit(f"{workload} differs from ONNX Runtime by {errors['Quern']:.2g}")
+    seconds = {name: statistics.median(c.times) for name, c in field.items()}
+    return Result(
+        workload,
+        batch,
+        quern.threads,
+        seconds,
+        errors,
+        {name: c.memory("VmHWM") for name, c in field.items()},
+        [name for name in (OPENVINO, MNN) if not errors.get(name, 0) <= tolerance],
+        statistics.median(quern.client_times),
+        quern.memory("VmRSS"),
+    )
+
+
+def _store() -> Path:
+    return Path(os.environ["QUERN_CACHE"], "bench.json")
+
+
+def latest() -> list[Result]:
+    return [Result(**row) for row in json.loads(_store().read_text())] if _store().exists() else []
+
+
+def keep(results: list[Result]) -> None:
+    rows = {(r.workload, r.batch, r.threads): asdict(r) for r in [*latest(), *results]}
+    _store().write_text(json.dumps(list(rows.values())))

@@ -1,0 +1,79 @@
+"""The other engines, each at its best float32 settings for one fixed shape."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.graphs import Array, Arrays
+
+from bench.workloads import Work
+
+# Computes the first output, in the model's layout.
+Inference = Callable[[], Array]
+
+ONNX_RUNTIME, OPENVINO, MNN = "ONNX Runtime", "OpenVINO", "MNN"
+PACKAGES = {ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino", MNN: "MNN"}
+
+
+def _request(work: Work) -> tuple[str, Arrays]:
+    return str(work.peer_file or work.file), dict(work.peer_inputs or work.inputs)
+
+
+def onnx_runtime(work: Work, threads: int, _: Path) -> Inference:
+    import onnxruntime
+
+    file, inputs = _request(work)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Without this, its 8-bit products saturate.
+    options.add_session_config_entry("session.x64quantprecision", str(int(work.quantized)))
+    options.add_free_dimension_override_by_name("batch", len(next(iter(inputs.values()))))
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, inputs)[0]
+
+
+def openvino(work: Work, threads: int, _: Path) -> Inference:
+    os.environ["CI"] = "true"  # Turns its telemetry off.
+    import openvino
+
+    file, inputs = _request(work)
+    core = openvino.Core()
+    model = core.read_model(file)
+    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+def convert_for_mnn(work: Work, scratch: Path) -> None:
+    # The converter itself. The package's command around it sends telemetry.
+    import _tools
+
+    target = str(scratch / "model.mnn")
+    _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", _request(work)[0], "--MNNModel", target])
+
+
+def mnn(work: Work, threads: int, scratch: Path) -> Inference:
+    from MNN import expr, nn
+
+    inputs = _request(work)[1]
+    manager = nn.create_runtime_manager(
+        ({"backend": 0, "numThread": threads, "precision": "high"},)
+    )
+    module = nn.load_module_from_file(
+        str(scratch / "model.mnn"), list(inputs), [work.output], runtime_manager=manager
+    )
+    variables = [
+        expr.const(array.astype(kind), list(array.shape), expr.NCHW, element)
+        for array in inputs.values()
+        for kind, element in [("f4", expr.float) if array.dtype.kind == "f" else ("i4", expr.int)]
+    ]
+    return lambda: expr.convert(module.forward(variables)[0], expr.NCHW).read().copy()
+
+
+PEERS = {ONNX_RUNTIME: onnx_runtime, OPENVINO: openvino, MNN: mnn}
