@@ -21,6 +21,7 @@ void ImplicitGemmConvolution(const Problem&, Candidates&);
 void StagedRowsConvolution(const Problem&, Candidates&);
 void Im2colConvolution(const Problem&, Candidates&);
 void WinogradConvolution(const Problem&, Candidates&);
+void WinogradPerSample(const Problem&, Candidates&);
 void DepthwiseConvolution(const Problem&, Candidates&);
 void PlanarConvolution(const Problem&, Candidates&);
 void PrologueConvolution(const Problem&, Candidates&);

@@ -14,6 +14,7 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::BandedLayers,
       cpu::Im2colConvolution,
       cpu::WinogradConvolution,
+      cpu::WinogradPerSample,
       cpu::IntegerConvolution,
       cpu::PhasedDeconvolution,
       cpu::Col2imDeconvolution,

@@ -89,7 +89,8 @@ bool ProductWithTail(TestCase& t) {
     t.Add("MatMul",
           {{{2, t.OneIn(5) ? 130 : Side(t), inputs}, arrangement}, {right, kRowMajor, true}});
   } else {
-    const int64_t taps = t.Pick({1, 3, 3}), groups = t.Pick<int64_t>({1, 1, 2, outputs});
+    const int64_t taps = t.Pick({1, 3, 3}),
+                  groups = t.Pick<int64_t>({1, 1, outputs < 10 ? 4 : 2, outputs});
     const Dims filter = groups == outputs ? Dims{outputs, 1, taps, taps}
                                           : Dims{groups * outputs, inputs, taps, taps};
     Convolve(t, {{{t.Between(1, 2), groups * filter[1], Side(t), Side(t)}, arrangement}}, filter,
@@ -179,7 +180,7 @@ bool DenseBatchConvBias(TestCase& t) {
   const bool large = t.OneIn(8);
   const int64_t inputs = large ? (taps == 1 ? 300 : 3) : Channels(t), height = large ? 17 : Side(t),
                 width = large ? 15 * taps : Side(t);
-  const Arrangement arrangement = taps == 1 ? kRowMajor : kChannelsLast;
+  const Arrangement arrangement = taps == 1 || t.OneIn(2) ? kRowMajor : kChannelsLast;
   std::vector<Input> operands = {{{batch, inputs, height, width}, arrangement},
                                  {{batch, outputs, inputs, taps, taps}}};
   if (t.OneIn(2)) operands.push_back({{1, outputs, 1, 1}, kRowMajor, true});

@@ -16,7 +16,7 @@ bool Requantized(TestCase& t);
 bool Prologue(TestCase& t);
 // A depthwise convolution or a pooling, with a convolution before it, after it or both.
 bool LayersInARow(TestCase& t);
-// As users send it: row-major with a 1x1 filter, or else 3x3 with stride 1.
+// With stride 1, and mostly row-major, as users send it.
 bool DenseBatchConvBias(TestCase& t);
 bool Attention(TestCase& t);
 bool LayerNormalization(TestCase& t);

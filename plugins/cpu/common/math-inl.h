@@ -87,11 +87,12 @@ HWY_INLINE Vector Silu(Vector x) {
   return hn::Div(x, hn::Add(Splat(1), Exp2(Clamped(exponent, {-127, 128}))));
 }
 
-// Within 4e-7 of |x|. The polynomial is a minimax fit to log2 of the normal distribution's tail,
+// Within 2e-7 of |x|. The polynomial is a minimax fit to log2 of the normal distribution's tail,
 // and falls without bound.
 HWY_INLINE Vector Gelu(Vector x) {
-  const Vector log_tail = Polynomial(hn::Abs(x), -5.20448957e-4F, 7.39746634e-3F, -5.25611714e-2F,
-                                     -0.459254712F, -1.15109134F, -1.0F);
+  const Vector log_tail =
+      Polynomial(hn::Abs(x), -2.83477038e-6F, 3.93759874e-5F, -1.86172125e-4F, -1.36956107e-4F,
+                 7.06344610e-3F, -5.24961986e-2F, -0.459208190F, -1.15110517F, -1.0F);
   const Vector tail = Exp2(AtLeast(log_tail, -127));
   return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(Splat(1), tail)));
 }

@@ -13,13 +13,10 @@
 #undef QUERN_UNROLL
 #define QUERN_UNROLL _Pragma("GCC unroll 16")
 
-// Stops the compiler from loading a vector again for each of its uses.
-#undef QUERN_KEEP_IN_REGISTER
-#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
-#define QUERN_KEEP_IN_REGISTER(vector) asm("" : "+v"((vector).raw))
-#else
-#define QUERN_KEEP_IN_REGISTER(vector)
-#endif
+// In an unrolled loop GCC moves sums from register to register, and then spills them. Naming the
+// instruction keeps each in its place.
+#undef QUERN_PINS_SUMS
+#define QUERN_PINS_SUMS (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
@@ -31,6 +28,23 @@ using Vector = hn::Vec<Floats>;
 inline constexpr int64_t kLanes = HWY_LANES(float);
 
 HWY_INLINE Vector Splat(float value) { return hn::Set(Floats(), value); }
+
+// sum += a * b.
+HWY_INLINE void Accumulate(Vector a, Vector b, Vector& sum) {
+#if QUERN_PINS_SUMS
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// The same pointer or index, with its origin hidden. GCC would otherwise keep a counter for each
+// address that an unrolled loop derives from it, which is more than there are registers.
+template <typename T>
+HWY_INLINE T Opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
 
 // A kernel written against these two serves whole vectors and the end of a row alike.
 // Their elements may be narrower than floats, with as many lanes.

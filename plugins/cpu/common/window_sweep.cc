@@ -11,7 +11,17 @@ HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 namespace {
 
-// A reduction has a start, a weight for each tap, a step and a way to store.
+// Stores finish(result) in each of some neighbouring pixels.
+template <size_t kPixels, typename Finish>
+HWY_INLINE void StorePixels(Vector (&results)[kPixels], float* first, int64_t step, Finish finish) {
+  QUERN_UNROLL for (const Vector& result : results) {
+    Whole().Store(finish(result), first);
+    first = Opaque(first + step);
+  }
+}
+
+// A reduction has a start, a weight for each tap, a step and a way to store. One that slides also
+// stores a row of whole vectors at once.
 struct Depthwise {
   HWY_INLINE Vector Start(auto access, int64_t channel) const {
     return bias != nullptr ? access.Load(bias + channel) : Splat(0);
@@ -20,12 +30,24 @@ struct Depthwise {
     return Whole().Load(filter + tap * tap_stride + channel);
   }
   HWY_INLINE Vector Step(Vector sum, Vector value, Vector weight) const {
-    return hn::MulAdd(value, weight, sum);
+    Accumulate(value, weight, sum);
+    return sum;
   }
   template <typename Access>
   HWY_INLINE void Store(Access access, Vector sum, float* pixel, int64_t x, int64_t channel) const {
     Finish(access, sum, nullptr, addend ? addend + x * addend_stride : nullptr, clamp, pixel,
            channel);
+  }
+  HWY_INLINE void StoreRow(auto& sums, float* first, int64_t step, int64_t x,
+                           int64_t channel) const {
+    if (addend != nullptr) {
+      const float* term = addend + x * addend_stride + channel;
+      QUERN_UNROLL for (Vector& sum : sums) {
+        sum = hn::Add(sum, Whole().Load(term));
+        term = Opaque(term + addend_stride);
+      }
+    }
+    StorePixels(sums, first, step, [&](Vector sum) HWY_ATTR { return Clamped(sum, clamp); });
   }
 
   const float *filter, *bias, *addend;
@@ -43,6 +65,9 @@ struct Maximum {
   template <typename Access>
   HWY_INLINE void Store(Access access, Vector most, float* pixel, int64_t, int64_t channel) const {
     access.Store(most, pixel + channel);
+  }
+  HWY_INLINE void StoreRow(auto& results, float* first, int64_t step, int64_t, int64_t) const {
+    StorePixels(results, first, step, [](Vector most) HWY_ATTR { return most; });
   }
 };
 
@@ -137,28 +162,27 @@ HWY_NOINLINE void SlideTile(const Row& shared, const Reduction reduction, int64_
   float* const output = shared.output + x * out_step;
   // The last vector overlaps the one before it.
   for (int64_t next = 0; next < channels; next += kLanes) {
-    const int64_t channel = std::min(next, channels - kLanes);
+    const int64_t channel = Opaque(std::min(next, channels - kLanes));
     Vector results[kSlidingPixels];
     QUERN_UNROLL for (Vector& result : results) result = reduction.Start(Whole(), channel);
     for (int64_t ky = 0; ky < height; ++ky) {
       Vector weights[kTaps];
       QUERN_UNROLL for (int kx = 0; kx < kTaps; ++kx) weights[kx] =
           reduction.Weight((first_tap + ky) * kTaps + kx, channel);
-      const float* source = sources[ky] + channel;
-      _Pragma("GCC unroll 32") for (int i = 0; i < kInputs; ++i, source += in_step) {
+      const float* pair = sources[ky] + channel;
+      _Pragma("GCC unroll 32") for (int i = 0; i < kInputs; ++i) {
+        if (i > 0 && i % 2 == 0) pair = Opaque(pair + 2 * in_step);
         if (kPadded &&
             ((i < kTaps - 1 && i < inside.begin) || (i > kInputs - kTaps && i >= inside.end)))
           continue;
-        Vector value = Whole().Load(source);
-        QUERN_KEEP_IN_REGISTER(value);
+        const Vector value = Whole().Load(pair + i % 2 * in_step);
         QUERN_UNROLL for (int p = 0; p < kSlidingPixels; ++p) {
           const int kx = i - p * kStride;
           if (kx >= 0 && kx < kTaps) results[p] = reduction.Step(results[p], value, weights[kx]);
         }
       }
     }
-    QUERN_UNROLL for (int p = 0; p < kSlidingPixels; ++p)
-        reduction.Store(Whole(), results[p], output + p * out_step, x + p, channel);
+    reduction.StoreRow(results, output + channel, out_step, x, channel);
   }
 }
 

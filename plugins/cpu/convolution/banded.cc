@@ -2,8 +2,10 @@
 // the pointwise one that narrows its output, or both. Each thread goes down a band of the image a
 // row at a time, so only a few rows of the wide tensors ever exist, and those stay in its cache.
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <format>
+#include <memory>
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/convolution/depthwise.h"
@@ -74,7 +76,9 @@ std::optional<Stages> ParseStages(const Problem& problem) {
 // The stages' images as they lie in a worker's scratch, and the layout of that and of the weights.
 struct Design : Stages {
   Design(Stages stages, const Tile& widen_tile, const Tile& narrow_tile, int64_t workers)
-      : Stages(std::move(stages)), window(depthwise ? depthwise->window.y : pooling->window.y) {
+      : Stages(std::move(stages)),
+        window(depthwise ? depthwise->window.y : pooling->window.y),
+        workers(workers) {
     if (widen) {
       widen->output = window_input() = InScratch(widen->output);
       // It writes one row at a time.
@@ -100,26 +104,28 @@ struct Design : Stages {
     if (depthwise) depthwise_weights = weights.Add<std::byte>(Depthwise::PackedBytes(*depthwise));
     input = window_input();
     output = window_output();
-    bands = CeilDiv(output.height, kMaxBandRows);
-    if (output.batch % workers != 0)
-      bands = std::min(RoundUp(bands, workers), CeilDiv(output.height, kMinBandRows));
-  }
-
-  static sdk::Image InScratch(sdk::Image image) {
-    image = DenseChannelsLast(image);
-    image.batch_stride = 0;
-    return image;
+    ends = workers > 1 && output.batch < 4 * workers ? 2 : 1;
+    bands = std::max(
+        CeilDiv(output.height, ends * kMaxBandRows),
+        std::min(CeilDiv(workers, ends * output.batch), output.height / (ends * kMinBandRows)));
   }
 
   sdk::WindowAxis window;
+  int64_t workers;
   // Of the window.
   sdk::Image input, output;
   int64_t ring_rows = 0, bands;
+  // With 2, one thread starts at each end of a band, and they stop wherever they meet.
+  int64_t ends;
   std::optional<GemmConvolution::Method> widening, narrowing;
   ScratchLayout weights, per_worker;
   Region<std::byte> widen_weights, depthwise_weights, narrow_weights, widen_scratch, narrow_scratch;
   // The last few rows of the window's input, and one row of its output.
   Region<float> ring, line;
+};
+
+struct alignas(QUERN_ALIGNMENT) Progress {
+  std::atomic<int64_t> rows_taken = 0;
 };
 
 class Kernel : public sdk::Kernel {
@@ -138,8 +144,14 @@ class Kernel : public sdk::Kernel {
   }
 
   void Run(const Call& call) const override {
-    call.ParallelFor(d_.output.batch * d_.bands, [&](int64_t task, int64_t worker) {
-      RunBand(call, task / d_.bands, Share(d_.output.height, d_.bands, task % d_.bands),
+    const int64_t bands = d_.output.batch * d_.bands;
+    auto* progress =
+        reinterpret_cast<Progress*>(call.workspace() + d_.workers * d_.per_worker.bytes());
+    std::uninitialized_value_construct_n(progress, bands);
+    call.ParallelFor(bands * d_.ends, [&](int64_t task, int64_t worker) {
+      const int64_t band = task / d_.ends;
+      RunBand(call, band / d_.bands, Share(d_.output.height, d_.bands, band % d_.bands),
+              task % d_.ends == 1, progress[band],
               call.workspace() + worker * d_.per_worker.bytes());
     });
   }
@@ -150,23 +162,28 @@ class Kernel : public sdk::Kernel {
     return {first, first + image.width};
   }
 
-  void RunBand(const Call& call, int64_t n, Share rows, std::byte* scratch) const {
+  void RunBand(const Call& call, int64_t n, Share rows, bool upwards, Progress& progress,
+               std::byte* scratch) const {
     auto* weights = static_cast<std::byte*>(call.packed());
     // The first layer's image is the problem's first input.
     const float* first_input = call.tensor(0);
     float* last_output = call.tensor(d_.widen ? d_.widen->output_index : d_.narrow->output_index);
     const WindowInput source = widen_ ? WindowInput{d_.ring.In(scratch), d_.ring_rows - 1}
                                       : WindowInput{first_input + n * d_.input.batch_stride};
-    for (int64_t y = rows.begin, widened = 0; y < rows.end(); ++y) {
-      const int64_t needed =
-          std::min(d_.window.Position(y, d_.window.taps - 1) + 1, d_.input.height);
-      for (widened = std::max(widened, d_.window.Position(y, 0)); widen_ && widened < needed;
-           ++widened) {
+    sdk::Range held{0, 0};
+    for (int64_t y = upwards ? rows.end() - 1 : rows.begin; progress.rows_taken++ < rows.count;
+         y += upwards ? -1 : 1) {
+      const sdk::Range needed{
+          std::max<int64_t>(d_.window.Position(y, 0), 0),
+          std::min(d_.window.Position(y, d_.window.taps - 1) + 1, d_.input.height)};
+      for (int64_t widened = needed.begin; widen_ && widened < needed.end; ++widened) {
+        if (widened >= held.begin && widened < held.end) continue;
         widen_->RunAlone(call, d_.widen_weights.In(weights), d_.widen_scratch.In(scratch),
                          first_input,
                          d_.ring.In(scratch) + (widened & source.row_mask) * d_.input.row_stride,
                          PixelsOfRow(d_.input, n, widened));
       }
+      held = needed;
       float* row = narrow_ ? d_.line.In(scratch) : last_output + d_.output.Offset(n, y, 0);
       const sdk::Range columns{0, d_.output.width};
       if (depthwise_) {
@@ -212,12 +229,14 @@ Candidate Describe(const Design& design, std::string name, int64_t workers) {
   double seconds = Seconds(design.depthwise ? Depthwise::Cycles(*design.depthwise) : 0, 1, 1);
   for (const auto& method : {&design.widening, &design.narrowing})
     seconds += *method ? (*method)->estimated_seconds : 0;
-  Candidate candidate{.name = std::move(name),
-                      .unusable_reason = Objection(design),
-                      .estimated_seconds = seconds / static_cast<double>(workers),
-                      .workspace_bytes = workers * design.per_worker.bytes(),
-                      .packed_bytes = design.weights.bytes(),
-                      .create = sdk::Factory<Kernel>(design)};
+  Candidate candidate{
+      .name = std::move(name),
+      .unusable_reason = Objection(design),
+      .estimated_seconds = seconds / static_cast<double>(workers),
+      .workspace_bytes = workers * design.per_worker.bytes() +
+                         design.output.batch * design.bands * int64_t{sizeof(Progress)},
+      .packed_bytes = design.weights.bytes(),
+      .create = sdk::Factory<Kernel>(design)};
   candidate.packing = candidate.name;
   for (const std::optional<Layer>* layer : {&design.widen, &design.depthwise, &design.narrow}) {
     candidate.packing += *layer ? std::format(" flipped={}", (*layer)->flipped) : " none";

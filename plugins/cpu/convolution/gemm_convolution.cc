@@ -1,13 +1,19 @@
 #include "plugins/cpu/convolution/gemm_convolution.h"
 
+#include <bit>
 #include <format>
 
 namespace quern::cpu {
 
 GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_t depth) {
   const int64_t samples = convolution.per_sample ? convolution.output.batch : 1;
-  return {samples * convolution.groups, convolution.output.pixels() / samples, taps, depth,
-          convolution.group_outputs()};
+  return {samples * convolution.groups,
+          convolution.output.pixels() / samples,
+          taps,
+          depth,
+          convolution.group_outputs(),
+          0,
+          convolution.groups > 1};
 }
 
 GemmConvolution::GemmConvolution(const Layer& convolution, const Gemm& gemm)
@@ -35,12 +41,18 @@ void GemmConvolution::Declare(Candidate& candidate, const Problem& problem, cons
   candidate.overwritable_inputs = layer.OverwritableInputs();
   candidate.create = std::move(method.create);
   PackedKernel::Declare(candidate, problem, layer.filter_index, method.gemm.packed_bytes(),
-                        std::format("convolution panels={} groups={} flipped={}", tile.columns,
-                                    layer.groups, layer.flipped));
+                        std::format("convolution panels={} groups={}x{} flipped={}", tile.columns,
+                                    layer.groups, layer.merged_groups, layer.flipped));
 }
 
 void GemmConvolution::PackInto(const Call& call, std::byte* packed) const {
-  gemm_.Pack(call, call.tensor(convolution_.filter_index), filter_, packed);
+  const Layer& c = convolution_;
+  const float* filter = call.tensor(c.filter_index);
+  if (c.merged_groups == 1) return gemm_.Pack(call, filter, filter_, packed);
+  gemm_.PackWords(call, packed, [&](int64_t group, int64_t column, int64_t tap, int64_t k) {
+    return std::bit_cast<uint32_t>(
+        c.Weight(filter + filter_.tap_offsets[tap], 0, group * c.group_outputs() + column, k));
+  });
 }
 
 void GemmConvolution::Point(const Call& call, const float* input, float* output,

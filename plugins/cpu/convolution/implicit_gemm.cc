@@ -45,7 +45,8 @@ void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
   for (const GemmVariant& variant : GemmVariant::All()) {
     candidates.push_back(
         {.name = variant.Name("implicit_gemm"), .unusable_reason = StrideObjection(*layer)});
-    GemmConvolution::Declare(candidates.back(), problem, *layer, ImplicitGemm(*layer, variant),
+    const Layer merged = layer->WithGroupsMerged(variant.tile.columns);
+    GemmConvolution::Declare(candidates.back(), problem, merged, ImplicitGemm(merged, variant),
                              variant.tile);
   }
 }

@@ -18,6 +18,23 @@ PixelChain HardSwishAfter(Problem problem) {
 
 }  // namespace
 
+Layer Layer::WithGroupsMerged(int64_t columns) const {
+  Layer merged = *this;
+  for (int64_t count = 2; count * group_outputs() <= columns; ++count) {
+    if (groups % count == 0) merged.merged_groups = count;
+  }
+  merged.groups /= merged.merged_groups;
+  return merged;
+}
+
+float Layer::Weight(const float* tap, int64_t sample, int64_t channel, int64_t input) const {
+  const int64_t depth = filter.channels,
+                own = channel % group_outputs() / (group_outputs() / merged_groups);
+  return input / depth == own
+             ? tap[FilterOffset(sample, channel) + FilterDepthOffset(input % depth)]
+             : 0;
+}
+
 std::optional<Layer> ParseLayerAt(const Problem& problem, size_t begin, size_t end) {
   const std::optional<sdk::Convolution> convolution = sdk::Convolution::ParseAt(problem, begin);
   if (!convolution) return {};
@@ -59,11 +76,16 @@ std::string StrideObjection(const Layer& layer, bool gathers_input) {
   return StrideObjection(static_cast<const sdk::Convolution&>(layer), gathers_input);
 }
 
-sdk::Image DenseChannelsLast(sdk::Image image) {
+bool HasWholePlanes(const sdk::Image& image) {
+  return (image.width == 1 || image.pixel_stride == 1) &&
+         (image.height == 1 || image.row_stride == image.width);
+}
+
+sdk::Image InScratch(sdk::Image image) {
   image.channel_stride = 1;
   image.pixel_stride = image.channels;
   image.row_stride = image.width * image.pixel_stride;
-  image.batch_stride = image.height * image.row_stride;
+  image.batch_stride = 0;
   return image;
 }
 

@@ -12,8 +12,15 @@ struct Layer : sdk::Convolution {
   uint64_t OverwritableInputs() const {
     return epilogue.addend < 0 ? 0 : uint64_t{1} << epilogue.addend;
   }
+  // Groups with few channels would leave most of a register tile idle. This joins as many as fit in
+  // these columns, with zero weights between their channels.
+  Layer WithGroupsMerged(int64_t columns) const;
+  // For an output channel and an input channel of its group. `tap` is a tap of the first filter.
+  float Weight(const float* tap, int64_t sample, int64_t channel, int64_t input) const;
 
   PixelChain tail;
+  // How many of the filter's groups each of `groups` stands for.
+  int64_t merged_groups = 1;
 };
 
 // Each is empty for any other problem.
@@ -30,7 +37,9 @@ std::optional<Layer> ParseLayerAt(const Problem& problem, size_t begin, size_t e
 std::string StrideObjection(const sdk::Convolution& convolution, bool gathers_input = false);
 std::string StrideObjection(const Layer& layer, bool gathers_input = false);
 
-// The same extents, with the channels innermost and no gaps.
-sdk::Image DenseChannelsLast(sdk::Image image);
+// Whether each channel's pixels are contiguous.
+bool HasWholePlanes(const sdk::Image& image);
+// The same extents as one dense, channels-last image, which stands for each sample in turn.
+sdk::Image InScratch(sdk::Image image);
 
 }  // namespace quern::cpu

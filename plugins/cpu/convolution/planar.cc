@@ -9,11 +9,6 @@
 namespace quern::cpu {
 namespace {
 
-bool HasWholePlanes(const sdk::Image& image) {
-  return (image.width == 1 || image.pixel_stride == 1) &&
-         (image.height == 1 || image.row_stride == image.width);
-}
-
 // A task is a stretch of one sample's pixels, whose packed form fits in the second-level cache.
 struct Blocking {
   Blocking(const Layer& layer, const GemmVariant& variant)

@@ -39,7 +39,7 @@ void PrologueConvolution(const Problem& problem, Candidates& candidates) {
   }
   const std::optional<PixelChain> prologue = PixelChain::ParsePrologue(problem, index, 1);
   if (!prologue) return;
-  layer->input = DenseChannelsLast(layer->input);
+  layer->input = InScratch(layer->input);
   layer->input_index = -1;
   const int64_t channels = layer->input.channels;
   for (const GemmVariant& variant : GemmVariant::All()) {

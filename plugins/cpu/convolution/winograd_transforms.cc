@@ -118,61 +118,96 @@ struct Transform {
   };
 };
 
-// Down the columns and then along the rows. load takes a row-major index, and store a row and a
-// column.
+// Down the columns and then along the rows. load(x, values) fills a column, and store(y, values)
+// takes a row.
 template <typename Step, typename Load, typename Store>
 HWY_INLINE void InTwoDimensions(Load load, Store store) {
   Vector halfway[Step::kTo][Step::kFrom], from[Step::kFrom], to[Step::kTo];
   for (int x = 0; x < Step::kFrom; ++x) {
-    QUERN_UNROLL for (int y = 0; y < Step::kFrom; ++y) from[y] = load(y * Step::kFrom + x);
+    load(x, from);
     Step::Apply(from, to);
     QUERN_UNROLL for (int y = 0; y < Step::kTo; ++y) halfway[y][x] = to[y];
   }
   for (int y = 0; y < Step::kTo; ++y) {
     Step::Apply(halfway[y], to);
-    QUERN_UNROLL for (int x = 0; x < Step::kTo; ++x) store(y, x, to[x]);
+    store(y, to);
   }
 }
 
-template <int kOutputs>
-void TransformFilter(const float* taps, int64_t count, float* points, int64_t point_stride) {
-  for (int64_t c = 0; c < count; c += kLanes) {
-    InTwoDimensions<typename Transform<kOutputs>::Filter>(
-        [=](int i) HWY_ATTR { return Whole().Load(taps + i * count + c); },
-        [=](int y, int x, Vector value) HWY_ATTR {
-          Whole().Store(value, points + (y * (kOutputs + 2) + x) * point_stride + c);
-        });
+// Calls body(value, address) for each value and evenly spaced addresses. Returns the one after.
+template <size_t kCount, typename T, typename Body>
+HWY_INLINE T* Walk(Vector (&values)[kCount], T* address, int64_t step, Body body) {
+  QUERN_UNROLL for (Vector& value : values) {
+    body(value, address);
+    address = Opaque(address + step);
   }
+  return address;
+}
+
+// Reads a square of points that are `stride` apart in row-major order.
+HWY_INLINE auto PointLoader(const float* first, int64_t stride) {
+  return [=](int x, auto& values) HWY_ATTR {
+    Walk(values, first + x * stride, std::ssize(values) * stride,
+         [](Vector& value, const float* from) HWY_ATTR { value = Whole().Load(from); });
+  };
+}
+
+HWY_INLINE auto PointStorer(float* next, int64_t stride) {
+  return [=](int /*y*/, auto& values) mutable HWY_ATTR {
+    next = Walk(values, next, stride,
+                [](Vector value, float* to) HWY_ATTR { Whole().Store(value, to); });
+  };
+}
+
+template <int kOutputs>
+HWY_FLATTEN void TransformFilter(const float* taps, int64_t count, float* points,
+                                 int64_t point_stride) {
+  for (int64_t c = 0; c < count; c += kLanes)
+    InTwoDimensions<typename Transform<kOutputs>::Filter>(PointLoader(taps + c, count),
+                                                          PointStorer(points + c, point_stride));
 }
 
 template <int kOutputs>
 HWY_FLATTEN void TransformInput(const float* const* pixels, int64_t channels, float* points,
                                 int64_t point_stride) {
   ForEachVector(channels, [=](auto access, int64_t c) HWY_ATTR {
-    InTwoDimensions<typename Transform<kOutputs>::Input>(
-        [=](int i) HWY_ATTR { return access.Load(pixels[i] + c); },
-        [=](int y, int x, Vector value) HWY_ATTR {
-          Whole().Store(value, points + (y * (kOutputs + 2) + x) * point_stride + c);
-        });
+    const auto load = [=](int x, auto& values) HWY_ATTR {
+      QUERN_UNROLL for (int y = 0; y < kOutputs + 2; ++y) values[y] =
+          access.Load(pixels[y * (kOutputs + 2) + x] + c);
+    };
+    InTwoDimensions<typename Transform<kOutputs>::Input>(load,
+                                                         PointStorer(points + c, point_stride));
   });
 }
 
 template <int kOutputs>
 HWY_FLATTEN void TransformOutput(const WinogradOutputTile& shared) {
   const WinogradOutputTile tile = shared;
+  const bool plain = tile.width == kOutputs && tile.addend.first == nullptr;
   ForEachVector(tile.channels, [&](auto access, int64_t c) HWY_ATTR {
     const Vector bias = tile.bias != nullptr ? access.Load(tile.bias + c) : Splat(0);
+    const auto finish = [&](Vector value, float* to) HWY_ATTR {
+      access.Store(Clamped(hn::Add(value, bias), tile.clamp), to);
+    };
+    const auto store = [&](int y, auto& values) HWY_ATTR {
+      if (y >= tile.height) return;
+      float* row = tile.output.first + y * tile.output.row_stride + c;
+      if (plain) {
+        Walk(values, row, tile.output.pixel_stride, finish);
+        return;
+      }
+      const float* addend =
+          tile.addend.first ? tile.addend.first + y * tile.addend.row_stride + c : nullptr;
+      QUERN_UNROLL for (int x = 0; x < kOutputs; ++x) {
+        if (x >= tile.width) break;
+        const Vector sum =
+            addend ? hn::Add(values[x], access.Load(addend + x * tile.addend.pixel_stride))
+                   : values[x];
+        finish(sum, row + x * tile.output.pixel_stride);
+      }
+    };
     InTwoDimensions<typename Transform<kOutputs>::Output>(
-        [&](int i) HWY_ATTR { return Whole().Load(tile.products + i * tile.point_stride + c); },
-        [&](int y, int x, Vector value) HWY_ATTR {
-          if (y >= tile.height || x >= tile.width) return;
-          const auto at = [&](auto pixels) {
-            return pixels.first + y * pixels.row_stride + x * pixels.pixel_stride + c;
-          };
-          value = hn::Add(value, bias);
-          if (tile.addend.first != nullptr) value = hn::Add(value, access.Load(at(tile.addend)));
-          access.Store(Clamped(value, tile.clamp), at(tile.output));
-        });
+        PointLoader(tile.products + c, tile.point_stride), store);
   });
 }
 

@@ -43,9 +43,12 @@ void Transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
   if (rows == 3 && to_stride == 3 && columns >= kLanes)
     return InterleaveThree(from, from_stride, columns, to);
   const int64_t square_rows = rows - rows % kLanes, square_columns = columns - columns % kLanes;
-  for (int64_t c = 0; c < square_columns; c += kLanes) {
-    for (int64_t r = 0; r < square_rows; r += kLanes) {
-      TransposeSquare(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+  // In blocks, which use up each cache line on both sides while it is there.
+  constexpr int64_t kBlock = 64;
+  for (int64_t top = 0; top < square_rows; top += kBlock) {
+    for (int64_t c = 0; c < square_columns; c += kLanes) {
+      for (int64_t r = top; r < std::min(top + kBlock, square_rows); r += kLanes)
+        TransposeSquare(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
     }
   }
   for (int64_t c = 0; c < columns; ++c) {

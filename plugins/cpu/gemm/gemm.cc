@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kPassDepth = 256;
 constexpr int64_t kBlockRows = 108;
 constexpr int64_t kScratchFloats = 48 << 10;
+// A shorter sum is over before a prefetch would be.
+constexpr int64_t kMinPrefetchDepth = 48;
 constexpr int64_t kFinishedFloats = 4 << 10;
 
 // `total` cut into equal pieces of at most about `wanted`.
@@ -56,12 +58,35 @@ Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratc
   column_parts_ = by_rows_ ? 1 : std::min(panels_, workers == 1 ? 1 : 2 * workers);
   if (shape.task_columns > 0)
     column_parts_ = std::max(column_parts_, CeilDiv(shape.columns, shape.task_columns));
+  if (workers > 1)
+    Refine(/*repeats_staging=*/scratch_floats_per_row > 0 && shape.task_columns == 0);
 
   const int64_t rows = block_rows_ = CeilDiv(shape.rows, row_blocks_);
   inputs_ = scratch_.Add<const float*>(rows * shape.taps);
   addends_ = scratch_.Add<const float*>(rows);
   outputs_ = scratch_.Add<float*>(rows);
   caller_scratch_ = scratch_.Add<float>(rows * scratch_floats_per_row + fixed_scratch_floats);
+}
+
+// Cores seldom run at one speed, and with several tasks each the faster takes over from the slower.
+void Gemm::Refine(bool repeats_staging) {
+  constexpr int64_t kTasksPerWorker = 6, kMinRows = 24;
+  constexpr double kMinProducts = 3e5;
+  const double products =
+      Product(shape_.groups, shape_.rows, shape_.taps, shape_.depth, shape_.columns);
+  const auto wanted =
+      static_cast<int64_t>(std::min(Product(kTasksPerWorker, workers_), products / kMinProducts));
+  if (tasks() >= wanted) return;
+  // Each part reads all its rows again, which for a long sum are no longer cached.
+  const int64_t min_columns = shape_.taps * shape_.depth > 2 * kPassDepth ? 80 : 48;
+  if (!repeats_staging) {
+    const int64_t parts = std::min(
+        {CeilDiv(wanted, shape_.groups * row_blocks_), shape_.columns / min_columns, panels_});
+    column_parts_ = std::max(column_parts_, by_rows_ ? parts : parts - parts % workers_);
+  }
+  const int64_t blocks =
+      std::min(CeilDiv(wanted, shape_.groups * column_parts_), shape_.rows / kMinRows);
+  row_blocks_ = std::max(row_blocks_, by_rows_ ? blocks - blocks % workers_ : blocks);
 }
 
 double Gemm::EstimateSeconds(double fill_cycles) const {
@@ -123,13 +148,15 @@ void Gemm::PackAlone(const float* matrix, int64_t depth_stride, int64_t column_s
 
 RowBlock Gemm::BlockOf(int64_t task, std::byte* scratch) const {
   // A thread's tasks are neighbours, so the axis that threads split goes outside.
-  const int64_t in_group = task % (row_blocks_ * column_parts_);
+  const int64_t per_group = row_blocks_ * column_parts_;
+  const int64_t group = shape_.groups_share_rows ? task % shape_.groups : task / per_group;
+  const int64_t in_group = shape_.groups_share_rows ? task / shape_.groups : task % per_group;
   const Share rows(shape_.rows, row_blocks_,
                    by_rows_ ? in_group / column_parts_ : in_group % row_blocks_);
   const Share panels(panels_, column_parts_,
                      by_rows_ ? in_group % column_parts_ : in_group / row_blocks_);
   return BlockIn(
-      scratch, task / row_blocks_ / column_parts_, rows.begin, rows.count,
+      scratch, group, rows.begin, rows.count,
       {panels.begin * tile_.columns, std::min(panels.end() * tile_.columns, shape_.columns)});
 }
 
@@ -155,7 +182,8 @@ void Gemm::Multiply(const RowBlock& block, const Operands& operands,
   PanelProduct product{.rows = block.count,
                        .bias = bias ? bias + block.group * operands.bias_group_stride : nullptr,
                        .addends = operands.has_addends ? block.addends : nullptr,
-                       .outputs = block.outputs};
+                       .outputs = block.outputs,
+                       .prefetches_rows = shape_.taps * shape_.depth >= kMinPrefetchDepth};
   // An empty sum still takes one pass, for the epilogue.
   int64_t tap = 0, k = 0;
   do {
@@ -171,7 +199,15 @@ void Gemm::Multiply(const RowBlock& block, const Operands& operands,
     }
     const bool last = tap == shape_.taps;
     if (last) product.clamp = operands.clamp;
-    const float* next_pass = first_panel + (last ? 0 : (tap * shape_.depth + k) * tile_.columns);
+    // After the last pass the thread goes on to the next columns, or to other rows.
+    const bool same_columns = !by_rows_ && block.begin + block.count < shape_.rows;
+    const int64_t next_panel = (same_columns           ? begin
+                                : end < shape_.columns ? end
+                                                       : 0) /
+                               tile_.columns;
+    const float* next_pass = last ? reinterpret_cast<const float*>(operands.packed) +
+                                        PanelOffset(block.group, next_panel)
+                                  : first_panel + (tap * shape_.depth + k) * tile_.columns;
     for (int64_t column = begin, finished = begin; column < end;) {
       product.column = column;
       product.columns = std::min(tile_.columns, end - column);

@@ -18,6 +18,8 @@ struct GemmShape {
   int64_t groups, rows, taps, depth, columns;
   // If not 0, the most that one task takes. It must be a whole number of panels.
   int64_t task_columns = 0;
+  // Row r of every group lies in the same few cache lines, so they should run one after another.
+  bool groups_share_rows = false;
 };
 
 struct GemmVariant {
@@ -140,6 +142,7 @@ class Gemm {
   int64_t PanelOffset(int64_t group, int64_t panel) const {
     return (group * panels_ + panel) * shape_.taps * shape_.depth * tile_.columns;
   }
+  void Refine(bool repeats_staging);
   RowBlock BlockOf(int64_t task, std::byte* scratch) const;
   RowBlock BlockIn(std::byte* scratch, int64_t group, int64_t begin, int64_t count,
                    sdk::Range columns) const;

@@ -14,28 +14,17 @@ namespace {
 
 constexpr int64_t kLineFloats = 16;
 
-// In an unrolled loop GCC moves sums from register to register, and then spills them. Naming the
-// instruction keeps each in its place.
-#undef QUERN_PINS_SUMS
-#define QUERN_PINS_SUMS (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)
-
 struct FloatArithmetic {
-  static HWY_INLINE void Accumulate(Vector a, Vector b, Vector& sum) {
-#if QUERN_PINS_SUMS
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-    sum = hn::MulAdd(a, b, sum);
-#endif
-  }
+  static HWY_INLINE void AddProduct(Vector a, Vector b, Vector& sum) { Accumulate(a, b, sum); }
   static HWY_INLINE Vector Add(Vector a, Vector b) { return hn::Add(a, b); }
 };
 
 // Widened pairs do two products a lane like the instructions for bytes, and unlike those never
 // saturate.
 struct PairArithmetic {
-  using Sums = hn::RebindToSigned<Floats>;
+  using Ints = hn::RebindToSigned<Floats>;
   using Halves = hn::Repartition<int16_t, Floats>;
-  static HWY_INLINE void Accumulate(Vector a, Vector b, Vector& sum) {
+  static HWY_INLINE void AddProduct(Vector a, Vector b, Vector& sum) {
 #if QUERN_PINS_SUMS
     Vector products;
     asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
@@ -43,16 +32,18 @@ struct PairArithmetic {
                  : "v"(a.raw), "v"(b.raw));
 #else
     const auto products =
-        hn::WidenMulPairwiseAdd(Sums(), hn::BitCast(Halves(), a), hn::BitCast(Halves(), b));
+        hn::WidenMulPairwiseAdd(Ints(), hn::BitCast(Halves(), a), hn::BitCast(Halves(), b));
     sum = Add(hn::BitCast(Floats(), products), sum);
 #endif
   }
   static HWY_INLINE Vector Add(Vector a, Vector b) {
-    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Sums(), a), hn::BitCast(Sums(), b)));
+    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Ints(), a), hn::BitCast(Ints(), b)));
   }
 };
 
-enum class Bounds { kNone, kLower, kBoth };
+// When another thread shares the core, instructions are scarcer than multipliers: on Zen 3,
+// unrolling the sum then gains a fifth. It is for where this many prefetches keep up.
+constexpr int64_t kUnrolled = 8, kPrefetchedLines = 3;
 
 // Spreads the fetch of the next panel over all the tiles that work on this one.
 struct Lookahead {
@@ -77,124 +68,131 @@ HWY_NOINLINE void FinishNarrowTile(const PanelProduct& product, const float* sum
   }
 }
 
+// The sums of one register tile.
 template <typename Arithmetic, int kRows, int kVectors>
-HWY_INLINE void FinishTile(const PanelProduct& product, int64_t first_row, Bounds bounds,
-                           Vector (&sums)[kRows][kVectors]) {
-  constexpr int64_t kColumns = kVectors * kLanes;
-  if (HWY_UNLIKELY(product.columns < kColumns)) {
-    HWY_ALIGN float spilled[kRows * kColumns];
-    QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
-      QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
-        Whole().Store(sums[r][v], spilled + r * kColumns + v * kLanes);
-      }
-    }
-    return FinishNarrowTile<Arithmetic>(product, spilled, kColumns, first_row, kRows);
-  }
-  // Vector stores may alias anything, so whatever is read after them must be a local.
-  const int64_t column = product.column;
-  const sdk::Clamp clamp = product.clamp;
-  const auto for_each_sum = [&](auto rows, auto body) HWY_ATTR {
-    QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
-      const auto row = rows[first_row + r] + column;
-      QUERN_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v], row + v * kLanes);
-    }
-  };
-  if (product.addends != nullptr) {
-    for_each_sum(product.addends, [](Vector& sum, const float* addend) HWY_ATTR {
-      sum = Arithmetic::Add(sum, Whole().Load(addend));
-    });
-  }
-  // With a short sum, the bounds that do nothing would cost a tenth of the tile.
-  const auto store_within = [&](auto bound) HWY_ATTR {
-    for_each_sum(product.outputs,
-                 [&](Vector sum, float* output) HWY_ATTR { Whole().Store(bound(sum), output); });
-  };
-  if (bounds == Bounds::kNone) {
-    store_within([](Vector sum) HWY_ATTR { return sum; });
-  } else if (bounds == Bounds::kLower) {
-    store_within([&](Vector sum) HWY_ATTR { return AtLeast(sum, clamp.low); });
-  } else {
-    store_within([&](Vector sum) HWY_ATTR { return Clamped(sum, clamp); });
-  }
-}
+class Sums {
+ public:
+  static constexpr int64_t kColumns = kVectors * kLanes;
 
-// One term of each sum.
-template <typename Arithmetic, int kRows, int kVectors>
-HWY_INLINE void AddTerm(const float* (&inputs)[kRows], int64_t k, const float* weights,
-                        Vector (&sums)[kRows][kVectors]) {
-  Vector panel[kVectors];
-  QUERN_UNROLL for (int v = 0; v < kVectors; ++v) panel[v] = Whole().Load(weights + v * kLanes);
-  QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
-    const Vector input = Splat(inputs[r][k]);
-    QUERN_UNROLL for (int v = 0; v < kVectors; ++v)
-        Arithmetic::Accumulate(input, panel[v], sums[r][v]);
+  HWY_INLINE explicit Sums(const float* start) {
+    QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vector value = Whole().Load(start + v * kLanes);
+      QUERN_UNROLL for (int r = 0; r < kRows; ++r) sums_[r][v] = value;
+    }
   }
-}
 
-template <typename Arithmetic, int kRows, int kVectors>
-HWY_INLINE void MultiplyTile(const PanelProduct& product, int64_t first_row, Bounds bounds,
-                             Lookahead& lookahead) {
-  constexpr int64_t kColumns = kVectors * kLanes;
-  Vector sums[kRows][kVectors];
-  const bool starts_at_bias = product.bias != nullptr && product.columns == kColumns;
-  QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
-    const Vector start =
-        starts_at_bias ? Whole().Load(product.bias + product.column + v * kLanes) : Splat(0);
-    QUERN_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = start;
-  }
-  // The rows are too far apart for the hardware to predict.
-  const float* const* finished = product.addends ? product.addends : product.outputs;
-  QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
-    QUERN_UNROLL for (int64_t line = 0; line < kColumns; line += kLineFloats)
-        __builtin_prefetch(finished[first_row + r] + product.column + line);
-  }
-  const float* weights = product.weights;
-  const char* next = lookahead.next;
-  const int64_t step = lookahead.bytes_per_step;
-  // When another thread shares the core, instructions are scarcer than multipliers: on Zen 3,
-  // unrolling then gains a fifth. It is for where a few prefetches keep up.
-  constexpr int64_t kUnrolled = 8, kLines = 3;
-  const bool unrolls = QUERN_PINS_SUMS && kRows * kVectors >= 8 && step * kUnrolled <= kLines * 64;
-  for (int64_t tap = 0; tap < product.taps; ++tap) {
+  // Adds the `depth` terms that end at rows[r] + end.
+  HWY_INLINE void AddRun(const float* const* rows, int64_t end, int64_t depth, bool unrolls,
+                         const float*& weights, Lookahead& lookahead) {
     const float* inputs[kRows];
-    QUERN_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] =
-        product.inputs[tap * product.rows + first_row + r] + product.input_offset + product.depth;
-    int64_t k = -product.depth;
-    for (; unrolls && k <= -kUnrolled;
-         k += kUnrolled, weights += kUnrolled * kColumns, next += kUnrolled * step) {
-      // One index is cheaper to advance than a pointer for each row.
-      asm("" : "+r"(k));
-      QUERN_UNROLL for (int64_t i = 0; i < kLines; ++i) __builtin_prefetch(next + i * 64, 0, 2);
+    QUERN_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = rows[r] + end;
+    int64_t k = -depth;
+    for (; unrolls && k <= -kUnrolled; k = Opaque(k + kUnrolled)) {
+      QUERN_UNROLL for (int64_t i = 0; i < kPrefetchedLines; ++i)
+          __builtin_prefetch(lookahead.next + i * 64, 0, 2);
       QUERN_UNROLL for (int64_t i = 0; i < kUnrolled; ++i)
-          AddTerm<Arithmetic>(inputs, k + i, weights + i * kColumns, sums);
+          AddTerm(inputs, k + i, weights + i * kColumns);
+      weights = Opaque(weights + kUnrolled * kColumns);
+      lookahead.next += kUnrolled * lookahead.bytes_per_step;
     }
-    for (; k != 0; ++k, weights += kColumns, next += step) {
-      __builtin_prefetch(next, 0, 2);
-      AddTerm<Arithmetic>(inputs, k, weights, sums);
+    for (; k != 0; k = Opaque(k + 1)) {
+      __builtin_prefetch(lookahead.next, 0, 2);
+      AddTerm(inputs, k, weights);
+      weights += kColumns;
+      lookahead.next += lookahead.bytes_per_step;
     }
   }
-  lookahead.next = next;
-  FinishTile<Arithmetic>(product, first_row, bounds, sums);
-}
+
+  // Calls body(sum, address) for each sum and its place in these rows.
+  template <typename T, typename Body>
+  HWY_INLINE void ForEach(T* const* rows, int64_t column, Body body) {
+    QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
+      T* row = Opaque(rows[r] + column);
+      QUERN_UNROLL for (int v = 0; v < kVectors; ++v) body(sums_[r][v], row + v * kLanes);
+    }
+  }
+
+  HWY_INLINE void Spill(float* to) const {
+    QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
+      QUERN_UNROLL for (int v = 0; v < kVectors; ++v) Whole().Store(sums_[r][v],
+                                                                    to + r * kColumns + v * kLanes);
+    }
+  }
+
+ private:
+  HWY_INLINE void AddTerm(const float* (&inputs)[kRows], int64_t k, const float* weights) {
+    Vector panel[kVectors];
+    QUERN_UNROLL for (int v = 0; v < kVectors; ++v) panel[v] = Whole().Load(weights + v * kLanes);
+    QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vector input = Splat(inputs[r][k]);
+      QUERN_UNROLL for (int v = 0; v < kVectors; ++v)
+          Arithmetic::AddProduct(input, panel[v], sums_[r][v]);
+    }
+  }
+
+  Vector sums_[kRows][kVectors];
+};
 
 // Runs `count` tiles of `rows` rows each, where `rows` is at most kRows.
 template <typename Arithmetic, int kRows, int kVectors>
 HWY_NOINLINE HWY_FLATTEN void MultiplyTiles(const PanelProduct& product, int64_t rows,
-                                            int64_t first_row, int64_t count,
-                                            Lookahead& lookahead) {
+                                            int64_t first_row, int64_t count, Lookahead& shared) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) {
+    if (rows < kRows)
       return MultiplyTiles<Arithmetic, kRows - 1, kVectors>(product, rows, first_row, count,
-                                                            lookahead);
+                                                            shared);
+  }
+  constexpr int64_t kColumns = kVectors * kLanes;
+  HWY_ALIGN static constexpr float kZeros[kColumns] = {};
+  // Vector stores may alias anything, so whatever is read after them must be a local.
+  const PanelProduct p = product;
+  Lookahead lookahead = shared;
+  const bool narrow = p.columns < kColumns;
+  const float* start = p.bias != nullptr && !narrow ? p.bias + p.column : kZeros;
+  const bool unrolls = QUERN_PINS_SUMS && kRows * kVectors >= 8 &&
+                       lookahead.bytes_per_step * kUnrolled <= kPrefetchedLines * 64;
+  const bool has_low = !p.clamp.IsIdentity(), has_high = p.clamp.high != INFINITY;
+  const int64_t end = p.input_offset + p.depth, end_row = first_row + count * kRows;
+  for (int64_t row = first_row; row != end_row; row = Opaque(row + kRows)) {
+    Sums<Arithmetic, kRows, kVectors> sums(start);
+    if (p.prefetches_rows) {
+      const float* const* finished = Opaque((p.addends ? p.addends : p.outputs) + row);
+      QUERN_UNROLL for (int r = 0; r < kRows; ++r) {
+        const float* first = Opaque(finished[r] + p.column);
+        QUERN_UNROLL for (int64_t line = 0; line < kColumns; line += kLineFloats)
+            __builtin_prefetch(first + line);
+      }
+    }
+    const float* weights = p.weights;
+    const float* const* inputs = p.inputs + row;
+    for (int64_t taps = p.taps; taps > 0; --taps, inputs = Opaque(inputs + p.rows))
+      sums.AddRun(inputs, end, p.depth, unrolls, weights, lookahead);
+    if (HWY_UNLIKELY(narrow)) {
+      HWY_ALIGN float spilled[kRows * kColumns];
+      sums.Spill(spilled);
+      FinishNarrowTile<Arithmetic>(product, spilled, kColumns, row, kRows);
+      continue;
+    }
+    row = Opaque(row);
+    if (p.addends != nullptr) {
+      sums.ForEach(Opaque(p.addends + row), p.column,
+                   [](Vector& sum, const float* addend)
+                       HWY_ATTR { sum = Arithmetic::Add(sum, Whole().Load(addend)); });
+    }
+    // With a short sum, bounds that do nothing would cost a tenth of the tile.
+    const auto store = [&](auto bound) HWY_ATTR {
+      sums.ForEach(Opaque(p.outputs + row), p.column,
+                   [&](Vector sum, float* output) HWY_ATTR { Whole().Store(bound(sum), output); });
+    };
+    if (has_high) {
+      store([&](Vector sum) HWY_ATTR { return Clamped(sum, p.clamp); });
+    } else if (has_low) {
+      store([&](Vector sum) HWY_ATTR { return AtLeast(sum, p.clamp.low); });
+    } else {
+      store([](Vector sum) HWY_ATTR { return sum; });
     }
   }
-  const sdk::Clamp clamp = product.clamp;
-  const Bounds bounds = clamp.IsIdentity()       ? Bounds::kNone
-                        : clamp.high == INFINITY ? Bounds::kLower
-                                                 : Bounds::kBoth;
-  for (; count > 0; --count, first_row += kRows) {
-    MultiplyTile<Arithmetic, kRows, kVectors>(product, first_row, bounds, lookahead);
-  }
+  shared = lookahead;
 }
 
 // Tiles differ by at most a row: 49 rows run as 4 x 6 + 5 x 5. A last tile of one row would wait on

@@ -31,6 +31,8 @@ struct PanelProduct {
   const float* const* addends;
   float* const* outputs;
   sdk::Clamp clamp;
+  // For outputs or addends that may be far from the cache. The hardware cannot predict them.
+  bool prefetches_rows = false;
 };
 
 struct Tile {

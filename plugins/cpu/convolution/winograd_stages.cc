@@ -1,0 +1,168 @@
+#include "plugins/cpu/convolution/winograd_stages.h"
+
+#include <algorithm>
+#include <array>
+
+#include "plugins/cpu/common/cost.h"
+#include "plugins/cpu/common/instruction_set.h"
+#include "plugins/cpu/convolution/gemm_convolution.h"
+#include "plugins/cpu/copy/transpose.h"
+
+namespace quern::cpu {
+
+std::string WinogradObjection(const sdk::Window& window) {
+  for (const sdk::WindowAxis& axis : {window.y, window.x}) {
+    if (axis.taps != 3 || axis.stride != 1 || axis.dilation != 1)
+      return "needs a 3x3 filter with stride 1 and no dilation";
+  }
+  return "";
+}
+
+WinogradBlocking::WinogradBlocking(const Layer& layer, int64_t m, int64_t images)
+    : m(m),
+      points((m + 2) * (m + 2)),
+      tile(Tiles()[0]),
+      tile_rows(CeilDiv(layer.output.height, m)),
+      tile_columns(CeilDiv(layer.output.width, m)),
+      tiles(images * tile_rows * tile_columns),
+      depth(layer.group_inputs()),
+      padded_depth(RoundUp(depth, kLineFloats)),
+      panels(CeilDiv(layer.group_outputs(), tile.columns)),
+      chunk_columns(std::min(panels * tile.columns, kChunkColumns)),
+      // Fewer than 24 tiles would wait for the filter to stream past.
+      blocks(CeilDiv(tiles, std::clamp<int64_t>(
+                                (56 << 10) / (points * (padded_depth + chunk_columns)), 24, 48))),
+      chunks(CeilDiv(panels * tile.columns, kChunkColumns)) {}
+
+double WinogradBlocking::ProductCycles() const {
+  const int64_t rows = CeilDiv(tiles, blocks), register_tiles = CeilDiv(rows, tile.rows);
+  const double step =
+      std::max(Product(rows, tile.columns / VectorLanes(), 0.5), Product(register_tiles, 4));
+  return Product(blocks, points, panels, Product(depth, step) + Product(register_tiles, 34));
+}
+
+double WinogradBlocking::TransformCycles() const {
+  const int64_t vectors = CeilDiv(depth + panels * tile.columns, VectorLanes());
+  return Product(tiles, points, 8 + Product(vectors, 2 + m / 2));
+}
+
+WinogradStages::WinogradStages(Layer layer, const WinogradBlocking& blocking)
+    : layer_(std::move(layer)),
+      b_(blocking),
+      transforms_(WinogradTransformsFor(blocking.m)),
+      input_point_stride_(blocking.InputPointStride()),
+      product_point_stride_(blocking.ProductPointStride()),
+      zeros_(blocking.depth) {}
+
+void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t group, int64_t panel,
+                                     float* points) const {
+  constexpr int64_t kDepth = 8;
+  const Layer& c = layer_;
+  const int64_t width = b_.tile.columns,
+                columns = std::min(width, c.group_outputs() - panel * width);
+  const int64_t channel = group * c.group_outputs() + panel * width;
+  const float* filter = call.tensor(c.filter_index);
+  const bool dense = c.TapOffset(0, 1) == 1 && c.TapOffset(1, 0) == 3 &&
+                     c.filter.channel_stride == 9 && c.merged_groups == 1;
+  // [input channel][tap][column]
+  std::array<float, kDepth * 9 * WinogradBlocking::kChunkColumns> taps;
+  if (columns < width) taps.fill(0);
+  for (int64_t first = 0; first < b_.depth; first += kDepth) {
+    const int64_t depth = std::min(kDepth, b_.depth - first);
+    if (dense) {
+      const float* from = filter + c.FilterOffset(sample, channel) + first * 9;
+      Transpose(from, c.filter.batch_stride, columns, depth * 9, taps.data(), width);
+      // Each column is a stream of its own, and they are too many for the hardware to follow.
+      for (int64_t i = 0; i < columns; ++i) {
+        for (int64_t line = 0; line < kDepth * 9; line += WinogradBlocking::kLineFloats)
+          __builtin_prefetch(from + i * c.filter.batch_stride + kDepth * 9 + line, 0, 2);
+      }
+    }
+    for (int64_t row = 0; row < depth * 9 && !dense; ++row) {
+      const float* tap = filter + c.TapOffset(row % 9 / 3, row % 3);
+      for (int64_t i = 0; i < columns; ++i)
+        taps[row * width + i] = c.Weight(tap, sample, channel + i, first + row / 9);
+    }
+    for (int64_t k = 0; k < depth; ++k)
+      transforms_.filter(&taps[k * 9 * width], width, points + (first + k) * width,
+                         b_.FilterPointStride());
+  }
+}
+
+void WinogradStages::TransformInput(const Block& block, int64_t index) const {
+  const PixelCursor tile(b_.tile_rows, b_.tile_columns, block.tiles.begin + index);
+  const int64_t top = tile.y * b_.m - layer_.window.y.pad_begin,
+                left = tile.x * b_.m - layer_.window.x.pad_begin;
+  std::array<const float*, kMaxWinogradPoints> pixels;
+  for (int64_t y = 0, side = b_.m + 2; y < side; ++y) {
+    PointAlongRow(layer_.input, block.input + block.group * b_.depth, block.sample + tile.n,
+                  top + y, left, 1, zeros_.data(), std::span(pixels).subspan(y * side, side));
+  }
+  transforms_.input(pixels.data(), b_.depth, block.transformed + index * b_.padded_depth,
+                    input_point_stride_);
+}
+
+void WinogradStages::FinishChunk(const Call& call, const float* filter, const Block& block,
+                                 Share panels, float* products) const {
+  Multiply(filter, block, panels, products);
+  const int64_t end = std::min(panels.end() * b_.tile.columns, layer_.group_outputs());
+  TransformOutputs(call, block, {panels.begin * b_.tile.columns, end}, products);
+}
+
+void WinogradStages::Multiply(const float* filter, const Block& block, Share panels,
+                              float* products) const {
+  std::array<const float*, WinogradBlocking::kMaxBlockTiles> inputs;
+  std::array<float*, WinogradBlocking::kMaxBlockTiles> outputs;
+  PointEvenly(inputs.data(), block.tiles.count, block.transformed, b_.padded_depth);
+  PointEvenly(outputs.data(), block.tiles.count, products, b_.chunk_columns);
+  PanelProduct product{.rows = block.tiles.count,
+                       .inputs = inputs.data(),
+                       .taps = 1,
+                       .depth = b_.depth,
+                       .next_weights = filter,
+                       .columns = b_.tile.columns,
+                       .outputs = outputs.data()};
+  for (int64_t point = 0; point < b_.points; ++point) {
+    product.input_offset = point * input_point_stride_;
+    const int64_t next_point = point + 1 < b_.points ? (point + 1) * b_.FilterPointStride()
+                                                     : panels.count * b_.PanelFloats();
+    for (int64_t i = 0; i < panels.count; ++i) {
+      product.weights = product.next_weights;
+      product.next_weights =
+          i + 1 < panels.count ? product.weights + b_.PanelFloats() : filter + next_point;
+      product.column = point * product_point_stride_ + i * b_.tile.columns;
+      b_.tile.multiply(product);
+    }
+  }
+}
+
+void WinogradStages::TransformOutputs(const Call& call, const Block& block, sdk::Range channels,
+                                      const float* products) const {
+  const Layer& c = layer_;
+  const int64_t m = b_.m, first = block.group * c.group_outputs() + channels.begin;
+  const float *bias = call.tensor(c.epilogue.bias), *addend = call.tensor(c.epilogue.addend);
+  PixelCursor tile(b_.tile_rows, b_.tile_columns, block.tiles.begin);
+  for (int64_t index = 0; index < block.tiles.count; ++index, tile.Advance()) {
+    const int64_t n = block.sample + tile.n, top = tile.y * m, left = tile.x * m;
+    const int64_t height = std::min(m, c.output.height - top),
+                  width = std::min(m, c.output.width - left);
+    float* corner = block.output + c.output.Offset(n, top, left, first);
+    transforms_.output({.products = products + index * b_.chunk_columns,
+                        .point_stride = product_point_stride_,
+                        .height = height,
+                        .width = width,
+                        .channels = channels.size(),
+                        .bias = bias ? bias + first : nullptr,
+                        .addend = {addend ? addend + c.addend.Offset(n, top, left, first) : nullptr,
+                                   c.addend.row_stride, c.addend.pixel_stride},
+                        .output = {corner, c.output.row_stride, c.output.pixel_stride},
+                        .clamp = c.epilogue.clamp});
+    for (int64_t y = 0; y < height && !c.tail.empty(); ++y) {
+      const int64_t pixel = (n * c.output.height + top + y) * c.output.width + left;
+      const Rows pixels = Rows::Of(corner + y * c.output.row_stride, c.output.pixel_stride);
+      c.tail.Apply(call, {pixel, pixel + width}, {first, first + channels.size()}, pixels, pixels);
+    }
+  }
+}
+
+}  // namespace quern::cpu
