@@ -1,6 +1,7 @@
 #include "graph/scheduling/scheduler.h"
 
 #include "absl/strings/str_join.h"
+#include "gmock/gmock.h"
 #include "graph/testing/text_graph.h"
 #include "gtest/gtest.h"
 
@@ -84,6 +85,33 @@ TEST(Scheduler, FusesAnyElementwiseChain) {
   EXPECT_EQ(
       Steps("a = Elemwise x x\n b = PowC a exponent=2\n y = Elemwise b x mode=MUL\n output y"),
       "a*3");
+}
+
+TEST(Scheduler, AnEpilogueMayReadItsProductTwiceUnlessOthersDoToo) {
+  constexpr std::string_view kGated = R"(
+    a = Convolution x w
+    gate = Elemwise a mode=TANH
+    y = Elemwise a gate mode=MUL
+  )";
+  EXPECT_EQ(Steps(absl::StrCat(kGated, "output y")), "copy of x, a*3, copy of y");
+  EXPECT_THAT(Steps(absl::StrCat(kGated, "z = Softmax a\n output y z")),
+              testing::HasSubstr("a, gate*2"));
+}
+
+TEST(Scheduler, JoinsUpToThreeLayersOfALargeImage) {
+  const auto layers = [](std::string_view side, std::string_view outputs) {
+    return Steps(absl::StrCat("input image 1,4,", side, ",", side, R"(
+      a = Convolution image w
+      b = Convolution a w
+      c = Convolution b w
+      d = Convolution c w
+      output )",
+                              outputs),
+                 [](const Problem&) { return Support::kTuned; });
+  };
+  EXPECT_EQ(layers("128", "d"), "a*3, d");
+  EXPECT_EQ(layers("128", "d b"), "a*2, c*2");
+  EXPECT_EQ(layers("8", "d"), "a, b, c, d");
 }
 
 TEST(Scheduler, CopiesWhereAReshapeCannotBeAView) {

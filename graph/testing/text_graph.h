@@ -13,6 +13,7 @@ const OperatorRegistry& TestOperators();
 // Lines such as these, of which the last gives the outputs:
 //   input x 1,3,8,8
 //   const w 4,3,1,1            (every element is 0.5)
+//   const zero 1 0             (or the value that follows)
 //   ints shape 1,-1
 //   y = Convolution x w strides=2,2
 //   output y

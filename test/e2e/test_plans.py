@@ -86,7 +86,7 @@ def test_constants_are_folded_and_twins_merged_unless_optimizing_is_off(daemon):
     x = graph.input("x", [4, 40])
     weights = graph.node("Tanh", graph.node("MatMul", graph.weights(40, 40), graph.weights(40, 40)))
     twins = [graph.node("MatMul", x, weights) for _ in range(2)]
-    for optimize, steps in [("true", 2), ("false", 5)]:
+    for optimize, steps in [("true", 1), ("false", 5)]:
         model = graph.model(graph.node("Mul", *twins, name=f"y{steps}"))
         assert_matches_onnx_runtime(daemon, model, {x: normal(4, 40)}, optimize=optimize)
         assert len(daemon.query("plan", "checked")["steps"]) == steps
