@@ -13,6 +13,8 @@ inline int64_t Channels(TestCase& t) {
   return t.Pick(
       {1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 63, 64, 65, 70});
 }
+// Near the multiples of the widest register tiles.
+inline int64_t WideChannels(TestCase& t) { return t.Pick({61, 64, 96, 125, 128, 143}); }
 inline int64_t Side(TestCase& t) { return t.Pick({1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14}); }
 inline Arrangement Image(TestCase& t) {
   return t.OneIn(12) ? kShuffled : t.Pick({kChannelsLast, kChannelsLast, kChannelsLastSlice});

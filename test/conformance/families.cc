@@ -76,6 +76,18 @@ Layer AnyLayer(TestCase& t) {
   return layer;
 }
 
+bool WideLayer(TestCase& t) {
+  const int64_t inputs = t.Between(1, 5), wide = WideChannels(t);
+  if (t.OneIn(3)) return AddLayer(t, {1, inputs, wide, {3, 4}, {2, 3}}, /*transposed=*/true);
+  // With planes, it is the pixels that lie along a tile.
+  const bool planar = t.OneIn(2);
+  const Arrangement arrangement = planar ? kRowMajor : kChannelsLast;
+  t.Add("BatchConvBias", {{{2, inputs, 1, planar ? wide : 9}, arrangement},
+                          {{2, planar ? 7 : wide, inputs, 1, planar ? 1 : 2}}});
+  t.Finish(arrangement);
+  return true;
+}
+
 bool IntegerConvolution(TestCase& t) {
   const bool transposed = t.OneIn(3), plain = t.OneIn(3);
   Layer layer = AnyLayer(t);
@@ -396,12 +408,13 @@ std::span<const Family> Families() {
       {"SlidingWindow", 80, SlidingWindow},
       {"ProductWithTail", 150, ProductWithTail},
       {"Requantized", 100, Requantized},
-      {"Prologue", 40, Prologue},
+      {"Prologue", 80, Prologue},
       {"LayersInARow", 100, LayersInARow},
       {"DenseBatchConvBias", 60, DenseBatchConvBias},
       {"Attention", 80, Attention},
       {"LayerNormalization", 80, LayerNormalization},
       {"Comparison", 80, Comparison},
+      {"WideLayer", 90, WideLayer},
   };
   return kFamilies;
 }

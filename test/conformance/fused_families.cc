@@ -135,13 +135,13 @@ bool Requantized(TestCase& t) {
 }
 
 bool Prologue(TestCase& t) {
-  const Dims shape = {t.Between(1, 2), t.OneIn(6) ? 600 : Channels(t), Side(t), Side(t)};
+  const Dims shape = {t.Between(1, 2), t.OneIn(12) ? 600 : Channels(t), Side(t), Side(t)};
   const Arrangement arrangement = ChannelsInnermost(t);
   t.Add("Elemwise",
         {{{t.Pick<int64_t>({1, shape[0]}), shape[1], 1, 1}, arrangement}, {shape, arrangement}},
         {{"mode", "MUL"}});
   if (t.OneIn(2)) Apply(t, "RELU");
-  Convolve(t, {}, {Channels(t), shape[1], 1, 1});
+  Convolve(t, {}, {t.OneIn(2) ? WideChannels(t) : Channels(t), shape[1], 1, 1});
   if (t.OneIn(2)) Apply(t, "ADD", {{t.result_shape(), arrangement}});
   if (t.OneIn(3)) AddTail(t, arrangement);
   t.Finish(arrangement);

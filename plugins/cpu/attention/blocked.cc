@@ -10,14 +10,18 @@
 namespace quern::cpu {
 namespace {
 
+GemmVariant VariantFor(int64_t columns) {
+  return {TilesFor(columns)[0], GemmVariant::Split::kRows};
+}
+
 struct Blocking {
-  Blocking(const Attention& p, const GemmVariant& variant, int64_t workers)
+  Blocking(const Attention& p, int64_t workers)
       : parts(p.batch % workers == 0 || p.batch > 8 * workers
                   ? 1
                   : std::min(workers, CeilDiv(p.rows, kRows))),
-        padded_positions(RoundUp(p.positions, variant.tile.columns)),
-        scoring({1, kRows, 1, p.depth, padded_positions}, variant, 1),
-        mixing({1, kRows, 1, p.positions, p.width}, variant, 1),
+        padded_positions(RoundUp(p.positions, TilesFor(p.positions)[0].columns)),
+        scoring({1, kRows, 1, p.depth, padded_positions}, VariantFor(p.positions), 1),
+        mixing({1, kRows, 1, p.positions, p.width}, VariantFor(p.width), 1),
         product(per_worker.Add<std::byte>(
             std::max(scoring.workspace_bytes(), mixing.workspace_bytes()))),
         keys(per_worker.Add<std::byte>(scoring.packed_bytes())),
@@ -96,7 +100,7 @@ void BlockedAttention(const Problem& problem, Candidates& candidates) {
   if (!p || !problem.IsAll(QUERN_FLOAT32) || p->positions == 0) return;
   const bool contiguous = p->queries.HasContiguousRows() && p->output.HasContiguousRows() &&
                           (p->mask_index < 0 || p->positions == 1 || p->mask.column_stride == 1);
-  const Blocking blocking(*p, {Tiles()[0], GemmVariant::Split::kRows}, problem.workers);
+  const Blocking blocking(*p, problem.workers);
   candidates.push_back({.name = "blocked",
                         .category = QUERN_CATEGORY_MATMUL,
                         .unusable_reason = contiguous ? "" : "needs contiguous rows",

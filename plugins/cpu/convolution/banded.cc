@@ -250,9 +250,11 @@ Candidate Describe(const Design& design, std::string name, int64_t workers) {
 void BandedLayers(const Problem& problem, Candidates& candidates) {
   std::optional<Stages> stages = ParseStages(problem);
   if (!stages || problem.operations[0].inputs[0] != 0 || !IsModest(*stages)) return;
-  const std::span<const Tile> tiles = Tiles();
-  for (const Tile& widen : tiles.first(stages->widen ? tiles.size() : 1)) {
-    for (const Tile& narrow : tiles.first(stages->narrow ? tiles.size() : 1)) {
+  const auto tiles_for = [](const std::optional<Layer>& layer) {
+    return layer ? TilesFor(layer->output.channels) : std::vector<Tile>(1);
+  };
+  for (const Tile& widen : tiles_for(stages->widen)) {
+    for (const Tile& narrow : tiles_for(stages->narrow)) {
       std::string name = "banded";
       if (stages->widen) name += std::format("_widen_{}x{}", widen.rows, widen.columns);
       if (stages->narrow) name += std::format("_narrow_{}x{}", narrow.rows, narrow.columns);

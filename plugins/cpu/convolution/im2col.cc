@@ -47,7 +47,7 @@ void Im2colConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer) return;
   const int64_t taps = layer->window.taps(), patch = taps * layer->group_inputs();
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(layer->group_outputs())) {
     // Splitting by columns would copy every patch several times.
     if (variant.split != GemmVariant::Split::kRows) continue;
     const Gemm gemm(ProductShape(*layer, 1, patch), variant, problem.workers, patch);

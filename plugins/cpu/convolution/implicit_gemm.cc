@@ -42,7 +42,7 @@ GemmConvolution::Method ImplicitGemm(const Layer& layer, const GemmVariant& vari
 void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer) return;
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(layer->group_outputs())) {
     candidates.push_back(
         {.name = variant.Name("implicit_gemm"), .unusable_reason = StrideObjection(*layer)});
     const Layer merged = layer->WithGroupsMerged(variant.tile.columns);

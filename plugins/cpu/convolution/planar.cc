@@ -104,7 +104,7 @@ void PlanarConvolution(const Problem& problem, Candidates& candidates) {
   if (problem.operations[0].name != "BatchConvBias") return;
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer) return;
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(layer->output.height * layer->output.width)) {
     if (variant.split != GemmVariant::Split::kRows) continue;
     const Blocking blocking(*layer, variant);
     const int64_t tasks = layer->output.batch * blocking.stretches;

@@ -78,7 +78,7 @@ GemmConvolution::Method StagedRows(const Layer& layer, const GemmVariant& varian
 void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer) return;
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(layer->group_outputs())) {
     if (variant.split != GemmVariant::Split::kRows) continue;
     candidates.push_back(
         {.name = variant.Name("staged_rows"), .unusable_reason = StagedRowsObjection(*layer)});

@@ -104,7 +104,8 @@ double EstimateSeconds(const Layer& layer, const Blocking& b, int64_t filter_byt
 void WinogradConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> parsed = ParseFloatLayer(problem);
   if (!parsed || parsed->per_sample) return;
-  const Layer layer = parsed->WithGroupsMerged(Tiles()[0].columns);
+  const Layer layer = parsed->WithGroupsMerged(
+      TilesFor(parsed->group_outputs(), WinogradBlocking::kChunkColumns)[0].columns);
   std::string objection = WinogradObjection(layer.window);
   if (objection.empty()) objection = StrideObjection(layer);
   for (int64_t m : {2, 4, 6}) {

@@ -21,7 +21,7 @@ std::string WinogradObjection(const sdk::Window& window) {
 WinogradBlocking::WinogradBlocking(const Layer& layer, int64_t m, int64_t images)
     : m(m),
       points((m + 2) * (m + 2)),
-      tile(Tiles()[0]),
+      tile(TilesFor(layer.group_outputs(), kChunkColumns)[0]),
       tile_rows(CeilDiv(layer.output.height, m)),
       tile_columns(CeilDiv(layer.output.width, m)),
       tiles(images * tile_rows * tile_columns),

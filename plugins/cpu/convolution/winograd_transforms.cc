@@ -134,14 +134,13 @@ HWY_INLINE void InTwoDimensions(Load load, Store store) {
   }
 }
 
-// Calls body(value, address) for each value and evenly spaced addresses. Returns the one after.
+// Calls body(value, address) for each value and evenly spaced addresses.
 template <size_t kCount, typename T, typename Body>
-HWY_INLINE T* Walk(Vector (&values)[kCount], T* address, int64_t step, Body body) {
+HWY_INLINE void Walk(Vector (&values)[kCount], T* address, int64_t step, Body body) {
   QUERN_UNROLL for (Vector& value : values) {
     body(value, address);
     address = Opaque(address + step);
   }
-  return address;
 }
 
 // Reads a square of points that are `stride` apart in row-major order.
@@ -152,10 +151,10 @@ HWY_INLINE auto PointLoader(const float* first, int64_t stride) {
   };
 }
 
-HWY_INLINE auto PointStorer(float* next, int64_t stride) {
-  return [=](int /*y*/, auto& values) mutable HWY_ATTR {
-    next = Walk(values, next, stride,
-                [](Vector value, float* to) HWY_ATTR { Whole().Store(value, to); });
+HWY_INLINE auto PointStorer(float* first, int64_t stride) {
+  return [=](int y, auto& values) HWY_ATTR {
+    Walk(values, Opaque(first + y * std::ssize(values) * stride), stride,
+         [](Vector value, float* to) HWY_ATTR { Whole().Store(value, to); });
   };
 }
 

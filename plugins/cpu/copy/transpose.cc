@@ -42,18 +42,22 @@ void Transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
                int64_t to_stride) {
   if (rows == 3 && to_stride == 3 && columns >= kLanes)
     return InterleaveThree(from, from_stride, columns, to);
-  const int64_t square_rows = rows - rows % kLanes, square_columns = columns - columns % kLanes;
-  // In blocks, which use up each cache line on both sides while it is there.
-  constexpr int64_t kBlock = 64;
-  for (int64_t top = 0; top < square_rows; top += kBlock) {
-    for (int64_t c = 0; c < square_columns; c += kLanes) {
-      for (int64_t r = top; r < std::min(top + kBlock, square_rows); r += kLanes)
-        TransposeSquare(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+  if (rows < kLanes || columns < kLanes) {
+    for (int64_t c = 0; c < columns; ++c) {
+      for (int64_t r = 0; r < rows; ++r) to[c * to_stride + r] = from[r * from_stride + c];
     }
+    return;
   }
-  for (int64_t c = 0; c < columns; ++c) {
-    for (int64_t r = c < square_columns ? square_rows : 0; r < rows; ++r) {
-      to[c * to_stride + r] = from[r * from_stride + c];
+  // In blocks, which use up each cache line on both sides while it is there. The last squares
+  // overlap the ones before them.
+  constexpr int64_t kBlock = 64;
+  for (int64_t top = 0; top < rows; top += kBlock) {
+    for (int64_t left = 0; left < columns; left += kLanes) {
+      const int64_t c = std::min(left, columns - kLanes);
+      for (int64_t next = top; next < std::min(top + kBlock, rows); next += kLanes) {
+        const int64_t r = std::min(next, rows - kLanes);
+        TransposeSquare(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+      }
     }
   }
 }

@@ -111,7 +111,7 @@ void Col2imDeconvolution(const Problem& problem, Candidates& candidates) {
   const int64_t pixels = c.input.height * c.input.width;
   const double products = Product(pixels, c.window.taps(), c.output.channels);
   const GemmShape shape{c.window.taps() * c.groups, pixels, 1, c.group_inputs(), c.group_outputs()};
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(c.group_outputs())) {
     if (variant.split != GemmVariant::Split::kRows) continue;
     Candidate& candidate = candidates.emplace_back(
         Candidate{.name = variant.Name("col2im"),

@@ -119,7 +119,7 @@ void PhasedDeconvolution(const Problem& problem, Candidates& candidates) {
   const auto convolution = sdk::Convolution::ParseBackwardData(problem);
   if (!convolution || !problem.IsAll(QUERN_FLOAT32)) return;
   const auto& [y, x] = convolution->window;
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(convolution->group_outputs())) {
     Candidate& candidate = candidates.emplace_back(Candidate{
         .name = variant.Name("phased"),
         .unusable_reason = y.stride * x.stride > kMaxPhases ? "needs a smaller stride"

@@ -26,9 +26,9 @@ int64_t EvenPiece(int64_t total, int64_t wanted) {
 
 }  // namespace
 
-std::vector<GemmVariant> GemmVariant::All() {
+std::vector<GemmVariant> GemmVariant::For(int64_t columns) {
   std::vector<GemmVariant> variants;
-  for (const Tile& tile : Tiles()) {
+  for (const Tile& tile : TilesFor(columns)) {
     for (Split split : {Split::kRows, Split::kColumns}) variants.push_back({tile, split});
   }
   return variants;

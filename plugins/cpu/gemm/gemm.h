@@ -26,8 +26,8 @@ struct GemmVariant {
   // Splitting by rows suits large images. By columns, each thread reads only its own weights.
   enum class Split { kRows, kColumns };
 
-  // Every tile with every split.
-  static std::vector<GemmVariant> All();
+  // The tiles for a matrix of this width, each with every split.
+  static std::vector<GemmVariant> For(int64_t columns);
   // Such as "implicit_gemm_6x16_by_rows".
   std::string Name(std::string_view algorithm) const;
 

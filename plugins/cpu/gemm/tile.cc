@@ -228,24 +228,23 @@ void PackRows(const float* matrix, int64_t row_stride, int64_t depth, int64_t co
   }
 }
 
-template <typename Arithmetic, int kRows, int kVectors>
-constexpr Tile kTile{kRows, kVectors* kLanes, MultiplyPanel<Arithmetic, kRows, kVectors>,
-                     PackRows<kVectors>};
+template <int kRows, int kVectors, typename Arithmetic = FloatArithmetic>
+constexpr Tile MakeTile(double cost = 1) {
+  return {kRows, kVectors * kLanes, MultiplyPanel<Arithmetic, kRows, kVectors>, PackRows<kVectors>,
+          cost};
+}
 
 }  // namespace
 
-std::span<const Tile> Tiles() {
-#if HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64
-  static constexpr Tile kTiles[] = {kTile<FloatArithmetic, 6, 4>,
-                                    kTile<FloatArithmetic, 8, 2>};  // 32 registers
-#else
-  static constexpr Tile kTiles[] = {kTile<FloatArithmetic, 6, 2>,
-                                    kTile<FloatArithmetic, 4, 3>};  // 16 registers
-#endif
-  return kTiles;
+#if HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64  // 32 registers
+std::vector<Tile> Tiles() {
+  return {MakeTile<6, 4>(), MakeTile<8, 2>(1.04), MakeTile<8, 3>(1.05), MakeTile<8, 1>(1.3)};
 }
-
-Tile IntegerTile() { return kTile<PairArithmetic, 6, 2>; }
+Tile IntegerTile() { return MakeTile<6, 4, PairArithmetic>(); }
+#else
+std::vector<Tile> Tiles() { return {MakeTile<6, 2>(), MakeTile<4, 3>(1.04)}; }
+Tile IntegerTile() { return MakeTile<6, 2, PairArithmetic>(); }
+#endif
 
 }  // namespace quern::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -254,7 +253,15 @@ HWY_AFTER_NAMESPACE();
 namespace quern::cpu {
 
 HWY_EXPORT(Tiles);
-std::span<const Tile> Tiles() { return HWY_DYNAMIC_DISPATCH(Tiles)(); }
+std::vector<Tile> TilesFor(int64_t columns, int64_t divides) {
+  std::vector<Tile> tiles = HWY_DYNAMIC_DISPATCH(Tiles)();
+  std::erase_if(tiles, [&](const Tile& tile) { return divides % tile.columns != 0; });
+  std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
+    return tile.cost * static_cast<double>(sdk::RoundUp(columns, tile.columns));
+  });
+  if (tiles.size() > 2) tiles.resize(2);
+  return tiles;
+}
 
 HWY_EXPORT(IntegerTile);
 Tile IntegerTile() { return HWY_DYNAMIC_DISPATCH(IntegerTile)(); }

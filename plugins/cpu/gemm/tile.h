@@ -1,7 +1,7 @@
 // The register tiles at the heart of every matrix product, convolution included.
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "plugins/sdk/epilogue.h"
 
@@ -42,10 +42,13 @@ struct Tile {
   // Cuts `depth` contiguous rows of a matrix into panels that are `panel_floats` apart.
   void (*pack)(const float* matrix, int64_t row_stride, int64_t depth, int64_t columns,
                float* panels, int64_t panel_floats);
+  // Of a multiply-add, beside the best tile's.
+  double cost = 1;
 };
 
-// For the instruction set in use, the usually best first.
-std::span<const Tile> Tiles();
+// The two that suit a matrix of this width best, the better first. If `divides` is not 0, their
+// columns divide it.
+std::vector<Tile> TilesFor(int64_t columns, int64_t divides = 0);
 
 // The same product with integers in the floats' bits. An input or a weight is a pair of int16, a
 // sum is an int32 that takes in both products exactly, a bias is an int32 too, and there is no

@@ -79,7 +79,7 @@ void PackedMatMul(const Problem& problem, Candidates& candidates) {
   if (!product->right.IsOneMatrix()) {
     for (int64_t extent : product->right.tensor.shape) batch += std::format("{},", extent);
   }
-  for (const GemmVariant& variant : GemmVariant::All()) {
+  for (const GemmVariant& variant : GemmVariant::For(product->columns)) {
     const Gemm gemm(ShapeOf(*product), variant, problem.workers);
     candidates.push_back({
         .name = variant.Name("packed"),
