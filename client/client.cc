@@ -15,15 +15,27 @@ namespace {
 using InferenceStub = inference::GRPCInferenceService::Stub;
 using QuernStub = v1::Quern::Stub;
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
+                                           const Credentials& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(INT_MAX);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  const auto security =
+      credentials.ca.empty()
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({credentials.ca, credentials.key, credentials.certificate});
+  return grpc::CreateCustomChannel(address, security, arguments);
 }
 
 }  // namespace
 
 struct Client::Connection {
+  struct Context : grpc::ClientContext {
+    explicit Context(const Connection& connection) {
+      const std::string& token = connection.credentials.token;
+      if (!token.empty()) AddMetadata("authorization", "Bearer " + token);
+    }
+  };
+
   absl::Status FromGrpc(const grpc::Status& status) const {
     const bool unreachable = status.error_code() == grpc::UNAVAILABLE &&
                              channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
@@ -36,7 +48,7 @@ struct Client::Connection {
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                              Response*),
                                 const std::type_identity_t<Request>& request) const {
-    grpc::ClientContext context;
+    Context context(*this);
     Response response;
     Stub& stub = *std::get<std::unique_ptr<Stub>>(stubs);
     ABSL_RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &response)));
@@ -46,7 +58,7 @@ struct Client::Connection {
   template <typename Method, typename Request>
   absl::StatusOr<v1::Profile> Profile(Method method, const Request& request,
                                       const ProgressCallback& progress) const {
-    grpc::ClientContext context;
+    Context context(*this);
     const auto stream = (quern().*method)(&context, request);
     v1::ProfileResponse last;
     for (v1::ProfileResponse response; stream->Read(&response); last.Swap(&response)) {
@@ -60,12 +72,14 @@ struct Client::Connection {
   QuernStub& quern() const { return *std::get<std::unique_ptr<QuernStub>>(stubs); }
 
   std::string address;
-  std::shared_ptr<grpc::Channel> channel = OpenChannel(address);
+  Credentials credentials;
+  std::shared_ptr<grpc::Channel> channel = OpenChannel(address, credentials);
   std::tuple<std::unique_ptr<InferenceStub>, std::unique_ptr<QuernStub>> stubs{
       inference::GRPCInferenceService::NewStub(channel), v1::Quern::NewStub(channel)};
 };
 
-Client::Client(const std::string& address) : connection_(std::make_unique<Connection>(address)) {}
+Client::Client(const std::string& address, const Credentials& credentials)
+    : connection_(std::make_unique<Connection>(address, credentials)) {}
 Client::~Client() = default;
 Client::Client(Client&&) noexcept = default;
 Client& Client::operator=(Client&&) noexcept = default;
@@ -83,7 +97,7 @@ absl::Status Client::Load(const std::string& model, const std::filesystem::path&
   header.mutable_options()->insert(options.begin(), options.end());
   header.set_answers_data_requests(true);
 
-  grpc::ClientContext context;
+  Connection::Context context(*connection_);
   const auto stream = connection_->quern().UploadModel(&context);
   // A refusal ends the writes early, and then comes back as the call's status.
   const auto send = [&](std::string chunk) {
@@ -114,9 +128,11 @@ absl::StatusOr<inference::RepositoryIndexResponse> Client::List() const {
   return connection_->Call(&InferenceStub::RepositoryIndex, {});
 }
 
-absl::StatusOr<inference::ModelMetadataResponse> Client::Metadata(const std::string& model) const {
+absl::StatusOr<inference::ModelMetadataResponse> Client::Metadata(
+    const std::string& model, const std::string& version) const {
   inference::ModelMetadataRequest request;
   request.set_name(model);
+  request.set_version(version);
   return connection_->Call(&InferenceStub::ModelMetadata, request);
 }
 

@@ -19,11 +19,18 @@ using Options = std::map<std::string, std::string>;
 // Called during long work. Returning false cancels it.
 using ProgressCallback = std::function<bool(const v1::Progress&)>;
 
+// For a daemon that asks for them. Any may be empty.
+struct Credentials {
+  std::string token;
+  // In PEM. The daemon's CA turns TLS on, and the other two are for mutual TLS.
+  std::string ca, certificate, key;
+};
+
 // A connection to one daemon. Thread-safe. Calls block, and return the daemon's own errors.
 class Client {
  public:
-  // `address` is "host:port". It connects at the first call.
-  explicit Client(const std::string& address);
+  // `address` is "host:port" or "unix:path". It connects at the first call.
+  explicit Client(const std::string& address, const Credentials& credentials = {});
   ~Client();
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
@@ -34,7 +41,9 @@ class Client {
                     const Options& options = {}, const ProgressCallback& progress = nullptr) const;
   absl::Status Unload(const std::string& model) const;
   absl::StatusOr<inference::RepositoryIndexResponse> List() const;
-  absl::StatusOr<inference::ModelMetadataResponse> Metadata(const std::string& model) const;
+  // An empty version means the highest.
+  absl::StatusOr<inference::ModelMetadataResponse> Metadata(const std::string& model,
+                                                            const std::string& version = "") const;
   absl::StatusOr<v1::ListDevicesResponse> Devices() const;
 
   // With no `outputs`, returns them all.

@@ -33,11 +33,96 @@ void Require(const absl::Status& status) {
   if (!status.ok()) throw CLI::ValidationError(std::string(status.message()));
 }
 
-// 0 if none is given.
-int64_t Limit(const std::string& text) {
-  const absl::StatusOr<int64_t> bytes = text.empty() ? 0 : ParseBytes(text);
-  Require(bytes.status());
-  return *bytes;
+void AddSize(CLI::App& app, const std::string& name, int64_t& bytes, const std::string& help) {
+  app.add_option_function<std::string>(
+         name,
+         [&bytes](const std::string& text) {
+           const absl::StatusOr<int64_t> parsed = ParseBytes(text);
+           Require(parsed.status());
+           bytes = *parsed;
+         },
+         help)
+      ->type_name("SIZE")
+      ->default_str(bytes > 0 ? FormatBytes(bytes) : "");
+}
+
+void AddListening(CLI::App& app, Flags& flags) {
+  app.add_option("--host", flags.http.host, "The address to listen on");
+  for (const auto& [name, endpoint] : {std::pair("--http-port", &flags.http),
+                                       {"--grpc-port", &flags.grpc},
+                                       {"--metrics-port", &flags.metrics}}) {
+    app.add_option(name, endpoint->port, "0 takes any free port")->check(CLI::Range(0, 65535));
+  }
+  app.add_option("--http-socket", flags.http.socket, "A Unix socket to serve HTTP on too");
+  app.add_option("--grpc-socket", flags.grpc.socket, "A Unix socket to serve gRPC on too");
+  app.add_option_function<std::string>(
+      "--drain-time",
+      [&flags](const std::string& text) {
+        if (!absl::ParseDuration(text, &flags.drain_time) || flags.drain_time > absl::Hours(24))
+          Require(
+              InvalidArgument("--drain-time: expected a duration such as 30s, got '", text, "'"));
+      },
+      "How long calls may take to finish after SIGTERM (30s)");
+}
+
+void AddAccess(CLI::App& app, Flags& flags) {
+  api::Endpoint::Tls& tls = flags.http.tls;
+  CLI::Option* certificate =
+      app.add_option("--tls-cert", tls.certificate, "A PEM chain, for gRPC and HTTP");
+  certificate->needs(app.add_option("--tls-key", tls.key, "Its PEM key")->needs(certificate));
+  app.add_option("--tls-client-ca", tls.client_ca, "Clients need a certificate from it")
+      ->needs(certificate);
+  api::Access::Settings& access = flags.access;
+  app.add_option("--inference-token-file", access.inference_token_file,
+                 "Calls need this bearer token");
+  app.add_option("--admin-token-file", access.admin_token_file, "Administration needs this one");
+  app.add_flag("--open-administration", access.open_administration,
+               "Allow it without a token on an address other than loopback");
+  app.add_option("--allowed-host", access.allowed_hosts,
+                 "Names by which a proxy reaches a daemon on loopback")
+      ->delimiter(',');
+  app.add_flag("--allow-client-shm", flags.allow_client_shm,
+               "Let clients pass tensors in shared memory");
+}
+
+void AddLimits(CLI::App& app, Flags& flags) {
+  Engine::Settings& engine = flags.engine;
+  ModelRegistry::Settings& models = flags.models;
+  AddSize(app, "--memory-limit", engine.memory_limit_bytes,
+          "Such as 4GiB; by default 3/4 of the memory allowed");
+  AddSize(app, "--device-memory-limit", engine.accelerator_memory_limit_bytes,
+          "The same for each GPU; by default 9/10 of its memory");
+  AddSize(app, "--max-request-size", flags.max_request_bytes, "Of one gRPC message or HTTP body");
+  AddSize(app, "--max-upload-size", models.max_upload_bytes, "Of one model's files together");
+  AddSize(app, "--max-tensor-size", engine.limits.tensor_bytes, "Of one tensor");
+  const CLI::Range positive(1, INT32_MAX);
+  app.add_option("--max-nodes", models.graph_limits.nodes, "Of one graph")->check(positive);
+  // Each level takes some of the stack.
+  app.add_option("--max-nesting", models.graph_limits.nesting, "Of functions and branches")
+      ->check(CLI::Range(0, 256));
+  app.add_option("--max-queue-size", models.max_queue_size, "Requests that may wait for one model")
+      ->check(positive);
+  app.add_option("--max-plans", engine.limits.plans, "Signatures that one model keeps plans for")
+      ->check(positive);
+}
+
+void AddModels(CLI::App& app, Flags& flags) {
+  app.add_option("--model-repository", flags.models.repository,
+                 "A folder of models in Triton's layout");
+  app.add_option("--data-dir", flags.engine.data_folder,
+                 "Where to keep what should outlive a restart");
+  app.add_option("--plugin-dir", flags.engine.plugin_folder, "Every .so file in it is loaded");
+  app.add_option("--threads", flags.engine.threads, "0 uses every processor allowed")
+      ->check(CLI::Range(0, 1024));
+  Options& options = flags.models.default_options;
+  for (const auto& [name, help] : kPolicyFlags) {
+    app.add_option_function<std::string>(
+        absl::StrCat("--", absl::StrReplaceAll(name, {{"_", "-"}})),
+        [&options, name](const std::string& value) { options[name] = value; }, help);
+  }
+  app.add_flag_callback(
+      "--reproducible", [&options] { options["reproducible"] = "true"; },
+      "The same bits in every run, restart and batch");
 }
 
 }  // namespace
@@ -45,52 +130,37 @@ int64_t Limit(const std::string& text) {
 Flags Flags::Parse(int argc, char** argv) {
   Flags flags;
   flags.engine.plugin_folder = PluginsBesideProgram();
-  std::string memory_limit, device_memory_limit;
-  bool reproducible = false;
-
   CLI::App app("The Quern inference daemon.", "quernd");
   app.option_defaults()->always_capture_default();
-  app.add_option("--host", flags.host, "The address to listen on");
-  app.add_option("--grpc-port", flags.grpc_port, "0 takes any free port")
-      ->check(CLI::Range(0, 65535));
-  app.add_option("--metrics-port", flags.metrics_port, "0 takes any free port")
-      ->check(CLI::Range(0, 65535));
-  app.add_option("--data-dir", flags.engine.data_folder,
-                 "Where to keep what should outlive a restart");
-  app.add_option("--plugin-dir", flags.engine.plugin_folder, "Every .so file in it is loaded");
-  app.add_option("--threads", flags.engine.threads, "0 uses every processor allowed")
-      ->check(CLI::Range(0, 1024));
-  app.add_option("--memory-limit", memory_limit,
-                 "Such as 4GiB; by default 3/4 of the memory allowed");
-  app.add_option("--device-memory-limit", device_memory_limit,
-                 "The same for each GPU; by default 9/10 of its memory");
   app.add_option("--log-level", flags.log_level)
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
-  for (const auto& [name, help] : kPolicyFlags) {
-    app.add_option_function<std::string>(
-        absl::StrCat("--", absl::StrReplaceAll(name, {{"_", "-"}})),
-        [&flags, name](const std::string& value) { flags.model_options[name] = value; }, help);
+  app.add_option("--log-format", flags.log_format)->check(CLI::IsMember({"text", "json"}));
+  for (const auto& [group, add] : {std::pair("Models", &AddModels),
+                                   {"Listening", &AddListening},
+                                   {"Access", &AddAccess},
+                                   {"Limits", &AddLimits}}) {
+    app.option_defaults()->group(group);
+    add(app, flags);
   }
-  app.add_flag("--reproducible", reproducible, "The same bits in every run, restart and batch");
   for (CLI::Option* option : app.get_options()) {
     if (option == app.get_help_ptr()) continue;
     option->envname(absl::AsciiStrToUpper(
         absl::StrReplaceAll(option->get_name(), {{"--", "QUERN_"}, {"-", "_"}})));
   }
-  app.set_version_flag("--version", kVersion);
+  app.set_version_flag("--version", kVersion)->group(app.get_help_ptr()->get_group());
 
   try {
     app.parse(argc, argv);
-    if (reproducible) flags.model_options["reproducible"] = "true";
-    Require(Policy::Parse(flags.model_options).status());
-    flags.engine.memory_limit_bytes = Limit(memory_limit);
-    flags.engine.accelerator_memory_limit_bytes = Limit(device_memory_limit);
+    Require(Policy::Parse(flags.models.default_options).status());
   } catch (const CLI::Success& request) {
     std::exit(app.exit(request));
   } catch (const CLI::ParseError& error) {
     std::fprintf(stderr, "quernd: %s\n", error.what());
     std::exit(2);
   }
+  flags.grpc.host = flags.metrics.host = flags.http.host;
+  flags.grpc.tls = flags.http.tls;
+  flags.max_request_bytes = std::min<int64_t>(flags.max_request_bytes, INT32_MAX);
   return flags;
 }
 

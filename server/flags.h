@@ -2,8 +2,9 @@
 
 #include <string>
 
-#include "server/engine/engine.h"
-#include "server/engine/tuning/policy.h"
+#include "server/api/access.h"
+#include "server/api/endpoint.h"
+#include "server/models/model_registry.h"
 
 namespace quern {
 
@@ -11,12 +12,14 @@ struct Flags {
   // From the command line and the QUERN_* variables. Exits after --help or a mistake.
   static Flags Parse(int argc, char** argv);
 
-  std::string host = "127.0.0.1";
-  int grpc_port = 8001;
-  int metrics_port = 8002;
-  std::string log_level = "info";
+  api::Endpoint http{.host = "127.0.0.1", .port = 8000}, grpc{.port = 8001}, metrics{.port = 8002};
+  api::Access::Settings access;
+  bool allow_client_shm = false;
+  int64_t max_request_bytes = INT32_MAX;
+  absl::Duration drain_time = absl::Seconds(30);
+  std::string log_level = "info", log_format = "text";
   Engine::Settings engine;
-  Options model_options;
+  ModelRegistry::Settings models;
 };
 
 }  // namespace quern

@@ -1,57 +1,84 @@
+#include <sys/resource.h>
+
 #include <csignal>
 #include <cstring>
 
-#include "server/api/grpc_server.h"
+#include "absl/time/clock.h"
+#include "server/api/core.h"
+#include "server/api/grpc/grpc_server.h"
+#include "server/api/http/http_server.h"
 #include "server/api/metrics_server.h"
 #include "server/engine/system/log.h"
 #include "server/flags.h"
-#include "server/models/model_registry.h"
 
 namespace quern {
 namespace {
 
-std::string Address(const std::string& host, int port) {
-  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
-  return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
+// Before any thread starts, so that all inherit the mask and only sigwait sees them.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+// The usual soft limit is fewer than its connections.
+void AllowAllOpenFiles() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 // Returns once the last call has finished.
-absl::Status ServeUntilSignalled(const Flags& flags, ModelRegistry& models,
+absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
                                  const sigset_t& stop_signals) {
-  ABSL_ASSIGN_OR_RETURN(const auto metrics,
-                        api::MetricsServer::Start(Address(flags.host, flags.metrics_port), models));
-  ABSL_ASSIGN_OR_RETURN(const auto grpc,
-                        api::GrpcServer::Start(Address(flags.host, flags.grpc_port), models));
-  LogInfo(absl::StrCat("serving gRPC on ", Address(flags.host, grpc->port()), " and metrics on ",
-                       Address(flags.host, metrics->port()), " with ",
-                       models.engine().cpu().threads(), " threads"));
+  ABSL_ASSIGN_OR_RETURN(const auto metrics, api::MetricsServer::Start(flags.metrics, core.models));
+  ABSL_ASSIGN_OR_RETURN(const auto http, api::HttpServer::Start(flags.http, core));
+  ABSL_ASSIGN_OR_RETURN(const auto grpc, api::GrpcServer::Start(flags.grpc, core));
+  const auto address = [&](int port) { return api::Endpoint{flags.http.host, port}.Address(); };
+  LogInfo(absl::StrCat("serving gRPC on ", address(grpc->port()), ", HTTP on ",
+                       address(http->port()), " and metrics on ", address(metrics->port()),
+                       " with ", core.models.engine().cpu().threads(), " threads"));
+  std::jthread loader([&] {
+    core.models.LoadAll({.cancelled = [&] { return core.stopping.stop_requested(); }});
+    grpc->ReportReadiness();
+    LogInfo(core.ready() ? "started, and ready" : "started, but not ready");
+  });
 
   int received = 0;
   sigwait(&stop_signals, &received);
   LogInfo(absl::StrCat("stopping: ", strsignal(received)));
+  const absl::Time deadline = absl::Now() + flags.drain_time;
+  core.stopping.request_stop();
+  http->Stop(deadline);
+  loader.join();
+  grpc->Drain(deadline);
   return absl::OkStatus();
 }
 
 absl::Status Run(const Flags& flags) {
-  // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGTERM);
-  sigaddset(&stop_signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
+  const sigset_t stop_signals = BlockStopSignals();
+  // A write that fails should fail its call, and no more.
+  for (int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  AllowAllOpenFiles();
 
+  ABSL_ASSIGN_OR_RETURN(api::Access access, api::Access::Create(flags.access, flags.http.host));
   Engine engine(flags.engine);
   if (engine.cpu().backends().empty()) {
     LogError(absl::StrCat("no usable plugin in ", flags.engine.plugin_folder.string(),
                           ", so no model can run"));
   }
-  ABSL_ASSIGN_OR_RETURN(const Policy defaults, Policy::Parse(flags.model_options));
+  ABSL_ASSIGN_OR_RETURN(const Policy defaults, Policy::Parse(flags.models.default_options));
   ABSL_ASSIGN_OR_RETURN(const Accelerator* accelerator, engine.FindAccelerator(defaults.device));
   if (accelerator != nullptr) LogInfo(absl::StrCat("models run on ", accelerator->name()));
-  ModelRegistry models(engine, flags.model_options);
-  ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, models, stop_signals));
-  return models.SaveStates();
+  ABSL_ASSIGN_OR_RETURN(const auto models, ModelRegistry::Open(engine, flags.models));
+  api::Core core{*models, std::move(access), api::SharedMemory(flags.allow_client_shm),
+                 flags.max_request_bytes};
+  ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, core, stop_signals));
+  return models->SaveStates();
 }
 
 }  // namespace
@@ -59,7 +86,7 @@ absl::Status Run(const Flags& flags) {
 
 int main(int argc, char** argv) {
   const quern::Flags flags = quern::Flags::Parse(argc, argv);
-  quern::ConfigureLog(flags.log_level);
+  quern::ConfigureLog(flags.log_level, flags.log_format == "json");
   const absl::Status status = quern::Run(flags);
   if (!status.ok()) quern::LogError(status.message());
   return status.ok() ? 0 : 1;

@@ -18,6 +18,7 @@ _ABSEIL = [
 
 _LIBRARIES = {
     "absl": struct(packages = _ABSEIL),
+    "absl_log": struct(packages = ["absl_log_globals", "absl_log_initialize", "absl_log_sink_registry"]),
     "grpc": struct(packages = ["grpc++", "protobuf"]),
     "grpc_reflection": struct(flags = ["-Wl,--push-state,--no-as-needed,-lgrpc++_reflection,--pop-state"]),
     "gtest": struct(flags = ["-lgmock", "-lgtest", "-pthread"]),
@@ -26,11 +27,14 @@ _LIBRARIES = {
     "jpeg": struct(packages = ["libturbojpeg"]),
     "onednn": struct(flags = ["-ldnnl"]),
     "onnx": struct(flags = ["-lonnx", "-lonnx_proto"], defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"]),
+    "openssl": struct(flags = ["-lssl", "-lcrypto"]),
     "png": struct(packages = ["libpng"]),
     "prometheus": struct(flags = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"]),
     "protobuf": struct(packages = ["protobuf"]),
+    "simdjson": struct(flags = ["-lsimdjson"]),
     "spdlog": struct(flags = ["-lspdlog", "-lfmt"], defines = ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL"]),
     "xxhash": struct(flags = ["-lxxhash"]),
+    "zlib": struct(flags = ["-lz"]),
 }
 
 _PROGRAMS = ["clang-tidy", "grpc_cpp_plugin", "protoc"]

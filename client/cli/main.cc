@@ -2,9 +2,11 @@
 #include <functional>
 
 #include "CLI/CLI.hpp"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/commands.h"
+#include "client/cli/credentials.h"
 
 namespace quern::cli {
 namespace {
@@ -30,7 +32,7 @@ class CommandLine {
       absl::FPrintF(stderr, "quern: %s (try --help)\n", Printable(error.what()));
       return 2;
     }
-    const absl::Status status = action_({client::Client(server_), json_});
+    const absl::Status status = Act();
     if (!status.ok()) absl::FPrintF(stderr, "quern: %s\n", Printable(status.message()));
     return status.ok() ? 0 : 1;
   }
@@ -38,11 +40,28 @@ class CommandLine {
  private:
   using Action = std::function<absl::Status(const Session&)>;
 
+  absl::Status Act() const {
+    ABSL_ASSIGN_OR_RETURN(const client::Credentials credentials,
+                          ReadCredentials(credential_files_));
+    return action_({client::Client(server_, credentials), json_});
+  }
+
   CLI::App& Add(CLI::App& parent, const std::string& name, const std::string& help, Action action) {
     CLI::App& command = *parent.add_subcommand(name, help);
-    command.add_option("--server", server_, "HOST:PORT")
+    command.add_option("--server", server_, "HOST:PORT or unix:PATH")
         ->envname("QUERN_SERVER")
         ->capture_default_str();
+    command.add_option("--token-file", credential_files_.token, "Holds a bearer token")
+        ->envname("QUERN_TOKEN_FILE");
+    CLI::Option* ca =
+        command.add_option("--tls-ca", credential_files_.ca, "Use TLS, and trust this CA")
+            ->envname("QUERN_TLS_CA");
+    command.add_option("--client-cert", credential_files_.certificate, "For mutual TLS")
+        ->envname("QUERN_CLIENT_CERT")
+        ->needs(ca);
+    command.add_option("--client-key", credential_files_.key, "Its key")
+        ->envname("QUERN_CLIENT_KEY")
+        ->needs(ca);
     command.add_flag("--json", json_, "Print JSON instead of tables");
     command.callback([this, action = std::move(action)] { action_ = action; });
     return command;
@@ -217,6 +236,7 @@ class CommandLine {
   CLI::App app_{"Talks to a Quern inference daemon.", "quern"};
   Action action_;
   std::string server_ = "127.0.0.1:8001";
+  client::Credentials credential_files_;
   bool json_ = false;
   std::string model_, file_, shapes_;
   client::Options options_;

@@ -45,8 +45,9 @@ absl::Status List(const Session& session) {
   std::vector<Row> rows = {{"MODEL", "VERSION", "STATE", "INPUTS", "OUTPUTS"}};
   for (const auto& entry : index.models()) {
     rows.push_back({entry.name(), entry.version(), entry.state()});
-    // One that is still loading has none.
-    if (const auto model = session.client.Metadata(entry.name()); model.ok()) {
+    if (!entry.reason().empty()) rows.back()[2] += ": " + entry.reason();
+    // Only one that is ready has any.
+    if (const auto model = session.client.Metadata(entry.name(), entry.version()); model.ok()) {
       rows.back().insert(rows.back().end(),
                          {Describe(model->inputs()), Describe(model->outputs())});
     }

@@ -11,10 +11,6 @@ namespace quern {
 namespace onnx_import {
 namespace {
 
-// Functions that call functions could make a tiny file endless or huge.
-constexpr int kMaxNesting = 32;
-constexpr size_t kMaxNodes = 1'000'000;
-
 // An optional input or output may be absent.
 using Values = std::vector<std::optional<ValueId>>;
 
@@ -40,8 +36,9 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(Functions& functions, const OperatorRegistry& registry, const ExternalData& external)
-      : functions_(functions), external_(external), builder_(registry) {}
+  Importer(Functions& functions, const OperatorRegistry& registry, const ExternalData& external,
+           const GraphLimits& limits)
+      : functions_(functions), external_(external), limits_(limits), builder_(registry) {}
 
   absl::StatusOr<Graph> Import(onnx::GraphProto& graph, int64_t opset) && {
     Scope scope{.opset = opset};
@@ -115,10 +112,12 @@ class Importer {
 
   absl::Status AddNode(onnx::NodeProto& node, const absl::flat_hash_set<std::string>& used,
                        Scope& scope) {
-    if (std::max(++nodes_read_, builder_.node_count()) > kMaxNodes)
-      return Unimplemented("the model has more than ", kMaxNodes, " nodes");
-    if (scope.depth > kMaxNesting)
-      return Unimplemented("functions and branches nest more than ", kMaxNesting, " deep");
+    if (std::max(++nodes_read_, builder_.node_count()) > limits_.nodes)
+      return TooManyNodes(limits_);
+    if (scope.depth > limits_.nesting) {
+      return absl::ResourceExhaustedError(absl::StrCat("functions and branches nest more than ",
+                                                       limits_.nesting, " deep (--max-nesting)"));
+    }
     if (node.output().empty()) return InvalidArgument("it has no output");
     ABSL_ASSIGN_OR_RETURN(Values inputs,
                           FindAll({node.input().begin(), node.input().end()}, scope));
@@ -238,6 +237,7 @@ class Importer {
 
   Functions& functions_;
   const ExternalData& external_;
+  const GraphLimits& limits_;
   GraphBuilder builder_;
   Dequantizations dequantizations_;
   size_t nodes_read_ = 0;
@@ -247,7 +247,7 @@ class Importer {
 }  // namespace onnx_import
 
 absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry& registry,
-                                 const ExternalData& external) {
+                                 const ExternalData& external, const GraphLimits& limits) {
   onnx::ModelProto model;
   if (!model.ParseFromString(bytes) || !model.has_graph()) {
     return InvalidArgument("these ", bytes.size(), " bytes are truncated, or no ONNX model");
@@ -256,7 +256,8 @@ absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry&
   ABSL_RETURN_IF_ERROR(onnx_import::Survey(model.graph(), functions, registry));
   ABSL_ASSIGN_OR_RETURN(const int64_t opset, onnx_import::ReadOpset(model.opset_import()));
   if (opset == 0) return InvalidArgument("the model declares no ONNX opset; it may be truncated");
-  return onnx_import::Importer(functions, registry, external).Import(*model.mutable_graph(), opset);
+  return onnx_import::Importer(functions, registry, external, limits)
+      .Import(*model.mutable_graph(), opset);
 }
 
 std::set<std::string> SupportedOnnxOperators() {

@@ -51,7 +51,7 @@ Graph MakeGraph(std::string_view text) {
     } else if (words[0] == "const") {
       const Dims shape = ParseDims(words[2]);
       const std::vector<float> values(ElementCount(shape),
- words.size() > 3 ? std::stof(words[3]) : 0.5F);
+                                      words.size() > 3 ? std::stof(words[3]) : 0.5F);
       CHECK_OK(builder.Bind(words[1], builder.AddConstant(Tensor::FromFloats(shape, values))));
     } else if (words[0] == "ints") {
       CHECK_OK(builder.Bind(words[1], builder.AddConstant(Tensor::FromInts(ParseDims(words[2])))));

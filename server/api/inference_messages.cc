@@ -1,18 +1,11 @@
 #include "server/api/inference_messages.h"
 
-#include <climits>
-#include <list>
+#include "server/api/classification.h"
 
 namespace quern::api {
 namespace {
 
-constexpr std::pair<DataType::Storage, std::string_view> kProtocolNames[] = {
-    {DataType::kFloat32, "FP32"},  {DataType::kFloat64, "FP64"},  {DataType::kFloat16, "FP16"},
-    {DataType::kBfloat16, "BF16"}, {DataType::kInt8, "INT8"},     {DataType::kInt16, "INT16"},
-    {DataType::kInt32, "INT32"},   {DataType::kInt64, "INT64"},   {DataType::kUint8, "UINT8"},
-    {DataType::kUint16, "UINT16"}, {DataType::kUint32, "UINT32"}, {DataType::kUint64, "UINT64"},
-    {DataType::kBool, "BOOL"},
-};
+using Parameters = google::protobuf::Map<std::string, inference::InferParameter>;
 
 // Little-endian, so a narrower element is the first bytes of the field's.
 template <typename T>
@@ -56,92 +49,147 @@ absl::StatusOr<std::string> TypedContents(const inference::InferTensorContents& 
   }
 }
 
-// Ignoring one of these would answer another question than the one asked.
-template <typename Tensor>
-absl::Status RefuseExtensions(const Tensor& tensor) {
-  for (const char* parameter : {"shared_memory_region", "classification"}) {
-    if (!tensor.parameters().contains(parameter)) continue;
-    return Unimplemented("tensor '", tensor.name(), "': parameter '", parameter,
-                         "' is not supported");
-  }
-  return absl::OkStatus();
+// 0 if it is absent. Clients differ in which integer they send.
+absl::StatusOr<int64_t> ReadCount(const Parameters& parameters, const std::string& name) {
+  const auto found = parameters.find(name);
+  if (found == parameters.end()) return 0;
+  const inference::InferParameter& value = found->second;
+  if (value.has_uint64_param())
+    return static_cast<int64_t>(std::min<uint64_t>(value.uint64_param(), INT64_MAX));
+  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
+  return InvalidArgument("parameter '", name, "': expected an integer of 0 or more");
 }
 
-absl::StatusOr<InferRequest::Input> DecodeInput(const inference::ModelInferRequest& message,
-                                                int index, std::list<std::string>& converted) {
-  const inference::ModelInferRequest::InferInputTensor& tensor = message.inputs(index);
-  InferRequest::Input input{tensor.name(),
-                            {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
-  ABSL_ASSIGN_OR_RETURN(input.type.data_type, ParseProtocolName(tensor.datatype()));
-  if (message.raw_input_contents().empty()) {
-    ABSL_ASSIGN_OR_RETURN(converted.emplace_back(),
-                          TypedContents(tensor.contents(), input.type.data_type));
-    input.data = converted.back();
-  } else if (tensor.contents().ByteSizeLong() > 0) {
-    return InvalidArgument("contents cannot be mixed with raw_input_contents");
-  } else {
-    input.data = message.raw_input_contents(index);
-  }
-  return input;
+absl::StatusOr<SharedMemory::Window> FindWindow(const SharedMemory& memory,
+                                                const Parameters& parameters) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t offset, ReadCount(parameters, "shared_memory_offset"));
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, ReadCount(parameters, "shared_memory_byte_size"));
+  return memory.Find(parameters.at(kRegionParameter).string_param(), offset, bytes);
 }
 
-// `converted` keeps the data of inputs that did not come raw.
-absl::StatusOr<InferRequest> Decode(const inference::ModelInferRequest& message,
-                                    std::list<std::string>& converted) {
-  InferRequest request;
-  for (const auto& input : message.inputs()) ABSL_RETURN_IF_ERROR(RefuseExtensions(input));
-  const int blobs = message.raw_input_contents_size();
-  if (blobs != 0 && blobs != message.inputs_size()) {
-    return InvalidArgument("expected raw_input_contents for each of the ", message.inputs_size(),
-                           " inputs, got ", blobs);
-  }
-  for (int i = 0; i < message.inputs_size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(request.inputs.emplace_back(), DecodeInput(message, i, converted),
-                          _.SetPrepend() << "input '" << message.inputs(i).name() << "': ");
-  }
-  for (const auto& output : message.outputs()) {
-    ABSL_RETURN_IF_ERROR(RefuseExtensions(output));
-    request.outputs.emplace_back(output.name());
-  }
-  return request;
+// The arena that is kept from a larger run may be all that is in the way.
+void MakeRoomFor(const InferRequest& request, Cpu& cpu) {
+  int64_t bytes = 0;
+  for (const InferRequest::Input& input : request.inputs) bytes += std::ssize(input.data);
+  const int64_t unused = cpu.memory().limit_bytes() - cpu.memory().used_bytes();
+  if (bytes > unused && bytes <= cpu.AvailableBytes()) cpu.ReleaseArenas();
 }
 
 }  // namespace
 
-std::string_view ProtocolName(DataType type) {
-  return std::ranges::find(kProtocolNames, type.storage(),
-                           [](const auto& entry) { return entry.first; })
-      ->second;
+InferCall::InferCall(Core& core, const inference::ModelInferRequest& message, Caller caller,
+                     bool may_block)
+    : core_(core), message_(message) {
+  absl::StatusOr<std::shared_ptr<Model>> model =
+      core.models.Find(message.model_name(), message.model_version());
+  model_found_ = model.status();
+  if (model.ok()) ticket_.emplace(*std::move(model), Decode(std::move(caller)), may_block);
 }
 
-absl::StatusOr<DataType> ParseProtocolName(std::string_view name) {
-  for (const auto& [type, known] : kProtocolNames) {
-    if (known == name) return type;
+absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
+  InferRequest request{.deadline = caller.deadline, .has_left = std::move(caller.has_left)};
+  ABSL_ASSIGN_OR_RETURN(request.priority, ReadCount(message_.parameters(), "priority"));
+  ABSL_ASSIGN_OR_RETURN(const int64_t timeout, ReadCount(message_.parameters(), "timeout"));
+  if (timeout > 0) request.timeout = absl::Microseconds(timeout);
+  const int blobs = message_.raw_input_contents_size();
+  const int64_t carried = std::ranges::count_if(message_.inputs(), [](const auto& input) {
+    return !input.parameters().contains(kRegionParameter);
+  });
+  if (blobs != 0 && blobs != carried)
+    return InvalidArgument("expected raw_input_contents for each of the ", carried, " inputs, got ",
+                           blobs);
+  std::vector<Reservation> copies;
+  int raw = 0;
+  for (const auto& input : message_.inputs()) {
+    // A small message can name much shared memory.
+    ABSL_ASSIGN_OR_RETURN(const int64_t bytes,
+                          ReadCount(input.parameters(), "shared_memory_byte_size"));
+    ABSL_ASSIGN_OR_RETURN(copies.emplace_back(),
+                          core_.models.engine().cpu().memory().Reserve(bytes, "the request"));
+    ABSL_ASSIGN_OR_RETURN(request.inputs.emplace_back(), DecodeInput(input, raw),
+                          _.SetPrepend() << "input '" << input.name() << "': ");
   }
-  return InvalidArgument("expected a numeric datatype such as FP32, got '", name, "'");
+  for (const auto& output : message_.outputs()) {
+    ABSL_ASSIGN_OR_RETURN(deliveries_.emplace_back(), DecodeOutput(output),
+                          _.SetPrepend() << "output '" << output.name() << "': ");
+    request.outputs.emplace_back(output.name());
+  }
+  copies.clear();
+  MakeRoomFor(request, core_.models.engine().cpu());
+  return request;
 }
 
-absl::Status Infer(ModelRegistry& models, const inference::ModelInferRequest& request,
-                   inference::ModelInferResponse& response, std::function<bool()> has_left) {
-  // A message holds 2 GiB, names and shapes included.
-  constexpr int64_t kMaxOutputBytes = INT_MAX - (1 << 20);
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
-                        models.Find(request.model_name(), request.model_version()));
-  std::list<std::string> converted;
-  absl::StatusOr<InferRequest> decoded = Decode(request, converted);
-  if (decoded.ok()) decoded->caller = {std::move(has_left), kMaxOutputBytes};
-  ABSL_ASSIGN_OR_RETURN(InferResponse result, model->Infer(decoded));
-  response.set_model_name(model->name());
-  response.set_model_version(absl::StrCat(model->version()));
-  response.set_id(request.id());
-  for (auto& [name, output] : result.outputs) {
-    inference::ModelInferResponse::InferOutputTensor& tensor = *response.add_outputs();
-    tensor.set_name(name);
-    tensor.set_datatype(ProtocolName(output.type.data_type));
-    tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
-    response.add_raw_output_contents(std::move(output.data));
+absl::StatusOr<InferRequest::Input> InferCall::DecodeInput(
+    const inference::ModelInferRequest::InferInputTensor& tensor, int& raw) {
+  InferRequest::Input input{tensor.name(),
+                            {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
+  ABSL_ASSIGN_OR_RETURN(input.type.data_type, ParseProtocolName(tensor.datatype()));
+  if (tensor.parameters().contains(kRegionParameter)) {
+    ABSL_ASSIGN_OR_RETURN(const SharedMemory::Window window,
+                          FindWindow(core_.shared_memory, tensor.parameters()));
+    ABSL_ASSIGN_OR_RETURN(converted_.emplace_back(), window.Read());
+    input.data = converted_.back();
+  } else if (message_.raw_input_contents().empty()) {
+    ABSL_ASSIGN_OR_RETURN(converted_.emplace_back(),
+                          TypedContents(tensor.contents(), input.type.data_type));
+    input.data = converted_.back();
+  } else if (tensor.contents().ByteSizeLong() > 0) {
+    return InvalidArgument("contents cannot be mixed with raw_input_contents");
+  } else {
+    input.data = message_.raw_input_contents(raw++);
   }
+  return input;
+}
+
+absl::StatusOr<InferCall::Delivery> InferCall::DecodeOutput(
+    const inference::ModelInferRequest::InferRequestedOutputTensor& tensor) const {
+  Delivery delivery;
+  ABSL_ASSIGN_OR_RETURN(delivery.classes, ReadCount(tensor.parameters(), "classification"));
+  if (!tensor.parameters().contains(kRegionParameter)) return delivery;
+  if (delivery.classes > 0) return InvalidArgument("classification cannot go to shared memory");
+  ABSL_ASSIGN_OR_RETURN(delivery.window, FindWindow(core_.shared_memory, tensor.parameters()));
+  return delivery;
+}
+
+absl::Status InferCall::Deliver(const Model& model, size_t index, const Port& port, Output& output,
+                                inference::ModelInferResponse& response) const {
+  const Delivery delivery = index < deliveries_.size() ? deliveries_[index] : Delivery();
+  inference::ModelInferResponse::InferOutputTensor& tensor = *response.add_outputs();
+  tensor.set_name(port.name);
+  tensor.set_datatype(delivery.classes > 0 ? "BYTES" : ProtocolName(output.type.data_type));
+  if (delivery.classes > 0) {
+    ABSL_ASSIGN_OR_RETURN(Classes classes, Classes::Top(delivery.classes, output.type, output.data,
+                                                        model.has_batch_axis(), port.labels));
+    output.type.shape = std::move(classes.shape);
+    output.data = std::move(classes.data);
+  } else if (delivery.window) {
+    ABSL_RETURN_IF_ERROR(delivery.window->Write(output.data));
+    *tensor.mutable_parameters() = message_.outputs(static_cast<int>(index)).parameters();
+    (*tensor.mutable_parameters())["shared_memory_byte_size"].set_int64_param(
+        std::ssize(output.data));
+    output.data.clear();
+  }
+  tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
+  response.add_raw_output_contents(std::move(output.data));
   return absl::OkStatus();
+}
+
+absl::StatusOr<inference::ModelInferResponse> InferCall::Finish() {
+  ABSL_RETURN_IF_ERROR(model_found_);
+  inference::ModelInferResponse response;
+  response.set_id(message_.id());
+  ABSL_RETURN_IF_ERROR(
+      ticket_->Finish([&](const Model& model, Ticket::Outputs& outputs) -> absl::Status {
+        response.set_model_name(model.name());
+        response.set_model_version(absl::StrCat(model.version()));
+        for (size_t i = 0; i < outputs.size(); ++i) {
+          const Port& port = *outputs[i].first;
+          ABSL_RETURN_IF_ERROR(Deliver(model, i, port, outputs[i].second, response)).SetPrepend()
+              << "output '" << port.name << "': ";
+        }
+        return absl::OkStatus();
+      }));
+  return response;
 }
 
 }  // namespace quern::api

@@ -1,17 +1,45 @@
 // Translates between the Open Inference Protocol's messages and the models. No transport here.
 #pragma once
 
-#include "proto/inference.pb.h"
-#include "server/models/model_registry.h"
+#include <list>
+
+#include "server/api/core.h"
+#include "server/models/ticket.h"
 
 namespace quern::api {
 
-absl::Status Infer(ModelRegistry& models, const inference::ModelInferRequest& request,
-                   inference::ModelInferResponse& response, std::function<bool()> has_left);
+// The parameter that puts a tensor in shared memory.
+inline constexpr char kRegionParameter[] = "shared_memory_region";
 
-// The protocol's name for a type, such as "FP32".
-std::string_view ProtocolName(DataType type);
-// Refuses BYTES too.
-absl::StatusOr<DataType> ParseProtocolName(std::string_view name);
+// As Ticket, for a message, which must outlive it.
+class InferCall {
+ public:
+  InferCall(Core& core, const inference::ModelInferRequest& message, Caller caller, bool may_block);
+  absl::StatusOr<inference::ModelInferResponse> Finish();
+
+ private:
+  // What the request wants done with an output.
+  struct Delivery {
+    int64_t classes = 0;
+    std::optional<SharedMemory::Window> window;
+  };
+
+  absl::StatusOr<InferRequest> Decode(Caller caller);
+  // `raw` counts the blobs that earlier inputs took.
+  absl::StatusOr<InferRequest::Input> DecodeInput(
+      const inference::ModelInferRequest::InferInputTensor& tensor, int& raw);
+  absl::StatusOr<Delivery> DecodeOutput(
+      const inference::ModelInferRequest::InferRequestedOutputTensor& tensor) const;
+  absl::Status Deliver(const Model& model, size_t index, const Port& port, Output& output,
+                       inference::ModelInferResponse& response) const;
+
+  Core& core_;
+  const inference::ModelInferRequest& message_;
+  // The data of inputs that did not come raw.
+  std::list<std::string> converted_;
+  std::vector<Delivery> deliveries_;
+  absl::Status model_found_;
+  std::optional<Ticket> ticket_;
+};
 
 }  // namespace quern::api

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "absl/status/statusor.h"
+#include "server/api/endpoint.h"
 
 namespace prometheus {
 class Collectable;
@@ -19,8 +19,8 @@ namespace quern::api {
 // Serves /metrics for Prometheus until it is destroyed.
 class MetricsServer {
  public:
-  // `address` is "host:port". Port 0 takes any that is free.
-  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const std::string& address,
+  // On the endpoint's port alone, and without TLS.
+  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Endpoint& endpoint,
                                                               ModelRegistry& models);
   ~MetricsServer();
 

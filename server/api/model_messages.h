@@ -1,17 +1,26 @@
-// The protocol's messages that describe and manage models. No transport here.
+// The protocol's messages that describe and manage the server and its models. No transport here.
 #pragma once
 
-#include "proto/inference.pb.h"
-#include "server/models/model_registry.h"
+#include "server/api/core.h"
 
 namespace quern::api {
 
-inference::ModelMetadataResponse Metadata(const Model& model);
-inference::ModelConfig Config(const Model& model);
-inference::ModelStatistics StatisticsOf(const Model& model);
+inference::ServerMetadataResponse ServerMetadata(const Core& core);
+
+// For these, an empty version means the highest, or for statistics all.
+bool IsReady(const ModelRegistry& models, std::string_view name, std::string_view version);
+absl::StatusOr<inference::ModelMetadataResponse> Metadata(const ModelRegistry& models,
+                                                          std::string_view name,
+                                                          std::string_view version);
+absl::StatusOr<inference::ModelConfig> Config(const ModelRegistry& models, std::string_view name,
+                                              std::string_view version);
+// An empty name means all models.
+absl::StatusOr<inference::ModelStatisticsResponse> StatisticsOf(const ModelRegistry& models,
+                                                                std::string_view name,
+                                                                std::string_view version);
 inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_ready);
 
 absl::Status Load(ModelRegistry& models, const inference::RepositoryModelLoadRequest& request,
-                  const Observer& observer);
+                  const Caller& caller);
 
 }  // namespace quern::api

@@ -133,8 +133,9 @@ absl::StatusOr<v1::PlanModelResponse> DescribePlan(ModelRegistry& models,
   ABSL_ASSIGN_OR_RETURN(
       Policy policy,
       Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));
-  ABSL_ASSIGN_OR_RETURN(Graph graph,
-                        ParseGraphFile(request.file_name(), request.file(), engine.operators()));
+  ABSL_ASSIGN_OR_RETURN(
+      Graph graph, ParseGraphFile(request.file_name(), request.file(), engine.operators(), nullptr,
+                                  models.graph_limits()));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Program> program,
                         Program::Create(engine, std::move(graph), std::move(policy)));
   return Describe(*program, request.shapes());

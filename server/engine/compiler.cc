@@ -30,6 +30,7 @@ class Compiler {
   Compiler(Engine& engine, Accelerator* accelerator, const Graph& graph,
            const Compilation& compilation)
       : operators_(engine.operators()),
+        max_tensor_bytes_(engine.limits().tensor_bytes),
         graph_(graph),
         policy_(compilation.policy),
         weights_(compilation.weights),
@@ -55,6 +56,7 @@ class Compiler {
     }
     activation_bytes_ = PlanMemory(plan_.schedule, needs, policy_.optimize).arena_bytes;
     ABSL_RETURN_IF_ERROR(CheckFits(activation_bytes_));
+    ABSL_RETURN_IF_ERROR(CheckTensorSizes());
 
     const bool first_plan = only_to_look_at() || weights_->empty();
     PerSide<int64_t> unpacked_bytes;
@@ -138,6 +140,16 @@ class Compiler {
     return absl::OkStatus();
   }
 
+  absl::Status CheckTensorSizes() const {
+    for (const Schedule::Buffer& buffer : plan_.schedule.buffers) {
+      if (only_to_look_at() || buffer.bytes <= max_tensor_bytes_) continue;
+      return absl::ResourceExhaustedError(
+          absl::StrCat("tensor '", buffer.name, "' needs ", FormatBytes(buffer.bytes),
+                       ", and --max-tensor-size is ", FormatBytes(max_tensor_bytes_)));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status CheckFits(Side side, int64_t arena_bytes) const {
     if (only_to_look_at() || arena_bytes == 0) return absl::OkStatus();
     Device& device = plan_.device(side);
@@ -208,6 +220,7 @@ class Compiler {
   }
 
   const OperatorRegistry& operators_;
+  const int64_t max_tensor_bytes_;
   const Graph& graph_;
   const Policy& policy_;
   PackedWeights* const weights_;

@@ -21,6 +21,7 @@ std::filesystem::path CacheFile(const std::filesystem::path& data_folder, std::s
 
 Engine::Engine(const Settings& settings, PluginSet plugins)
     : data_folder_(settings.data_folder),
+      limits_(settings.limits),
       operators_(StandardOperators()),
       skipped_plugins_(std::move(plugins.skipped)),
       cpu_(plugins.loaded, settings.threads > 0 ? settings.threads : UsableProcessors(),

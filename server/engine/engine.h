@@ -14,6 +14,11 @@ namespace quern {
 // What all models share. Thread-safe, and must outlive them.
 class Engine {
  public:
+  struct Limits {
+    int64_t tensor_bytes = int64_t{16} << 30;
+    // Of one stage of one model.
+    size_t plans = 32;
+  };
   struct Settings {
     std::filesystem::path plugin_folder;
     // If empty, nothing is kept across restarts.
@@ -22,6 +27,7 @@ class Engine {
     int threads = 0;
     int64_t memory_limit_bytes = 0;
     int64_t accelerator_memory_limit_bytes = 0;
+    Limits limits;
   };
 
   explicit Engine(const Settings& settings)
@@ -30,6 +36,7 @@ class Engine {
   const OperatorRegistry& operators() const { return operators_; }
   const std::vector<PluginSet::Skipped>& skipped_plugins() const { return skipped_plugins_; }
   const std::filesystem::path& data_folder() const { return data_folder_; }
+  const Limits& limits() const { return limits_; }
 
   Cpu& cpu() { return cpu_; }
   // The CPU, and then the accelerators.
@@ -52,6 +59,7 @@ class Engine {
   Engine(const Settings& settings, PluginSet plugins);
 
   const std::filesystem::path data_folder_;
+  const Limits limits_;
   const OperatorRegistry operators_;
   const std::vector<PluginSet::Skipped> skipped_plugins_;
   Cpu cpu_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "graph/ir/graph.h"
 
 namespace quern {
@@ -11,6 +12,7 @@ namespace {
 using Kind = Schedule::Buffer::Kind;
 
 constexpr uint8_t kPoison = 0xFF;
+constexpr absl::Duration kBetweenQuestions = absl::Milliseconds(10);
 
 }  // namespace
 
@@ -44,7 +46,9 @@ bool Execution::IsRecordable(size_t index) const {
          plan_.calls[index].algorithm.Is(QUERN_ALGORITHM_CAPTURABLE);
 }
 
-absl::Status Execution::RunAll() {
+absl::Status Execution::RunAll(Turn::Work proceed) {
+  ABSL_RETURN_IF_ERROR(proceed());
+  absl::Time asked = absl::Now();
   if (plan_.poisoned) {
     for (Side side : {Side::kHost, plan_.device().side()}) {
       ABSL_RETURN_IF_ERROR(
@@ -52,6 +56,10 @@ absl::Status Execution::RunAll() {
     }
   }
   for (size_t begin = 0, end = 0; begin < plan_.calls.size(); begin = end) {
+    if (const absl::Time now = absl::Now(); now - asked > kBetweenQuestions) {
+      ABSL_RETURN_IF_ERROR(proceed());
+      asked = now;
+    }
     end = begin + 1;
     while (IsRecordable(begin) && IsRecordable(end)) ++end;
     const auto run = [&]() -> absl::Status {

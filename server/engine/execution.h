@@ -13,7 +13,7 @@ class Execution {
   static absl::Status With(const Plan& plan, std::span<const void* const> inputs,
                            std::span<Output> outputs, Body body);
 
-  absl::Status RunAll();
+  absl::Status RunAll(Turn::Work proceed);
   absl::Status RunStep(size_t index);
   absl::StatusOr<double> TimeStep(size_t index);
 

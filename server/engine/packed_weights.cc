@@ -65,7 +65,8 @@ bool PackedWeights::empty() const {
 absl::StatusOr<PackedWeights::Shared> PackedWeights::FindOrUpload(Device& device, Priority priority,
                                                                   const Tensor& constant) {
   const std::string_view bytes = constant.bytes();
-  const std::string key = absl::StrCat("uploaded/", absl::Hex(bytes.data()));
+  const void* address = bytes.data();
+  const std::string key = absl::StrCat("uploaded/", absl::Hex(address));
   if (Shared found = Find(key)) return found;
   ABSL_ASSIGN_OR_RETURN(Allocation memory, device.memory().Allocate(std::ssize(bytes), "weights"));
   ABSL_RETURN_IF_ERROR(device.WithTurn(priority, [&](Turn& turn) {

@@ -47,17 +47,16 @@ absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs() const {
 }
 
 absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> outputs,
-                       Turn::Work admit) const {
-  return Execution::With(*this, inputs, outputs, [&](Execution& execution) -> absl::Status {
-    ABSL_RETURN_IF_ERROR(admit());
-    return execution.RunAll();
-  });
+                       Turn::Work proceed) const {
+  return Execution::With(*this, inputs, outputs,
+                         [&](Execution& execution) { return execution.RunAll(proceed); });
 }
 
 absl::Status Plan::WarmUp() const {
   // An accelerator records the second run.
   for (int runs = accelerator != nullptr ? 2 : 1; runs > 0; --runs) {
-    absl::Status status = OnZeros(*this, &Execution::RunAll);
+    absl::Status status =
+        OnZeros(*this, [](Execution& execution) { return execution.RunAll(absl::OkStatus); });
     if (!status.ok() && !absl::IsInvalidArgument(status)) return status;
   }
   return absl::OkStatus();

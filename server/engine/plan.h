@@ -44,10 +44,11 @@ struct Plan {
   // Those whose size depends on data get their memory during the run.
   absl::StatusOr<std::vector<Output>> AllocateOutputs() const;
 
-  // Waits for the device, and goes ahead unless `admit` then fails. Inputs are dense and row-major.
-  // A warm run with static outputs allocates nothing.
+  // Waits for the device, and stops if `proceed` fails: it is asked first, and then every few
+  // milliseconds between kernels. Inputs are dense and row-major. A warm run with static outputs
+  // allocates nothing.
   absl::Status Run(std::span<const void* const> inputs, std::span<Output> outputs,
-                   Turn::Work admit = absl::OkStatus) const;
+                   Turn::Work proceed = absl::OkStatus) const;
 
   // These two run on zeros, which a step may reject, and discard the results.
   absl::Status WarmUp() const;

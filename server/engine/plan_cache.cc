@@ -64,7 +64,7 @@ void PlanCache::Admit(const Key& key, const SharedPlan& plan) {
   const bool provisional = plan->provisional;
   // Two requests may have compiled the same signature at once.
   if (!entries_.try_emplace(key, plan, absl::Now(), false, provisional).second) return;
-  if (entries_.size() > kMaxPlans) {
+  if (entries_.size() > engine_.limits().plans) {
     entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& item) {
       return std::pair(item.second.declared, item.second.last_use);
     }));

@@ -13,8 +13,6 @@ namespace quern {
 // The plans of one stage of a graph, for its recent signatures. Thread-safe.
 class PlanCache : public std::enable_shared_from_this<PlanCache> {
  public:
-  static constexpr size_t kMaxPlans = 32;
-
   struct Key {
     Signature shapes;
     // The data of the inputs that decide shapes, by position.

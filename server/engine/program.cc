@@ -82,9 +82,9 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
   ABSL_ASSIGN_OR_RETURN(program->declared_,
                         ParseSignatures(program->policy_.shapes, program->graph_),
                         _.SetPrepend() << "option 'shapes': ");
-  if (program->declared_.size() >= PlanCache::kMaxPlans) {
-    return InvalidArgument("expected fewer than ", PlanCache::kMaxPlans, " declared shapes, got ",
-                           program->declared_.size());
+  if (program->declared_.size() >= engine.limits().plans) {
+    return InvalidArgument("expected fewer than ", engine.limits().plans,
+                           " declared shapes (--max-plans), got ", program->declared_.size());
   }
   return program;
 }
@@ -168,9 +168,9 @@ absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, const Cal
   ABSL_RETURN_IF_ERROR(prepared);
 
   const absl::Time planned = absl::Now();
-  absl::Time admitted;
+  absl::Time admitted = absl::InfiniteFuture();
   ABSL_RETURN_IF_ERROR(plan->Run(inputs, outputs, [&] {
-    admitted = absl::Now();
+    admitted = std::min(admitted, absl::Now());
     return caller.has_left() ? absl::CancelledError("cancelled") : absl::OkStatus();
   }));
   result.computing += absl::Now() - admitted;
@@ -199,7 +199,8 @@ absl::StatusOr<Program::Result> Program::Run(const Signature& signature,
   }
   for (size_t i = 0; i < variables_.size(); ++i) {
     const Tensor& value = CurrentValue(i, store);
-    slots[inputs.size() + i] = {value.type(), value.bytes().data()};
+    const void* data = value.bytes().data();
+    slots[inputs.size() + i] = {value.type(), data};
   }
   for (size_t i = 0; i < plans_.size(); ++i)
     ABSL_RETURN_IF_ERROR(RunStage(i, slots, caller, result));

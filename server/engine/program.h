@@ -44,7 +44,7 @@ class Program {
     std::vector<Output> outputs;
     absl::Duration planning, queueing, computing;
   };
-  // A run whose answer cannot be delivered fails, and one that is still queued never starts.
+  // A run whose answer cannot be delivered fails, and stops between two kernels.
   struct Caller {
     std::function<bool()> has_left;
     int64_t max_output_bytes;

@@ -2,13 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <ranges>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
+#include "server/engine/system/files.h"
 
 namespace quern {
 namespace {
@@ -51,16 +50,6 @@ std::vector<Tensor*> FindWeights(Graph& graph) {
   return weights;
 }
 
-bool WriteAt(int file, std::string_view bytes, int64_t offset) {
-  while (!bytes.empty()) {
-    const ssize_t written = pwrite(file, bytes.data(), bytes.size(), offset);
-    if (written <= 0) return false;
-    bytes.remove_prefix(written);
-    offset += written;
-  }
-  return true;
-}
-
 }  // namespace
 
 absl::Status MoveWeightsToDisk(Graph& graph, std::filesystem::path folder) {
@@ -70,12 +59,7 @@ absl::Status MoveWeightsToDisk(Graph& graph, std::filesystem::path folder) {
   std::error_code ignored;
   if (folder.empty()) folder = std::filesystem::temp_directory_path(ignored);
   std::filesystem::create_directories(folder, ignored);
-  const auto failure = [&] {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot write to ", folder.string()));
-  };
-  const int file = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-  if (file < 0) return failure();
-  const absl::Cleanup close_file = [file] { close(file); };
+  ABSL_ASSIGN_OR_RETURN(const File file, File::Open(folder, O_TMPFILE | O_RDWR | O_EXCL));
 
   // By address, since tensors may share their data.
   absl::flat_hash_map<const void*, int64_t> offsets;
@@ -83,11 +67,11 @@ absl::Status MoveWeightsToDisk(Graph& graph, std::filesystem::path folder) {
   for (const Tensor* weight : weights) {
     const int64_t offset = (end + kAlignment - 1) / kAlignment * kAlignment;
     if (!offsets.try_emplace(weight->bytes().data(), offset).second) continue;
-    if (!WriteAt(file, weight->bytes(), offset)) return failure();
+    ABSL_RETURN_IF_ERROR(file.Write(offset, weight->bytes()));
     end = offset + std::ssize(weight->bytes());
   }
-  void* start = mmap(nullptr, end, PROT_READ, MAP_SHARED, file, 0);
-  if (start == MAP_FAILED) return failure();
+  void* start = mmap(nullptr, end, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map them");
   const auto mapping = std::make_shared<const Mapping>(start, end);
   for (Tensor* weight : weights)
     *weight = weight->MovedTo(mapping, static_cast<char*>(start) + offsets[weight->bytes().data()]);

@@ -1,111 +1,88 @@
 #include "server/models/model.h"
 
-#include <algorithm>
-
-#include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
-#include "graph/passes/passes.h"
+#include "server/engine/system/log.h"
 #include "server/models/state.h"
 
 namespace quern {
 namespace {
 
-std::vector<const Value*> Values(const Graph& graph, const std::vector<ValueId>& ids) {
-  std::vector<const Value*> values;
-  values.reserve(ids.size());
-  for (ValueId id : ids) values.push_back(&graph.values[id]);
-  return values;
+QueueRules::Level LevelFor(const inference::ModelQueuePolicy& policy) {
+  QueueRules::Level level;
+  if (policy.max_queue_size() > 0) level.max_size = policy.max_queue_size();
+  if (policy.timeout_action() == inference::ModelQueuePolicy::DELAY) return level;
+  if (policy.default_timeout_microseconds() > 0)
+    level.timeout = absl::Microseconds(static_cast<double>(policy.default_timeout_microseconds()));
+  level.request_may_shorten_timeout = policy.allow_timeout_override();
+  return level;
 }
 
-// `role` is "input" or "output".
-absl::StatusOr<size_t> FindByName(const std::vector<const Value*>& values, std::string_view name,
-                                  std::string_view role) {
-  const auto found = std::ranges::find(values, name, &Value::name);
-  if (found != values.end()) return found - values.begin();
-  const auto quoted = [](std::string* out, const Value* v) {
-    absl::StrAppend(out, "'", v->name, "'");
-  };
-  return InvalidArgument("unknown ", role, " '", name, "'; the model's ", role, "s are ",
-                         absl::StrJoin(values, ", ", quoted));
+absl::StatusOr<QueueRules> RulesFor(const inference::ModelConfig& config) {
+  const inference::ModelDynamicBatching& batching = config.dynamic_batching();
+  QueueRules rules{
+      .max_batch = config.has_dynamic_batching() ? config.max_batch_size() : 0,
+      .max_delay = absl::Microseconds(static_cast<double>(batching.max_queue_delay_microseconds())),
+      .levels = std::max<uint64_t>(batching.priority_levels(), 1),
+      .usual = LevelFor(batching.default_queue_policy())};
+  for (int32_t size : batching.preferred_batch_size()) {
+    if (size < 1 || size > rules.max_batch)
+      return InvalidArgument("expected a preferred_batch_size from 1 to max_batch_size, ",
+                             rules.max_batch, ", got ", size);
+    rules.preferred_batches.insert(size);
+  }
+  rules.default_level =
+      batching.default_priority_level() > 0 ? batching.default_priority_level() : rules.levels;
+  if (rules.default_level > rules.levels)
+    return InvalidArgument("expected a default_priority_level of at most ", rules.levels, ", got ",
+                           rules.default_level);
+  for (const auto& [level, policy] : batching.priority_queue_policy())
+    rules.special[level] = LevelFor(policy);
+  return rules;
 }
 
-// Checks the settings of the inputs or of the outputs, and returns the shapes that they give.
-absl::StatusOr<Signature> ConfiguredShapes(const std::vector<const Value*>& values,
-                                           const std::vector<ModelSettings::Tensor>& tensors,
-                                           bool batched, std::string_view role) {
-  Signature shapes;
-  for (const Value* value : values) {
-    if (batched && (value->type.rank() == 0 || value->type.shape[0] != kOpen)) {
-      return InvalidArgument("max_batch_size needs an open first axis, but ", role, " '",
-                             value->name, "' is ", value->type);
-    }
-    shapes.push_back(value->type.shape);
+// Adds the defaults to the configuration, and returns them with its own.
+Options MergeOptions(const Options& defaults, inference::ModelConfig& config) {
+  for (const auto& [name, value] : defaults) {
+    const std::string key = absl::StrCat(kOptionPrefix, name);
+    if (!config.parameters().contains(key))
+      (*config.mutable_parameters())[key].set_string_value(value);
   }
-  for (const ModelSettings::Tensor& tensor : tensors) {
-    ABSL_ASSIGN_OR_RETURN(const size_t index, FindByName(values, tensor.name, role));
-    const TensorType& actual = values[index]->type;
-    TensorType configured{tensor.data_type.value_or(actual.data_type),
-                          tensor.shape.value_or(actual.shape)};
-    if (batched && tensor.shape) configured.shape.insert(configured.shape.begin(), kOpen);
-    if (configured.data_type.storage() != actual.data_type.storage() ||
-        !Compatible(configured.shape, actual.shape)) {
-      return InvalidArgument(role, " '", tensor.name, "' is ", actual, " in the graph, but ",
-                             configured, " in the configuration");
-    }
-    shapes[index] = configured.shape;
+  Options options;
+  for (const auto& [key, parameter] : config.parameters()) {
+    if (key.starts_with(kOptionPrefix))
+      options[key.substr(kOptionPrefix.size())] = parameter.string_value();
   }
-  return shapes;
-}
-
-// Returns the shape that the input stands for.
-absl::StatusOr<Dims> CheckInput(const InferRequest::Input& given, const TensorType& declared) {
-  TensorType type = given.type;
-  // A quantized tensor travels as its stored integers.
-  if (type.data_type != declared.data_type.storage()) {
-    return InvalidArgument("expected type ", DataType(declared.data_type.storage()), ", got ",
-                           type.data_type);
-  }
-  // Triton has no scalars, so its clients send one element instead.
-  if (declared.rank() == 0 && type.shape == Dims{1}) type.shape.clear();
-  if (!IsStatic(type.shape) || !Compatible(type.shape, declared.shape)) {
-    return InvalidArgument("expected shape ", ToString(declared.shape), ", got ",
-                           ToString(type.shape));
-  }
-  ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
-  if (std::ssize(given.data) != type.bytes()) {
-    return InvalidArgument("expected ", type.bytes(), " bytes for ", type, ", got ",
-                           given.data.size());
-  }
-  return type.shape;
+  return options;
 }
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Model>> Model::Create(Engine& engine, std::string name,
+absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std::string& name,
                                                      int64_t version, Graph graph,
-                                                     ModelSettings settings,
+                                                     const ModelLayout& layout,
                                                      std::shared_ptr<VariableStore> state,
                                                      const Observer& observer) {
-  if (settings.max_batch_size < 0) return InvalidArgument("max_batch_size is negative");
-  ABSL_ASSIGN_OR_RETURN(Policy policy, Policy::Parse(settings.options));
-  std::shared_ptr<Model> model(new Model);
-  const bool batched = settings.max_batch_size > 0;
-  ABSL_ASSIGN_OR_RETURN(
-      const Signature shapes,
-      ConfiguredShapes(Values(graph, graph.inputs), settings.inputs, batched, "input"));
-  if (!settings.inputs.empty()) {
-    ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), shapes));
+  std::shared_ptr<Model> model(new Model(host.engine.cpu().memory()));
+  model->config_ = layout.config;
+  model->config_.set_name(name);
+  model->version_ = version;
+  ABSL_ASSIGN_OR_RETURN(Policy policy,
+                        Policy::Parse(MergeOptions(host.default_options, model->config_)));
+  ABSL_ASSIGN_OR_RETURN(model->ports_, Ports::Configure(graph, layout));
+  ABSL_ASSIGN_OR_RETURN(QueueRules rules, RulesFor(layout.config));
+  rules.max_size = host.max_queue_size;
+  const bool has_state = !graph.variables.empty();
+  if (rules.max_batch > 0 && (has_state || graph.inputs.empty())) {
+    LogWarning(absl::StrCat("model '", name, "' has ", has_state ? "variables" : "no inputs",
+                            ", so its requests are not batched"));
+    rules.max_batch = 0;
   }
-  ABSL_RETURN_IF_ERROR(
-      ConfiguredShapes(Values(graph, graph.outputs), settings.outputs, batched, "output").status());
   ABSL_ASSIGN_OR_RETURN(model->program_,
-                        Program::Create(engine, std::move(graph), std::move(policy)));
+                        Program::Create(host.engine, std::move(graph), std::move(policy)));
   ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer));
   ClaimState(*model->program_, *state);
   model->state_ = std::move(state);
-  model->name_ = std::move(name);
-  model->version_ = version;
-  model->settings_ = std::move(settings);
+  model->scheduler_ = &host.scheduler(model->program_->device());
+  model->line_.emplace(std::move(rules), has_state, std::bind_front(&Model::Run, model.get()));
   return model;
 }
 
@@ -113,85 +90,26 @@ Model::~Model() {
   if (state_) ReleaseState(*program_, *state_);
 }
 
-std::vector<const Value*> Model::inputs() const {
-  return Values(program_->graph(), program_->graph().inputs);
-}
-
-std::vector<const Value*> Model::outputs() const {
-  return Values(program_->graph(), program_->graph().outputs);
-}
-
 Statistics Model::statistics() const {
   const absl::MutexLock lock(mutex_);
   return statistics_;
 }
 
-absl::StatusOr<InferResponse> Model::Infer(const absl::StatusOr<InferRequest>& request) {
-  const absl::Time start = absl::Now();
-  absl::StatusOr<InferResponse> response =
-      request.ok() ? Execute(*request, start) : request.status();
-  if (!response.ok()) {
+void Model::Run(std::span<Scheduler::Job* const> jobs) {
+  std::vector<Work*> batch;
+  batch.reserve(jobs.size());
+  for (Scheduler::Job* job : jobs) batch.push_back(static_cast<Work*>(job));
+  {
     const absl::MutexLock lock(mutex_);
-    ++statistics_.failures;
-    statistics_.failing += absl::Now() - start;
+    statistics_.pending -= std::ssize(jobs);
   }
-  return response;
-}
-
-absl::Status Model::CheckBatch(const Signature& signature) const {
-  if (settings_.max_batch_size == 0) return absl::OkStatus();
-  for (size_t i = 0; i < signature.size(); ++i) {
-    const int64_t batch = signature[i][0];
-    if (batch <= settings_.max_batch_size && batch == signature[0][0]) continue;
-    return InvalidArgument("input '", inputs()[i]->name, "': expected a batch of ",
-                           i == 0 ? absl::StrCat("at most ", settings_.max_batch_size)
-                                  : absl::StrCat(signature[0][0], ", like the other inputs"),
-                           ", got ", batch);
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<InferResponse> Model::Execute(const InferRequest& request, absl::Time start) {
-  const std::vector<const Value*> declared_inputs = inputs(), declared_outputs = outputs();
-  Signature signature(declared_inputs.size());
-  std::vector<const void*> data(declared_inputs.size());
-  for (const InferRequest::Input& input : request.inputs) {
-    ABSL_ASSIGN_OR_RETURN(const size_t index, FindByName(declared_inputs, input.name, "input"));
-    if (data[index] != nullptr) return InvalidArgument("input '", input.name, "' is given twice");
-    ABSL_ASSIGN_OR_RETURN(signature[index], CheckInput(input, declared_inputs[index]->type),
-                          _.SetPrepend() << "input '" << input.name << "': ");
-    data[index] = input.data.empty() ? "" : input.data.data();
-  }
-  if (const auto missing = std::ranges::find(data, nullptr); missing != data.end()) {
-    const Value& input = *declared_inputs[missing - data.begin()];
-    return InvalidArgument("input '", input.name, "' is missing; expected ", input.type);
-  }
-  ABSL_RETURN_IF_ERROR(CheckBatch(signature));
-  std::vector<size_t> wanted;
-  for (std::string_view name : request.outputs) {
-    ABSL_ASSIGN_OR_RETURN(const size_t index, FindByName(declared_outputs, name, "output"));
-    if (std::ranges::count(wanted, index) != 0)
-      return InvalidArgument("output '", name, "' is asked for twice");
-    wanted.push_back(index);
-  }
-  for (size_t i = 0; request.outputs.empty() && i < declared_outputs.size(); ++i)
-    wanted.push_back(i);
-
-  ABSL_ASSIGN_OR_RETURN(Program::Result result,
-                        program_->Run(signature, data, *state_, request.caller));
-  InferResponse response;
-  for (size_t index : wanted)
-    response.outputs.emplace_back(declared_outputs[index]->name, std::move(result.outputs[index]));
-
-  const absl::MutexLock lock(mutex_);
-  ++statistics_.successes;
-  statistics_.samples += settings_.max_batch_size > 0 && !signature.empty() ? signature[0][0] : 1;
-  statistics_.last_request = absl::Now();
-  statistics_.total += statistics_.last_request - start;
-  statistics_.queueing += result.queueing;
-  statistics_.preparing += result.planning;
-  statistics_.computing += result.computing;
-  return response;
+  RunBatch(*program_, *state_, memory_, batch, [&](int64_t samples, const RunTimes& times) {
+    const absl::MutexLock lock(mutex_);
+    ++statistics_.run_count;
+    Statistics::Runs& runs = statistics_.runs_by_samples[samples];
+    ++runs.count;
+    runs.times += times;
+  });
 }
 
 }  // namespace quern

@@ -7,10 +7,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "graph/serialization/graph_file.h"
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
+#include "server/engine/system/text.h"
 #include "server/models/state.h"
 
 namespace quern {
@@ -21,11 +22,11 @@ absl::Status CheckName(std::string_view name) {
   constexpr size_t kMaxBytes = 255;
   const auto unfit = [](char c) { return c == '/' || absl::ascii_iscntrl(c); };
   if (!name.empty() && name.size() <= kMaxBytes && name != "." && name != ".." &&
-      std::ranges::none_of(name, unfit)) {
+      std::ranges::none_of(name, unfit) && AsUtf8(name) == name) {
     return absl::OkStatus();
   }
   return InvalidArgument("expected a model name of 1 to ", kMaxBytes,
-                         " bytes with no slash or control character, got '",
+                         " bytes of UTF-8 with no slash or control character, got '",
                          absl::Utf8SafeCHexEscape(name), "'");
 }
 
@@ -33,19 +34,16 @@ absl::Status NotLoaded(std::string_view name) {
   return absl::NotFoundError(absl::StrCat("no model named '", name, "' is loaded"));
 }
 
-// The weights are counted here while they arrive, and for good once the graph is optimized.
-absl::StatusOr<Graph> Parse(Engine& engine, const ModelRegistry::Upload& upload) {
-  // The parsed graph is about as large as the file.
-  ABSL_RETURN_IF_ERROR(
-      engine.cpu().memory().Reserve(std::ssize(upload.content), "the file").status());
-  std::vector<Reservation> reservations;
-  const ExternalData counted = [&](const ExternalRange& range) -> absl::StatusOr<std::string> {
-    ABSL_ASSIGN_OR_RETURN(reservations.emplace_back(),
-                          engine.cpu().memory().Reserve(range.length, "external data"));
-    return upload.external(range);
+// Refuses, before reading them, the bytes that would exceed the limit.
+ExternalData WithinLimit(ExternalData read, int64_t limit) {
+  return [read = std::move(read), limit, total = std::make_shared<int64_t>(0)](
+             const ExternalRange& range) -> absl::StatusOr<std::string> {
+    *total += range.length;
+    if (*total <= limit) return read(range);
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the upload has at least ", FormatBytes(*total), ", and --max-upload-size is ",
+                     FormatBytes(limit)));
   };
-  return ParseGraphFile(upload.file_name, upload.content, engine.operators(),
-                        upload.external ? counted : nullptr);
 }
 
 // Parsing leaves holes in the heap that the allocator would otherwise keep.
@@ -53,90 +51,212 @@ void ReturnFreedMemory() { malloc_trim(0); }
 
 }  // namespace
 
+class ModelRegistry::NameLock {
+ public:
+  NameLock(ModelRegistry& registry, const std::string& name) : registry_(registry), name_(name) {
+    const absl::MutexLock lock(registry_.mutex_, absl::Condition(this, &NameLock::IsFree));
+    registry_.locked_.insert(name_);
+  }
+  NameLock(const NameLock&) = delete;
+  ~NameLock() {
+    const absl::MutexLock lock(registry_.mutex_);
+    registry_.locked_.erase(name_);
+  }
+
+ private:
+  bool IsFree() const ABSL_SHARED_LOCKS_REQUIRED(registry_.mutex_) {
+    return !registry_.locked_.contains(name_);
+  }
+
+  ModelRegistry& registry_;
+  const std::string& name_;
+};
+
+ModelRegistry::ModelRegistry(Engine& engine, const Settings& settings)
+    : settings_(settings),
+      host_{engine, [this](const Device& device) -> Scheduler& { return schedulers_.at(&device); },
+            settings.default_options, settings.max_queue_size} {
+  for (const Device* device : engine.devices())
+    schedulers_.try_emplace(device, device->side() == Side::kHost ? 1 : Accelerator::kStreams);
+}
+
+absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engine,
+                                                                   const Settings& settings) {
+  std::unique_ptr<ModelRegistry> self(new ModelRegistry(engine, settings));
+  ABSL_ASSIGN_OR_RETURN(std::set<std::string> names, self->RepositoryNames(),
+                        _.SetPrepend() << "--model-repository: ");
+  if (!engine.data_folder().empty()) {
+    ABSL_ASSIGN_OR_RETURN(self->store_, ModelStore::Open(engine.data_folder()),
+                          _.SetPrepend() << "--data-dir: ");
+    ABSL_ASSIGN_OR_RETURN(std::set<std::string> stored, self->store_->Names());
+    names.merge(stored);
+  }
+  const absl::MutexLock lock(self->mutex_);
+  for (const std::string& name : names) {
+    const absl::Status fit = CheckName(name);
+    if (fit.ok()) self->awaited_.insert(name);
+    if (!fit.ok()) LogWarning(absl::StrCat("skipping a model: ", fit.message()));
+  }
+  return self;
+}
+
+absl::StatusOr<std::set<std::string>> ModelRegistry::RepositoryNames() const {
+  if (settings_.repository.empty()) return std::set<std::string>();
+  ABSL_ASSIGN_OR_RETURN(std::set<std::string> names,
+                        ListFolder(settings_.repository, std::filesystem::file_type::directory));
+  std::erase_if(names, IsClutter);
+  return names;
+}
+
+bool ModelRegistry::InRepository(const std::string& name) const {
+  std::error_code absent;
+  return !settings_.repository.empty() && !IsClutter(name) &&
+         std::filesystem::is_directory(settings_.repository / name, absent);
+}
+
 Options ModelRegistry::WithDefaults(Options options) const {
-  options.insert(default_options_.begin(), default_options_.end());
+  options.insert(settings_.default_options.begin(), settings_.default_options.end());
   return options;
 }
 
 std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
   // CheckName has made sure that the name is one folder.
-  return engine_.data_folder().empty() ? "" : engine_.data_folder() / "state" / name / "variables";
-}
-
-absl::StatusOr<std::shared_ptr<VariableStore>> ModelRegistry::StateFor(
-    const std::string& name) const {
-  if (const auto replaced = Find(name); replaced.ok()) return (*replaced)->state();
-  auto state = std::make_shared<VariableStore>();
-  if (!StateFile(name).empty()) {
-    ABSL_RETURN_IF_ERROR(RestoreState(*state, StateFile(name)));
-  }
-  return state;
+  return store_ ? engine().data_folder() / "state" / name / "variables" : "";
 }
 
 absl::Status ModelRegistry::SaveStates() const {
   absl::Status status;
   for (const std::shared_ptr<Model>& model : Models()) {
-    const std::filesystem::path file = StateFile(model->name());
-    if (!file.empty()) status.Update(SaveState(*model->state(), file));
+    if (store_) status.Update(SaveState(*model->state(), StateFile(model->name())));
   }
   return status;
 }
 
-absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Build(Upload upload,
-                                                            const Observer& observer) {
-  ABSL_ASSIGN_OR_RETURN(Graph graph, Parse(engine_, upload));
-  upload.settings.options = WithDefaults(std::move(upload.settings.options));
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<VariableStore> state, StateFor(upload.name));
-  return Model::Create(engine_, upload.name, upload.version, std::move(graph),
-                       std::move(upload.settings), state, observer);
+absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
+                                                   const absl::StatusOr<ModelSource>& source,
+                                                   const Observer& observer) const {
+  ABSL_RETURN_IF_ERROR(source.status());
+  auto state = std::make_shared<VariableStore>();
+  if (const auto replaced = Find(name); replaced.ok()) {
+    state = (*replaced)->state();
+  } else if (store_) {
+    ABSL_RETURN_IF_ERROR(RestoreState(*state, StateFile(name)));
+  }
+  return LoadVersions(host_, settings_.graph_limits, name, *source, state, observer);
 }
 
-absl::Status ModelRegistry::Load(Upload upload, const Observer& observer) {
-  const std::string name = upload.name;
-  ABSL_RETURN_IF_ERROR(CheckName(name));
+absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& name,
+                                                           ModelSource source,
+                                                           const Observer& observer) const {
+  source.read = WithinLimit(std::move(source.read), settings_.max_upload_bytes);
+  if (!store_) return Build(name, source, observer);
+  ABSL_ASSIGN_OR_RETURN(const ModelStore::Commit commit, store_->Record(name, source));
+  ABSL_ASSIGN_OR_RETURN(ModelVersions versions, Build(name, source, observer));
+  ABSL_RETURN_IF_ERROR(commit());
+  return versions;
+}
+
+absl::Status ModelRegistry::Load(const std::string& name,
+                                 absl::FunctionRef<absl::StatusOr<ModelVersions>()> build) {
   const absl::Time start = absl::Now();
-  {
+  absl::StatusOr<ModelVersions> versions = build();
+  if (versions.ok()) {
     const absl::MutexLock lock(mutex_);
-    // Loads of one name take turns, so that each hands its state on to the next.
-    const auto may_start = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-      return !loading_.contains(name);
-    };
-    mutex_.Await(absl::Condition(&may_start));
-    loading_.insert(name);
+    models_[name].swap(*versions);
+    awaited_.erase(name);
+    failures_.erase(name);
   }
-  absl::StatusOr<std::shared_ptr<Model>> model = Build(std::move(upload), observer);
-  {
-    const absl::MutexLock lock(mutex_);
-    loading_.erase(name);
-    if (model.ok()) models_[name].swap(*model);
-  }
-  // That is now the replaced model, which must not be freed under the lock.
-  if (model.ok()) model->reset();
+  // Those are now the replaced ones, which must not be freed under the lock.
+  if (versions.ok()) versions->clear();
   ReturnFreedMemory();
-  if (!model.ok()) {
-    const std::string message =
-        absl::StrCat("cannot load model '", name, "': ", model.status().message());
-    LogWarning(message);
-    return {model.status().code(), message};
+  if (versions.ok()) {
+    LogInfo(absl::StrFormat("loaded model '%s' in %.2f s", name,
+                            absl::ToDoubleSeconds(absl::Now() - start)));
+    return absl::OkStatus();
   }
-  LogInfo(absl::StrFormat("loaded model '%s' in %.2f s", name,
-                          absl::ToDoubleSeconds(absl::Now() - start)));
-  return absl::OkStatus();
+  const std::string message =
+      absl::StrCat("cannot load model '", name, "': ", versions.status().message());
+  LogWarning(message);
+  if (InRepository(name) || IsStored(name)) {
+    const absl::MutexLock lock(mutex_);
+    if (!models_.contains(name)) failures_[name] = AsUtf8(versions.status().message());
+  }
+  return {versions.status().code(), message};
 }
 
-absl::Status ModelRegistry::Unload(std::string_view name) {
-  std::shared_ptr<Model> model;
+void ModelRegistry::LoadAll(const Observer& observer) {
+  const auto awaited = [this] {
+    const absl::MutexLock lock(mutex_);
+    return awaited_;
+  };
+  for (const std::string& name : awaited()) {
+    if (observer.cancelled()) return;
+    const NameLock turn(*this, name);
+    // A client may have loaded or unloaded it meanwhile.
+    if (!awaited().contains(name)) continue;
+    Load(name, [&] {
+      return Build(name,
+                   IsStored(name) ? store_->Read(name)
+                                  : ModelSource::FromFolder(settings_.repository / name),
+                   observer);
+    }).IgnoreError();
+    const absl::MutexLock lock(mutex_);
+    awaited_.erase(name);
+  }
+  started_ = true;
+}
+
+absl::Status ModelRegistry::Upload(const std::string& name, ModelSource source,
+                                   const Observer& observer) {
+  ABSL_RETURN_IF_ERROR(CheckName(name));
+  const NameLock turn(*this, name);
+  return Load(name, [&] { return BuildAndStore(name, std::move(source), observer); });
+}
+
+absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::string> config_json,
+                                   const Observer& observer) {
+  ABSL_RETURN_IF_ERROR(CheckName(name));
+  const NameLock turn(*this, name);
+  const bool listed = InRepository(name), loaded = !Models(name).empty();
+  // With nothing new to load, a model that is ready is all that was asked for.
+  if (!listed && loaded && !config_json) return absl::OkStatus();
+  if (!listed && !IsStored(name)) {
+    if (loaded)
+      return InvalidArgument("model '", name, "' is not on disk, so send its files again");
+    return absl::NotFoundError(absl::StrCat("no model named '", name, "' is in the repository"));
+  }
+  return Load(name, [&]() -> absl::StatusOr<ModelVersions> {
+    ABSL_ASSIGN_OR_RETURN(
+        ModelSource source,
+        listed ? ModelSource::FromFolder(settings_.repository / name) : store_->Read(name));
+    if (config_json) source.config_json = std::move(config_json);
+    if (!listed) return BuildAndStore(name, std::move(source), observer);
+    ABSL_ASSIGN_OR_RETURN(ModelVersions versions, Build(name, source, observer));
+    ABSL_RETURN_IF_ERROR(store_ ? store_->Remove(name) : absl::OkStatus());
+    return versions;
+  });
+}
+
+absl::Status ModelRegistry::Unload(const std::string& name) {
+  ABSL_RETURN_IF_ERROR(CheckName(name));
+  const NameLock turn(*this, name);
+  if (Models(name).empty() && !IsStored(name) && !InRepository(name)) return NotLoaded(name);
+  if (store_) {
+    ABSL_RETURN_IF_ERROR(store_->Remove(name));
+  }
+  ModelVersions versions;
   {
     const absl::MutexLock lock(mutex_);
-    const auto found = models_.find(name);
-    if (found == models_.end()) return NotLoaded(name);
-    model = std::move(models_.extract(found).mapped());
+    versions.swap(models_[name]);
+    models_.erase(name);
+    awaited_.erase(name);
+    failures_.erase(name);
   }
-  model.reset();
-  engine_.ReleaseArenas();
+  versions.clear();
+  engine().ReleaseArenas();
   ReturnFreedMemory();
   LogInfo(absl::StrCat("unloaded model '", name, "'"));
-  return StateFile(name).empty() ? absl::OkStatus() : RemoveFile(StateFile(name));
+  return store_ ? RemoveFile(StateFile(name)) : absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name,
@@ -144,30 +264,45 @@ absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name
   const absl::ReaderMutexLock lock(mutex_);
   const auto found = models_.find(name);
   if (found == models_.end()) {
-    if (!loading_.contains(std::string(name))) return NotLoaded(name);
-    return absl::UnavailableError(absl::StrCat("model '", name, "' is still loading"));
+    if (locked_.contains(name) || awaited_.contains(name))
+      return absl::UnavailableError(absl::StrCat("model '", name, "' is still loading"));
+    const auto failure = failures_.find(name);
+    if (failure == failures_.end()) return NotLoaded(name);
+    return absl::UnavailableError(
+        absl::StrCat("model '", name, "' failed to load: ", failure->second));
   }
-  const int64_t loaded = found->second->version();
-  if (version.empty() || version == absl::StrCat(loaded)) return found->second;
-  return absl::NotFoundError(
-      absl::StrCat("model '", name, "' has version ", loaded, " loaded, not '", version, "'"));
+  if (version.empty()) return found->second.rbegin()->second;
+  std::vector<std::string> loaded;
+  for (const auto& [number, model] : found->second) {
+    if (loaded.emplace_back(absl::StrCat(number)) == version) return model;
+  }
+  return absl::NotFoundError(absl::StrCat("model '", name, "' has version ",
+                                          absl::StrJoin(loaded, ", "), " loaded, not '", version,
+                                          "'"));
 }
 
-std::vector<std::shared_ptr<Model>> ModelRegistry::Models() const {
+std::vector<std::shared_ptr<Model>> ModelRegistry::Models(std::string_view name) const {
   const absl::ReaderMutexLock lock(mutex_);
   std::vector<std::shared_ptr<Model>> models;
-  models.reserve(models_.size());
-  for (const auto& [name, model] : models_) models.push_back(model);
+  for (const auto& [own_name, versions] : models_) {
+    if (!name.empty() && name != own_name) continue;
+    for (const auto& [number, model] : versions) models.push_back(model);
+  }
   return models;
 }
 
-std::set<std::string> ModelRegistry::LoadingNames() const {
-  const absl::ReaderMutexLock lock(mutex_);
-  std::set<std::string> names;
-  for (const std::string& name : loading_) {
-    if (!models_.contains(name)) names.insert(name);
+std::map<std::string, std::string> ModelRegistry::Unavailable() const {
+  std::map<std::string, std::string> reasons;
+  for (const std::string& name : RepositoryNames().value_or(std::set<std::string>())) {
+    if (CheckName(name).ok()) reasons[name] = "unloaded";
   }
-  return names;
+  const absl::ReaderMutexLock lock(mutex_);
+  for (const auto& [name, reason] : failures_) reasons[name] = reason;
+  for (const auto* loading : {&awaited_, &locked_}) {
+    for (const std::string& name : *loading) reasons[name] = "";
+  }
+  for (const auto& [name, versions] : models_) reasons.erase(name);
+  return reasons;
 }
 
 }  // namespace quern

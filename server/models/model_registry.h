@@ -6,56 +6,88 @@
 #include <string>
 #include <vector>
 
-#include "graph/onnx/external_data.h"
-#include "server/models/model.h"
+#include "server/models/model_loader.h"
+#include "server/models/storage/model_store.h"
 
 namespace quern {
 
-// The loaded models by name. Thread-safe.
+// The models by name: those of the repository, and uploads, which take their place. Thread-safe.
+// A load returns once the model is ready. One of the same name serves until then, and stays on
+// failure.
 class ModelRegistry {
  public:
-  // A model's own options override the defaults.
-  ModelRegistry(Engine& engine, Options default_options)
-      : engine_(engine), default_options_(std::move(default_options)) {}
-
-  struct Upload {
-    std::string name;
-    int64_t version = 1;
-    std::string_view file_name;
-    std::string_view content;
-    ModelSettings settings;
-    ExternalData external;
+  struct Settings {
+    // May be empty.
+    std::filesystem::path repository;
+    Options default_options;
+    GraphLimits graph_limits;
+    int64_t max_upload_bytes = int64_t{64} << 30;
+    size_t max_queue_size = 1024;
   };
-  // Returns once the model is ready. One of the same name serves until then, and stays on failure.
-  absl::Status Load(Upload upload, const Observer& observer);
-  // Requests that have started still finish. Its saved state goes too.
-  absl::Status Unload(std::string_view name);
+  // Fails if it cannot read the repository, or write to the engine's data folder.
+  static absl::StatusOr<std::unique_ptr<ModelRegistry>> Open(Engine& engine,
+                                                             const Settings& settings);
+
+  // Loads what Open found. A model that fails is logged, and listed with the reason.
+  void LoadAll(const Observer& observer);
+  // Whether LoadAll has ended, and the engine can run them.
+  bool ready() const { return started_ && engine().ready(); }
+
+  // With a data folder, it is on disk when this returns.
+  absl::Status Upload(const std::string& name, ModelSource source, const Observer& observer);
+  // From the repository, which ends any upload of that name, or else from what was uploaded.
+  absl::Status Reload(const std::string& name, std::optional<std::string> config_json,
+                      const Observer& observer);
+  // Requests that have started still finish. Its upload and its saved state go too.
+  absl::Status Unload(const std::string& name);
 
   // For a clean stop. A model of the same name gets the state back when it is next loaded.
   absl::Status SaveStates() const;
 
-  // The handle keeps the model alive. An empty version matches any.
+  // The handle keeps the model alive. An empty version means the highest.
   absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name,
                                               std::string_view version = "") const;
-  // In order of name.
-  std::vector<std::shared_ptr<Model>> Models() const;
-  // Of the models that are being loaded for the first time.
-  std::set<std::string> LoadingNames() const;
+  // In order of name and version. An empty name asks for all.
+  std::vector<std::shared_ptr<Model>> Models(std::string_view name = "") const;
+  // Those that are known but not loaded, each with the reason, which is empty while it loads.
+  std::map<std::string, std::string> Unavailable() const;
 
   Options WithDefaults(Options options) const;
-  Engine& engine() const { return engine_; }
+  const GraphLimits& graph_limits() const { return settings_.graph_limits; }
+  Engine& engine() const { return host_.engine; }
 
  private:
-  absl::StatusOr<std::shared_ptr<Model>> Build(Upload upload, const Observer& observer);
-  absl::StatusOr<std::shared_ptr<VariableStore>> StateFor(const std::string& name) const;
+  // Changes to one name take turns, so that each hands its state on to the next.
+  class NameLock;
+
+  ModelRegistry(Engine& engine, const Settings& settings);
+  // Publishes what `build` gives, and logs the outcome.
+  absl::Status Load(const std::string& name,
+                    absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
+  absl::StatusOr<ModelVersions> Build(const std::string& name,
+                                      const absl::StatusOr<ModelSource>& source,
+                                      const Observer& observer) const;
+  absl::StatusOr<ModelVersions> BuildAndStore(const std::string& name, ModelSource source,
+                                              const Observer& observer) const;
+  absl::StatusOr<std::set<std::string>> RepositoryNames() const;
+  bool InRepository(const std::string& name) const;
+  bool IsStored(const std::string& name) const { return store_ && store_->Has(name); }
   // Empty without a data folder.
   std::filesystem::path StateFile(std::string_view name) const;
 
-  Engine& engine_;
-  const Options default_options_;
+  const Settings settings_;
+  std::map<const Device*, Scheduler> schedulers_;
+  const Model::Host host_;
+  std::optional<ModelStore> store_;
+  std::atomic<bool> started_ = false;
+
   mutable absl::Mutex mutex_;
-  std::map<std::string, std::shared_ptr<Model>, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
-  std::set<std::string> loading_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, ModelVersions, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string, std::less<>> locked_ ABSL_GUARDED_BY(mutex_);
+  // What LoadAll has yet to load.
+  std::set<std::string, std::less<>> awaited_ ABSL_GUARDED_BY(mutex_);
+  // Only of models on disk, so that failed uploads leave nothing.
+  std::map<std::string, std::string, std::less<>> failures_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quern

@@ -14,6 +14,7 @@ from harness.graphs import Builder, normal
 from harness.zoo import RESNET_50
 
 from bench import comparison, report
+from bench.load import under_load
 from bench.peers import PACKAGES
 from bench.serving import overhead
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
@@ -42,6 +43,10 @@ def models(arguments: argparse.Namespace) -> None:
 
 def serving(_: argparse.Namespace) -> None:
     overhead()
+
+
+def load(_: argparse.Namespace) -> None:
+    under_load()
 
 
 def winograd(arguments: argparse.Namespace) -> None:
@@ -82,6 +87,7 @@ def loading(arguments: argparse.Namespace) -> None:
                 first = run()
                 steady = statistics.median(run() for _ in range(21))
                 trials = int(daemon.metric("quern_tuning_trials_total"))
+                daemon.client.unload_model("model")
             times = ms(first), ms(steady), f"{first / steady:.2f}x"
             table.row(start, f"{seconds:.2f} s", trials, *times)
 
@@ -108,14 +114,14 @@ def planning(_: argparse.Namespace) -> None:
         table.row("ResNet-50 at a new batch size, 2 to 16", ms(statistics.median(times)))
         table.row("The slowest of those, which repacks weights", ms(max(times)))
 
-        def load(model: bytes) -> float:
+        def load_seconds(model: bytes) -> float:
             seconds = wall_seconds(partial(daemon.load, "long", model))
             daemon.client.unload_model("long")
             return seconds
 
         graphs = [networks.long_graph(nodes) for nodes in (10_000, 100_000)]
         small, large = map(
-            statistics.median, zip(*([*map(load, graphs)] for _ in range(5)), strict=True)
+            statistics.median, zip(*([*map(load_seconds, graphs)] for _ in range(5)), strict=True)
         )
         table.row("Loading 10,000 nodes", ms(small))
         table.row("Loading 100,000 nodes", f"{ms(large)}, {large / small:.1f}x")
@@ -150,7 +156,7 @@ def lengths(_: argparse.Namespace) -> None:
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (models, serving, winograd, loading, arenas, planning, lengths)
+        for section in (models, serving, load, winograd, loading, arenas, planning, lengths)
     }
     names = [workload.name for workload in WORKLOADS]
     parser = argparse.ArgumentParser(

@@ -1,7 +1,12 @@
 import contextlib
+import http.client
+import json
+import subprocess
+import time
 
 import numpy as np
 import pytest
+from harness import DIST
 from harness.graphs import Builder, relative_error
 from harness.oracle import expected_outputs
 from tritonclient.utils import InferenceServerException
@@ -32,6 +37,42 @@ def refused(code, *parts):
     assert caught.value.status() == f"StatusCode.{code}", message
     for part in parts:
         assert part in message
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def rest(daemon, path, body=None, **headers):
+    """A GET, or with a body a POST. Returns the status and the JSON."""
+    connection = http.client.HTTPConnection(daemon.http_address, timeout=60)
+    with contextlib.closing(connection):
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        names = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request("GET" if body is None else "POST", path, content, names)
+        response = connection.getresponse()
+        return response.status, json.loads(response.read() or "null")
+
+
+def failure_to_start(*flags):
+    """The one line that it gives as the reason."""
+    ports = [f"--{name}-port" for name in ("grpc", "http", "metrics")]
+    given = {str(flag).split("=")[0] for flag in flags}
+    command = [DIST / "bin/quernd", "--log-level=error", *flags]
+    command += [f"{flag}=0" for flag in ports if flag not in given]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def write_files(folder, files):
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def small_network(channels=16, size=20, seed=0):

@@ -1,14 +1,17 @@
 """Starting, finding plugins and stopping."""
 
+import json
 import shutil
 import signal
+import socket
 import subprocess
 
 import pytest
-from checks import assert_matches_onnx_runtime, refused, small_network
+import tritonclient.grpc as triton
+from checks import assert_matches_onnx_runtime, failure_to_start, refused, small_network
 from harness import DIST
 from harness.daemon import Daemon
-from harness.graphs import normal
+from harness.graphs import Builder, normal
 
 
 def test_unfit_plugins_are_skipped_with_the_reason(plugin_folder):
@@ -88,10 +91,42 @@ def test_a_bad_flag_gives_one_line(flag, message):
     assert result.stderr.count("\n") == 1
 
 
-def test_a_port_in_use_is_an_error(daemon):
-    flags = [f"--grpc-port={daemon.address.split(':')[1]}", "--metrics-port=0"]
-    result = subprocess.run(
-        [DIST / "bin/quernd", *flags], capture_output=True, text=True, timeout=30
+@pytest.mark.parametrize(
+    ("flag", "name"), [("grpc", "gRPC"), ("http", "HTTP"), ("metrics", "metrics")]
+)
+def test_a_port_in_use_gives_one_line(daemon, flag, name):
+    taken = daemon.http_address if flag == "http" else daemon.address
+    assert f"cannot serve {name} on {taken}" in failure_to_start(
+        f"--{flag}-port={taken.split(':')[1]}"
     )
-    assert result.returncode == 1
-    assert f"cannot serve gRPC on {daemon.address}" in result.stderr
+
+
+def test_a_folder_that_is_no_use_gives_one_line(tmp_path):
+    assert "--data-dir: cannot create /proc/quern" in failure_to_start("--data-dir=/proc/quern")
+    assert "--model-repository: cannot read" in failure_to_start(
+        f"--model-repository={tmp_path}/no"
+    )
+
+
+def test_json_logs_keep_names_as_text():
+    name = 'a "quoted" \\ na\u00efve name'
+    with Daemon("--log-format=json") as daemon:
+        daemon.load(name, small_network())
+        with refused("UNIMPLEMENTED"):
+            daemon.load(name, (graph := Builder()).model(graph.node("Magic", name="x\n{}")))
+        records = [json.loads(line) for line in daemon.log.splitlines()]
+    assert f"loaded model '{name}'" in records[-2]["message"]
+    assert (records[-1]["level"], "'x\n{}'" in records[-1]["message"]) == ("warning", True)
+
+
+def test_unix_sockets_are_shared_with_no_one_and_outlive_a_crash(tmp_path):
+    flags = [f"--grpc-socket={tmp_path}/grpc", f"--http-socket={tmp_path}/http", "--host=localhost"]
+    for _ in range(2):
+        with Daemon(*flags) as daemon, socket.socket(socket.AF_UNIX) as connection:
+            assert triton.InferenceServerClient(f"unix:{tmp_path}/grpc").is_server_ready()
+            connection.connect(f"{tmp_path}/http")
+            connection.sendall(b"GET /v2/health/ready HTTP/1.1\r\nHost: any\r\n\r\n")
+            assert connection.recv(12) == b"HTTP/1.1 200"
+            for flag in flags[:2]:
+                assert "it is in use" in failure_to_start(flag)
+            daemon.process.kill()

@@ -275,6 +275,7 @@ def test_two_gpus_have_separate_caches_and_memory(tmp_path):
         assert trials(daemon)[0] == daemon.used_bytes("cuda:0") == 0
         assert [file.name for file in data.glob("algorithms/*.cache")] == ["cuda-1.cache"]
         daemon.query("cache", "export", tmp_path / "exported")
+        daemon.client.unload_model("checked")
     with GpuDaemon(tmp_path, f"--data-dir={data}", gpus=2) as daemon:
         daemon.load("second", model, tuning="profile", device="cuda:1")
         assert trials(daemon) == [0, 0]

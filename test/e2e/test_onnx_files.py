@@ -52,13 +52,13 @@ def test_functions_nest_and_take_attributes_defaults_and_optional_inputs(daemon)
 
 def test_functions_that_never_end_or_explode_are_refused(daemon):
     main = "g (float[2,3] x) => (float[2,3] y) { y = local.F0(x) }"
-    with refused("UNIMPLEMENTED", "nest more than"):
+    with refused("RESOURCE_EXHAUSTED", "nest more than"):
         daemon.load("model", parse(main + function("F0 (x) => (y) { y = local.F0(x) }")))
     doubling = (
         f"F{i} (x) => (y) {{ t = local.F{i + 1}(x) y = local.F{i + 1}(t) }}" for i in range(30)
     )
     last = function("F30 (x) => (y) { y = Identity(x) }")
-    with refused("UNIMPLEMENTED", "more than 1000000 nodes"):
+    with refused("RESOURCE_EXHAUSTED", "more than 1000000 nodes"):
         daemon.load("model", parse(main + "".join(map(function, doubling)) + last))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 from checks import small_network
 from harness import ROOT, networks
 from harness.daemon import Daemon
@@ -52,3 +53,13 @@ def test_format_1(tmp_path, file):
     assert results["where"].tolist() == [0, 2]
     # The saved total is 100.
     assert results["new_total"].tolist() == [100 / 2 + 19 / 8]
+
+
+def test_upload_format_1(tmp_path):
+    shutil.copytree(GOLDEN / "uploads", tmp_path / "models")
+    with Daemon(f"--data-dir={tmp_path}") as daemon:
+        assert daemon.client.get_model_config("scaler", "2").config.max_batch_size == 4
+        outputs = [triton.InferRequestedOutput("y", class_count=1)]
+        results = daemon.infer("scaler", {"x": np.float32([[1, 5]])}, outputs=outputs)
+    # The factors, 3 and 0.5, are external data.
+    assert results["y"].tolist() == [[b"3.000000:0:first"]]

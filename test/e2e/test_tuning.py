@@ -178,20 +178,26 @@ def test_workspace_is_what_the_budget_leaves():
         assert all("the memory limit leaves" in rejection for rejection in rejections)
 
 
-def test_a_kept_arena_makes_way_for_outputs():
+def test_a_kept_arena_makes_way_for_inputs_and_outputs():
     graph = Builder()
-    inner = graph.node("Softmax", graph.node("Softmax", graph.input("x", ["n"])))
+    floats = graph.node("Cast", graph.input("x", ["n"], np.uint8), to=1)
+    inner = graph.node("Softmax", graph.node("Softmax", floats))
     deep = graph.model(graph.node("ReduceMax", inner))
     graph = Builder()
     wide = graph.model(
         graph.node("Expand", graph.input("x", ["n"]), graph.constant([1 << 20, 1], np.int64))
     )
+    graph = Builder()
+    narrow = graph.model(graph.node("ReduceSum", graph.input("x", ["n"])))
     with Daemon("--memory-limit=12MiB") as daemon:
         daemon.load("wide", wide)
         daemon.load("deep", deep)
-        daemon.infer("deep", {"x": normal(2 << 20)})
-        assert daemon.metric("quern_memory_used_bytes") >= 8 << 20
-        assert next(iter(daemon.infer("wide", {"x": normal(2)}).values())).nbytes == 8 << 20
+        daemon.load("sum", narrow)
+        for name, elements, output_bytes in [("wide", 2, 8 << 20), ("sum", 2 << 20, 4)]:
+            daemon.infer("deep", {"x": np.ones(2 << 20, np.uint8)})
+            assert daemon.metric("quern_memory_used_bytes") >= 8 << 20
+            (output,) = daemon.infer(name, {"x": normal(elements)}).values()
+            assert output.nbytes == output_bytes
 
 
 def test_plans_share_packed_weights():

@@ -12,9 +12,21 @@ from harness.graphs import Arrays
 from harness.process import DaemonProcess
 
 
+def tensors(inputs: Arrays, protocol: Any = triton, **options: Any) -> list[Any]:
+    """`protocol` is tritonclient's grpc or http."""
+    return [
+        protocol.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(
+            array, **options
+        )
+        for name, array in inputs.items()
+    ]
+
+
 class Daemon(DaemonProcess):
-    def __init__(self, *flags: object, env: Mapping[str, str] | None = None) -> None:
-        super().__init__(*flags, env=env)
+    def __init__(
+        self, *flags: object, env: Mapping[str, str] | None = None, wait: bool = True
+    ) -> None:
+        super().__init__(*flags, env=env, wait=wait)
         self.client = triton.InferenceServerClient(self.address)
 
     def __exit__(self, *details: object) -> None:
@@ -36,12 +48,8 @@ class Daemon(DaemonProcess):
             files={f"file:1/{file_name}": graph},
         )
 
-    def infer(self, name: str, inputs: Arrays) -> dict[str, npt.NDArray[Any]]:
-        tensors = []
-        for key, array in inputs.items():
-            tensor = triton.InferInput(key, array.shape, np_to_triton_dtype(array.dtype))
-            tensors.append(tensor.set_data_from_numpy(array))
-        result = self.client.infer(name, tensors)
+    def infer(self, name: str, inputs: Arrays, **options: Any) -> dict[str, npt.NDArray[Any]]:
+        result = self.client.infer(name, tensors(inputs), **options)
         return {out.name: result.as_numpy(out.name) for out in result.get_response().outputs}
 
     def statistics(self, name: str) -> Any:

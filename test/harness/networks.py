@@ -1,5 +1,7 @@
 """Networks that no package exports for us."""
 
+from collections.abc import Sequence
+
 from harness import zoo
 from harness.graphs import Builder
 
@@ -37,3 +39,18 @@ def long_graph(nodes: int) -> bytes:
 def read(name: str) -> bytes:
     """Takes the names of zoo.fetch, and `u-net`."""
     return u_net() if name == "u-net" else (zoo.fetch(name) / "model.onnx").read_bytes()
+
+
+def scaler(factor: float, shape: Sequence[int | str] = ("batch", 4)) -> bytes:
+    """y = factor * x, so an answer shows which model gave it, and to which request."""
+    graph = Builder()
+    return graph.model(graph.node("Mul", graph.input("x", shape), graph.constant(factor), name="y"))
+
+
+def perceptron(width: int, depth: int) -> bytes:
+    """At a small batch, its time goes into reading its weights."""
+    graph = Builder()
+    x = graph.input("x", ["batch", width])
+    for _ in range(depth):
+        x = graph.node("Relu", graph.node("MatMul", x, graph.weights(width, width)))
+    return graph.model(graph.node("Identity", x, name="y"))

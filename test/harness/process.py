@@ -15,17 +15,23 @@ from harness import DIST
 
 
 class DaemonProcess:
-    """A context manager. The flags are quernd's."""
+    """A context manager. The flags are quernd's. It waits for the models on disk to load."""
 
-    def __init__(self, *flags: object, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, *flags: object, env: Mapping[str, str] | None = None, wait: bool = True
+    ) -> None:
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 (closed on exit)
-        command = [DIST / "bin/quernd", "--grpc-port=0", "--metrics-port=0", *flags]
-        # Whatever hardware this machine has.
-        variables = {**os.environ, "QUERN_DEVICE": "cpu", **(env or {})}
+        command = [DIST / "bin/quernd", *flags]
+        any_ports = {f"QUERN_{name}_PORT": "0" for name in ("GRPC", "HTTP", "METRICS")}
+        # The CPU, whatever hardware this machine has.
+        variables = {**os.environ, **any_ports, "QUERN_DEVICE": "cpu", **(env or {})}
         self.process = subprocess.Popen(list(map(str, command)), stderr=self._log, env=variables)
-        self.address, self._metrics_address = self.wait_for_log(
-            r"serving gRPC on (\S+) and metrics on (\S+)"
-        ).groups()
+        ports = self.wait_for_log(r"gRPC on \S+:(\d+), HTTP on \S+:(\d+) and metrics on \S+:(\d+)")
+        self.address, self.http_address, self._metrics_address = (
+            f"127.0.0.1:{port}" for port in ports.groups()
+        )
+        if wait:
+            self.wait_for_log("started, ")
 
     def __enter__(self) -> Self:
         return self
@@ -69,7 +75,7 @@ class DaemonProcess:
 
     def metric(self, name: str, label: str = "") -> float:
         """The sum over the samples whose labels have this text."""
-        pattern = rf"^{name}{{.*{re.escape(label)}.*}} (\S+)$"
+        pattern = rf"^{name}(?:{{.*{re.escape(label)}.*}})? (\S+)$"
         samples = re.findall(pattern, self.metrics(), re.MULTILINE)
         if not samples:
             raise KeyError(name)

@@ -54,4 +54,4 @@ def resnet_photos() -> Array:
     settings = json.loads((fetch(RESNET_50) / "preprocessing.json").read_text())
     mean, deviation = (np.array(settings[key], "f4")[:, None, None] for key in ("mean", "std"))
     photos: Array = real_inputs(VIT)[-1]["pixel_values"] / 2 + 0.5
-    return (photos - mean) / deviation
+    return np.asarray((photos - mean) / deviation)

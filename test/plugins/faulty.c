@@ -1,7 +1,9 @@
-/* A plugin in plain C whose convolutions are very fast, claim to be, and are wrong. */
+/* A plugin in plain C whose convolutions are very fast, claim to be, and are wrong. Its softmax
+ * marks the file named by $GATE, if there is one, and lasts until that is gone. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "plugins/abi/plugin.h"
 
@@ -32,9 +34,10 @@ static QuernStatus ListDevices(QuernPlugin* plugin, QuernDeviceSink sink, void* 
 static QuernStatus ListCandidates(QuernPlugin* plugin, QuernDevice* device,
                                   const QuernProblem* problem, QuernCandidateSink sink, void* data,
                                   QuernError* error) {
-  const char* const names[] = {"zeros", "idle", "failing"};
-  if (strcmp(problem->operators[0]->name, "Convolution") != 0) return QUERN_OK;
+  const char* const names[] = {"zeros", "idle", "failing", "waiting"};
   for (size_t i = 0; i < sizeof(names) / sizeof(*names); ++i) {
+    if (strcmp(problem->operators[0]->name, names[i][0] == 'w' ? "Softmax" : "Convolution") != 0)
+      continue;
     const QuernCandidate candidate = {sizeof(candidate),
                                       names[i],
                                       QUERN_CATEGORY_DIRECT,
@@ -58,7 +61,13 @@ static QuernStatus CreateKernel(QuernPlugin* plugin, QuernDevice* device,
 
 static void DestroyKernel(QuernKernel* kernel) { free(kernel); }
 
+static void WaitAtGate(const char* path) {
+  if (path == NULL || truncate(path, 1) != 0) return;
+  while (access(path, F_OK) == 0) usleep(1000);
+}
+
 static QuernStatus Run(const QuernKernel* kernel, const QuernCall* call, QuernError* error) {
+  if (kernel->fault == 'w') WaitAtGate(getenv("GATE"));
   if (kernel->fault == 'z')
     memset(call->tensors[kernel->output], 0, kernel->elements * sizeof(float));
   if (kernel->fault != 'f') return QUERN_OK;

@@ -16,6 +16,8 @@ dependencies:
   - libhwy=1.4.0
   - onednn=3.13.4=threadpool*
   - prometheus-cpp
+  - cpp-httplib=0.43.2
+  - simdjson=4
   - cli11
   - xxhash
   - libjpeg-turbo

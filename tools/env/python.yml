@@ -2,9 +2,10 @@
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
+  - grpcurl
   - pip
   - pip:
-      - tritonclient[grpc]==2.75.0
+      - tritonclient[grpc,http]==2.75.0
       - grpcio-health-checking
       - grpcio-reflection
       - onnx==1.22.0

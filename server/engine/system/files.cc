@@ -2,67 +2,137 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <memory>
+#include <cstdlib>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
 namespace quern {
 namespace {
 
-struct Close {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, Close>;
+namespace fs = std::filesystem;
 
-absl::Status Failure(std::string_view action, const std::filesystem::path& path, int code = errno) {
+absl::Status Failure(std::string_view action, const fs::path& path, int code = errno) {
   return absl::ErrnoToStatus(code, absl::StrCat("cannot ", action, " ", path.string()));
+}
+
+// Creates it if need be. Other processes wait until it is closed.
+absl::StatusOr<File> LockFolder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) return Failure("create", path, error.value());
+  ABSL_ASSIGN_OR_RETURN(File folder, File::Open(path, O_RDONLY | O_DIRECTORY));
+  if (flock(folder.descriptor(), LOCK_EX) != 0) return Failure("lock", path);
+  return folder;
+}
+
+absl::Status MoveInto(const File& folder, const File& draft, const fs::path& path) {
+  const bool moved = fsync(draft.descriptor()) == 0 &&
+                     std::rename(draft.path().c_str(), path.c_str()) == 0 &&
+                     fsync(folder.descriptor()) == 0;
+  return moved ? absl::OkStatus() : Failure("write", path);
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return Failure("read", path, error.value());
-  const File file(std::fopen(path.c_str(), "rbe"));
-  if (!file) return Failure("read", path);
-  std::string content(size, 0);
-  content.resize(std::fread(content.data(), 1, size, file.get()));
-  if (std::ferror(file.get()) != 0) return Failure("read", path);
-  return content;
+absl::StatusOr<File> File::Open(const fs::path& path, int flags) {
+  const int descriptor = open(path.c_str(), flags | O_CLOEXEC, 0666);
+  if (descriptor < 0) return Failure((flags & O_ACCMODE) == O_RDONLY ? "read" : "write to", path);
+  return File(descriptor, path);
 }
 
-absl::Status ReplaceFile(const std::filesystem::path& path,
-                         absl::FunctionRef<std::string()> content) {
-  std::error_code error;
-  std::filesystem::create_directories(path.parent_path(), error);
-  if (error) return Failure("create", path.parent_path(), error.value());
-  const int folder = open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return Failure("open", path.parent_path());
-  const absl::Cleanup unlock = [folder] { close(folder); };
-  if (flock(folder, LOCK_EX) != 0) return Failure("lock", path.parent_path());
-
-  const std::string bytes = content();
-  const std::string draft = path.string() + ".new";
-  const File file(std::fopen(draft.c_str(), "wbe"));
-  const bool written = file &&
-                       std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
-                       std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&
-                       std::rename(draft.c_str(), path.c_str()) == 0 && fsync(folder) == 0;
-  if (written) return absl::OkStatus();
-  const absl::Status failure = Failure("write", path);
-  std::remove(draft.c_str());
-  return failure;
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
 }
 
-absl::Status RemoveFile(const std::filesystem::path& path) {
-  return std::remove(path.c_str()) == 0 || errno == ENOENT ? absl::OkStatus()
-                                                           : Failure("remove", path);
+absl::StatusOr<int64_t> File::Size() const {
+  struct stat facts{};
+  if (fstat(descriptor_, &facts) != 0) return Failure("read", path_);
+  return facts.st_size;
+}
+
+absl::StatusOr<std::string> File::Read(int64_t offset, int64_t length) const {
+  std::string bytes(length, 0);
+  for (int64_t done = 0; done < length;) {
+    const ssize_t count = pread(descriptor_, &bytes[done], length - done, offset + done);
+    if (count < 0) return Failure("read", path_);
+    if (count == 0) {
+      return absl::InvalidArgumentError(absl::StrCat(path_.string(), " is truncated: expected ",
+                                                     length, " bytes from offset ", offset));
+    }
+    done += count;
+  }
+  return bytes;
+}
+
+absl::Status File::Write(int64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count <= 0) return Failure("write to", path_);
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Draft> Draft::Create(const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(const File lock, LockFolder(folder));
+  // A live draft is locked.
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const absl::StatusOr<File> other = File::Open(entry->path(), O_RDWR);
+    if (other.ok() && flock(other->descriptor(), LOCK_EX | LOCK_NB) == 0)
+      unlink(entry->path().c_str());
+  }
+  std::string path = folder / "XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) return Failure("write to", folder);
+  Draft draft(File(descriptor, path));
+  if (flock(descriptor, LOCK_EX) != 0) return Failure("lock", path);
+  return draft;
+}
+
+Draft::~Draft() {
+  if (file_.descriptor() >= 0) unlink(file_.path().c_str());
+}
+
+absl::Status Draft::Append(std::string_view bytes) {
+  return file_.Write(std::exchange(bytes_, bytes_ + std::ssize(bytes)), bytes);
+}
+
+absl::Status Draft::Commit(const fs::path& path) && {
+  ABSL_ASSIGN_OR_RETURN(const File folder, LockFolder(path.parent_path()));
+  ABSL_RETURN_IF_ERROR(MoveInto(folder, file_, path));
+  const File committed = std::move(file_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadFile(const fs::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, file.Size());
+  return file.Read(0, bytes);
+}
+
+absl::Status ReplaceFile(const fs::path& path, absl::FunctionRef<std::string()> content) {
+  ABSL_ASSIGN_OR_RETURN(const File folder, LockFolder(path.parent_path()));
+  ABSL_ASSIGN_OR_RETURN(const File draft,
+                        File::Open(path.string() + ".new", O_WRONLY | O_CREAT | O_TRUNC));
+  absl::Status status = draft.Write(0, content());
+  if (status.ok()) status = MoveInto(folder, draft, path);
+  if (!status.ok()) unlink(draft.path().c_str());
+  return status;
+}
+
+absl::Status RemoveFile(const fs::path& path) {
+  if (unlink(path.c_str()) != 0)
+    return errno == ENOENT ? absl::OkStatus() : Failure("remove", path);
+  ABSL_ASSIGN_OR_RETURN(const File folder, LockFolder(path.parent_path()));
+  return fsync(folder.descriptor()) == 0 ? absl::OkStatus() : Failure("remove", path);
 }
 
 }  // namespace quern

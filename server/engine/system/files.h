@@ -3,22 +3,66 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace quern {
 
+// An open file or folder. Thread-safe. Errors name it.
+class File {
+ public:
+  // Takes open(2)'s flags. NOT_FOUND if there is no such file.
+  static absl::StatusOr<File> Open(const std::filesystem::path& path, int flags);
+  File(int descriptor, std::filesystem::path path)
+      : descriptor_(descriptor), path_(std::move(path)) {}
+  File(File&& other) noexcept
+      : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+  File& operator=(File&&) = delete;
+  ~File();
+
+  int descriptor() const { return descriptor_; }
+  const std::filesystem::path& path() const { return path_; }
+
+  absl::StatusOr<int64_t> Size() const;
+  // INVALID_ARGUMENT if it ends sooner.
+  absl::StatusOr<std::string> Read(int64_t offset, int64_t length) const;
+  absl::Status Write(int64_t offset, std::string_view bytes) const;
+
+ private:
+  int descriptor_;
+  std::filesystem::path path_;
+};
+
+// A file that appears whole or not at all.
+class Draft {
+ public:
+  // Also removes the drafts that dead processes left in the folder, which holds nothing else.
+  static absl::StatusOr<Draft> Create(const std::filesystem::path& folder);
+  Draft(Draft&&) = default;
+  ~Draft();
+
+  absl::Status Append(std::string_view bytes);
+  // Once this returns it is on disk, and a crash before that leaves any older file whole.
+  absl::Status Commit(const std::filesystem::path& path) &&;
+
+ private:
+  explicit Draft(File file) : file_(std::move(file)) {}
+
+  File file_;
+  int64_t bytes_ = 0;
+};
+
 // NOT_FOUND if there is no such file.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
 // Replaces a file with what `content` returns, creating its folder if need be. Processes take
-// turns, so `content` may merge with the old file. Once this returns the new one is on disk, and a
-// crash before that leaves the old one whole.
+// turns, so `content` may merge with the old file. It is as safe as Draft::Commit.
 absl::Status ReplaceFile(const std::filesystem::path& path,
                          absl::FunctionRef<std::string()> content);
 
-// No such file is no error.
+// For good, once this returns. No such file is no error.
 absl::Status RemoveFile(const std::filesystem::path& path);
 
 }  // namespace quern

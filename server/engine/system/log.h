@@ -7,8 +7,8 @@
 
 namespace quern {
 
-// Takes one of spdlog's level names.
-void ConfigureLog(const std::string& level);
+// Takes one of spdlog's level names. What gRPC and protobuf log becomes debug lines.
+void ConfigureLog(const std::string& level, bool as_json);
 
 void LogDebug(std::string_view message);
 void LogInfo(std::string_view message);

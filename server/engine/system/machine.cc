@@ -85,4 +85,22 @@ std::string ProcessorModel() {
   return absl::StrCat(name, " (", details, ")");
 }
 
+MachineLoad ReadMachineLoad() {
+  MachineLoad load;
+  std::string word;
+  std::ifstream times("/proc/stat");
+  times >> word;
+  constexpr int kIdle = 3, kWaitingForDisk = 4, kKinds = 8;
+  for (int64_t kind = 0, ticks = 0; kind < kKinds && times >> ticks; ++kind) {
+    load.ticks += ticks;
+    if (kind != kIdle && kind != kWaitingForDisk) load.busy_ticks += ticks;
+  }
+  std::ifstream memory("/proc/meminfo");
+  for (int64_t kibibytes = 0; memory >> word >> kibibytes; std::getline(memory, word)) {
+    if (word == "MemTotal:") load.total_bytes = kibibytes << 10;
+    if (word == "MemAvailable:") load.used_bytes = load.total_bytes - (kibibytes << 10);
+  }
+  return load;
+}
+
 }  // namespace quern

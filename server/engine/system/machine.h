@@ -14,4 +14,11 @@ int64_t LastLevelCacheBytes();
 // Tells apart processors on which different algorithms may win.
 std::string ProcessorModel();
 
+// Of the whole machine. Ticks count from its start.
+struct MachineLoad {
+  int64_t busy_ticks = 0, ticks = 0;
+  int64_t used_bytes = 0, total_bytes = 0;
+};
+MachineLoad ReadMachineLoad();
+
 }  // namespace quern

@@ -1,0 +1,88 @@
+#include "server/api/access.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "graph/ir/errors.h"
+#include "openssl/crypto.h"
+#include "server/engine/system/files.h"
+#include "server/engine/system/text.h"
+
+namespace quern::api {
+namespace {
+
+bool IsLoopback(std::string_view host) {
+  const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
+  in_addr v4{};
+  in6_addr v6{};
+  return absl::EqualsIgnoreCase(bare, "localhost") ||
+         (inet_pton(AF_INET, bare.c_str(), &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET) ||
+         (inet_pton(AF_INET6, bare.c_str(), &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
+}
+
+absl::StatusOr<std::string> ReadToken(const std::filesystem::path& file) {
+  if (file.empty()) return std::string();
+  ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(file));
+  ABSL_ASSIGN_OR_RETURN(std::string token, DecodeText(content),
+                        _.SetPrepend() << file.string() << ": ");
+  absl::StripAsciiWhitespace(&token);
+  if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph))
+    return InvalidArgument(file.string(),
+                           ": expected one token of ASCII characters, with no spaces");
+  return token;
+}
+
+bool Presents(std::string_view authorization, std::string_view token) {
+  constexpr std::string_view kScheme = "Bearer ";
+  return !token.empty() && absl::StartsWithIgnoreCase(authorization, kScheme) &&
+         authorization.size() == kScheme.size() + token.size() &&
+         CRYPTO_memcmp(&authorization[kScheme.size()], token.data(), token.size()) == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<Access> Access::Create(const Settings& settings, std::string_view host) {
+  Access access;
+  access.settings_ = settings;
+  access.on_loopback_ = IsLoopback(host);
+  ABSL_ASSIGN_OR_RETURN(access.inference_token_, ReadToken(settings.inference_token_file));
+  ABSL_ASSIGN_OR_RETURN(access.admin_token_, ReadToken(settings.admin_token_file));
+  return access;
+}
+
+absl::Status Access::Check(Role role, std::string_view authorization, bool on_unix_socket) const {
+  if (role == Role::kAnyone || Presents(authorization, admin_token_)) return absl::OkStatus();
+  const bool is_user = Presents(authorization, inference_token_);
+  if (role == Role::kAdministrator && !admin_token_.empty()) {
+    return {is_user ? absl::StatusCode::kPermissionDenied : absl::StatusCode::kUnauthenticated,
+            "this call needs the administration token, as 'Authorization: Bearer TOKEN'"};
+  }
+  if (!is_user && !inference_token_.empty())
+    return absl::UnauthenticatedError(
+        "this call needs a valid token, as 'Authorization: Bearer TOKEN'");
+  // The peer's address says nothing, since a proxy makes every peer local.
+  if (role == Role::kUser || on_loopback_ || on_unix_socket || settings_.open_administration)
+    return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      "administration is off on an address other than loopback; start quernd with "
+      "--admin-token-file or --open-administration");
+}
+
+absl::Status Access::CheckHost(std::string_view host_header) const {
+  const std::string_view host = host_header.substr(
+      0, host_header.ends_with(']') ? host_header.size() : host_header.rfind(':'));
+  const auto names_it = [&](const std::string& allowed) {
+    return absl::EqualsIgnoreCase(allowed, host);
+  };
+  if (!on_loopback_ || host.empty() || IsLoopback(host) ||
+      std::ranges::any_of(settings_.allowed_hosts, names_it))
+    return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the host '", host, "' is not loopback; if it is your proxy's, give it to --allowed-host"));
+}
+
+}  // namespace quern::api

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace quern::api {
+
+// Who may make a call.
+enum class Role { kAnyone, kUser, kAdministrator };
+
+// The one rule for every transport.
+class Access {
+ public:
+  struct Settings {
+    // Either may be empty.
+    std::filesystem::path inference_token_file, admin_token_file;
+    bool open_administration = false;
+    std::vector<std::string> allowed_hosts;
+  };
+  // `host` is the address that the daemon listens on.
+  static absl::StatusOr<Access> Create(const Settings& settings, std::string_view host);
+
+  // Takes the value of the Authorization header.
+  absl::Status Check(Role role, std::string_view authorization, bool on_unix_socket) const;
+  // A web page can give its own name a loopback address, but then it sends that name as the Host.
+  absl::Status CheckHost(std::string_view host_header) const;
+
+ private:
+  Access() = default;
+
+  Settings settings_;
+  std::string inference_token_, admin_token_;
+  bool on_loopback_ = false;
+};
+
+}  // namespace quern::api

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <stop_token>
+
+#include "server/api/access.h"
+#include "server/api/shared_memory.h"
+#include "server/models/model_registry.h"
+
+namespace quern::api {
+
+// What every transport serves.
+struct Core {
+  bool ready() const { return models.ready() && !stopping.stop_requested(); }
+
+  ModelRegistry& models;
+  const Access access;
+  SharedMemory shared_memory;
+  // Of one gRPC message or HTTP body.
+  const int64_t max_request_bytes;
+  std::stop_source stopping;
+};
+
+// The other end of one call.
+struct Caller {
+  // Any thread may ask, while the call lasts.
+  std::function<bool()> has_left;
+  absl::Time deadline = absl::InfiniteFuture();
+};
+
+}  // namespace quern::api

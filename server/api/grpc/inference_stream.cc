@@ -1,0 +1,138 @@
+#include "server/api/grpc/inference_stream.h"
+
+#include <list>
+#include <thread>
+
+#include "server/api/grpc/services.h"
+#include "server/api/inference_messages.h"
+#include "server/engine/system/text.h"
+
+namespace quern::api {
+namespace {
+
+// Beyond this it stops reading, so a client that never reads cannot pile up answers.
+constexpr size_t kMaxUnanswered = 128;
+
+// gRPC's threads must not block, so one of its own waits for each answer in turn.
+class InferenceStream final : public StreamReactor {
+ public:
+  InferenceStream(Core& core, grpc::CallbackServerContext& context)
+      : core_(core),
+        caller_(CallerOf(context)),
+        ends_on_error_(WantsStatuses(context)),
+        on_stop_(core.stopping.get_token(),
+                 [this] { Close(absl::UnavailableError("the server is stopping")); }) {
+    if (const absl::Status allowed = CheckAccess(core, context, Role::kUser); !allowed.ok())
+      Close(allowed);
+    const absl::MutexLock lock(mutex_);
+    ReadIfThereIsRoom();
+    answerer_ = std::jthread([this] { AnswerAll(); });
+  }
+
+ private:
+  struct Item {
+    inference::ModelInferRequest request;
+    std::optional<InferCall> call;
+  };
+
+  static bool WantsStatuses(const grpc::CallbackServerContext& context) {
+    const auto found = context.client_metadata().find("triton_grpc_error");
+    return found != context.client_metadata().end() && found->second == "true";
+  }
+
+  // Takes no more requests. The stream ends with the first such status, once the rest is answered.
+  void Close(const absl::Status& status) {
+    const absl::MutexLock lock(mutex_);
+    if (!end_) end_ = status;
+  }
+
+  void ReadIfThereIsRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!end_ && items_.size() < kMaxUnanswered && !std::exchange(reading_, true))
+      StartRead(&incoming_);
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return Close(absl::OkStatus());
+    const absl::MutexLock lock(mutex_);
+    if (end_) return;
+    Item& item = items_.emplace_back();
+    item.request.Swap(&incoming_);
+    const auto has_left = [this] { return abandoned_ || caller_.has_left(); };
+    item.call.emplace(core_, item.request, Caller{has_left, caller_.deadline}, /*may_block=*/false);
+    reading_ = false;
+    ReadIfThereIsRoom();
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) Abandon(absl::CancelledError("cancelled"));
+    const absl::MutexLock lock(mutex_);
+    written_ = true;
+  }
+
+  void OnCancel() override { Abandon(absl::CancelledError("cancelled")); }
+  void OnDone() override { delete this; }
+
+  void Abandon(const absl::Status& status) {
+    abandoned_ = true;
+    const absl::MutexLock lock(mutex_);
+    end_ = status;
+  }
+
+  bool HasNews() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return end_ || !items_.empty(); }
+
+  void AnswerAll() {
+    absl::ReleasableMutexLock lock(mutex_);
+    for (;;) {
+      mutex_.Await(absl::Condition(this, &InferenceStream::HasNews));
+      if (items_.empty()) break;
+      std::list<Item> first;
+      first.splice(first.end(), items_, items_.begin());
+      ReadIfThereIsRoom();
+      mutex_.unlock();
+      Answer(first.front());
+      first.clear();
+      mutex_.lock();
+    }
+    const grpc::Status status = ToGrpc(*end_);
+    lock.Release();
+    Finish(status);
+  }
+
+  void Answer(Item& item) {
+    absl::StatusOr<inference::ModelInferResponse> answer = item.call->Finish();
+    if (abandoned_) return;
+    if (!answer.ok() && ends_on_error_) return Abandon(answer.status());
+    inference::ModelStreamInferResponse message;
+    inference::ModelInferResponse& response = *message.mutable_infer_response();
+    if (answer.ok()) response.Swap(&*answer);
+    message.set_error_message(AsUtf8(answer.status().message()));
+    response.set_id(item.request.id());
+    (*response.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    StartWrite(&message);
+    const absl::MutexLock lock(mutex_, absl::Condition(&written_));
+    written_ = false;
+  }
+
+  Core& core_;
+  const Caller caller_;
+  const bool ends_on_error_;
+  std::atomic<bool> abandoned_ = false;
+  inference::ModelInferRequest incoming_;
+
+  absl::Mutex mutex_;
+  std::list<Item> items_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool written_ ABSL_GUARDED_BY(mutex_) = false;
+
+  const std::stop_callback<std::function<void()>> on_stop_;
+  std::jthread answerer_;
+};
+
+}  // namespace
+
+StreamReactor* NewInferenceStream(Core& core, grpc::CallbackServerContext& context) {
+  return new InferenceStream(core, context);
+}
+
+}  // namespace quern::api

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "grpcpp/impl/service_type.h"
+#include "grpcpp/server_context.h"
+#include "server/api/core.h"
+
+namespace quern::api {
+
+grpc::Status ToGrpc(const absl::Status& status);
+Caller CallerOf(const grpc::ServerContextBase& context);
+absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& context, Role role);
+
+// Runs `body` if the caller may.
+inline grpc::Status Guarded(const Core& core, const grpc::ServerContext* context, Role role,
+                            absl::FunctionRef<absl::Status()> body) {
+  const absl::Status allowed = CheckAccess(core, *context, role);
+  return ToGrpc(allowed.ok() ? body() : allowed);
+}
+
+// The same where `body` gives the response, or a StatusOr of it.
+template <typename Response, typename Body>
+grpc::Status Guarded(const Core& core, const grpc::ServerContext* context, Role role,
+                     Response* response, Body body) {
+  return Guarded(core, context, role, [&] {
+    absl::StatusOr<Response> answer = body();
+    if (answer.ok()) response->Swap(&*answer);
+    return answer.status();
+  });
+}
+
+std::unique_ptr<grpc::Service> NewInferenceService(Core& core);
+std::unique_ptr<grpc::Service> NewQuernService(Core& core);
+
+}  // namespace quern::api

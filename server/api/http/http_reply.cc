@@ -1,0 +1,127 @@
+#include "server/api/http/http_reply.h"
+
+#include <charconv>
+#include <cmath>
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "google/protobuf/util/json_util.h"
+#include "server/api/elements.h"
+#include "server/api/inference_messages.h"
+#include "server/engine/system/text.h"
+
+namespace quern::api {
+namespace {
+
+using Code = absl::StatusCode;
+using Tensor = inference::ModelInferResponse::InferOutputTensor;
+
+constexpr std::pair<Code, int> kStatuses[] = {
+    {Code::kInvalidArgument, 400},   {Code::kFailedPrecondition, 400}, {Code::kAlreadyExists, 400},
+    {Code::kUnauthenticated, 401},   {Code::kPermissionDenied, 403},   {Code::kNotFound, 404},
+    {Code::kResourceExhausted, 413}, {Code::kCancelled, 499},          {Code::kUnimplemented, 501},
+    {Code::kUnavailable, 503},       {Code::kDeadlineExceeded, 504},
+};
+// With a comma.
+constexpr size_t kMaxNumberBytes = 25;
+
+template <typename Message>
+bool ReadSwitch(const Message& message, const char* name, bool otherwise) {
+  const auto found = message.parameters().find(name);
+  return found != message.parameters().end() ? found->second.bool_param() : otherwise;
+}
+
+void AppendValue(bool truth, std::string& json) { json += truth ? "true" : "false"; }
+
+// JSON has no word for what is not finite, so these are Triton's.
+template <typename Number>
+void AppendValue(Number number, std::string& json) {
+  char text[kMaxNumberBytes];
+  if (std::isfinite(number)) {
+    json.append(text, std::to_chars(text, std::end(text), number).ptr);
+  } else {
+    json += std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
+  }
+}
+
+void AppendStrings(std::string_view data, std::string& json) {
+  for (uint32_t length = 0; !data.empty(); data.remove_prefix(sizeof(length) + length)) {
+    std::memcpy(&length, data.data(), sizeof(length));
+    absl::StrAppend(&json, json.back() == '[' ? "" : ",",
+                    JsonString(data.substr(sizeof(length), length)));
+  }
+}
+
+absl::Status AppendNumbers(const Tensor& tensor, std::string_view data, MemoryBudget& memory,
+                           std::string& json) {
+  ABSL_ASSIGN_OR_RETURN(const DataType type, ParseProtocolName(tensor.datatype()));
+  const size_t count = data.size() / ElementBytes(type);
+  ABSL_ASSIGN_OR_RETURN(const Reservation text,
+                        memory.Reserve(count * kMaxNumberBytes, "an output as JSON"));
+  for (size_t i = 0; i < count; ++i) {
+    if (i > 0) json += ',';
+    std::visit([&](auto value) { AppendValue(value, json); }, ElementAt(type, data, i));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+HttpReply HttpReply::Error(const absl::Status& status) {
+  const auto* known = std::ranges::find(kStatuses, status.code(), &std::pair<Code, int>::first);
+  return {known != std::end(kStatuses) ? known->second : 500,
+          absl::StrCat(R"({"error":)", JsonString(status.message()), "}")};
+}
+
+HttpReply HttpReply::Json(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  HttpReply reply;
+  const absl::Status status =
+      google::protobuf::util::MessageToJsonString(message, &reply.body, options);
+  return status.ok() ? std::move(reply) : Error(status);
+}
+
+absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest& request,
+                                              const inference::ModelInferResponse& response,
+                                              MemoryBudget& memory) {
+  HttpReply reply;
+  std::string& json = reply.body = "{";
+  if (!response.id().empty()) absl::StrAppend(&json, R"("id":)", JsonString(response.id()), ",");
+  absl::StrAppend(&json, R"("model_name":)", JsonString(response.model_name()),
+                  R"(,"model_version":)", JsonString(response.model_version()), R"(,"outputs":[)");
+  const bool all_binary = ReadSwitch(request, "binary_data_output", false);
+  std::vector<std::string_view> binary;
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    const Tensor& tensor = response.outputs(i);
+    const std::string_view data = response.raw_output_contents(i);
+    absl::StrAppend(&json, i > 0 ? "," : "", R"({"name":)", JsonString(tensor.name()),
+                    R"(,"datatype":")", tensor.datatype(), R"(","shape":[)",
+                    absl::StrJoin(tensor.shape(), ","), "],");
+    // Triton's C++ client takes any parameters to mean binary data.
+    if (tensor.parameters().contains(kRegionParameter)) {
+      json.back() = '}';
+    } else if (i < request.outputs_size()
+                   ? ReadSwitch(request.outputs(i), "binary_data", all_binary)
+                   : all_binary) {
+      absl::StrAppend(&json, R"("parameters":{"binary_data_size":)", data.size(), "}}");
+      binary.push_back(data);
+    } else {
+      json += R"("data":[)";
+      if (tensor.datatype() == "BYTES") {
+        AppendStrings(data, json);
+      } else {
+        ABSL_RETURN_IF_ERROR(AppendNumbers(tensor, data, memory, json));
+      }
+      json += "]}";
+    }
+  }
+  json += "]}";
+  if (!binary.empty()) reply.json_bytes = json.size();
+  for (std::string_view data : binary) json += data;
+  return reply;
+}
+
+}  // namespace quern::api

@@ -1,0 +1,165 @@
+#include "server/api/http/json_requests.h"
+
+#include "absl/strings/escaping.h"
+#include "server/api/elements.h"
+#include "server/api/inference_messages.h"
+#include "simdjson.h"
+
+namespace quern::api {
+namespace {
+
+namespace dom = simdjson::dom;
+
+absl::StatusOr<dom::object> ParseObject(dom::parser& parser, std::string_view json) {
+  dom::object object;
+  const simdjson::error_code error = parser.parse(json.data(), json.size()).get(object);
+  if (error == simdjson::SUCCESS) return object;
+  return InvalidArgument("expected a JSON object: ", simdjson::error_message(error));
+}
+
+// Leaves `value` alone if there is no such member.
+template <typename T>
+absl::Status ReadOptional(dom::object object, std::string_view key, std::optional<T>& value) {
+  dom::element member;
+  if (object[key].get(member) != simdjson::SUCCESS || member.is_null()) return absl::OkStatus();
+  if (member.get(value.emplace()) == simdjson::SUCCESS) return absl::OkStatus();
+  return InvalidArgument("expected '", key, "' to be ",
+                         std::is_same_v<T, dom::array>    ? "an array"
+                         : std::is_same_v<T, dom::object> ? "an object"
+                                                          : "a string");
+}
+
+template <typename T>
+absl::StatusOr<T> Read(dom::object object, std::string_view key) {
+  std::optional<T> value;
+  ABSL_RETURN_IF_ERROR(ReadOptional(object, key, value));
+  if (!value) return InvalidArgument("'", key, "' is missing");
+  return *value;
+}
+
+std::optional<Element> AsElement(dom::element item) {
+  if (item.is_bool()) return item.get_bool().value_unsafe();
+  if (item.is_int64()) return item.get_int64().value_unsafe();
+  if (item.is_uint64()) return item.get_uint64().value_unsafe();
+  if (item.is_double()) return item.get_double().value_unsafe();
+  return std::nullopt;
+}
+
+template <typename Message>
+absl::Status ReadParameters(dom::object object, Message& message) {
+  std::optional<dom::object> parameters;
+  ABSL_RETURN_IF_ERROR(ReadOptional(object, "parameters", parameters));
+  if (!parameters) return absl::OkStatus();
+  for (const dom::key_value_pair member : *parameters) {
+    inference::InferParameter& parameter = (*message.mutable_parameters())[std::string(member.key)];
+    const dom::element value = member.value;
+    if (value.is_string()) parameter.set_string_param(value.get_string().value_unsafe());
+    if (value.is_bool()) parameter.set_bool_param(value.get_bool().value_unsafe());
+    if (value.is_double()) parameter.set_double_param(value.get_double().value_unsafe());
+    if (value.is_uint64()) parameter.set_uint64_param(value.get_uint64().value_unsafe());
+    if (value.is_int64()) parameter.set_int64_param(value.get_int64().value_unsafe());
+  }
+  return absl::OkStatus();
+}
+
+// Arrays may nest.
+absl::Status AppendData(dom::array items, DataType type, std::string& data) {
+  for (const dom::element item : items) {
+    if (item.is_array()) {
+      ABSL_RETURN_IF_ERROR(AppendData(item.get_array().value_unsafe(), type, data));
+    } else if (const std::optional<Element> element = AsElement(item);
+               !element || !AppendElement(type, *element, data)) {
+      return InvalidArgument(simdjson::minify(item).substr(0, 40), " is no ", type);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadInput(dom::object object, inference::ModelInferRequest::InferInputTensor& tensor,
+                       std::string_view& binary, inference::ModelInferRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(*tensor.mutable_datatype(), Read<std::string_view>(object, "datatype"));
+  ABSL_ASSIGN_OR_RETURN(const dom::array shape, Read<dom::array>(object, "shape"));
+  for (const dom::element extent : shape) {
+    if (!extent.is_int64()) return InvalidArgument("expected integers as its shape");
+    tensor.add_shape(extent.get_int64().value_unsafe());
+  }
+  if (tensor.parameters().contains(kRegionParameter)) return absl::OkStatus();
+  if (const auto size = tensor.parameters().find("binary_data_size");
+      size != tensor.parameters().end()) {
+    const int64_t bytes = size->second.int64_param();
+    if (bytes < 0 || bytes > std::ssize(binary))
+      return InvalidArgument("expected ", bytes, " bytes of binary data, got ", binary.size());
+    request.add_raw_input_contents(binary.substr(0, bytes));
+    binary.remove_prefix(bytes);
+    return absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const DataType type, ParseProtocolName(tensor.datatype()));
+  ABSL_ASSIGN_OR_RETURN(const dom::array data, Read<dom::array>(object, "data"));
+  return AppendData(data, type, *request.add_raw_input_contents());
+}
+
+// Reads what inputs and outputs have in common.
+template <typename Tensor>
+absl::StatusOr<dom::object> ReadTensor(dom::element item, Tensor& tensor) {
+  dom::object object;
+  if (item.get(object) != simdjson::SUCCESS)
+    return InvalidArgument("expected an object for each tensor");
+  ABSL_ASSIGN_OR_RETURN(*tensor.mutable_name(), Read<std::string_view>(object, "name"),
+                        _.SetPrepend() << "a tensor: ");
+  ABSL_RETURN_IF_ERROR(ReadParameters(object, tensor));
+  return object;
+}
+
+}  // namespace
+
+absl::StatusOr<inference::ModelInferRequest> ParseInferRequest(std::string_view json,
+                                                               std::string_view binary) {
+  dom::parser parser;
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
+  inference::ModelInferRequest request;
+  std::optional<std::string_view> id;
+  ABSL_RETURN_IF_ERROR(ReadOptional(body, "id", id));
+  request.set_id(id.value_or(""));
+  ABSL_RETURN_IF_ERROR(ReadParameters(body, request));
+  ABSL_ASSIGN_OR_RETURN(const dom::array inputs, Read<dom::array>(body, "inputs"));
+  for (const dom::element item : inputs) {
+    auto& tensor = *request.add_inputs();
+    ABSL_ASSIGN_OR_RETURN(const dom::object object, ReadTensor(item, tensor));
+    ABSL_RETURN_IF_ERROR(ReadInput(object, tensor, binary, request)).SetPrepend()
+        << "input '" << tensor.name() << "': ";
+  }
+  if (!binary.empty())
+    return InvalidArgument(binary.size(), " bytes of binary data belong to no input");
+  std::optional<dom::array> outputs;
+  ABSL_RETURN_IF_ERROR(ReadOptional(body, "outputs", outputs));
+  if (!outputs) return request;
+  for (const dom::element item : *outputs) {
+    ABSL_RETURN_IF_ERROR(ReadTensor(item, *request.add_outputs()).status());
+  }
+  return request;
+}
+
+absl::StatusOr<inference::RepositoryModelLoadRequest> ParseLoadRequest(std::string_view json) {
+  dom::parser parser;
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
+  std::optional<dom::object> parameters;
+  ABSL_RETURN_IF_ERROR(ReadOptional(body, "parameters", parameters));
+  inference::RepositoryModelLoadRequest request;
+  if (!parameters) return request;
+  for (const dom::key_value_pair member : *parameters) {
+    const bool is_file = member.key.starts_with("file:");
+    if (!is_file && member.key != "config") continue;
+    inference::ModelRepositoryParameter& parameter =
+        (*request.mutable_parameters())[std::string(member.key)];
+    std::string_view text;
+    if (member.value.get(text) != simdjson::SUCCESS ||
+        (is_file && !absl::Base64Unescape(text, parameter.mutable_bytes_param()))) {
+      return InvalidArgument("expected '", member.key, "' to be a string",
+                             is_file ? " in base64" : "");
+    }
+    if (!is_file) parameter.set_string_param(text);
+  }
+  return request;
+}
+
+}  // namespace quern::api

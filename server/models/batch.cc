@@ -1,0 +1,97 @@
+#include "server/models/batch.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "absl/time/clock.h"
+
+namespace quern {
+namespace {
+
+using Batch = std::span<Work* const>;
+
+// A reply holds 2 GiB, names and shapes included.
+constexpr int64_t kMaxOutputBytes = INT_MAX - (1 << 20);
+
+int64_t Samples(Batch batch) {
+  int64_t samples = 0;
+  for (const Work* work : batch) samples += work->samples;
+  return samples;
+}
+
+absl::StatusOr<Allocation> Join(Batch batch, size_t input, MemoryBudget& memory) {
+  int64_t bytes = 0;
+  for (const Work* work : batch) bytes += std::ssize(work->inputs[input]);
+  ABSL_ASSIGN_OR_RETURN(Allocation joined, memory.Allocate(bytes, "a batch"));
+  auto* to = reinterpret_cast<char*>(joined.get());
+  for (const Work* work : batch) to = std::ranges::copy(work->inputs[input], to).out;
+  return joined;
+}
+
+absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget& memory) {
+  for (Work* work : batch) work->outputs.emplace();
+  for (const Output& whole : outputs) {
+    if (whole.type.shape[0] != Samples(batch)) return InvalidArgument("an output is no batch");
+    const char* from = whole.data.data();
+    for (Work* work : batch) {
+      Output& part = work->outputs->emplace_back();
+      part.type = whole.type;
+      part.type.shape[0] = work->samples;
+      ABSL_RETURN_IF_ERROR(part.Allocate(memory, "a batch"));
+      std::copy_n(from, part.data.size(), part.data.data());
+      from += part.data.size();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunTogether(Program& program, VariableStore& state, MemoryBudget& memory,
+                         Batch batch) {
+  const absl::Time start = absl::Now();
+  const bool alone = batch.size() == 1;
+  Signature signature = batch[0]->signature;
+  std::vector<Allocation> joined;
+  std::vector<const void*> inputs(signature.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i] = batch[0]->inputs[i].data();
+    if (alone) continue;
+    ABSL_ASSIGN_OR_RETURN(joined.emplace_back(), Join(batch, i, memory));
+    inputs[i] = joined.back().get();
+    signature[i][0] = Samples(batch);
+  }
+  const auto all_have_left = [batch] {
+    return std::ranges::all_of(batch, [](const Work* work) { return work->has_left(); });
+  };
+  const absl::Duration joining = absl::Now() - start;
+  ABSL_ASSIGN_OR_RETURN(Program::Result result,
+                        program.Run(signature, inputs, state, {all_have_left, kMaxOutputBytes}));
+  const absl::Time computed = absl::Now();
+  if (alone) {
+    batch[0]->outputs = std::move(result.outputs);
+  } else {
+    ABSL_RETURN_IF_ERROR(Split(result.outputs, batch, memory));
+  }
+  const RunTimes times{joining + result.planning, result.computing, absl::Now() - computed};
+  for (Work* work : batch) {
+    work->start = start + result.queueing;
+    work->times = times;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void RunBatch(Program& program, VariableStore& state, MemoryBudget& memory, Batch batch,
+              absl::FunctionRef<void(int64_t samples, const RunTimes&)> on_run) {
+  const absl::Status status = RunTogether(program, state, memory, batch);
+  if (status.ok()) {
+    on_run(Samples(batch), batch[0]->times);
+  } else if (batch.size() == 1) {
+    batch[0]->outputs = status;
+  } else {
+    for (size_t i = 0; i < batch.size(); ++i)
+      RunBatch(program, state, memory, batch.subspan(i, 1), on_run);
+  }
+}
+
+}  // namespace quern

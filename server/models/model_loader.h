@@ -1,0 +1,17 @@
+// From a model's folder to its loaded versions.
+#pragma once
+
+#include "graph/onnx/graph_limits.h"
+#include "server/models/model.h"
+
+namespace quern {
+
+using ModelVersions = std::map<int64_t, std::shared_ptr<Model>>;
+
+// Every version that the configuration serves, or none. They share the state.
+absl::StatusOr<ModelVersions> LoadVersions(const Model::Host& host, const GraphLimits& limits,
+                                           const std::string& name, const ModelSource& source,
+                                           const std::shared_ptr<VariableStore>& state,
+                                           const Observer& observer);
+
+}  // namespace quern

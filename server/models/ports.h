@@ -1,0 +1,44 @@
+// A model's inputs and outputs as clients see them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/ir/graph.h"
+#include "server/models/storage/model_layout.h"
+
+namespace quern {
+
+// The protocol's name for a type, such as "FP32".
+std::string_view ProtocolName(DataType type);
+// Refuses BYTES too.
+absl::StatusOr<DataType> ParseProtocolName(std::string_view name);
+
+struct Port {
+  // Checks what a request sends, and returns the shape that the graph gets.
+  absl::StatusOr<Dims> Admit(TensorType given, size_t bytes) const;
+  // The reverse, for a result.
+  absl::StatusOr<Dims> Present(const Dims& computed) const;
+
+  std::string name;
+  // With the batch axis, if there is one. A quantized tensor travels as its stored integers.
+  TensorType type;
+  // Set if the configuration reshapes it. Its open extents are those of `type`, in order.
+  std::optional<Dims> graph_shape;
+  std::vector<std::string> labels;
+};
+
+struct Ports {
+  // In the graph's order. The configuration must agree with the graph, and where it closes open
+  // extents of inputs, the graph is narrowed.
+  static absl::StatusOr<Ports> Configure(Graph& graph, const ModelLayout& layout);
+
+  std::vector<Port> inputs, outputs;
+};
+
+// `role` is "input" or "output".
+absl::StatusOr<size_t> FindPort(std::span<const Port> ports, std::string_view name,
+                                std::string_view role);
+
+}  // namespace quern

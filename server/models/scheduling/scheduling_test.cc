@@ -1,0 +1,144 @@
+#include <list>
+
+#include "absl/time/clock.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "server/models/scheduling/scheduler.h"
+
+namespace quern {
+namespace {
+
+using absl::Milliseconds;
+using testing::ElementsAre;
+
+absl::Time At(int milliseconds) { return absl::UnixEpoch() + Milliseconds(milliseconds); }
+
+struct TestQueue : RequestQueue {
+  using RequestQueue::RequestQueue;
+
+  absl::Status Add(QueuedRequest request) {
+    return Push(requests.emplace_back(std::move(request)));
+  }
+  void AddBatches(std::initializer_list<int64_t> sizes) {
+    for (int64_t samples : sizes) ASSERT_EQ(Add({.samples = samples}), absl::OkStatus());
+  }
+  // The sizes of the requests that run now.
+  std::vector<int64_t> Pop(int now = 0) {
+    std::vector<int64_t> sizes;
+    const Batch batch = Next(At(now));
+    if (batch.due > At(now)) return sizes;
+    for (const QueuedRequest* request : batch.requests) {
+      if (Remove(*request)) sizes.push_back(request->samples);
+    }
+    return sizes;
+  }
+
+  std::list<QueuedRequest> requests;
+};
+
+TEST(RequestQueue, BatchesWhatFitsInOrderAndOnlyEqualShapes) {
+  TestQueue queue(QueueRules{.max_batch = 8});
+  queue.AddBatches({3});
+  ASSERT_EQ(queue.Add({.samples = 2, .sample_extents = {5}}), absl::OkStatus());
+  queue.AddBatches({4, 6, 1});
+  EXPECT_THAT(queue.Pop(), ElementsAre(3, 4));
+  EXPECT_THAT(queue.Pop(), ElementsAre(2));
+  EXPECT_THAT(queue.Pop(), ElementsAre(6, 1));
+  EXPECT_TRUE(queue.empty());
+}
+
+TEST(RequestQueue, WaitsForAPreferredSizeButNoLongerThanTheDelay) {
+  TestQueue queue(
+      QueueRules{.max_batch = 8, .preferred_batches = {4}, .max_delay = Milliseconds(10)});
+  queue.AddBatches({1, 2});
+  EXPECT_THAT(queue.Pop(9), ElementsAre());
+  queue.AddBatches({1, 3});
+  EXPECT_THAT(queue.Pop(9), ElementsAre(1, 2, 1));
+  EXPECT_THAT(queue.Pop(9), ElementsAre());
+  EXPECT_THAT(queue.Pop(10), ElementsAre(3));
+  ASSERT_EQ(queue.Add({.deadline = At(6)}), absl::OkStatus());
+  EXPECT_EQ(queue.Next(At(0)).due, At(3));
+}
+
+TEST(RequestQueue, EachLevelHasItsPlaceLimitAndTimeout) {
+  TestQueue queue(
+      QueueRules{.max_size = 3,
+                 .levels = 3,
+                 .default_level = 2,
+                 .usual = {.timeout = Milliseconds(5), .request_may_shorten_timeout = true},
+                 .special = {{3, {.max_size = 1}}}});
+  ASSERT_EQ(queue.Add({.priority = 3, .timeout = Milliseconds(1), .samples = 30}),
+            absl::OkStatus());
+  EXPECT_EQ(queue.requests.back().expiry, absl::InfiniteFuture());
+  EXPECT_EQ(queue.Add({.priority = 3}).message(), "the queue is full: its limit is 1 requests");
+  ASSERT_EQ(queue.Add({.priority = 9, .timeout = Milliseconds(7), .samples = 20}),
+            absl::OkStatus());
+  EXPECT_EQ(queue.requests.back().expiry, At(5));
+  ASSERT_EQ(queue.Add({.priority = 1, .timeout = Milliseconds(1), .samples = 10}),
+            absl::OkStatus());
+  EXPECT_EQ(queue.requests.back().expiry, At(1));
+  EXPECT_EQ(queue.Add({.priority = 1}).message(), "the queue is full: its limit is 3 requests");
+  for (int64_t samples : {10, 20, 30}) EXPECT_THAT(queue.Pop(), ElementsAre(samples));
+}
+
+TEST(RequestQueue, RefusesAtOnceWhatWouldMissItsDeadline) {
+  TestQueue queue(QueueRules{.levels = 2, .default_level = 2});
+  for (int turn : {10, 10, 9000, 10, 10, 10, 10}) queue.ObserveTurn(Milliseconds(turn));
+  EXPECT_EQ(queue.Add({.deadline = At(1)}), absl::OkStatus());
+  queue.AddBatches({1, 1, 1, 1, 1, 1, 1});
+  EXPECT_EQ(queue.Add({.deadline = At(90)}).message(),
+            "overloaded: an answer would take about 100 ms, and the deadline is in 90 ms");
+  EXPECT_EQ(queue.Add({.deadline = At(130)}), absl::OkStatus());
+  EXPECT_EQ(queue.Add({.priority = 1, .deadline = At(30)}), absl::OkStatus());
+}
+
+class SchedulerTest : public testing::Test {
+ protected:
+  Scheduler::Line LineNamed(char name) {
+    return {{}, false, [this, name](std::span<Scheduler::Job* const>) {
+              if (order_.empty()) started_.Notify();
+              gate_.WaitForNotification();
+              order_ += name;
+            }};
+  }
+  Scheduler::Job& Submit(Scheduler::Line& line, absl::Time deadline = absl::InfiniteFuture()) {
+    Scheduler::Job& job = jobs_.emplace_back();
+    job.deadline = deadline;
+    scheduler_.Submit(line, job, /*may_block=*/false);
+    return job;
+  }
+
+  absl::Notification started_, gate_;
+  std::string order_;
+  std::list<Scheduler::Job> jobs_;
+  Scheduler scheduler_{1};
+};
+
+TEST_F(SchedulerTest, ANewcomerDoesNotWaitBehindAnotherModelsBacklog) {
+  Scheduler::Line busy = LineNamed('b'), quiet = LineNamed('q');
+  for (int i = 0; i < 4; ++i) Submit(busy);
+  started_.WaitForNotification();
+  Submit(quiet);
+  gate_.Notify();
+  for (Scheduler::Job& job : jobs_) scheduler_.Wait(&job == &jobs_.back() ? quiet : busy, job);
+  EXPECT_EQ(order_, "bqbbb");
+}
+
+TEST_F(SchedulerTest, ALapsedJobIsRefusedWhileTheDeviceIsStillBusy) {
+  Scheduler::Line line = LineNamed('a');
+  Scheduler::Job& running = Submit(line);
+  started_.WaitForNotification();
+  Scheduler::Job& late = Submit(line, absl::Now());
+  scheduler_.Wait(line, late);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(late.refusal));
+  Scheduler::Job& abandoned = Submit(line);
+  abandoned.has_left = [] { return true; };
+  gate_.Notify();
+  scheduler_.Wait(line, running);
+  scheduler_.Wait(line, abandoned);
+  EXPECT_TRUE(absl::IsCancelled(abandoned.refusal));
+  EXPECT_EQ(order_, "a");
+}
+
+}  // namespace
+}  // namespace quern

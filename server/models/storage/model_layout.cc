@@ -1,0 +1,130 @@
+#include "server/models/storage/model_layout.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "graph/ir/errors.h"
+#include "server/engine/system/text.h"
+
+namespace quern {
+namespace {
+
+constexpr char kConfigFile[] = "config.pbtxt";
+
+// The paths within each version's folder.
+using Versions = std::map<int64_t, std::set<std::string>>;
+
+absl::StatusOr<std::string> ReadSmallFile(const ModelSource& source, const std::string& path) {
+  constexpr int64_t kMaxMebibytes = 16;
+  const auto found = source.file_bytes.find(path);
+  if (found == source.file_bytes.end()) return InvalidArgument("it is not in the model's folder");
+  if (found->second > kMaxMebibytes << 20)
+    return InvalidArgument("expected at most ", kMaxMebibytes, " MiB, got ", found->second,
+                           " bytes");
+  return source.read({path, 0, found->second});
+}
+
+absl::StatusOr<ConfigFile> ReadConfig(std::string_view name, const ModelSource& source) {
+  ConfigFile file;
+  if (source.config_json) {
+    ABSL_ASSIGN_OR_RETURN(file, ConfigFile::FromJson(*source.config_json));
+  } else if (source.file_bytes.contains(kConfigFile)) {
+    ABSL_ASSIGN_OR_RETURN(const std::string content, ReadSmallFile(source, kConfigFile));
+    ABSL_ASSIGN_OR_RETURN(file, ConfigFile::FromText(content));
+  } else {
+    // Such as the config.pbtxt.txt that Notepad saves.
+    for (const auto& [path, bytes] : source.file_bytes) {
+      if (absl::StartsWithIgnoreCase(path, kConfigFile))
+        file.ignored_fields.insert("the file " + path);
+    }
+  }
+  const inference::ModelConfig& config = file.config;
+  if (!config.name().empty() && config.name() != name)
+    return InvalidArgument("expected the name '", name, "', got '", config.name(), "'");
+  for (const std::string& runtime : {config.platform(), config.backend()}) {
+    if (!runtime.empty() && runtime != "quern" && !runtime.starts_with("onnxruntime"))
+      return Unimplemented("Quern runs ONNX models, and this one is for '", runtime, "'");
+  }
+  return file;
+}
+
+absl::StatusOr<std::vector<std::string>> ReadLabels(const ModelSource& source,
+                                                    const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::string content,
+                        ReadSmallFile(source, std::filesystem::path(path).lexically_normal()));
+  ABSL_ASSIGN_OR_RETURN(const std::string text, DecodeText(content));
+  if (text.empty()) return InvalidArgument("it is empty");
+  std::vector<std::string> labels = absl::StrSplit(text, '\n');
+  for (std::string& label : labels) absl::StripAsciiWhitespace(&label);
+  return labels;
+}
+
+absl::StatusOr<Versions> FindVersions(const ModelSource& source) {
+  Versions versions;
+  for (const auto& [path, bytes] : source.file_bytes) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(path, absl::MaxSplits('/', 1));
+    int64_t version = 0;
+    if (absl::SimpleAtoi(parts.first, &version) && version > 0 &&
+        absl::StrCat(version) == parts.first && !parts.second.empty()) {
+      versions[version].insert(parts.second);
+    }
+  }
+  if (versions.empty())
+    return InvalidArgument("expected its graph in a version's folder, such as 1/model.onnx");
+  return versions;
+}
+
+absl::Status KeepServed(const inference::ModelVersionPolicy& policy, Versions& versions) {
+  if (policy.has_specific()) {
+    Versions named;
+    for (int64_t version : policy.specific().versions()) {
+      if (!versions.contains(version))
+        return InvalidArgument("version_policy names version ", version, ", which is not there");
+      named[version] = versions[version];
+    }
+    if (named.empty()) return InvalidArgument("version_policy names no version");
+    versions = std::move(named);
+  } else if (!policy.has_all()) {
+    while (versions.size() > std::max(policy.latest().num_versions(), 1U))
+      versions.erase(versions.begin());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> FindGraph(const std::set<std::string>& files,
+                                      const std::string& configured) {
+  const std::string name = configured.empty() ? "model.onnx" : configured;
+  // With external data, Triton has a folder by that name.
+  for (const std::string& path : {name, name + "/model.onnx"}) {
+    if (files.contains(path)) return path;
+  }
+  if (configured.empty() && files.size() == 1) return *files.begin();
+  return InvalidArgument("expected one named ", name, " among its ", files.size(), " files");
+}
+
+}  // namespace
+
+absl::StatusOr<ModelLayout> ModelLayout::Read(std::string_view name, const ModelSource& source) {
+  ABSL_ASSIGN_OR_RETURN(ConfigFile file, ReadConfig(name, source),
+                        _.SetPrepend() << (source.config_json ? "config" : kConfigFile) << ": ");
+  ModelLayout layout{std::move(file)};
+  for (const inference::ModelOutput& output : layout.config.output()) {
+    if (output.label_filename().empty()) continue;
+    ABSL_ASSIGN_OR_RETURN(layout.labels[output.name()], ReadLabels(source, output.label_filename()),
+                          _.SetPrepend() << "label file '" << output.label_filename() << "': ");
+  }
+  ABSL_ASSIGN_OR_RETURN(Versions versions, FindVersions(source));
+  ABSL_RETURN_IF_ERROR(KeepServed(layout.config.version_policy(), versions));
+  for (const auto& [version, files] : versions) {
+    ABSL_ASSIGN_OR_RETURN(const std::string path,
+                          FindGraph(files, layout.config.default_model_filename()),
+                          _.SetPrepend() << "version " << version << ": ");
+    layout.graphs[version] = absl::StrCat(version, "/", path);
+  }
+  return layout;
+}
+
+}  // namespace quern

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "graph/onnx/external_data.h"
+
+namespace quern {
+
+// One model's folder in Triton's layout, wherever its bytes are.
+struct ModelSource {
+  // Everything below the folder, but for hidden entries.
+  static absl::StatusOr<ModelSource> FromFolder(const std::filesystem::path& folder);
+  // It borrows the contents.
+  static ModelSource FromMemory(std::map<std::string, std::string_view> files);
+
+  // By paths such as "1/model.onnx". External data need not be listed.
+  std::map<std::string, int64_t> file_bytes;
+  // Its locations are such paths too. They may come from a client, so no source opens one that it
+  // did not find itself.
+  ExternalData read;
+  // It stands in for config.pbtxt.
+  std::optional<std::string> config_json;
+};
+
+// The names in a folder, sorted, of the entries of this type once links are followed.
+absl::StatusOr<std::set<std::string>> ListFolder(const std::filesystem::path& folder,
+                                                 std::filesystem::file_type type);
+
+// Whether a repository's entry is what editors, file managers or volumes leave there.
+inline bool IsClutter(std::string_view name) {
+  return name.starts_with('.') || name == "lost+found" || name == "__MACOSX";
+}
+
+}  // namespace quern

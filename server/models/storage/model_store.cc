@@ -1,0 +1,149 @@
+#include "server/models/storage/model_store.h"
+
+#include <fcntl.h>
+
+#include <cstring>
+#include <memory>
+
+#include "graph/ir/errors.h"
+#include "proto/stored_model.pb.h"
+#include "server/engine/system/files.h"
+#include "xxhash.h"
+
+namespace quern {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Trailer {
+  uint64_t index_bytes, checksum;
+};
+constexpr auto kTrailerBytes = static_cast<int64_t>(sizeof(Trailer));
+
+uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+absl::Status Damaged(const File& file) {
+  return absl::DataLossError(
+      absl::StrCat(file.path().string(), " is damaged; upload the model again"));
+}
+
+absl::StatusOr<v1::StoredModel> ReadIndex(const File& file) {
+  ABSL_ASSIGN_OR_RETURN(int64_t end, file.Size());
+  end -= kTrailerBytes;
+  if (end < 0) return Damaged(file);
+  ABSL_ASSIGN_OR_RETURN(std::string bytes, file.Read(end, kTrailerBytes));
+  Trailer trailer{};
+  std::memcpy(&trailer, bytes.data(), sizeof(trailer));
+  if (std::cmp_greater(trailer.index_bytes, end)) return Damaged(file);
+  const auto length = static_cast<int64_t>(trailer.index_bytes);
+  ABSL_ASSIGN_OR_RETURN(bytes, file.Read(end - length, length));
+  end -= length;
+  v1::StoredModel index;
+  if (Checksum(bytes) != trailer.checksum || !index.ParseFromString(bytes)) return Damaged(file);
+  if (index.format_version() > kStoredModelFormatVersion) {
+    return Unimplemented(file.path().string(), " has format version ", index.format_version(),
+                         ", which is newer than this Quern's ", kStoredModelFormatVersion);
+  }
+  for (const v1::StoredModel::Piece& piece : index.pieces()) {
+    if (piece.offset() < 0 || piece.length() < 0 || piece.length() > end) return Damaged(file);
+    end -= piece.length();
+  }
+  if (end != 0) return Damaged(file);
+  return index;
+}
+
+absl::StatusOr<std::string> ReadRange(const File& file, const v1::StoredModel& index,
+                                      const ExternalRange& range) {
+  int64_t position = 0;
+  for (const v1::StoredModel::Piece& piece : index.pieces()) {
+    const int64_t skipped = range.offset - piece.offset();
+    if (skipped >= 0 && skipped <= piece.length() - range.length &&
+        piece.path() == range.location) {
+      ABSL_ASSIGN_OR_RETURN(std::string bytes, file.Read(position, piece.length()));
+      if (Checksum(bytes) != piece.checksum()) return Damaged(file);
+      bytes.erase(0, skipped).resize(range.length);
+      return bytes;
+    }
+    position += piece.length();
+  }
+  return InvalidArgument("file '", range.location, "' was not stored with the model");
+}
+
+class Recorder {
+ public:
+  Recorder(Draft draft, ModelSource source) : draft_(std::move(draft)), source_(std::move(source)) {
+    index_.set_format_version(kStoredModelFormatVersion);
+    if (source_.config_json) index_.set_config(*source_.config_json);
+  }
+
+  absl::StatusOr<std::string> Read(const ExternalRange& range) {
+    ABSL_ASSIGN_OR_RETURN(std::string bytes, source_.read(range));
+    ABSL_RETURN_IF_ERROR(draft_.Append(bytes));
+    v1::StoredModel::Piece& piece = *index_.add_pieces();
+    piece.set_path(range.location);
+    piece.set_offset(range.offset);
+    piece.set_length(std::ssize(bytes));
+    piece.set_checksum(Checksum(bytes));
+    if (const auto listed = source_.file_bytes.find(range.location);
+        listed != source_.file_bytes.end())
+      (*index_.mutable_file_bytes())[listed->first] = listed->second;
+    return bytes;
+  }
+
+  absl::Status Commit(const fs::path& path) {
+    std::string bytes = index_.SerializeAsString();
+    const Trailer trailer{bytes.size(), Checksum(bytes)};
+    bytes.append(reinterpret_cast<const char*>(&trailer), sizeof(trailer));
+    ABSL_RETURN_IF_ERROR(draft_.Append(bytes));
+    return std::move(draft_).Commit(path);
+  }
+
+ private:
+  Draft draft_;
+  const ModelSource source_;
+  v1::StoredModel index_;
+};
+
+}  // namespace
+
+absl::StatusOr<ModelStore> ModelStore::Open(const fs::path& data_folder) {
+  ModelStore store(data_folder);
+  ABSL_RETURN_IF_ERROR(Draft::Create(store.drafts_).status());
+  return store;
+}
+
+absl::StatusOr<std::set<std::string>> ModelStore::Names() const {
+  absl::StatusOr<std::set<std::string>> names = ListFolder(models_, fs::file_type::regular);
+  if (absl::IsNotFound(names.status())) return std::set<std::string>();
+  return names;
+}
+
+bool ModelStore::Has(const std::string& name) const {
+  std::error_code absent;
+  return fs::is_regular_file(models_ / name, absent);
+}
+
+absl::StatusOr<ModelSource> ModelStore::Read(const std::string& name) const {
+  ABSL_ASSIGN_OR_RETURN(File opened, File::Open(models_ / name, O_RDONLY));
+  const auto file = std::make_shared<const File>(std::move(opened));
+  ABSL_ASSIGN_OR_RETURN(const v1::StoredModel index, ReadIndex(*file));
+  ModelSource source{
+      .file_bytes = {index.file_bytes().begin(), index.file_bytes().end()},
+      .read = [file, index](const ExternalRange& range) { return ReadRange(*file, index, range); }};
+  if (index.has_config()) source.config_json = index.config();
+  return source;
+}
+
+absl::Status ModelStore::Remove(const std::string& name) const {
+  return RemoveFile(models_ / name);
+}
+
+absl::StatusOr<ModelStore::Commit> ModelStore::Record(const std::string& name,
+                                                      ModelSource& source) const {
+  ABSL_ASSIGN_OR_RETURN(Draft draft, Draft::Create(drafts_));
+  const auto recorder = std::make_shared<Recorder>(std::move(draft), source);
+  source.read = [recorder](const ExternalRange& range) { return recorder->Read(range); };
+  return Commit([recorder, path = models_ / name] { return recorder->Commit(path); });
+}
+
+}  // namespace quern

@@ -1,0 +1,1 @@
+"""Long, bounded checks of the daemon on loopback: `./dev soak`."""

@@ -1,0 +1,18 @@
+import argparse
+
+from soak import kills, traffic
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("./dev soak")
+    parser.add_argument("--seconds", type=float, default=600, help="of mixed traffic")
+    parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--kills", type=int, default=100)
+    arguments = parser.parse_args()
+    if arguments.seconds > 0:
+        traffic.run(arguments.seconds, arguments.clients)
+    kills.run(arguments.kills)
+
+
+if __name__ == "__main__":
+    main()
