@@ -168,7 +168,7 @@ def main() -> None:
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
-    parser.add_argument("--seconds", type=float, default=15, help="of turns, for a model and batch")
+    parser.add_argument("--seconds", type=float, default=10, help="of turns, for a model and batch")
     parser.add_argument("--rounds", type=int, default=7, help="of turns, for a Winograd layer")
     parser.add_argument(
         "--publish",

@@ -37,8 +37,7 @@ def h_swish(graph, x):
 @pytest.mark.parametrize("stride", [1, 2])
 def test_an_inverted_residual_runs_over_bands(daemon, activation, stride):
     graph = Builder()
-    x = graph.node("Neg", graph.input("x", [2, 20, 37, 51]))
-    x = graph.node("MaxPool", x, kernel_shape=[1, 1])
+    x = graph.conv(graph.input("x", [2, 20, 37, 51]), 20, 20)
     wide = activation(graph, graph.conv(x, 20, 72, size=1, name="expand"))
     wide = activation(graph, graph.conv(wide, 72, 72, group=72, strides=[stride] * 2))
     y = graph.conv(wide, 72, 20, size=1)
