@@ -57,6 +57,7 @@ std::optional<Stages> ParseStages(const Problem& problem) {
       if (past_window || starts[i + 1] != starts[i] + 1) return {};
       stages.pooling = sdk::Pooling::ParseAt(problem, starts[i]);
       if (!stages.pooling) return {};
+      // NOLINTNEXTLINE(bugprone-branch-clone): this refusal has to come before the matches.
     } else if (!problem.tensors[layer->filter_index].constant || stages.narrow) {
       return {};
     } else if (past_window && layer->IsPointwise()) {
