@@ -84,6 +84,11 @@ Client::~Client() = default;
 Client::Client(Client&&) noexcept = default;
 Client& Client::operator=(Client&&) noexcept = default;
 
+absl::StatusOr<bool> Client::Ready() const {
+  ABSL_ASSIGN_OR_RETURN(const auto response, connection_->Call(&InferenceStub::ServerReady, {}));
+  return response.ready();
+}
+
 absl::Status Client::Load(const std::string& model, const std::filesystem::path& file,
                           const Options& options, const ProgressCallback& progress) const {
   std::error_code error;

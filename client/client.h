@@ -35,6 +35,9 @@ class Client {
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
 
+  // Whether it has loaded its models and is not stopping. It needs no token.
+  absl::StatusOr<bool> Ready() const;
+
   // Uploads a .onnx, .quern or .txtpb file, with any external data that it names, and returns when
   // the model is ready.
   absl::Status Load(const std::string& model, const std::filesystem::path& file,

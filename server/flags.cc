@@ -111,6 +111,8 @@ void AddModels(CLI::App& app, Flags& flags) {
                  "A folder of models in Triton's layout");
   app.add_option("--data-dir", flags.engine.data_folder,
                  "Where to keep what should outlive a restart");
+  app.add_option("--import-cache", flags.cache_file,
+                 "A file from `quern cache export`, to read before any model loads");
   app.add_option("--plugin-dir", flags.engine.plugin_folder, "Every .so file in it is loaded");
   app.add_option("--threads", flags.engine.threads, "0 uses every processor allowed")
       ->check(CLI::Range(0, 1024));

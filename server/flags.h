@@ -18,6 +18,7 @@ struct Flags {
   int64_t max_request_bytes = INT32_MAX;
   absl::Duration drain_time = absl::Seconds(30);
   std::string log_level = "info", log_format = "text";
+  std::filesystem::path cache_file;
   Engine::Settings engine;
   ModelRegistry::Settings models;
 };

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/time/clock.h"
+#include "server/api/cache_messages.h"
 #include "server/api/core.h"
 #include "server/api/grpc/grpc_server.h"
 #include "server/api/http/http_server.h"
@@ -30,6 +31,17 @@ void AllowAllOpenFiles() {
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+}
+
+// A cache only saves time, so the daemon starts without one.
+void ImportCacheFile(Engine& engine, const std::filesystem::path& file) {
+  const absl::StatusOr<std::string> content = ReadFile(file);
+  const absl::StatusOr<v1::ImportCacheResponse> imported =
+      content.ok() ? api::ImportCaches(engine, *content) : content.status();
+  if (!imported.ok())
+    return LogWarning(absl::StrCat("--import-cache: ", imported.status().message()));
+  LogInfo(absl::StrCat("imported ", imported->records(), " algorithm records, of which ",
+                       imported->usable_records(), " suit this machine"));
 }
 
 // Returns once the last call has finished.
@@ -75,6 +87,7 @@ absl::Status Run(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const Accelerator* accelerator, engine.FindAccelerator(defaults.device));
   if (accelerator != nullptr) LogInfo(absl::StrCat("models run on ", accelerator->name()));
   ABSL_ASSIGN_OR_RETURN(const auto models, ModelRegistry::Open(engine, flags.models));
+  if (!flags.cache_file.empty()) ImportCacheFile(engine, flags.cache_file);
   api::Core core{*models, std::move(access), api::SharedMemory(flags.allow_client_shm),
                  flags.max_request_bytes};
   ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, core, stop_signals));

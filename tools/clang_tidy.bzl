@@ -1,4 +1,4 @@
-"""Runs clang-tidy as one cached action for each C++ source."""
+"""Runs clang-tidy as one cached action for each translation unit."""
 
 load("@env//:prefix.bzl", "PREFIX", "TRIPLE")
 
@@ -27,7 +27,8 @@ def _clang_tidy(target, ctx):
         flags += copts
     stamps = []
     for source in files:
-        if not source.is_source or source.extension not in (["cc", "cu"] if source.owner.package == ctx.label.package else ["cu"]):
+        ours = source.is_source or source.basename.endswith(".unit.cc")
+        if not ours or source.extension not in (["cc", "cu"] if source.owner.package == ctx.label.package else ["cu"]):
             continue
 
         # Kernels index in 32 bits for speed, and refuse tensors that are too large for that.

@@ -13,15 +13,18 @@ install_binary() {
   # A running daemon keeps the old file, which it would not survive being overwritten.
   rm -f "$2"
   install -D "$1" "$2"
+  # Quern's own binaries keep their symbols, for backtraces and profilers.
+  [[ $1 != "$build_env"/* ]] || "$build_env/bin/$(uname -m)-conda-linux-gnu-strip" "$2"
   "$build_env/bin/patchelf" --set-rpath "\$ORIGIN/$3" "$2"
   echo "$identity" >"$stamp"
 }
 
 mkdir -p dist/.stamps dist/include/quern
-programs=(bazel-bin/server/quernd bazel-bin/client/quern)
+programs=(bazel-bin/server/quernd bazel-bin/client/quern bazel-bin/test/conformance/conformance)
 plugins=(bazel-bin/plugins/*/libquern_*.so)
 for program in "${programs[@]}"; do
-  install_binary "$program" "dist/bin/$(basename "$program")" ../lib
+  name=$(basename "$program")
+  install_binary "$program" "dist/bin/${name/conformance/quern-conformance}" ../lib
 done
 for plugin in "${plugins[@]}"; do
   install_binary "$plugin" "dist/lib/quern/plugins/$(basename "$plugin")" ../..
@@ -31,3 +34,4 @@ ldd "${programs[@]}" "${plugins[@]}" | sed -n 's/^\t[^ ]* => \(.*\) (0x.*/\1/p' 
   install_binary "$library" "dist/lib/$(basename "$library")" .
 done
 install -m 644 plugins/abi/plugin.h dist/include/quern/plugin.h
+install -D -m 644 -t dist/share/quern plugins/example/example.c deploy/systemd/quernd.service

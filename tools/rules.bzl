@@ -5,12 +5,30 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 # Tests spend their time compiling, not running.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
-def quern_library(name, **kwargs):
-    """A library of all the folder's C++ files but its tests."""
+def quern_library(name, srcs = None, hdrs = None, **kwargs):
+    """A library, compiled as one translation unit.
+
+    Reading the standard, Abseil and protobuf headers is four fifths of the time that a file takes
+    to compile or lint, and this reads them once. So private names must differ within a library.
+
+    Args:
+      name: the library's name.
+      srcs: by default all the folder's C++ files but its tests.
+      hdrs: by default all the folder's headers.
+      **kwargs: as for cc_library.
+    """
+    srcs = srcs or native.glob(["*.cc"], exclude = ["*_test.cc"])
+    paths = ["%s/%s" % (native.package_name(), source) for source in srcs]
+    native.genrule(
+        name = name + "_unit",
+        outs = [name + ".unit.cc"],
+        cmd = "printf '#include \"%%s\"  // NOLINT(bugprone-suspicious-include)\\n' %s >$@" % " ".join(paths),
+    )
     cc_library(
         name = name,
-        srcs = native.glob(["*.cc"], exclude = ["*_test.cc"]),
-        hdrs = native.glob(["*.h"]),
+        srcs = [name + ".unit.cc"],
+        hdrs = hdrs or native.glob(["*.h"]),
+        textual_hdrs = srcs,
         **kwargs
     )
 

@@ -6,15 +6,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "client/cli/console.h"
 #include "utf8_validity.h"
 
 namespace quern::cli {
 
 absl::StatusOr<std::vector<std::string>> ParseLabels(std::string_view content) {
-  // Windows editors start UTF-8 with a byte-order mark.
-  absl::ConsumePrefix(&content, "\xEF\xBB\xBF");
+  content = WithoutByteOrderMark(content);
   if (!utf8_range::IsStructurallyValid(content) || content.find('\0') != std::string_view::npos) {
     return Mistake("it is not UTF-8 text; save it as UTF-8");
   }

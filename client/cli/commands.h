@@ -29,6 +29,8 @@ absl::Status Load(const Session& session, const std::string& file, std::string n
 absl::Status Unload(const Session& session, const std::string& name);
 absl::Status List(const Session& session);
 absl::Status Devices(const Session& session);
+// Fails unless the daemon is ready.
+absl::Status Ready(const Session& session);
 // To a .quern or a .txtpb file.
 absl::Status Export(const Session& session, const std::string& name, const std::string& file);
 absl::Status Plan(const Session& session, const std::string& model_or_file,
@@ -68,8 +70,11 @@ struct ProfileArguments {
   std::vector<std::string> attributes;
   client::Options options;
   bool brief = false;
+  std::string trace_file;
 };
 absl::Status Profile(const Session& session, const ProfileArguments& arguments);
+absl::Status Report(const Session& session, const std::string& model, const std::string& shapes,
+                    const std::string& file);
 
 absl::Status ListCache(const Session& session);
 absl::Status ExportCache(const Session& session, const std::string& file);

@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace quern::cli {
@@ -25,6 +26,10 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   std::ostringstream content;
   content << file.rdbuf();
   return std::move(content).str();
+}
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  return absl::StripPrefix(text, "\xEF\xBB\xBF");
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {
@@ -41,7 +46,7 @@ std::string Printable(std::string_view text) {
 
 void PrintLine(std::string_view text) { absl::PrintF("%s\n", Printable(text)); }
 
-absl::Status PrintJson(const google::protobuf::Message& message) {
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
   options.always_print_fields_with_no_presence = true;
@@ -49,6 +54,11 @@ absl::Status PrintJson(const google::protobuf::Message& message) {
   options.unquote_int64_if_possible = true;
   std::string json;
   ABSL_RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(message, &json, options));
+  return json;
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  ABSL_ASSIGN_OR_RETURN(const std::string json, ToJson(message));
   absl::PrintF("%s", json);
   return absl::OkStatus();
 }

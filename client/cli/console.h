@@ -20,12 +20,15 @@ absl::Status Mistake(const Parts&... parts) {
 }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
+// Editors on Windows start UTF-8 with one.
+std::string_view WithoutByteOrderMark(std::string_view text);
 absl::Status WriteFile(const std::string& path, std::string_view content);
 
 // With control characters escaped, so that a name cannot steer the terminal.
 std::string Printable(std::string_view text);
 void PrintLine(std::string_view text);
 // With snake_case keys, and 64-bit integers as numbers.
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
 absl::Status PrintJson(const google::protobuf::Message& message);
 
 std::string FormatBytes(uint64_t bytes);

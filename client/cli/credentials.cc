@@ -4,7 +4,6 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
 #include "client/cli/console.h"
 
 namespace quern::cli {
@@ -14,7 +13,7 @@ absl::StatusOr<client::Credentials> ReadCredentials(client::Credentials files) {
     if (field->empty()) continue;
     const std::string path = *field;
     ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
-    *field = absl::StripAsciiWhitespace(absl::StripPrefix(content, "\xEF\xBB\xBF"));
+    *field = absl::StripAsciiWhitespace(WithoutByteOrderMark(content));
     if (field->empty()) return Mistake(path, " is empty");
     if (field == &files.token && !std::ranges::all_of(*field, absl::ascii_isgraph))
       return Mistake(path, ": expected one token of ASCII characters, with no spaces");

@@ -19,6 +19,7 @@ class CommandLine {
     AddInfer();
     AddProfile();
     AddPlan();
+    AddReport();
     AddState();
     AddCache();
   }
@@ -132,6 +133,7 @@ class CommandLine {
         ->required();
     Add(app_, "list", "List the models", List);
     Add(app_, "devices", "List the devices and their plugins", Devices);
+    Add(app_, "ready", "Succeed only if the daemon is ready, as a health check", Ready);
   }
 
   void AddInfer() {
@@ -178,6 +180,7 @@ class CommandLine {
     CLI::Option* model = profile.add_option("model", profile_.model);
     AddShapes(profile, profile_.shapes, " ", "The model's input shapes, such as x=8,3,224,224");
     profile.add_flag("--brief", profile_.brief, "Leave out the tables of candidates");
+    profile.add_option("--trace", profile_.trace_file, "Also write a timeline for Perfetto");
     CLI::Option* op = profile.add_option("--op", profile_.op, "An operator, such as Convolution")
                           ->excludes(model);
     profile
@@ -195,6 +198,15 @@ class CommandLine {
     plan.add_option("model", model_, "A loaded model, or a file")->required();
     AddShapes(plan, shapes_, " ", "The input shapes, such as x=8,3,224,224");
     AddPolicyOptions(plan);
+  }
+
+  void AddReport() {
+    CLI::App& report =
+        Add(app_, "report", "Write a model's plan and profile as one web page",
+            [this](const Session& session) { return Report(session, model_, shapes_, file_); });
+    report.add_option("model", model_)->required();
+    report.add_option("-o,--output", file_, "The HTML file")->required();
+    AddShapes(report, shapes_, " ", "The input shapes, such as x=8,3,224,224");
   }
 
   void AddState() {

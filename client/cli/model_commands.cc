@@ -73,6 +73,13 @@ absl::Status Export(const Session& session, const std::string& name, const std::
   return absl::OkStatus();
 }
 
+absl::Status Ready(const Session& session) {
+  ABSL_ASSIGN_OR_RETURN(const bool ready, session.client.Ready());
+  if (!ready) return absl::UnavailableError("quernd is not ready");
+  PrintLine(session.json ? R"({"ready": true})" : "ready");
+  return absl::OkStatus();
+}
+
 absl::Status Devices(const Session& session) {
   ABSL_ASSIGN_OR_RETURN(const v1::ListDevicesResponse response, session.client.Devices());
   if (session.json) return PrintJson(response);

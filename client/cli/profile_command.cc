@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
+#include "client/cli/trace.h"
 
 namespace quern::cli {
 namespace {
@@ -114,6 +115,10 @@ void PrintNodes(const v1::Profile& profile) {
 
 absl::Status Profile(const Session& session, const ProfileArguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(const v1::Profile profile, Measure(session.client, arguments));
+  if (!arguments.trace_file.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const std::string trace, ToJson(TraceOf(profile)));
+    ABSL_RETURN_IF_ERROR(WriteFile(arguments.trace_file, trace));
+  }
   if (session.json) return PrintJson(profile);
   // Nodes with the same problem and choice share a table.
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> names;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <map>
 #include <optional>
@@ -100,7 +101,7 @@ struct Operator {
                                  const Attributes&) = nullptr;
 
   // Checks the node and gives its output's type. The other rules see only nodes that passed.
-  absl::StatusOr<TensorType> (*infer)(Inference) = nullptr;
+  std::function<absl::StatusOr<TensorType>(Inference)> infer;
 
   // For shape arithmetic: the output, if it can be had without a kernel.
   std::optional<Tensor> (*evaluate)(NodeView) = nullptr;

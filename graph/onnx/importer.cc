@@ -38,7 +38,11 @@ class Importer {
  public:
   Importer(Functions& functions, const OperatorRegistry& registry, const ExternalData& external,
            const GraphLimits& limits)
-      : functions_(functions), external_(external), limits_(limits), builder_(registry) {}
+      : functions_(functions),
+        registry_(registry),
+        external_(external),
+        limits_(limits),
+        builder_(registry) {}
 
   absl::StatusOr<Graph> Import(onnx::GraphProto& graph, int64_t opset) && {
     Scope scope{.opset = opset};
@@ -123,11 +127,12 @@ class Importer {
                           FindAll({node.input().begin(), node.input().end()}, scope));
     if (node.domain() == kQuernDomain && node.op_type() == "Variable")
       return AddVariable(node, inputs, scope);
-    ABSL_ASSIGN_OR_RETURN(const Values outputs,
-                          OperatorName(node) == "If" ? AddIf(node, inputs, scope)
-                          : functions_.Has(node) && !Lowerings().contains(OperatorName(node))
-                              ? AddCall(node, inputs, scope)
-                              : Lower(node, std::move(inputs), scope));
+    const bool is_call = functions_.Has(node) && !Lowerings().contains(OperatorName(node)) &&
+                         !IsPluginOperator(node, registry_);
+    ABSL_ASSIGN_OR_RETURN(const Values outputs, OperatorName(node) == "If"
+                                                    ? AddIf(node, inputs, scope)
+                                                : is_call ? AddCall(node, inputs, scope)
+                                                          : Lower(node, std::move(inputs), scope));
     for (int i = 0; i < node.output_size(); ++i) {
       const std::string& name = node.output(i);
       if (name.empty() || (i > 0 && !used.contains(name))) continue;
@@ -161,6 +166,9 @@ class Importer {
       if (scope.conditional)
         return Unimplemented("a branch may use the quern domain only if its condition is constant");
       outputs = node.EmitAll(stored.op_type(), node.Inputs(), node.TakeAttributes());
+    } else if (IsPluginOperator(stored, registry_)) {
+      outputs = node.EmitAll(absl::StrCat(stored.domain(), ".", stored.op_type()), node.Inputs(),
+                             node.TakeAttributes());
     } else {
       outputs = {Lowerings().at(OperatorName(stored))(node)};
       outputs.insert(outputs.end(), node.later_outputs().begin(), node.later_outputs().end());
@@ -236,6 +244,7 @@ class Importer {
   }
 
   Functions& functions_;
+  const OperatorRegistry& registry_;
   const ExternalData& external_;
   const GraphLimits& limits_;
   GraphBuilder builder_;

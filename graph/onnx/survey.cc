@@ -21,10 +21,15 @@ bool IsKnown(const onnx::NodeProto& node, const Functions& functions,
   if (node.domain() == kQuernDomain)
     return node.op_type() == "Variable" || registry.Find(node.op_type()) != nullptr;
   return OperatorName(node) == "If" || Lowerings().contains(OperatorName(node)) ||
-         functions.Has(node);
+         functions.Has(node) || IsPluginOperator(node, registry);
 }
 
 }  // namespace
+
+bool IsPluginOperator(const onnx::NodeProto& node, const OperatorRegistry& registry) {
+  return !Lowerings().contains(OperatorName(node)) &&
+         registry.Find(absl::StrCat(node.domain(), ".", node.op_type())) != nullptr;
+}
 
 absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
                     const OperatorRegistry& registry) {

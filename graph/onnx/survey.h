@@ -10,4 +10,7 @@ namespace quern::onnx_import {
 absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
                     const OperatorRegistry& registry);
 
+// A plugin's declaration comes before a function that the model has for the same node.
+bool IsPluginOperator(const onnx::NodeProto& node, const OperatorRegistry& registry);
+
 }  // namespace quern::onnx_import

@@ -47,7 +47,7 @@ absl::StatusOr<DataType> QuantizedOutputType(const Inference& node) {
   return output;
 }
 
-absl::StatusOr<TensorType> Infer(Inference node) {
+absl::StatusOr<TensorType> InferBatchConvolution(Inference node) {
   const Dims &input = node.input(0).shape, &filter = node.input(1).shape;
   const bool blocked = !IsFloat(node.input(0).data_type);
   TensorType output;
@@ -100,7 +100,7 @@ void AddBatchConvolution(OperatorRegistry& registry) {
                                        {"DEFAULT", "NCHW", "NHWC", "NCHW4"},
                                        /*only_for_expansion=*/true}}),
       .expand = Expand,
-      .infer = Infer,
+      .infer = InferBatchConvolution,
       .preferred_order = PreferredOrder::kChannelsLast,
       .flops = Flops,
       .float16_use = AlwaysFloat16,

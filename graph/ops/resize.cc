@@ -56,7 +56,7 @@ absl::StatusOr<Floats> ReadRegion(const Inference& node, const Dims& axes) {
 }
 
 // Input 1 has a float32 scale or an integer extent for each of `axes`.
-absl::StatusOr<TensorType> Infer(Inference node) {
+absl::StatusOr<TensorType> InferResize(Inference node) {
   const Value& target = *node.inputs[1];
   TensorType output = node.input(0);
   if (output.data_type == DataType::kBool && node.attributes.Text("mode") != "NEAREST") {
@@ -119,7 +119,7 @@ void AddResize(OperatorRegistry& registry) {
                      {"axes", Dims()},
                      {"scales", Floats()}},
       .first_shape_input = 1,
-      .infer = Infer,
+      .infer = InferResize,
       .preferred_order = PreferredOrder::kChannelsLast,
       .float16_use = Float16IfAnInputIs,
   });

@@ -95,5 +95,17 @@ int main(void) {
   AT(QuernPluginApi, destroy_kernel, 64);
   AT(QuernPluginApi, pack_weights, 72);
   AT(QuernPluginApi, run, 80);
+  AT(QuernPluginApi, operator_count, 88);
+  AT(QuernPluginApi, operators, 96);
+  AT(QuernOutputType, data_type, 8);
+  AT(QuernOutputType, rank, 16);
+  AT(QuernOutputType, shape, 24);
+  AT(QuernOperatorInfo, name, 8);
+  AT(QuernOperatorInfo, version, 16);
+  AT(QuernOperatorInfo, min_inputs, 24);
+  AT(QuernOperatorInfo, max_inputs, 32);
+  AT(QuernOperatorInfo, attribute_count, 40);
+  AT(QuernOperatorInfo, attributes, 48);
+  AT(QuernOperatorInfo, infer, 56);
   return failures != 0;
 }

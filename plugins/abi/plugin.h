@@ -145,6 +145,36 @@ typedef struct QuernProblem {
   uint32_t worker_count;
 } QuernProblem;
 
+/* ---- A plugin's own operators ---- */
+
+/* What a shape rule fills in. */
+typedef struct QuernOutputType {
+  size_t struct_size;
+  QuernDataType data_type;
+  size_t rank;
+  int64_t shape[QUERN_MAX_RANK];
+} QuernOutputType;
+
+/* An operator with one output, which depends on nothing but its inputs and attributes. Its problems
+ * arrive like any others. */
+typedef struct QuernOperatorInfo {
+  size_t struct_size;
+  /* An ONNX node's domain, a dot, and its type: "com.example.Shuffle". */
+  const char* name;
+  uint32_t version;
+  size_t min_inputs;
+  size_t max_inputs;
+  /* Each with its default, which also gives the type. A default of one number admits only one
+   * number. Text is its choices, separated by '|', and the first is the default. */
+  size_t attribute_count;
+  const QuernAttribute* const* attributes;
+  /* The shape rule, which refuses whatever the operator cannot take. `inputs` has the node's inputs
+   * in order, with NULL strides. An extent that requests will decide is -1: give -1 for the extents
+   * that depend on it, and the rule is asked again once it is known. */
+  QuernStatus (*infer)(const QuernOperator* node, const QuernTensor* const* inputs,
+                       QuernOutputType* output, QuernError*);
+} QuernOperatorInfo;
+
 /* ---- Algorithms ---- */
 
 typedef int32_t QuernCategory;
@@ -310,7 +340,7 @@ typedef struct QuernHostApi {
 typedef void (*QuernDeviceSink)(void* sink_data, const QuernDeviceInfo*);
 typedef void (*QuernCandidateSink)(void* sink_data, const QuernCandidate*);
 
-/* Valid for the life of the process. Every member is required. */
+/* Valid for the life of the process. Every function is required. */
 typedef struct QuernPluginApi {
   /* These three keep their places in every major version. */
   size_t struct_size;
@@ -331,6 +361,10 @@ typedef struct QuernPluginApi {
   void (*destroy_kernel)(QuernKernel*);
   QuernStatus (*pack_weights)(const QuernKernel*, const QuernCall*, QuernError*);
   QuernStatus (*run)(const QuernKernel*, const QuernCall*, QuernError*);
+
+  /* The operators that it adds to Quern's. */
+  size_t operator_count;
+  const QuernOperatorInfo* const* operators;
 } QuernPluginApi;
 
 /* The one exported symbol. It only returns the table; the host checks the version. */

@@ -67,14 +67,6 @@ absl::StatusOr<SharedMemory::Window> FindWindow(const SharedMemory& memory,
   return memory.Find(parameters.at(kRegionParameter).string_param(), offset, bytes);
 }
 
-// The arena that is kept from a larger run may be all that is in the way.
-void MakeRoomFor(const InferRequest& request, Cpu& cpu) {
-  int64_t bytes = 0;
-  for (const InferRequest::Input& input : request.inputs) bytes += std::ssize(input.data);
-  const int64_t unused = cpu.memory().limit_bytes() - cpu.memory().used_bytes();
-  if (bytes > unused && bytes <= cpu.AvailableBytes()) cpu.ReleaseArenas();
-}
-
 }  // namespace
 
 InferCall::InferCall(Core& core, const inference::ModelInferRequest& message, Caller caller,
@@ -101,12 +93,7 @@ absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
   std::vector<Reservation> copies;
   int raw = 0;
   for (const auto& input : message_.inputs()) {
-    // A small message can name much shared memory.
-    ABSL_ASSIGN_OR_RETURN(const int64_t bytes,
-                          ReadCount(input.parameters(), "shared_memory_byte_size"));
-    ABSL_ASSIGN_OR_RETURN(copies.emplace_back(),
-                          core_.models.engine().cpu().memory().Reserve(bytes, "the request"));
-    ABSL_ASSIGN_OR_RETURN(request.inputs.emplace_back(), DecodeInput(input, raw),
+    ABSL_ASSIGN_OR_RETURN(request.inputs.emplace_back(), DecodeInput(input, raw, copies),
                           _.SetPrepend() << "input '" << input.name() << "': ");
   }
   for (const auto& output : message_.outputs()) {
@@ -114,19 +101,21 @@ absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
                           _.SetPrepend() << "output '" << output.name() << "': ");
     request.outputs.emplace_back(output.name());
   }
-  copies.clear();
-  MakeRoomFor(request, core_.models.engine().cpu());
   return request;
 }
 
 absl::StatusOr<InferRequest::Input> InferCall::DecodeInput(
-    const inference::ModelInferRequest::InferInputTensor& tensor, int& raw) {
+    const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
+    std::vector<Reservation>& copies) {
   InferRequest::Input input{tensor.name(),
                             {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
   ABSL_ASSIGN_OR_RETURN(input.type.data_type, ParseProtocolName(tensor.datatype()));
   if (tensor.parameters().contains(kRegionParameter)) {
     ABSL_ASSIGN_OR_RETURN(const SharedMemory::Window window,
                           FindWindow(core_.shared_memory, tensor.parameters()));
+    // A small message can name much shared memory.
+    ABSL_ASSIGN_OR_RETURN(copies.emplace_back(), core_.models.engine().cpu().memory().Reserve(
+                                                     window.bytes, "the request"));
     ABSL_ASSIGN_OR_RETURN(converted_.emplace_back(), window.Read());
     input.data = converted_.back();
   } else if (message_.raw_input_contents().empty()) {

@@ -25,9 +25,10 @@ class InferCall {
   };
 
   absl::StatusOr<InferRequest> Decode(Caller caller);
-  // `raw` counts the blobs that earlier inputs took.
+  // `raw` counts the blobs that earlier inputs took, and `copies` the memory.
   absl::StatusOr<InferRequest::Input> DecodeInput(
-      const inference::ModelInferRequest::InferInputTensor& tensor, int& raw);
+      const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
+      std::vector<Reservation>& copies);
   absl::StatusOr<Delivery> DecodeOutput(
       const inference::ModelInferRequest::InferRequestedOutputTensor& tensor) const;
   absl::Status Deliver(const Model& model, size_t index, const Port& port, Output& output,

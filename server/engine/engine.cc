@@ -17,12 +17,20 @@ std::filesystem::path CacheFile(const std::filesystem::path& data_folder, std::s
   return data_folder / "algorithms" / (absl::StrReplaceAll(device, {{":", "-"}}) + ".cache");
 }
 
+OperatorRegistry AllOperators(const Plugins& plugins) {
+  OperatorRegistry registry = StandardOperators();
+  for (const std::shared_ptr<const Plugin>& plugin : plugins) {
+    for (const Operator& op : plugin->operators()) registry.Add(op);
+  }
+  return registry;
+}
+
 }  // namespace
 
 Engine::Engine(const Settings& settings, PluginSet plugins)
     : data_folder_(settings.data_folder),
       limits_(settings.limits),
-      operators_(StandardOperators()),
+      operators_(AllOperators(plugins.loaded)),
       skipped_plugins_(std::move(plugins.skipped)),
       cpu_(plugins.loaded, settings.threads > 0 ? settings.threads : UsableProcessors(),
            settings.memory_limit_bytes > 0 ? settings.memory_limit_bytes : DefaultMemoryLimit()),

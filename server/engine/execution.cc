@@ -17,10 +17,10 @@ constexpr absl::Duration kBetweenQuestions = absl::Milliseconds(10);
 }  // namespace
 
 absl::Status Execution::With(const Plan& plan, std::span<const void* const> inputs,
-                             std::span<Output> outputs, Body body) {
+                             std::span<Output> outputs, Priority priority, Body body) {
   Execution execution(plan, inputs, outputs);
   if (plan.accelerator == nullptr) {
-    Cpu::Turn& turn = execution.cpu_turn_.emplace(*plan.cpu, Priority::kRequest);
+    Cpu::Turn& turn = execution.cpu_turn_.emplace(*plan.cpu, priority);
     ABSL_ASSIGN_OR_RETURN(execution.arenas_.host, turn.Arena(plan.memory.arena_bytes.host));
     return body(execution);
   }

@@ -9,9 +9,10 @@ class Execution {
  public:
   using Body = absl::FunctionRef<absl::Status(Execution&)>;
 
-  // Waits for the turn. When it returns, all that `body` began has ended.
+  // Waits for the turn. When it returns, all that `body` began has ended. An accelerator takes
+  // every run as a request, since its runs overlap.
   static absl::Status With(const Plan& plan, std::span<const void* const> inputs,
-                           std::span<Output> outputs, Body body);
+                           std::span<Output> outputs, Priority priority, Body body);
 
   absl::Status RunAll(Turn::Work proceed);
   absl::Status RunStep(size_t index);

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = Schedule::Buffer::Kind;
 
-absl::Status OnZeros(const Plan& plan, Execution::Body body) {
+absl::Status OnZeros(const Plan& plan, Priority priority, Execution::Body body) {
   std::vector<Allocation> zeros;
   std::vector<const void*> inputs;
   for (const Schedule::Buffer& buffer : plan.schedule.buffers) {
@@ -20,7 +20,7 @@ absl::Status OnZeros(const Plan& plan, Execution::Body body) {
     inputs.push_back(std::memset(zeros.back().get(), 0, buffer.bytes));
   }
   ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, plan.AllocateOutputs());
-  return Execution::With(plan, inputs, outputs, body);
+  return Execution::With(plan, inputs, outputs, priority, body);
 }
 
 }  // namespace
@@ -47,16 +47,17 @@ absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs() const {
 }
 
 absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> outputs,
-                       Turn::Work proceed) const {
-  return Execution::With(*this, inputs, outputs,
+                       Turn::Work proceed, Priority priority) const {
+  return Execution::With(*this, inputs, outputs, priority,
                          [&](Execution& execution) { return execution.RunAll(proceed); });
 }
 
 absl::Status Plan::WarmUp() const {
   // An accelerator records the second run.
   for (int runs = accelerator != nullptr ? 2 : 1; runs > 0; --runs) {
-    absl::Status status =
-        OnZeros(*this, [](Execution& execution) { return execution.RunAll(absl::OkStatus); });
+    absl::Status status = OnZeros(*this, Priority::kBackground, [](Execution& execution) {
+      return execution.RunAll(absl::OkStatus);
+    });
     if (!status.ok() && !absl::IsInvalidArgument(status)) return status;
   }
   return absl::OkStatus();
@@ -65,7 +66,7 @@ absl::Status Plan::WarmUp() const {
 absl::StatusOr<std::vector<double>> Plan::TimeSteps() const {
   // A step that rejects zeros counts as quick.
   std::vector<double> seconds(calls.size(), 1e-9);
-  ABSL_RETURN_IF_ERROR(OnZeros(*this, [&](Execution& execution) {
+  ABSL_RETURN_IF_ERROR(OnZeros(*this, Priority::kRequest, [&](Execution& execution) {
     for (size_t i = 0; i < calls.size(); ++i) {
       const absl::StatusOr<double> timed = execution.TimeStep(i);
       if (timed.ok()) seconds[i] = *timed;

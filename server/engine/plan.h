@@ -48,7 +48,8 @@ struct Plan {
   // milliseconds between kernels. Inputs are dense and row-major. A warm run with static outputs
   // allocates nothing.
   absl::Status Run(std::span<const void* const> inputs, std::span<Output> outputs,
-                   Turn::Work proceed = absl::OkStatus) const;
+                   Turn::Work proceed = absl::OkStatus,
+                   Priority priority = Priority::kRequest) const;
 
   // These two run on zeros, which a step may reject, and discard the results.
   absl::Status WarmUp() const;

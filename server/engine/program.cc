@@ -20,7 +20,7 @@ absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Grap
   PackedWeights weights;
   ABSL_ASSIGN_OR_RETURN(const Plan plan, Compile(engine, graph, {}, {policy, &weights}));
   ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, plan.AllocateOutputs());
-  ABSL_RETURN_IF_ERROR(plan.Run({}, outputs));
+  ABSL_RETURN_IF_ERROR(plan.Run({}, outputs, absl::OkStatus, Priority::kBackground));
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
   for (Output& output : outputs)

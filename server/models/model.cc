@@ -39,13 +39,7 @@ absl::StatusOr<QueueRules> RulesFor(const inference::ModelConfig& config) {
   return rules;
 }
 
-// Adds the defaults to the configuration, and returns them with its own.
-Options MergeOptions(const Options& defaults, inference::ModelConfig& config) {
-  for (const auto& [name, value] : defaults) {
-    const std::string key = absl::StrCat(kOptionPrefix, name);
-    if (!config.parameters().contains(key))
-      (*config.mutable_parameters())[key].set_string_value(value);
-  }
+Options OptionsIn(const inference::ModelConfig& config) {
   Options options;
   for (const auto& [key, parameter] : config.parameters()) {
     if (key.starts_with(kOptionPrefix))
@@ -56,6 +50,11 @@ Options MergeOptions(const Options& defaults, inference::ModelConfig& config) {
 
 }  // namespace
 
+Options Model::Host::WithDefaults(Options options) const {
+  options.insert(default_options.begin(), default_options.end());
+  return options;
+}
+
 absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std::string& name,
                                                      int64_t version, Graph graph,
                                                      const ModelLayout& layout,
@@ -65,8 +64,11 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
   model->config_ = layout.config;
   model->config_.set_name(name);
   model->version_ = version;
-  ABSL_ASSIGN_OR_RETURN(Policy policy,
-                        Policy::Parse(MergeOptions(host.default_options, model->config_)));
+  const Options options = host.WithDefaults(OptionsIn(layout.config));
+  for (const auto& [option, value] : options)
+    (*model->config_.mutable_parameters())[absl::StrCat(kOptionPrefix, option)].set_string_value(
+        value);
+  ABSL_ASSIGN_OR_RETURN(Policy policy, Policy::Parse(options));
   ABSL_ASSIGN_OR_RETURN(model->ports_, Ports::Configure(graph, layout));
   ABSL_ASSIGN_OR_RETURN(QueueRules rules, RulesFor(layout.config));
   rules.max_size = host.max_queue_size;

@@ -16,6 +16,8 @@ class Model {
  public:
   // What the daemon gives every model.
   struct Host {
+    Options WithDefaults(Options options) const;
+
     Engine& engine;
     std::function<Scheduler&(const Device&)> scheduler;
     // A model's own override them.

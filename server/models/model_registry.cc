@@ -53,9 +53,10 @@ void ReturnFreedMemory() { malloc_trim(0); }
 
 class ModelRegistry::NameLock {
  public:
-  NameLock(ModelRegistry& registry, const std::string& name) : registry_(registry), name_(name) {
+  NameLock(ModelRegistry& registry, const std::string& name, Change change = Change::kLoad)
+      : registry_(registry), name_(name) {
     const absl::MutexLock lock(registry_.mutex_, absl::Condition(this, &NameLock::IsFree));
-    registry_.locked_.insert(name_);
+    registry_.locked_.emplace(name_, change);
   }
   NameLock(const NameLock&) = delete;
   ~NameLock() {
@@ -114,9 +115,9 @@ bool ModelRegistry::InRepository(const std::string& name) const {
          std::filesystem::is_directory(settings_.repository / name, absent);
 }
 
-Options ModelRegistry::WithDefaults(Options options) const {
-  options.insert(settings_.default_options.begin(), settings_.default_options.end());
-  return options;
+bool ModelRegistry::IsLoading(std::string_view name) const {
+  const auto locked = locked_.find(name);
+  return awaited_.contains(name) || (locked != locked_.end() && locked->second == Change::kLoad);
 }
 
 std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
@@ -185,15 +186,15 @@ absl::Status ModelRegistry::Load(const std::string& name,
 }
 
 void ModelRegistry::LoadAll(const Observer& observer) {
-  const auto awaited = [this] {
+  const auto next = [this] {
     const absl::MutexLock lock(mutex_);
-    return awaited_;
+    return awaited_.empty() ? "" : *awaited_.begin();
   };
-  for (const std::string& name : awaited()) {
+  for (std::string name; !(name = next()).empty();) {
     if (observer.cancelled()) return;
     const NameLock turn(*this, name);
     // A client may have loaded or unloaded it meanwhile.
-    if (!awaited().contains(name)) continue;
+    if (next() != name) continue;
     Load(name, [&] {
       return Build(name,
                    IsStored(name) ? store_->Read(name)
@@ -239,7 +240,7 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
 
 absl::Status ModelRegistry::Unload(const std::string& name) {
   ABSL_RETURN_IF_ERROR(CheckName(name));
-  const NameLock turn(*this, name);
+  const NameLock turn(*this, name, Change::kUnload);
   if (Models(name).empty() && !IsStored(name) && !InRepository(name)) return NotLoaded(name);
   if (store_) {
     ABSL_RETURN_IF_ERROR(store_->Remove(name));
@@ -264,7 +265,7 @@ absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name
   const absl::ReaderMutexLock lock(mutex_);
   const auto found = models_.find(name);
   if (found == models_.end()) {
-    if (locked_.contains(name) || awaited_.contains(name))
+    if (IsLoading(name))
       return absl::UnavailableError(absl::StrCat("model '", name, "' is still loading"));
     const auto failure = failures_.find(name);
     if (failure == failures_.end()) return NotLoaded(name);
@@ -298,8 +299,9 @@ std::map<std::string, std::string> ModelRegistry::Unavailable() const {
   }
   const absl::ReaderMutexLock lock(mutex_);
   for (const auto& [name, reason] : failures_) reasons[name] = reason;
-  for (const auto* loading : {&awaited_, &locked_}) {
-    for (const std::string& name : *loading) reasons[name] = "";
+  for (const std::string& name : awaited_) reasons[name] = "";
+  for (const auto& [name, change] : locked_) {
+    if (change == Change::kLoad) reasons[name] = "";
   }
   for (const auto& [name, versions] : models_) reasons.erase(name);
   return reasons;

@@ -52,13 +52,14 @@ class ModelRegistry {
   // Those that are known but not loaded, each with the reason, which is empty while it loads.
   std::map<std::string, std::string> Unavailable() const;
 
-  Options WithDefaults(Options options) const;
+  Options WithDefaults(Options options) const { return host_.WithDefaults(std::move(options)); }
   const GraphLimits& graph_limits() const { return settings_.graph_limits; }
   Engine& engine() const { return host_.engine; }
 
  private:
   // Changes to one name take turns, so that each hands its state on to the next.
   class NameLock;
+  enum class Change { kLoad, kUnload };
 
   ModelRegistry(Engine& engine, const Settings& settings);
   // Publishes what `build` gives, and logs the outcome.
@@ -72,6 +73,7 @@ class ModelRegistry {
   absl::StatusOr<std::set<std::string>> RepositoryNames() const;
   bool InRepository(const std::string& name) const;
   bool IsStored(const std::string& name) const { return store_ && store_->Has(name); }
+  bool IsLoading(std::string_view name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   // Empty without a data folder.
   std::filesystem::path StateFile(std::string_view name) const;
 
@@ -83,7 +85,7 @@ class ModelRegistry {
 
   mutable absl::Mutex mutex_;
   std::map<std::string, ModelVersions, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
-  std::set<std::string, std::less<>> locked_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Change, std::less<>> locked_ ABSL_GUARDED_BY(mutex_);
   // What LoadAll has yet to load.
   std::set<std::string, std::less<>> awaited_ ABSL_GUARDED_BY(mutex_);
   // Only of models on disk, so that failed uploads leave nothing.

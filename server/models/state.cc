@@ -8,7 +8,6 @@
 #include "proto/state.pb.h"
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
-#include "xxhash.h"
 
 namespace quern {
 namespace {
@@ -42,8 +41,6 @@ void DropUnclaimed(VariableStore& store) ABSL_EXCLUSIVE_LOCKS_REQUIRED(store.mut
     return !claims.contains(entry.first);
   });
 }
-
-uint64_t Checksum(const std::string& bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 absl::Status Parse(std::string_view content, VariableStore& store) {
   v1::StateFile file;

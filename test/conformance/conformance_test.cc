@@ -1,4 +1,4 @@
-// Holds every usable algorithm of the plugin that QUERN_PLUGIN names to the float64 reference.
+// quern-conformance: holds every usable algorithm of a plugin to the float64 reference.
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -13,11 +13,12 @@
 namespace quern::conformance {
 namespace {
 
+std::filesystem::path plugin_file;
+
 class Conformance : public testing::TestWithParam<size_t> {
  protected:
   void SetUp() override {
-    const absl::StatusOr<std::shared_ptr<const Plugin>> plugin =
-        Plugin::Load(std::getenv("QUERN_PLUGIN"));
+    const absl::StatusOr<std::shared_ptr<const Plugin>> plugin = Plugin::Load(plugin_file);
     if (absl::IsUnavailable(plugin.status())) GTEST_SKIP() << plugin.status().message();
     ASSERT_TRUE(plugin.ok()) << plugin.status();
     for (auto& accelerator : Accelerator::Discover({*plugin}, host_.memory(), 0))
@@ -89,9 +90,19 @@ TEST_F(Conformance, EveryListedAlgorithmIsTried) {
       return true;
     });
   }
-  EXPECT_FALSE(usable.empty());
+  EXPECT_FALSE(usable.empty()) << "it has no algorithm that the suite can check";
   for (const auto& [algorithm, count] : usable) EXPECT_GE(count, 10) << algorithm;
 }
 
 }  // namespace
 }  // namespace quern::conformance
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  if (argc != 2 || argv[1][0] == '-') {
+    std::cerr << "Usage: quern-conformance PLUGIN.so [--gtest_filter='*/Softmax']\n";
+    return 2;
+  }
+  quern::conformance::plugin_file = argv[1];
+  return RUN_ALL_TESTS();
+}

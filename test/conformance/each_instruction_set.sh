@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs the suite $1 for each instruction set of the CPU plugin. Those that the processor lacks skip.
+# Runs the suite $1 on the CPU plugin $2, for each instruction set. Those that the processor lacks skip.
 set -euo pipefail
 for instruction_set in AVX512 AVX2 SSE2 NEON; do
   echo "== $instruction_set"
-  QUERN_CPU_ISA=$instruction_set "$1" --gtest_brief=1
+  QUERN_CPU_ISA=$instruction_set "$@" --gtest_brief=1
 done

@@ -75,6 +75,15 @@ def write_files(folder, files):
         (folder / path).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def make_certificates(folder):
+    """NAME.pem and NAME.key for three parties, each its own CA."""
+    for name in ("server", "client", "stranger"):
+        key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key"
+        subject = f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
+        command = f"openssl req -x509 {key} -out {name}.pem {subject}".split()
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
 def small_network(channels=16, size=20, seed=0):
     """With an open batch, and large enough to be worth tuning."""
     graph = Builder(seed=seed)

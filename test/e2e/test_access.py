@@ -7,7 +7,7 @@ import subprocess
 import grpc
 import pytest
 import tritonclient.grpc as triton
-from checks import failure_to_start, refused, rest, write_files
+from checks import failure_to_start, make_certificates, refused, rest, write_files
 from google.protobuf import descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -138,17 +138,7 @@ def test_a_web_page_cannot_drive_it():
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
-    for name in ("server", "client", "stranger"):
-        options = (
-            f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key -out {name}.pem"
-        )
-        subject = f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run(
-            f"openssl req -x509 {options} {subject}".split(),
-            cwd=folder,
-            check=True,
-            capture_output=True,
-        )
+    make_certificates(folder)
     return folder
 
 

@@ -44,6 +44,7 @@ def test_without_plugins_it_is_live_but_not_ready(tmp_path):
             daemon.load("model", small_network())
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     "plugin", sorted((DIST / "lib/quern/plugins").iterdir()), ids=lambda p: p.name
 )
@@ -57,6 +58,7 @@ def test_a_plugin_exports_one_symbol_and_brings_no_protobuf(plugin):
     assert not any(name in read("--dynamic") for name in ("protobuf", "grpc", "spdlog", "absl"))
 
 
+@pytest.mark.unsanitized
 def test_dist_works_elsewhere_on_its_own_libraries(tmp_path):
     moved = shutil.copytree(DIST, tmp_path / "moved")
     for binary in [*moved.glob("bin/*"), *moved.glob("lib/quern/plugins/*")]:
@@ -130,3 +132,17 @@ def test_unix_sockets_are_shared_with_no_one_and_outlive_a_crash(tmp_path):
             for flag in flags[:2]:
                 assert "it is in use" in failure_to_start(flag)
             daemon.process.kill()
+
+
+def test_a_cache_that_cannot_be_imported_costs_a_warning(tmp_path):
+    (tmp_path / "damaged").write_text("no cache")
+    for name in ("absent", "damaged"):
+        with Daemon(f"--import-cache={tmp_path / name}") as daemon:
+            assert "--import-cache: " in daemon.log
+            assert daemon.query("ready") == {"ready": True}
+
+
+def test_the_health_check_fails_while_it_is_not_ready(tmp_path):
+    with Daemon(f"--plugin-dir={tmp_path}") as daemon:
+        result = daemon.run("ready")
+        assert (result.returncode, result.stderr) == (1, "quern: quernd is not ready\n")

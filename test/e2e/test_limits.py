@@ -54,6 +54,7 @@ def test_a_tiny_graph_of_a_huge_constant(small, elements, cause):
     assert small.metric("quern_memory_used_bytes") == 0
 
 
+@pytest.mark.unsanitized
 def test_the_same_failing_load_a_thousand_times(tmp_path):
     model = networks.perceptron(256, 1)
     with Daemon(f"--data-dir={tmp_path}") as daemon:

@@ -1,3 +1,5 @@
+import json
+
 import grpc
 import pytest
 from checks import small_network
@@ -66,3 +68,17 @@ def test_progress_streams_and_cancelling_stops_the_trials():
         stream.cancel()
         daemon.wait_for_log("a profile was cancelled")
         assert daemon.metric("quern_tuning_trials_total") - whole < whole / 2
+
+
+def test_a_trace_has_a_slice_for_each_node_end_to_end(daemon, tmp_path):
+    daemon.load("traced", small_network())
+    nodes = daemon.query("profile", "traced", "--trace", tmp_path / "trace.json")["nodes"]
+    track, *slices = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert (track["ph"], track["name"], track["args"]) == ("M", "thread_name", {"name": "cpu"})
+    end = 0
+    for event, node in zip(slices, nodes, strict=True):
+        assert (event["ph"], event["name"], event["ts"]) == ("X", node["name"], end)
+        assert (event["pid"], event["tid"]) == (track["pid"], track["tid"])
+        assert event["dur"] == pytest.approx(node["seconds"] * 1e6, abs=0.2)
+        assert event["args"]["algorithm"] == node["algorithm"]
+        end += event["dur"]

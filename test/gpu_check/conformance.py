@@ -11,17 +11,15 @@ from harness import DIST
 
 from gpu_check.run import Run
 
-SUITE = DIST / "bin/conformance"
+SUITE = DIST / "bin/quern-conformance"
 LEFT_TO_THE_CPU = ["BatchNormalization", "Gather", "IntegerConvolution", "IntegerMatMul"]
 # Those with barriers and shared memory.
 COOPERATIVE = ["*BatchConvBias", "*/Convolution3x3", "*/Reduce", "*/Softmax"]
 
 
 def run_suite(run: Run, pattern: str, scale: float, wrapper: Sequence[str] = ()) -> str:
-    variables = {"QUERN_PLUGIN": str(run.plugin), "QUERN_CONFORMANCE_SCALE": str(scale)}
-    output = run.command(
-        [*wrapper, SUITE, f"--gtest_filter={pattern}"], {**os.environ, **variables}
-    )
+    variables = {**os.environ, "QUERN_CONFORMANCE_SCALE": str(scale)}
+    output = run.command([*wrapper, SUITE, run.plugin, f"--gtest_filter={pattern}"], variables)
     if "failed to list" in output or "[  PASSED  ] 0 tests" in output:
         raise RuntimeError(output)
     # It passes without the libraries too, on our own kernels.
@@ -36,7 +34,7 @@ def summarize(run: Run, family: str) -> str:
 
 
 def check(run: Run, pool: Executor) -> None:
-    listing = run.command([SUITE, "--gtest_list_tests"])
+    listing = run.command([SUITE, run.plugin, "--gtest_list_tests"])
     for family in re.findall(r"AgreesWithTheReference/(\w+)", listing):
         if family not in LEFT_TO_THE_CPU:
             pool.submit(run.step, f"Conformance, {family}", partial(summarize, run, family))

@@ -1,6 +1,7 @@
 """What the end-to-end tests, the benchmarks and the demo share."""
 
+import os
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-DIST = ROOT / "dist"
+DIST = Path(os.environ.get("QUERN_DIST", ROOT / "dist"))

@@ -115,7 +115,8 @@ def act_until(daemon: Daemon, seed: int, deadline: float) -> Counter[str]:
     return counts
 
 
-def run(seconds: float, clients: int) -> None:
+def drive(seconds: float, clients: int) -> tuple[Counter[str], list[int]]:
+    """Returns how often each action was taken, and the daemon's resident bytes over time."""
     with tempfile.TemporaryDirectory() as data, Daemon(f"--data-dir={data}") as daemon:
         for name in MODELS:
             load(daemon.client, name, 1)
@@ -125,9 +126,13 @@ def run(seconds: float, clients: int) -> None:
             while time.monotonic() < deadline:
                 resident.append(daemon.resident_bytes())
                 time.sleep(seconds / 100)
-            counts = sum((future.result() for future in running), Counter[str]())
-        fifths = [statistics.median(part) for part in np.array_split(resident, 5)]
-        print(f"No wrong or lost answer in {dict(counts)}.")
-        print("Resident MiB in each fifth:", *(f"{size / 2**20:.0f}" for size in fifths))
-        if fifths[-1] > fifths[1] + MAX_GROWTH_BYTES:
-            raise SystemExit("memory is not level")
+            return sum((future.result() for future in running), Counter[str]()), resident
+
+
+def run(seconds: float, clients: int) -> None:
+    counts, resident = drive(seconds, clients)
+    fifths = [statistics.median(part) for part in np.array_split(resident, 5)]
+    print(f"No wrong or lost answer in {dict(counts)}.")
+    print("Resident MiB in each fifth:", *(f"{size / 2**20:.0f}" for size in fifths))
+    if fifths[-1] > fifths[1] + MAX_GROWTH_BYTES:
+        raise SystemExit("memory is not level")

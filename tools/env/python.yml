@@ -3,6 +3,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
   - grpcurl
+  - pyyaml
   - pip
   - pip:
       - tritonclient[grpc,http]==2.75.0

@@ -36,7 +36,7 @@ Expression IntegerSums(Quantized left, const Quantized& right) {
                         left, right);
 }
 
-Expression Scaled(Expression sums, const Quantized& left, const Quantized& right) {
+Expression ScaledProduct(Expression sums, const Quantized& left, const Quantized& right) {
   return sums.To(DataType::kFloat32) *
          (ForRows(left.scale, right).To(DataType::kFloat32) * right.scale.To(DataType::kFloat32));
 }
@@ -56,7 +56,7 @@ Expression Product(OnnxNode& node, std::optional<int64_t> column_axis, Arrange a
   left->stored = arrange(0, left->stored);
   right->stored = arrange(1, right->stored);
   const Expression exact =
-      Scaled(IntegerSums(*left, *right), *left, *right).To(node.Input(0).data_type());
+      ScaledProduct(IntegerSums(*left, *right), *left, *right).To(node.Input(0).data_type());
   return Branch(FitsInt32(right->stored.Extent(right->stored.rank() == 1 ? 0 : -2)), exact, real());
 }
 
@@ -83,7 +83,8 @@ ValueId Gemm(OnnxNode& node) {
 
 ValueId QLinearMatMul(OnnxNode& node) {
   const Quantized left = Quantized::FromInputs(node, 0), right = Quantized::FromInputs(node, 3);
-  return QuantizeOutput(node, Scaled(IntegerSums(left, right), left, right), 6, DataType::kUint8);
+  return QuantizeOutput(node, ScaledProduct(IntegerSums(left, right), left, right), 6,
+                        DataType::kUint8);
 }
 
 ValueId QGemm(OnnxNode& node) {
@@ -91,8 +92,9 @@ ValueId QGemm(OnnxNode& node) {
   left.stored = Matrix(left.stored, node.Flag("transA"));
   right.stored = Matrix(right.stored, node.Flag("transB"));
   const Expression sums = IntegerSums(left, right);
-  const Expression real = Times(Scaled(node.HasInput(6) ? sums + node.Input(6) : sums, left, right),
-                                node.Float("alpha", 1));
+  const Expression real =
+      Times(ScaledProduct(node.HasInput(6) ? sums + node.Input(6) : sums, left, right),
+            node.Float("alpha", 1));
   return node.HasInput(7) ? QuantizeOutput(node, real, 7, left.stored.data_type()) : real;
 }
 

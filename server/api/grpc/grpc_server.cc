@@ -6,6 +6,7 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "server/api/grpc/listening.h"
 #include "server/api/grpc/services.h"
 #include "utf8_validity.h"
 
@@ -93,6 +94,9 @@ void GrpcServer::Drain(absl::Time deadline) {
   if (server_ == nullptr) return;
   for (Device* device : core_.models.engine().devices()) device->health().OnLoss(nullptr);
   server_->GetHealthCheckService()->Shutdown();
+  // Long enough for a connection that has just opened to bring its call.
+  constexpr absl::Duration kLinger = absl::Milliseconds(500);
+  StopListening(port_, std::min(deadline, absl::Now() + kLinger));
   server_->Shutdown(absl::ToChronoTime(deadline));
   server_.reset();
 }

@@ -1,44 +1,48 @@
 #include "server/engine/device/abi_problem.h"
 
 namespace quern {
-namespace {
 
 static_assert(kMaxRank == QUERN_MAX_RANK);
 
-QuernAttribute ToAbi(const std::string& name, const AttributeValue& value) {
+AbiList<QuernAttribute> ToAbi(const Attributes& attributes) {
   static constexpr QuernAttributeType kTypes[] = {QUERN_ATTRIBUTE_INTS, QUERN_ATTRIBUTE_FLOATS,
                                                   QUERN_ATTRIBUTE_TEXT};
-  return std::visit(
-      [&](const auto& list) {
-        return QuernAttribute{sizeof(QuernAttribute), name.c_str(), kTypes[value.index()],
-                              list.size(), list.data()};
-      },
-      value);
+  AbiList<QuernAttribute> list;
+  for (const auto& [name, value] : attributes) {
+    QuernAttribute& attribute = list.items.emplace_back(
+        QuernAttribute{sizeof(QuernAttribute), name.c_str(), kTypes[value.index()]});
+    std::visit(
+        [&](const auto& values) {
+          attribute.count = values.size();
+          attribute.values = values.data();
+        },
+        value);
+  }
+  return list;
 }
 
-}  // namespace
+QuernTensor ToAbi(DataType type, const Dims& shape, bool constant) {
+  return {.struct_size = sizeof(QuernTensor),
+          .data_type = type.storage(),
+          .flags = constant ? uint32_t{QUERN_TENSOR_CONSTANT} : 0,
+          .rank = shape.size(),
+          .shape = shape.data(),
+          .scale = type.scale(),
+          .zero_point = type.zero_point()};
+}
 
 AbiProblem::AbiProblem(const Problem& problem, Side side, int threads)
     : attributes_(problem.operations.size()) {
-  for (const Problem::Operand& tensor : problem.tensors) {
+  for (const Problem::Operand& operand : problem.tensors) {
+    QuernTensor& tensor = tensors_.items.emplace_back(
+        ToAbi(operand.data_type, operand.layout.shape(), operand.constant));
+    tensor.strides = operand.layout.strides().data();
     // The CPU reads requests where they lie.
-    const int64_t alignment =
-        side == Side::kHost ? ElementBytes(tensor.data_type) : tensor.alignment;
-    tensors_.items.push_back({.struct_size = sizeof(QuernTensor),
-                              .data_type = tensor.data_type.storage(),
-                              .flags = tensor.constant ? uint32_t{QUERN_TENSOR_CONSTANT} : 0,
-                              .rank = tensor.layout.shape().size(),
-                              .shape = tensor.layout.shape().data(),
-                              .strides = tensor.layout.strides().data(),
-                              .scale = tensor.data_type.scale(),
-                              .zero_point = tensor.data_type.zero_point(),
-                              .alignment = static_cast<uint32_t>(alignment)});
+    tensor.alignment = side == Side::kHost ? ElementBytes(operand.data_type) : operand.alignment;
   }
   for (size_t i = 0; i < problem.operations.size(); ++i) {
     const Problem::Operation& operation = problem.operations[i];
-    for (const auto& [name, value] : operation.attributes) {
-      attributes_[i].items.push_back(ToAbi(name, value));
-    }
+    attributes_[i] = ToAbi(operation.attributes);
     operators_.items.push_back({.struct_size = sizeof(QuernOperator),
                                 .name = operation.op->name.c_str(),
                                 .version = operation.op->version,

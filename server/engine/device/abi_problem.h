@@ -7,6 +7,21 @@
 
 namespace quern {
 
+// The ABI wants arrays of pointers. Moving this keeps them valid.
+template <typename T>
+struct AbiList {
+  const T* const* Seal() {
+    for (const T& item : items) pointers.push_back(&item);
+    return pointers.data();
+  }
+  std::vector<T> items;
+  std::vector<const T*> pointers;
+};
+
+// These two point into their arguments. The tensor has no strides yet.
+AbiList<QuernAttribute> ToAbi(const Attributes& attributes);
+QuernTensor ToAbi(DataType type, const Dims& shape, bool constant);
+
 // A Problem in the plugin ABI's structs. It points into the Problem, which must outlive it.
 class AbiProblem {
  public:
@@ -17,20 +32,9 @@ class AbiProblem {
   const QuernProblem* get() const { return &problem_; }
 
  private:
-  // The ABI wants arrays of pointers. Moving this keeps them valid.
-  template <typename T>
-  struct List {
-    const T* const* Seal() {
-      for (const T& item : items) pointers.push_back(&item);
-      return pointers.data();
-    }
-    std::vector<T> items;
-    std::vector<const T*> pointers;
-  };
-
-  List<QuernTensor> tensors_;
-  std::vector<List<QuernAttribute>> attributes_;
-  List<QuernOperator> operators_;
+  AbiList<QuernTensor> tensors_;
+  std::vector<AbiList<QuernAttribute>> attributes_;
+  AbiList<QuernOperator> operators_;
   QuernProblem problem_;
 };
 

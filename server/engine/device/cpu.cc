@@ -26,7 +26,19 @@ absl::Status Cpu::WithTurn(Priority priority, absl::FunctionRef<absl::Status(que
 }
 
 Cpu::Turn::Turn(Cpu& cpu, Priority priority) : cpu_(cpu), priority_(priority) { Enter(); }
-Cpu::Turn::~Turn() { Leave(); }
+
+Cpu::Turn::~Turn() {
+  if (arena_.memory) cpu_.arena_.Return(std::move(arena_));
+  Leave();
+}
+
+absl::StatusOr<std::byte*> Cpu::Turn::Arena(int64_t bytes) {
+  // Requests run in the middle of any other turn.
+  ABSL_ASSIGN_OR_RETURN(arena_, priority_.level == Priority::kRequest
+                                    ? cpu_.arena_.Take(bytes)
+                                    : cpu_.arena_.TakeAnother(bytes));
+  return arena_.memory.get();
+}
 
 void Cpu::Turn::Enter() {
   // A turn that had to push in is kept for a moment, or a busy device would starve it.

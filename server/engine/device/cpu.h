@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "server/engine/device/device.h"
+#include "server/engine/device/spare_arena.h"
 #include "server/engine/device/thread_pool.h"
 
 namespace quern {
@@ -41,8 +42,8 @@ class Cpu final : public Device {
           this, count, [](void* f, int64_t i, uint32_t) { (*static_cast<Task*>(f))(i); }, &task);
     }
 
-    // Only for a request's turn.
-    absl::StatusOr<std::byte*> Arena(int64_t bytes) { return cpu_.arena_.Get(bytes); }
+    // For the rest of the turn. Call it once.
+    absl::StatusOr<std::byte*> Arena(int64_t bytes);
     // Whether it has stepped aside, which spoils a timing.
     bool interrupted() const { return interrupted_; }
 
@@ -61,12 +62,13 @@ class Cpu final : public Device {
     std::chrono::steady_clock::time_point preemptible_from_;
     bool interrupted_ = false;
     const OutputAllocator* allocator_ = nullptr;
+    SpareArena::Block arena_;
   };
 
  private:
   ThreadPool pool_;
   Turnstile turnstile_;
-  KeptArena arena_{memory()};
+  SpareArena arena_{memory()};
 };
 
 }  // namespace quern

@@ -78,6 +78,40 @@ TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {
   EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), runs.size());
 }
 
+std::byte* ArenaFor(Cpu& cpu, Priority priority, int64_t bytes) {
+  return Cpu::Turn(cpu, priority).Arena(bytes).value();
+}
+
+TEST(Cpu, BackgroundWorkHasItsOwnArenaAndLeavesTheLargerWarm) {
+  Cpu cpu({}, 1, 8 << 20);
+  std::byte* const kept = ArenaFor(cpu, Priority::kRequest, 2 << 20);
+  EXPECT_NE(ArenaFor(cpu, Priority::kBackground, 1 << 20), kept);
+  EXPECT_EQ(ArenaFor(cpu, Priority::kRequest, 1 << 20), kept);
+  std::byte* const larger = ArenaFor(cpu, Priority::kBackground, 3 << 20);
+  EXPECT_EQ(cpu.memory().used_bytes(), 3 << 20);
+  EXPECT_EQ(ArenaFor(cpu, Priority::kRequest, 3 << 20), larger);
+}
+
+TEST(Cpu, TheKeptArenaMakesWayOnlyIfThatIsEnough) {
+  Cpu cpu({}, 1, 4 << 20);
+  ArenaFor(cpu, Priority::kRequest, 3 << 20);
+  EXPECT_FALSE(cpu.memory().Reserve(5 << 20, "too much").ok());
+  EXPECT_EQ(cpu.memory().used_bytes(), 3 << 20);
+  EXPECT_TRUE(cpu.memory().Reserve(2 << 20, "a request").ok());
+  EXPECT_EQ(cpu.memory().used_bytes(), 0);
+}
+
+TEST(Cpu, AnArenaInUseMakesWayOnceItsRunEnds) {
+  Cpu cpu({}, 1, 4 << 20);
+  {
+    Cpu::Turn turn(cpu, Priority::kRequest);
+    std::byte* const arena = turn.Arena(3 << 20).value();
+    EXPECT_FALSE(cpu.memory().Reserve(2 << 20, "a request").ok());
+    std::fill_n(arena, 3 << 20, std::byte{1});
+  }
+  EXPECT_EQ(cpu.memory().used_bytes(), 0);
+}
+
 TEST(Turnstile, CancelledIdleWorkGetsInThoughRequestsNeverStop) {
   Turnstile turnstile;
   turnstile.Enter(Priority::kRequest);

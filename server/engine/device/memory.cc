@@ -40,11 +40,20 @@ absl::Status MemoryBudget::Refusal(int64_t bytes, std::string_view purpose) cons
                    " of the limit of ", FormatBytes(limit_), " is in use"));
 }
 
-absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose) {
+bool MemoryBudget::TryToCount(int64_t bytes) {
   int64_t used = used_;
   do {
-    if (bytes < 0 || bytes > limit_ - used) return Refusal(bytes, purpose);
+    if (bytes > limit_ - used) return false;
   } while (!used_.compare_exchange_weak(used, used + bytes));
+  return true;
+}
+
+absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose) {
+  if (bytes < 0) return Refusal(bytes, purpose);
+  if (!TryToCount(bytes)) {
+    if (reclaim_) reclaim_(bytes - (limit_ - used_));
+    if (!TryToCount(bytes)) return Refusal(bytes, purpose);
+  }
   return Reservation(this, {bytes});
 }
 

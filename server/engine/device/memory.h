@@ -54,19 +54,26 @@ class MemoryBudget {
   absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose);
   absl::Status Refusal(int64_t bytes, std::string_view purpose) const;
 
+  // Before a refusal, `reclaim` is told how many bytes are missing. It must not wait for long. Set
+  // it before the budget is shared.
+  void OnShortage(std::function<void(int64_t bytes)> reclaim) { reclaim_ = std::move(reclaim); }
+
   int64_t limit_bytes() const { return limit_; }
   int64_t used_bytes() const { return used_; }
 
  private:
+  bool TryToCount(int64_t bytes);
+
   const int64_t limit_;
   const Source source_;
+  std::function<void(int64_t)> reclaim_;
   std::atomic<int64_t> used_ = 0;
 };
 
 using Reservation = MemoryBudget::Reservation;
 using Allocation = MemoryBudget::Allocation;
 
-// Memory that stays warm from one request to the next. Any thread may ask its size.
+// Memory that stays warm from one request of a stream to the next. Any thread may ask its size.
 class KeptArena {
  public:
   explicit KeptArena(MemoryBudget& budget) : budget_(budget) {}

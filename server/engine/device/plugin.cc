@@ -9,15 +9,15 @@
 #include "absl/strings/str_join.h"
 #include "graph/ir/errors.h"
 #include "server/engine/device/health.h"
+#include "server/engine/device/plugin_operator.h"
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
-#include "xxhash.h"
 
 namespace quern {
 namespace {
 
 // The sizes in ABI 1.0, which later minors only exceed.
-constexpr size_t kFrozenApiBytes = offsetof(QuernPluginApi, run) + sizeof(void*);
+constexpr size_t kFrozenApiBytes = offsetof(QuernPluginApi, operators) + sizeof(void*);
 constexpr size_t kFrozenDeviceApiBytes =
     offsetof(QuernDeviceApi, destroy_recording) + sizeof(void*);
 
@@ -68,6 +68,17 @@ bool IsComplete(const QuernDeviceApi& api) {
          (!api.record || (api.enqueue_replay && api.destroy_recording));
 }
 
+// Two declarations of one name could mean different things.
+absl::Status CheckOperatorsAreNew(const Plugin& plugin, const Plugins& others) {
+  for (const Operator& op : plugin.operators()) {
+    for (const std::shared_ptr<const Plugin>& other : others) {
+      if (std::ranges::count(other->operators(), op.name, &Operator::name) != 0)
+        return InvalidArgument("plugin '", other->name(), "' already declares ", op.name);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Plugin>> Plugin::Load(const std::filesystem::path& path) {
@@ -78,8 +89,11 @@ absl::StatusOr<std::shared_ptr<const Plugin>> Plugin::Load(const std::filesystem
   ABSL_RETURN_IF_ERROR(Health(api->name).Invoke(api->open, &handle));
   std::shared_ptr<Plugin> plugin(new Plugin(*api, handle));
   plugin->path_ = path;
-  plugin->build_ = absl::StrCat(absl::Hex(XXH3_64bits(content.data(), content.size())));
+  plugin->build_ = absl::StrCat(absl::Hex(Checksum(content)));
   ABSL_RETURN_IF_ERROR(plugin->FindDevices());
+  for (const QuernOperatorInfo* info : std::span(api->operators, api->operator_count)) {
+    ABSL_ASSIGN_OR_RETURN(plugin->operators_.emplace_back(), ReadPluginOperator(*info));
+  }
   return plugin;
 }
 
@@ -125,6 +139,10 @@ PluginSet LoadPlugins(const std::filesystem::path& folder) {
     const std::string_view name = (*plugin)->name();
     if (std::ranges::count(plugins.loaded, name, &Plugin::name) != 0) {
       skip(path, absl::StrCat("a plugin named '", name, "' is already loaded"));
+      continue;
+    }
+    if (const absl::Status own = CheckOperatorsAreNew(**plugin, plugins.loaded); !own.ok()) {
+      skip(path, own.message());
       continue;
     }
     const auto describe = [](std::string* out, const Plugin::DeviceInfo& device) {

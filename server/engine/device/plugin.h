@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "graph/ir/operator.h"
 #include "plugins/abi/plugin.h"
 
 namespace quern {
@@ -32,6 +33,7 @@ class Plugin {
   // A hash of the file.
   const std::string& build() const { return build_; }
   const std::vector<DeviceInfo>& devices() const { return devices_; }
+  const std::vector<Operator>& operators() const { return operators_; }
   const QuernPluginApi& api() const { return api_; }
   QuernPlugin* handle() const { return handle_; }
 
@@ -44,6 +46,7 @@ class Plugin {
   std::filesystem::path path_;
   std::string build_;
   std::vector<DeviceInfo> devices_;
+  std::vector<Operator> operators_;
 };
 
 using Plugins = std::vector<std::shared_ptr<const Plugin>>;

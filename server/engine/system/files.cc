@@ -11,6 +11,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "xxhash.h"
 
 namespace quern {
 namespace {
@@ -111,6 +112,8 @@ absl::Status Draft::Commit(const fs::path& path) && {
   const File committed = std::move(file_);
   return absl::OkStatus();
 }
+
+uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   ABSL_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));

@@ -54,6 +54,9 @@ class Draft {
   int64_t bytes_ = 0;
 };
 
+// What stored files guard their contents with, so it never changes.
+uint64_t Checksum(std::string_view bytes);
+
 // NOT_FOUND if there is no such file.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 

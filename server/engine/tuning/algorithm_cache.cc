@@ -8,12 +8,9 @@
 #include "proto/algorithm_cache.pb.h"
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
-#include "xxhash.h"
 
 namespace quern {
 namespace {
-
-uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 absl::StatusOr<Trial> ReadTrial(const v1::AlgorithmTrial& stored) {
   const bool timed = stored.outcome() == v1::AlgorithmTrial::TIMED;

@@ -8,7 +8,6 @@
 #include "graph/ir/errors.h"
 #include "proto/stored_model.pb.h"
 #include "server/engine/system/files.h"
-#include "xxhash.h"
 
 namespace quern {
 namespace {
@@ -19,8 +18,6 @@ struct Trailer {
   uint64_t index_bytes, checksum;
 };
 constexpr auto kTrailerBytes = static_cast<int64_t>(sizeof(Trailer));
-
-uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 absl::Status Damaged(const File& file) {
   return absl::DataLossError(

@@ -1,0 +1,1 @@
+"""Runs libFuzzer on each of the targets in targets.h."""

@@ -1,0 +1,6 @@
+# What the tests of deploy/ run.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - docker-compose=5
+  - kustomize=5.8
+  - nginx=1.31

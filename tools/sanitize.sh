@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Sourced by ./dev. Builds with clang's sanitizers, and runs the tests on the result.
+
+# Runs Bazel's command $2 under the configuration $1. The CUDA plugin has a sanitized test of its
+# own among the ordinary ones.
+sanitized_bazel() {
+  CUDA_HOME='' compiler=clang run_bazel "$2" --config="$1" "${@:3}"
+}
+
+sanitized_bin() { sanitized_bazel "$1" info bazel-bin; }
+
+# Runs pytest with the later arguments, on a copy of dist/ whose own binaries come from the
+# configuration $1. A report from any process fails it, whatever the test expected of that process.
+sanitized_e2e() {
+  local bin tree=$QUERN_CACHE/sanitized/$1 status=0
+  sanitized_bazel "$1" build //server:quernd //client:quern //plugins/{cpu,onednn}:all
+  bin=$(sanitized_bin "$1")
+  rm -rf "$tree"
+  mkdir -p "$tree/reports"
+  cp -a dist "$tree"
+  install "$bin"/{server/quernd,client/quern} "$tree/dist/bin"
+  install "$bin"/plugins/*/libquern_*.so "$tree/dist/lib/quern/plugins"
+  local log=log_path=$tree/reports/report
+  QUERN_DIST=$tree/dist ASAN_OPTIONS=$log UBSAN_OPTIONS=$log:print_stacktrace=1 \
+    TSAN_OPTIONS=$log:ignore_noninstrumented_modules=1 \
+    run_e2e -m "not unsanitized" "${@:2}" || status=$?
+  if compgen -G "$tree/reports/*" >/dev/null; then
+    head -n 60 "$tree"/reports/*
+    status=1
+  fi
+  return $status
+}
+
+# $1 is `address`, `thread` or nothing for both. Later arguments replace the choice of tests.
+sanitize() {
+  local which=${1:-both} concurrent
+  [[ $which =~ ^(address|thread|both)$ ]] || { usage >&2 && return 2; }
+  shift || true
+  build_for_e2e
+  if [[ $which != thread ]]; then
+    (($#)) || sanitized_bazel asan test //graph/... //server/... \
+      //test/conformance:{checker,cpu,onednn}_test
+    sanitized_e2e asan "$@"
+  fi
+  [[ $which != address ]] || return 0
+  concurrent=(test/e2e/test_{daemon,dynamic_shapes,fusion,gpu,limits,repository,rest}.py
+    test/e2e/test_{scheduling,shared_memory,state,storage,tuning,under_load}.py)
+  (($#)) || sanitized_bazel tsan test --test_env=TSAN_OPTIONS=ignore_noninstrumented_modules=1 \
+    //server/... //test/conformance:cpu_test
+  (($#)) || set -- "${concurrent[@]}"
+  sanitized_e2e tsan "$@"
+}
