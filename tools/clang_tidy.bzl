@@ -27,7 +27,7 @@ def _clang_tidy(target, ctx):
         flags += copts
     stamps = []
     for source in files:
-        ours = source.is_source or source.basename.endswith(".unit.cc")
+        ours = source.is_source or ".unit." in source.basename
         if not ours or source.extension not in (["cc", "cu"] if source.owner.package == ctx.label.package else ["cu"]):
             continue
 

@@ -3,7 +3,9 @@
 import json
 import os
 import platform
+import re
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,14 +22,9 @@ PATH_FLAGS = ("-iquote", "-isystem", "-include")
 def parsing_flags(arguments: list[str]) -> list[str]:
     """The others only steer GCC's output, and clang lacks some of them."""
     flags = []
-    for flag, value in zip(arguments, arguments[1:], strict=False):
+    for flag, value in pairwise(arguments):
         if flag in PATH_FLAGS:
-            flags += [
-                flag,
-                value.replace("external/", f"bazel-{ROOT.name}/external/", 1)
-                if value.startswith("external/")
-                else value,
-            ]
+            flags += [flag, re.sub("^external/", f"bazel-{ROOT.name}/external/", value)]
         elif flag.startswith(("-D", "-std", "-x")) and "redacted" not in flag:
             flags.append(flag)
     return flags
@@ -35,14 +32,11 @@ def parsing_flags(arguments: list[str]) -> list[str]:
 
 def sources_of(compiled: Path) -> list[Path]:
     """A library is compiled as one generated file, but edited as many."""
-    if not compiled.name.endswith(".unit.cc"):
-        return [] if compiled.parts[0] == "bazel-out" else [compiled]
-    package = Path(*compiled.parts[3:-1])
-    part = package / compiled.name.removesuffix(".unit.cc")
-    return [
-        file.relative_to(ROOT)
-        for file in (ROOT / (part if (ROOT / part).is_dir() else package)).glob("*.cc")
-    ]
+    if compiled.parts[0] != "bazel-out":
+        return [compiled]
+    if ".unit." not in compiled.name:
+        return []
+    return list(map(Path, re.findall(r'"(.*)"', (ROOT / compiled).read_text())))
 
 
 def main() -> None:
@@ -51,8 +45,7 @@ def main() -> None:
         arguments = action["arguments"]
         compiled = Path(arguments[arguments.index("-c") + 1])
         for source in sources_of(compiled):
-            if source == compiled or source not in commands:
-                commands[source] = ["clang", *TOOLCHAIN, *parsing_flags(arguments), str(source)]
+            commands[source] = ["clang", *TOOLCHAIN, *parsing_flags(arguments), str(source)]
     entries = [
         {"directory": str(ROOT), "file": str(source), "arguments": arguments}
         for source, arguments in sorted(commands.items())

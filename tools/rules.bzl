@@ -5,25 +5,23 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 # Tests spend their time compiling, not running.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
-def quern_library(name, srcs = None, hdrs = None, **kwargs):
-    """A library, compiled as one translation unit.
+def translation_unit(name, srcs):
+    """A source named *.unit.* that includes the others, so their private names must differ.
 
     Reading the standard, Abseil and protobuf headers is four fifths of the time that a file takes
-    to compile or lint, and this reads them once. So private names must differ within a library.
-
-    Args:
-      name: the library's name.
-      srcs: by default all the folder's C++ files but its tests.
-      hdrs: by default all the folder's headers.
-      **kwargs: as for cc_library.
+    to compile or lint, and this reads them once.
     """
-    srcs = srcs or native.glob(["*.cc"], exclude = ["*_test.cc"])
-    paths = ["%s/%s" % (native.package_name(), source) for source in srcs]
+    paths = " ".join(["%s/%s" % (native.package_name(), source) for source in srcs])
     native.genrule(
-        name = name + "_unit",
-        outs = [name + ".unit.cc"],
-        cmd = "printf '#include \"%%s\"  // NOLINT(bugprone-suspicious-include)\\n' %s >$@" % " ".join(paths),
+        name = name.replace(".", "_"),
+        outs = [name],
+        cmd = "printf '#include \"%%s\"  // NOLINT(bugprone-suspicious-include)\\n' %s >$@" % paths,
     )
+
+def quern_library(name, srcs = None, hdrs = None, **kwargs):
+    """A library in one translation unit, by default of all the folder's C++ files but its tests."""
+    srcs = srcs or native.glob(["*.cc"], exclude = ["*_test.cc"])
+    translation_unit(name + ".unit.cc", srcs)
     cc_library(
         name = name,
         srcs = [name + ".unit.cc"],

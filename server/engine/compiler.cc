@@ -140,12 +140,25 @@ class Compiler {
     return absl::OkStatus();
   }
 
+  absl::Status CheckTensorSize(std::string_view name, int64_t bytes) const {
+    if (only_to_look_at() || bytes <= max_tensor_bytes_) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("tensor '", name, "' needs ", FormatBytes(bytes),
+                     ", and --max-tensor-size is ", FormatBytes(max_tensor_bytes_)));
+  }
+
   absl::Status CheckTensorSizes() const {
-    for (const Schedule::Buffer& buffer : plan_.schedule.buffers) {
-      if (only_to_look_at() || buffer.bytes <= max_tensor_bytes_) continue;
-      return absl::ResourceExhaustedError(
-          absl::StrCat("tensor '", buffer.name, "' needs ", FormatBytes(buffer.bytes),
-                       ", and --max-tensor-size is ", FormatBytes(max_tensor_bytes_)));
+    const std::vector<Schedule::Buffer>& buffers = plan_.schedule.buffers;
+    for (const Schedule::Buffer& buffer : buffers)
+      ABSL_RETURN_IF_ERROR(CheckTensorSize(buffer.name, buffer.bytes));
+    // A broadcast takes no memory, but a kernel still walks all of it.
+    for (const Schedule::Step& step : plan_.schedule.steps) {
+      for (size_t i = 0; i < step.problem.input_count; ++i) {
+        const Problem::Operand& input = step.problem.tensors[i];
+        const int64_t bytes = TensorType{input.data_type, input.layout.shape()}.bytes();
+        ABSL_RETURN_IF_ERROR(CheckTensorSize(buffers[step.operands[i].buffer].name, bytes))
+            << "that is as node '" << step.name << "' reads it";
+      }
     }
     return absl::OkStatus();
   }

@@ -2,7 +2,6 @@
 
 import http.client
 import ssl
-import subprocess
 
 import grpc
 import pytest

@@ -93,9 +93,9 @@ def test_its_shape_rule_has_defaults_and_refuses(extended, daemon):
     ],
 )
 def test_a_wrong_shape_rule_fails_the_load(plugin_folder, old, new, message):
-    with Daemon(f"--plugin-dir={build(plugin_folder(), changed(old, new)).parent}") as daemon:
-        with refused("INTERNAL", message):
-            daemon.load("m", stretcher())
+    folder = build(plugin_folder(), changed(old, new)).parent
+    with Daemon(f"--plugin-dir={folder}") as daemon, refused("INTERNAL", message):
+        daemon.load("m", stretcher())
 
 
 def test_an_operator_needs_a_name_of_its_own(plugin_folder):

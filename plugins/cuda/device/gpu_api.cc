@@ -4,7 +4,6 @@
 #include "plugins/cuda/device/gpu.h"
 
 namespace quern::cuda {
-namespace {
 
 template <typename Native>
 struct Owned {
@@ -12,7 +11,6 @@ struct Owned {
   Native native = nullptr;
 };
 
-}  // namespace
 }  // namespace quern::cuda
 
 struct QuernStream : quern::cuda::Owned<cudaStream_t> {};
