@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -10,6 +11,7 @@
 #include "server/api/http/http_server.h"
 #include "server/api/metrics_server.h"
 #include "server/engine/system/log.h"
+#include "server/engine/system/machine.h"
 #include "server/flags.h"
 
 namespace quern {
@@ -32,6 +34,10 @@ void AllowAllOpenFiles() {
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
 }
+
+// The default is eight for each of the machine's processors, and as calls come and go on many
+// threads, each heap grows to a peak of its own and stays there.
+void LimitHeaps() { mallopt(M_ARENA_MAX, UsableProcessors()); }
 
 // A cache only saves time, so the daemon starts without one.
 void ImportCacheFile(Engine& engine, const std::filesystem::path& file) {
@@ -76,6 +82,7 @@ absl::Status Run(const Flags& flags) {
   // A write that fails should fail its call, and no more.
   for (int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   AllowAllOpenFiles();
+  LimitHeaps();
 
   ABSL_ASSIGN_OR_RETURN(api::Access access, api::Access::Create(flags.access, flags.http.host));
   Engine engine(flags.engine);

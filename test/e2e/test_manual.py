@@ -94,7 +94,7 @@ def steps_of(page):
     return re.findall(f"{COMMAND}|{PYTHON}", page.read_text(), re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(steps_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(steps_of, PAGES)), ids=lambda page: page.name)
 def test_its_commands_work(page, desk):
     variables = {
         "QUERN_MODEL_REPOSITORY": "models",
