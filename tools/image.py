@@ -12,6 +12,7 @@ from package import BUILD_ENV, DIST, ROOT, copy_licences, version
 
 ENGINES = ["docker", "podman", "buildah"]
 GLIBC = BUILD_ENV / f"{platform.machine()}-conda-linux-gnu/sysroot/lib64"
+GLIBC_PACKAGE = f"sysroot_linux-{platform.machine().removeprefix('x86_')}"
 
 
 def works(engine: str) -> bool:
@@ -75,7 +76,7 @@ def main() -> None:
         needed = lay_out(root, plugins)
         if not options.cuda:
             add_glibc(root, needed)
-        copy_licences(root / "opt/quern", [] if options.cuda else ["sysroot_linux-64"])
+        copy_licences(root / "opt/quern", [] if options.cuda else [GLIBC_PACKAGE])
         (root / "models").mkdir()
         # The image's user owns none of it, and may only read it.
         subprocess.run(["chmod", "-R", "u=rwX,go=rX", root], check=True)

@@ -12,9 +12,10 @@ sanitized_bin() { sanitized_bazel "$1" info bazel-bin; }
 # Runs pytest with the later arguments, on a copy of dist/ whose own binaries come from the
 # configuration $1. A report from any process fails it, whatever the test expected of that process.
 sanitized_e2e() {
-  local bin tree=$QUERN_CACHE/sanitized/$1 status=0
+  local bin tree status=0
   sanitized_bazel "$1" build //server:quernd //client:quern //plugins/{cpu,onednn}:all
   bin=$(sanitized_bin "$1")
+  tree=$bin.tree
   rm -rf "$tree"
   mkdir -p "$tree/reports"
   cp -a dist "$tree"
@@ -22,7 +23,7 @@ sanitized_e2e() {
   install "$bin"/plugins/*/libquern_*.so "$tree/dist/lib/quern/plugins"
   local log=log_path=$tree/reports/report
   QUERN_DIST=$tree/dist ASAN_OPTIONS=$log UBSAN_OPTIONS=$log:print_stacktrace=1 \
-    TSAN_OPTIONS=$log:ignore_noninstrumented_modules=1 \
+    TSAN_OPTIONS=$log:ignore_noninstrumented_modules=1:atexit_sleep_ms=0 \
     run_e2e -m "not unsanitized" "${@:2}" || status=$?
   if compgen -G "$tree/reports/*" >/dev/null; then
     head -n 60 "$tree"/reports/*

@@ -44,7 +44,8 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
     names.Update(CheckIsText(node.name()));
     for (const std::string& output : node.output()) names.Update(CheckIsText(output));
     const onnx::FunctionProto* function = functions.FindLocal(node);
-    if (function != nullptr && called.insert(function).second) bodies.push_back(&function->node());
+    if (function != nullptr && !IsPluginOperator(node, registry) && called.insert(function).second)
+      bodies.push_back(&function->node());
     if (!IsKnown(node, functions, registry) && lacking.insert(OperatorName(node)).second) {
       missing.push_back(absl::StrCat(OperatorName(node), " (node '", NodeName(node), "')"));
     }

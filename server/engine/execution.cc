@@ -20,6 +20,8 @@ absl::Status Execution::With(const Plan& plan, std::span<const void* const> inpu
                              std::span<Output> outputs, Priority priority, Body body) {
   Execution execution(plan, inputs, outputs);
   if (plan.accelerator == nullptr) {
+    // A request that interrupts it needs a second arena, and had better wait than be refused.
+    if (2 * plan.memory.arena_bytes.host > plan.cpu->unused_bytes()) priority = Priority::kRequest;
     Cpu::Turn& turn = execution.cpu_turn_.emplace(*plan.cpu, priority);
     ABSL_ASSIGN_OR_RETURN(execution.arenas_.host, turn.Arena(plan.memory.arena_bytes.host));
     return body(execution);

@@ -52,12 +52,11 @@ absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> ou
                          [&](Execution& execution) { return execution.RunAll(proceed); });
 }
 
-absl::Status Plan::WarmUp() const {
+absl::Status Plan::WarmUp(Turn::Work proceed) const {
   // An accelerator records the second run.
   for (int runs = accelerator != nullptr ? 2 : 1; runs > 0; --runs) {
-    absl::Status status = OnZeros(*this, Priority::kBackground, [](Execution& execution) {
-      return execution.RunAll(absl::OkStatus);
-    });
+    absl::Status status = OnZeros(*this, Priority::kBackground,
+                                  [&](Execution& execution) { return execution.RunAll(proceed); });
     if (!status.ok() && !absl::IsInvalidArgument(status)) return status;
   }
   return absl::OkStatus();

@@ -52,7 +52,7 @@ struct Plan {
                    Priority priority = Priority::kRequest) const;
 
   // These two run on zeros, which a step may reject, and discard the results.
-  absl::Status WarmUp() const;
+  absl::Status WarmUp(Turn::Work proceed) const;
   absl::StatusOr<std::vector<double>> TimeSteps() const;
 
   Cpu* cpu;

@@ -112,7 +112,9 @@ absl::Status Program::Prepare(const Observer& observer) {
   for (const Signature& signature : signatures) {
     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
                           plans_[0]->Declare(FirstKey(signature), tuning));
-    ABSL_RETURN_IF_ERROR(plan->WarmUp());
+    ABSL_RETURN_IF_ERROR(plan->WarmUp([&] {
+      return observer.cancelled() ? absl::CancelledError("cancelled") : absl::OkStatus();
+    }));
   }
   return engine_.FlushCaches();
 }

@@ -60,7 +60,7 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
                                                      const ModelLayout& layout,
                                                      std::shared_ptr<VariableStore> state,
                                                      const Observer& observer) {
-  std::shared_ptr<Model> model(new Model(host.engine.cpu().memory()));
+  std::shared_ptr<Model> model(new Model(host.engine.cpu()));
   model->config_ = layout.config;
   model->config_.set_name(name);
   model->version_ = version;
@@ -105,7 +105,7 @@ void Model::Run(std::span<Scheduler::Job* const> jobs) {
     const absl::MutexLock lock(mutex_);
     statistics_.pending -= std::ssize(jobs);
   }
-  RunBatch(*program_, *state_, memory_, batch, [&](int64_t samples, const RunTimes& times) {
+  RunBatch(*program_, *state_, cpu_.memory(), batch, [&](int64_t samples, const RunTimes& times) {
     const absl::MutexLock lock(mutex_);
     ++statistics_.run_count;
     Statistics::Runs& runs = statistics_.runs_by_samples[samples];

@@ -44,10 +44,10 @@ class Model {
  private:
   friend class Ticket;
 
-  explicit Model(MemoryBudget& memory) : memory_(memory) {}
+  explicit Model(Cpu& cpu) : cpu_(cpu) {}
   void Run(std::span<Scheduler::Job* const> jobs);
 
-  MemoryBudget& memory_;
+  Cpu& cpu_;
   inference::ModelConfig config_;
   int64_t version_ = 1;
   Ports ports_;

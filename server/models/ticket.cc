@@ -10,7 +10,7 @@ Ticket::Ticket(std::shared_ptr<Model> model, const absl::StatusOr<InferRequest>&
                bool may_block)
     : model_(std::move(model)) {
   work_.arrival = absl::Now();
-  checked_ = request.ok() ? Check(*request) : request.status();
+  checked_ = request.ok() ? Check(*request, may_block) : request.status();
   if (!checked_.ok()) return;
   work_.priority = request->priority;
   work_.timeout = request->timeout;
@@ -23,7 +23,7 @@ Ticket::Ticket(std::shared_ptr<Model> model, const absl::StatusOr<InferRequest>&
   model_->scheduler_->Submit(*model_->line_, work_, may_block);
 }
 
-absl::Status Ticket::Check(const InferRequest& request) {
+absl::Status Ticket::Check(const InferRequest& request, bool may_block) {
   const std::vector<Port>& ports = model_->ports().inputs;
   work_.signature.resize(ports.size());
   work_.inputs.resize(ports.size());
@@ -43,7 +43,10 @@ absl::Status Ticket::Check(const InferRequest& request) {
   }
   ABSL_RETURN_IF_ERROR(CheckBatch());
   ABSL_RETURN_IF_ERROR(ChooseOutputs(request.outputs));
-  ABSL_ASSIGN_OR_RETURN(reservation_, model_->memory_.Reserve(bytes, "the request"));
+  Cpu& cpu = model_->cpu_;
+  // A small run may have borrowed the large arena that is all that is in the way.
+  if (may_block && bytes > cpu.unused_bytes() && bytes <= cpu.AvailableBytes()) cpu.ReleaseArenas();
+  ABSL_ASSIGN_OR_RETURN(reservation_, cpu.memory().Reserve(bytes, "the request"));
   return absl::OkStatus();
 }
 

@@ -34,7 +34,7 @@ class Ticket {
   absl::Status Finish(absl::FunctionRef<absl::Status(const Model&, Outputs&)> deliver);
 
  private:
-  absl::Status Check(const InferRequest& request);
+  absl::Status Check(const InferRequest& request, bool may_block);
   absl::Status CheckBatch();
   absl::Status ChooseOutputs(const std::vector<std::string_view>& names);
   absl::StatusOr<Outputs> TakeOutputs();

@@ -1,5 +1,6 @@
 """The other engines, each at its best float32 settings for one fixed shape."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -54,8 +55,10 @@ def convert_for_mnn(work: Work, scratch: Path) -> None:
     # The converter itself. The package's command around it sends telemetry.
     import _tools
 
-    target = str(scratch / "model.mnn")
-    _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", _request(work)[0], "--MNNModel", target])
+    model, target = str(Path(_request(work)[0]).resolve()), str(scratch / "model.mnn")
+    # It leaves a file in the working folder.
+    with contextlib.chdir(scratch):
+        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", model, "--MNNModel", target])
 
 
 def mnn(work: Work, threads: int, scratch: Path) -> Inference:

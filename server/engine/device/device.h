@@ -31,6 +31,7 @@ class Device {
   MemoryBudget& memory() { return memory_; }
   // The budget of memory that the host can touch.
   virtual MemoryBudget& host_memory() = 0;
+  int64_t unused_bytes() const { return memory_.limit_bytes() - memory_.used_bytes(); }
   // What the budget has left for a plan, which can reuse the arenas that are being kept.
   virtual int64_t AvailableBytes() const = 0;
   // Gives those back. Waits for a turn.
@@ -48,8 +49,6 @@ class Device {
  protected:
   Device(std::string name, std::string description, std::vector<Backend> backends,
          int64_t memory_limit_bytes, MemoryBudget::Source source);
-
-  int64_t unused_bytes() const { return memory_.limit_bytes() - memory_.used_bytes(); }
 
  private:
   const std::string name_, description_;

@@ -92,7 +92,10 @@ absl::StatusOr<std::shared_ptr<const Plugin>> Plugin::Load(const std::filesystem
   plugin->build_ = absl::StrCat(absl::Hex(Checksum(content)));
   ABSL_RETURN_IF_ERROR(plugin->FindDevices());
   for (const QuernOperatorInfo* info : std::span(api->operators, api->operator_count)) {
-    ABSL_ASSIGN_OR_RETURN(plugin->operators_.emplace_back(), ReadPluginOperator(*info));
+    ABSL_ASSIGN_OR_RETURN(Operator op, ReadPluginOperator(*info));
+    if (std::ranges::count(plugin->operators_, op.name, &Operator::name) != 0)
+      return InvalidArgument("it declares ", op.name, " twice");
+    plugin->operators_.push_back(std::move(op));
   }
   return plugin;
 }
