@@ -23,7 +23,7 @@ sanitized_e2e() {
   install "$bin"/plugins/*/libquern_*.so "$tree/dist/lib/quern/plugins"
   local log=log_path=$tree/reports/report
   QUERN_DIST=$tree/dist ASAN_OPTIONS=$log UBSAN_OPTIONS=$log:print_stacktrace=1 \
-    TSAN_OPTIONS=$log:ignore_noninstrumented_modules=1:atexit_sleep_ms=0 \
+    TSAN_OPTIONS=$log \
     run_e2e -m "not unsanitized" "${@:2}" || status=$?
   if compgen -G "$tree/reports/*" >/dev/null; then
     head -n 60 "$tree"/reports/*
@@ -46,8 +46,7 @@ sanitize() {
   [[ $which != address ]] || return 0
   concurrent=(test/e2e/test_{daemon,dynamic_shapes,fusion,gpu,limits,repository,rest}.py
     test/e2e/test_{scheduling,shared_memory,state,storage,tuning,under_load}.py)
-  (($#)) || sanitized_bazel tsan test --test_env=TSAN_OPTIONS=ignore_noninstrumented_modules=1 \
-    //server/... //test/conformance:cpu_test
+  (($#)) || sanitized_bazel tsan test //server/... //test/conformance:cpu_test
   (($#)) || set -- "${concurrent[@]}"
   sanitized_e2e tsan "$@"
 }

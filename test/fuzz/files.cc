@@ -20,7 +20,8 @@ namespace {
 using Parser = void (*)(std::string_view);
 
 void RunOneOf(std::initializer_list<Parser> parsers, std::string_view bytes) {
-  if (!bytes.empty()) parsers.begin()[uint8_t(bytes[0]) % parsers.size()](bytes.substr(1));
+  if (!bytes.empty())
+    parsers.begin()[static_cast<uint8_t>(bytes[0]) % parsers.size()](bytes.substr(1));
 }
 
 // Loads a small graph with this configuration, whose label file it also is.

@@ -1,9 +1,10 @@
-// Tells ThreadSanitizer about Abseil's mutexes, which the packaged library does not. Each function
-// here takes the place of the library's own, and calls it.
+// Tells ThreadSanitizer what the packaged libraries do not. Each of Abseil's functions here takes
+// the place of the library's own, and calls it.
 #include <dlfcn.h>
 #include <sanitizer/tsan_interface.h>
 
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 
 namespace {
 
@@ -21,13 +22,14 @@ class AnnotatedCondition {
   AnnotatedCondition(absl::Mutex* mutex, const absl::Condition& condition)
       : mutex_(mutex), condition_(condition) {}
 
-  absl::Condition get() const { return absl::Condition(this, &AnnotatedCondition::Holds); }
+  absl::Condition get() { return {Holds, static_cast<void*>(this)}; }
 
  private:
-  [[clang::no_sanitize("thread")]] bool Holds() const {
-    __tsan_acquire(mutex_);
-    const bool holds = condition_.Eval();
-    __tsan_release(mutex_);
+  [[clang::no_sanitize("thread")]] static bool Holds(void* closure) {
+    const auto& self = *static_cast<AnnotatedCondition*>(closure);
+    __tsan_acquire(self.mutex_);
+    const bool holds = self.condition_.Eval();
+    __tsan_release(self.mutex_);
     return holds;
   }
 
@@ -75,7 +77,7 @@ void Mutex::unlock_shared() {
 
 bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
   static const auto real = Replaced<bool, Mutex*, const Condition&, KernelTimeout>();
-  const AnnotatedCondition annotated(this, cond);
+  AnnotatedCondition annotated(this, cond);
   __tsan_release(this);
   const bool holds = real(this, annotated.get(), t);
   __tsan_acquire(this);
@@ -84,7 +86,7 @@ bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
 
 bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool write) {
   static const auto real = Replaced<bool, Mutex*, const Condition&, KernelTimeout, bool>();
-  const AnnotatedCondition annotated(this, cond);
+  AnnotatedCondition annotated(this, cond);
   __tsan_release(this);
   const bool holds = real(this, annotated.get(), t, write);
   __tsan_acquire(this);
@@ -99,5 +101,35 @@ bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
   return timed_out;
 }
 
+void Notification::Notify() {
+  static const auto real = Replaced<void, Notification*>();
+  __tsan_release(this);
+  real(this);
+}
+
+void Notification::WaitForNotification() const {
+  static const auto real = Replaced<void, const Notification*>();
+  real(this);
+  __tsan_acquire(const_cast<Notification*>(this));
+}
+
+bool Notification::WaitForNotificationWithDeadline(Time deadline) const {
+  static const auto real = Replaced<bool, const Notification*, Time>();
+  if (!real(this, deadline)) return false;
+  __tsan_acquire(const_cast<Notification*>(this));
+  return true;
+}
+
 ABSL_NAMESPACE_END
 }  // namespace absl
+
+// gRPC passes a stream's operations between its threads by means that the sanitizer cannot see.
+// Quern's own code never runs below these frames.
+extern "C" const char* __tsan_default_suppressions() {
+  return "race:grpc::internal::CallOpSet\n"
+         "thread:grpc_core::Thread\n";
+}
+
+extern "C" const char* __tsan_default_options() {
+  return "ignore_noninstrumented_modules=1:atexit_sleep_ms=0";
+}
