@@ -23,7 +23,7 @@ MODELS = {
     "plain": "{}",
 }
 PATIENCE_SECONDS = 60
-MAX_GROWTH_BYTES = 16 << 20
+MAX_GROWTH_BYTES = 8 << 20
 
 
 def load(client: Any, name: str, version: int) -> None:
