@@ -30,7 +30,8 @@ absl::Status RequestQueue::Push(QueuedRequest& request) {
 
 // Without this, an overloaded queue would start every request just too late.
 absl::Status RequestQueue::CheckDeadline(const QueuedRequest& request) const {
-  constexpr double kMargin = 1.25;
+  // Turns vary, and with 1.25 up to 7% of an overloaded device went into answers that came late.
+  constexpr double kMargin = 1.6;
   if (request.deadline == absl::InfiniteFuture()) return absl::OkStatus();
   int64_t ahead = 0;
   for (const auto& [level, waiting] : levels_) {

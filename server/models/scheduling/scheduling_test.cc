@@ -88,7 +88,7 @@ TEST(RequestQueue, RefusesAtOnceWhatWouldMissItsDeadline) {
   queue.AddBatches({1, 1, 1, 1, 1, 1, 1});
   EXPECT_EQ(queue.Add({.deadline = At(90)}).message(),
             "overloaded: an answer would take about 100 ms, and the deadline is in 90 ms");
-  EXPECT_EQ(queue.Add({.deadline = At(130)}), absl::OkStatus());
+  EXPECT_EQ(queue.Add({.deadline = At(165)}), absl::OkStatus());
   EXPECT_EQ(queue.Add({.priority = 1, .deadline = At(30)}), absl::OkStatus());
 }
 
