@@ -44,9 +44,8 @@ absl::Status Ticket::Check(const InferRequest& request, bool may_block) {
   ABSL_RETURN_IF_ERROR(CheckBatch());
   ABSL_RETURN_IF_ERROR(ChooseOutputs(request.outputs));
   Cpu& cpu = model_->cpu_;
-  // A small run may have borrowed the large arena that is all that is in the way.
-  if (may_block && bytes > cpu.unused_bytes() && bytes <= cpu.AvailableBytes()) cpu.ReleaseArenas();
-  ABSL_ASSIGN_OR_RETURN(reservation_, cpu.memory().Reserve(bytes, "the request"));
+  ABSL_ASSIGN_OR_RETURN(reservation_, may_block ? cpu.ReserveOrWait(bytes, "the request")
+                                                : cpu.memory().Reserve(bytes, "the request"));
   return absl::OkStatus();
 }
 

@@ -12,24 +12,27 @@
 namespace quern::api {
 namespace {
 
-std::vector<int> SocketsOn(int port, bool listening) {
+std::vector<int> SocketsOn(int port) {
   std::vector<int> sockets;
   std::error_code unreadable;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unreadable)) {
     const int socket = std::stoi(entry.path().filename());
     // The port has the same place in both families.
     sockaddr_in6 address{};
-    int listens = 0;
-    socklen_t address_bytes = sizeof(address), flag_bytes = sizeof(listens);
+    socklen_t address_bytes = sizeof(address);
     if (getsockname(socket, reinterpret_cast<sockaddr*>(&address), &address_bytes) == 0 &&
         (address.sin6_family == AF_INET || address.sin6_family == AF_INET6) &&
-        ntohs(address.sin6_port) == port &&
-        getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &flag_bytes) == 0 &&
-        (listens != 0) == listening) {
+        ntohs(address.sin6_port) == port) {
       sockets.push_back(socket);
     }
   }
   return sockets;
+}
+
+bool Listens(int socket) {
+  int listens = 0;
+  socklen_t bytes = sizeof(listens);
+  return getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listens, &bytes) == 0 && listens != 0;
 }
 
 bool IsConnected(int socket) {
@@ -41,9 +44,10 @@ bool IsConnected(int socket) {
 }  // namespace
 
 void StopListening(int port, absl::Time deadline) {
-  for (int socket : SocketsOn(port, /*listening=*/true)) shutdown(socket, SHUT_RD);
-  while (absl::Now() < deadline &&
-         std::ranges::any_of(SocketsOn(port, /*listening=*/false), IsConnected)) {
+  for (int socket : SocketsOn(port)) {
+    if (Listens(socket)) shutdown(socket, SHUT_RD);
+  }
+  while (absl::Now() < deadline && std::ranges::any_of(SocketsOn(port), IsConnected)) {
     absl::SleepFor(absl::Milliseconds(5));
   }
 }

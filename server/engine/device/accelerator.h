@@ -5,6 +5,7 @@
 
 #include "server/engine/device/device.h"
 #include "server/engine/device/stream.h"
+#include "server/engine/device/stream_arena.h"
 
 namespace quern {
 
@@ -36,7 +37,7 @@ class Accelerator final : public Device {
  private:
   struct Lane {
     std::atomic<bool> taken = false;
-    PerSide<std::optional<KeptArena>> arenas;
+    PerSide<std::optional<StreamArena>> arenas;
     std::unique_ptr<Stream> stream;
   };
 

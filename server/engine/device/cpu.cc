@@ -20,6 +20,13 @@ void Cpu::ReleaseArenas() {
   arena_.Release();
 }
 
+absl::StatusOr<Reservation> Cpu::ReserveOrWait(int64_t bytes, std::string_view purpose) {
+  absl::StatusOr<Reservation> reservation = memory().Reserve(bytes, purpose);
+  if (reservation.ok() || bytes > AvailableBytes()) return reservation;
+  ReleaseArenas();
+  return memory().Reserve(bytes, purpose);
+}
+
 absl::Status Cpu::WithTurn(Priority priority, absl::FunctionRef<absl::Status(quern::Turn&)> body) {
   Turn turn(*this, priority);
   return body(turn);

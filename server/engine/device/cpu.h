@@ -18,6 +18,9 @@ class Cpu final : public Device {
   MemoryBudget& host_memory() override { return memory(); }
   int64_t AvailableBytes() const override { return unused_bytes() + arena_.bytes(); }
   void ReleaseArenas() override;
+  // As memory().Reserve, but if the arena is all that is in the way, it waits for the run that has
+  // it.
+  absl::StatusOr<Reservation> ReserveOrWait(int64_t bytes, std::string_view purpose);
   absl::Status WithTurn(Priority priority,
                         absl::FunctionRef<absl::Status(quern::Turn&)> body) override;
 

@@ -66,18 +66,4 @@ absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_vie
   return Allocation(memory, Free{bytes, std::move(reservation)});
 }
 
-absl::StatusOr<std::byte*> KeptArena::Get(int64_t bytes) {
-  if (!memory_ || bytes > bytes_) {
-    Release();
-    ABSL_ASSIGN_OR_RETURN(memory_, budget_.Allocate(bytes, "the activations"));
-    bytes_ = bytes;
-  }
-  return memory_.get();
-}
-
-void KeptArena::Release() {
-  bytes_ = 0;
-  memory_ = Allocation();
-}
-
 }  // namespace quern

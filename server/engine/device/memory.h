@@ -73,20 +73,4 @@ class MemoryBudget {
 using Reservation = MemoryBudget::Reservation;
 using Allocation = MemoryBudget::Allocation;
 
-// Memory that stays warm from one request of a stream to the next. Any thread may ask its size.
-class KeptArena {
- public:
-  explicit KeptArena(MemoryBudget& budget) : budget_(budget) {}
-
-  // It moves only if it has to grow.
-  absl::StatusOr<std::byte*> Get(int64_t bytes);
-  void Release();
-  int64_t bytes() const { return bytes_; }
-
- private:
-  MemoryBudget& budget_;
-  Allocation memory_;
-  std::atomic<int64_t> bytes_ = 0;
-};
-
 }  // namespace quern
