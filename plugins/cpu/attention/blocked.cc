@@ -14,8 +14,8 @@ GemmVariant VariantFor(int64_t columns) {
   return {TilesFor(columns)[0], GemmVariant::Split::kRows};
 }
 
-struct Blocking {
-  Blocking(const Attention& p, int64_t workers)
+struct AttentionBlocking {
+  AttentionBlocking(const Attention& p, int64_t workers)
       : parts(p.batch % workers == 0 || p.batch > 8 * workers
                   ? 1
                   : std::min(workers, CeilDiv(p.rows, kRows))),
@@ -39,9 +39,10 @@ struct Blocking {
   Region<float> scores;
 };
 
-class Kernel : public sdk::Kernel {
+class AttentionKernel : public sdk::Kernel {
  public:
-  Kernel(Attention attention, const Blocking& blocking) : p_(std::move(attention)), b_(blocking) {}
+  AttentionKernel(Attention attention, const AttentionBlocking& blocking)
+      : p_(std::move(attention)), b_(blocking) {}
 
   void Run(const Call& call) const override {
     call.ParallelFor(p_.batch * b_.parts, [&](int64_t task, int64_t worker) {
@@ -54,8 +55,9 @@ class Kernel : public sdk::Kernel {
                           p_.values.row_stride, p_.values.column_stride, p_.width,
                           b_.values.In(scratch));
       const Share rows(p_.rows, b_.parts, task % b_.parts);
-      for (int64_t first = rows.begin; first < rows.end(); first += Blocking::kRows)
-        Attend(call, matrix, first, std::min(Blocking::kRows, rows.end() - first), scratch);
+      for (int64_t first = rows.begin; first < rows.end(); first += AttentionBlocking::kRows)
+        Attend(call, matrix, first, std::min(AttentionBlocking::kRows, rows.end() - first),
+               scratch);
     });
   }
 
@@ -90,7 +92,7 @@ class Kernel : public sdk::Kernel {
   }
 
   const Attention p_;
-  const Blocking b_;
+  const AttentionBlocking b_;
 };
 
 }  // namespace
@@ -100,12 +102,12 @@ void BlockedAttention(const Problem& problem, Candidates& candidates) {
   if (!p || !problem.IsAll(QUERN_FLOAT32) || p->positions == 0) return;
   const bool contiguous = p->queries.HasContiguousRows() && p->output.HasContiguousRows() &&
                           (p->mask_index < 0 || p->positions == 1 || p->mask.column_stride == 1);
-  const Blocking blocking(*p, problem.workers);
+  const AttentionBlocking blocking(*p, problem.workers);
   candidates.push_back({.name = "blocked",
                         .category = QUERN_CATEGORY_MATMUL,
                         .unusable_reason = contiguous ? "" : "needs contiguous rows",
                         .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
-                        .create = sdk::Factory<Kernel>(*p, blocking)});
+                        .create = sdk::Factory<AttentionKernel>(*p, blocking)});
 }
 
 }  // namespace quern::cpu

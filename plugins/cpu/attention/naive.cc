@@ -6,9 +6,10 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaiveAttentionKernel : public sdk::Kernel {
  public:
-  explicit Kernel(Attention attention) : p_(std::move(attention)), codec_(p_.output.tensor) {}
+  explicit NaiveAttentionKernel(Attention attention)
+      : p_(std::move(attention)), codec_(p_.output.tensor) {}
 
   void Run(const Call& call) const override {
     call.ParallelFor(p_.batch * p_.rows, [&](int64_t task, int64_t worker) {
@@ -55,7 +56,7 @@ class Kernel : public sdk::Kernel {
 void NaiveAttention(const Problem& problem, Candidates& candidates) {
   const std::optional<Attention> attention = Attention::Parse(problem);
   if (!attention) return;
-  candidates.push_back(Naive<Kernel>(*attention));
+  candidates.push_back(Naive<NaiveAttentionKernel>(*attention));
   candidates.back().workspace_bytes =
       problem.workers * attention->positions * int64_t{sizeof(double)};
 }

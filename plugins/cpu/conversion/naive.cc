@@ -5,9 +5,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaiveTypeCvtKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit NaiveTypeCvtKernel(const Problem& problem)
       : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)),
         from_(problem.tensors[0]),
         to_(problem.output()) {}
@@ -36,7 +36,7 @@ class Kernel : public sdk::Kernel {
 void NaiveTypeCvt(const Problem& problem, Candidates& candidates) {
   // The output's type already reflects the attributes.
   if (problem.Single("TypeCvt", {"scale", "to", "zero_point"}) == nullptr) return;
-  candidates.push_back(Naive<Kernel>(problem));
+  candidates.push_back(Naive<NaiveTypeCvtKernel>(problem));
   candidates.back().overwritable_inputs = 1;
 }
 

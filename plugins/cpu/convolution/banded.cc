@@ -129,9 +129,9 @@ struct alignas(QUERN_ALIGNMENT) Progress {
   std::atomic<int64_t> rows_taken = 0;
 };
 
-class Kernel : public sdk::Kernel {
+class BandedKernel : public sdk::Kernel {
  public:
-  explicit Kernel(Design design) : d_(std::move(design)) {
+  explicit BandedKernel(Design design) : d_(std::move(design)) {
     if (d_.widen) widen_ = d_.widening->create();
     if (d_.depthwise) depthwise_.emplace(*d_.depthwise);
     if (d_.narrow) narrow_ = d_.narrowing->create();
@@ -237,7 +237,7 @@ Candidate Describe(const Design& design, std::string name, int64_t workers) {
       .workspace_bytes = workers * design.per_worker.bytes() +
                          design.output.batch * design.bands * int64_t{sizeof(Progress)},
       .packed_bytes = design.weights.bytes(),
-      .create = sdk::Factory<Kernel>(design)};
+      .create = sdk::Factory<BandedKernel>(design)};
   candidate.packing = candidate.name;
   for (const std::optional<Layer>* layer : {&design.widen, &design.depthwise, &design.narrow}) {
     candidate.packing += *layer ? std::format(" flipped={}", (*layer)->flipped) : " none";

@@ -4,9 +4,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public GemmConvolution {
+class ImplicitGemmKernel : public GemmConvolution {
  public:
-  Kernel(const Layer& convolution, const Gemm& gemm)
+  ImplicitGemmKernel(const Layer& convolution, const Gemm& gemm)
       : GemmConvolution(convolution, gemm), zeros_(convolution.group_inputs()) {}
 
  private:
@@ -36,7 +36,7 @@ GemmConvolution::Method ImplicitGemm(const Layer& layer, const GemmVariant& vari
   const int64_t taps = layer.window.taps();
   const Gemm gemm(ProductShape(layer, taps, layer.group_inputs()), variant, layer.workers);
   return {gemm, gemm.EstimateSeconds(2 + 2 * static_cast<double>(taps)),
-          sdk::Factory<Kernel>(layer, gemm)};
+          sdk::Factory<ImplicitGemmKernel>(layer, gemm)};
 }
 
 void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {

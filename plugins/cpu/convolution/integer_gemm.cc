@@ -34,8 +34,8 @@ struct Widened {
   int64_t pixel_pairs, row_pairs, taps;
 };
 
-struct Workspace {
-  Workspace(const Layer& c, const Gemm& gemm)
+struct IntegerWorkspace {
+  IntegerWorkspace(const Layer& c, const Gemm& gemm)
       : product(layout.Add<std::byte>(gemm.workspace_bytes())),
         pixels(layout.Add<int16_t>(c.input.batch * c.input.height * Widened(c).row_pairs * 2)) {}
 
@@ -146,7 +146,7 @@ class IntegerGemm : public PackedKernel {
   const Layer c_;
   const Widened w_;
   const Gemm gemm_;
-  const Workspace workspace_;
+  const IntegerWorkspace workspace_;
   const IntegerEpilogue epilogue_;
   const Widener widen_input_, widen_filter_;
   const std::vector<float> zeros_;
@@ -180,7 +180,7 @@ void IntegerConvolution(const Problem& problem, Candidates& candidates) {
         .name = variant.Name("integer_gemm"),
         .unusable_reason = takes_tail ? "" : "needs channels-last operands",
         .estimated_seconds = gemm.EstimateSeconds(Product(widened.taps + 1, 4)),
-        .workspace_bytes = Workspace(*c, gemm).layout.bytes(),
+        .workspace_bytes = IntegerWorkspace(*c, gemm).layout.bytes(),
         .create = sdk::Factory<IntegerGemm>(problem, *c, gemm),
     });
     PackedKernel::Declare(candidates.back(), problem, c->filter_index, gemm.packed_bytes(),

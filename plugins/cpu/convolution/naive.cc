@@ -5,9 +5,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaiveConvolutionKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, const Layer& c)
+  NaiveConvolutionKernel(const Problem& problem, const Layer& c)
       : c_(c),
         input_(problem.tensors[c.input_index]),
         filter_(problem.tensors[c.filter_index]),
@@ -85,7 +85,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveConvolution(const Problem& problem, Candidates& candidates) {
   if (const std::optional<Layer> layer = ParseLayer(problem))
-    candidates.push_back(Naive<Kernel>(problem, *layer));
+    candidates.push_back(Naive<NaiveConvolutionKernel>(problem, *layer));
 }
 
 }  // namespace quern::cpu

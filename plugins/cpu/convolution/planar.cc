@@ -10,8 +10,8 @@ namespace quern::cpu {
 namespace {
 
 // A task is a stretch of one sample's pixels, whose packed form fits in the second-level cache.
-struct Blocking {
-  Blocking(const Layer& layer, const GemmVariant& variant)
+struct PlanarBlocking {
+  PlanarBlocking(const Layer& layer, const GemmVariant& variant)
       : pixels(layer.output.height * layer.output.width),
         stretch(StretchFor(layer, pixels, variant.tile.columns)),
         stretches(CeilDiv(pixels, stretch)),
@@ -32,9 +32,9 @@ struct Blocking {
   Region<std::byte> product, packed;
 };
 
-class Kernel : public sdk::Kernel {
+class PlanarKernel : public sdk::Kernel {
  public:
-  Kernel(Layer layer, const Blocking& blocking) : c_(std::move(layer)), b_(blocking) {}
+  PlanarKernel(Layer layer, const PlanarBlocking& blocking) : c_(std::move(layer)), b_(blocking) {}
 
   void Run(const Call& call) const override {
     call.ParallelFor(c_.output.batch * b_.stretches, [&](int64_t task, int64_t worker) {
@@ -82,7 +82,7 @@ class Kernel : public sdk::Kernel {
   }
 
   const Layer c_;
-  const Blocking b_;
+  const PlanarBlocking b_;
   const ElemwiseFunction add_ = FindElemwiseFunction("ADD"),
                          hard_swish_ = FindElemwiseFunction("H_SWISH");
 };
@@ -106,7 +106,7 @@ void PlanarConvolution(const Problem& problem, Candidates& candidates) {
   if (!layer) return;
   for (const GemmVariant& variant : GemmVariant::For(layer->output.height * layer->output.width)) {
     if (variant.split != GemmVariant::Split::kRows) continue;
-    const Blocking blocking(*layer, variant);
+    const PlanarBlocking blocking(*layer, variant);
     const int64_t tasks = layer->output.batch * blocking.stretches;
     candidates.push_back({
         .name = variant.Name("planar"),
@@ -116,7 +116,7 @@ void PlanarConvolution(const Problem& problem, Candidates& candidates) {
             Product(blocking.gemm.EstimateSeconds(8), CeilDiv(tasks, problem.workers)),
         .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
         .overwritable_inputs = layer->OverwritableInputs(),
-        .create = sdk::Factory<Kernel>(*layer, blocking),
+        .create = sdk::Factory<PlanarKernel>(*layer, blocking),
     });
   }
 }

@@ -8,9 +8,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public GemmConvolution {
+class PrologueKernel : public GemmConvolution {
  public:
-  Kernel(const Layer& layer, const Gemm& gemm, PixelChain prologue)
+  PrologueKernel(const Layer& layer, const Gemm& gemm, PixelChain prologue)
       : GemmConvolution(layer, gemm), prologue_(std::move(prologue)) {}
 
  private:
@@ -50,7 +50,7 @@ void PrologueConvolution(const Problem& problem, Candidates& candidates) {
                                                  ? StrideObjection(*layer)
                                                  : "needs channels-last operands"});
     GemmConvolution::Declare(candidates.back(), problem, *layer,
-                             {gemm, seconds, sdk::Factory<Kernel>(*layer, gemm, *prologue)},
+                             {gemm, seconds, sdk::Factory<PrologueKernel>(*layer, gemm, *prologue)},
                              variant.tile);
   }
 }

@@ -9,7 +9,7 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public GemmConvolution {
+class StagedRowsKernel : public GemmConvolution {
  public:
   using GemmConvolution::GemmConvolution;
 
@@ -72,7 +72,7 @@ GemmConvolution::Method StagedRows(const Layer& layer, const GemmVariant& varian
   const Gemm gemm(ProductShape(layer, window.y.taps, window.x.taps * channels), variant,
                   layer.workers, per_pixel + CeilDiv(ends, layer.output.width), 2 * ends);
   return {gemm, gemm.EstimateSeconds(6 + Product(per_pixel + window.y.taps, 1.2)),
-          sdk::Factory<Kernel>(layer, gemm)};
+          sdk::Factory<StagedRowsKernel>(layer, gemm)};
 }
 
 void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {

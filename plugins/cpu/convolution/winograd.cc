@@ -13,8 +13,8 @@ namespace {
 // share a block and each reads only its own part of the filter, which suits small, deep layers.
 enum class Split { kTiles, kChannels };
 
-struct Blocking : WinogradBlocking {
-  Blocking(const Layer& layer, int64_t tile_outputs, Split split)
+struct SplitBlocking : WinogradBlocking {
+  SplitBlocking(const Layer& layer, int64_t tile_outputs, Split split)
       : WinogradBlocking(layer, tile_outputs, layer.output.batch), split(split) {
     if (split == Split::kChannels) {
       blocks = CeilDiv(tiles, kMaxBlockTiles);
@@ -33,9 +33,9 @@ struct Blocking : WinogradBlocking {
   Region<float> transformed, products;
 };
 
-class Kernel : public PackedKernel {
+class WinogradKernel : public PackedKernel {
  public:
-  Kernel(const Layer& layer, const Blocking& blocking)
+  WinogradKernel(const Layer& layer, const SplitBlocking& blocking)
       : stages_(layer, blocking), b_(blocking), groups_(layer.groups) {}
 
  private:
@@ -84,11 +84,11 @@ class Kernel : public PackedKernel {
   }
 
   const WinogradStages stages_;
-  const Blocking b_;
+  const SplitBlocking b_;
   const int64_t groups_;
 };
 
-double EstimateSeconds(const Layer& layer, const Blocking& b, int64_t filter_bytes) {
+double EstimateSeconds(const Layer& layer, const SplitBlocking& b, int64_t filter_bytes) {
   const bool by_tiles = b.split == Split::kTiles;
   const double arithmetic = Product(layer.groups, b.ProductCycles());
   const double weights = Product(filter_bytes, by_tiles ? layer.workers : 1) / kWeightBytesPerCycle;
@@ -116,14 +116,14 @@ void WinogradConvolution(const Problem& problem, Candidates& candidates) {
           .category = QUERN_CATEGORY_WINOGRAD,
           .unusable_reason = objection});
       if (!objection.empty()) continue;
-      const Blocking blocking(layer, m, split);
+      const SplitBlocking blocking(layer, m, split);
       const int64_t bytes =
           layer.groups * blocking.panels * blocking.PanelFloats() * int64_t{sizeof(float)};
       candidate.estimated_seconds = EstimateSeconds(layer, blocking, bytes);
       candidate.workspace_bytes =
           blocking.shared.bytes() + problem.workers * blocking.per_worker.bytes();
       candidate.overwritable_inputs = layer.OverwritableInputs();
-      candidate.create = sdk::Factory<Kernel>(layer, blocking);
+      candidate.create = sdk::Factory<WinogradKernel>(layer, blocking);
       PackedKernel::Declare(
           candidate, problem, layer.filter_index, bytes,
           std::format("winograd m={} groups={} flipped={}", m, parsed->groups, layer.flipped));

@@ -21,8 +21,9 @@ Layer WithImagesInScratch(Layer layer) {
   return layer;
 }
 
-struct Blocking : WinogradBlocking {
-  Blocking(const Layer& layer, int64_t tile_outputs) : WinogradBlocking(layer, tile_outputs, 1) {
+struct PerSampleBlocking : WinogradBlocking {
+  PerSampleBlocking(const Layer& layer, int64_t tile_outputs)
+      : WinogradBlocking(layer, tile_outputs, 1) {
     // With one block each panel is used once, and need not be kept.
     if (blocks == 1) {
       chunks = panels;
@@ -42,9 +43,9 @@ struct Blocking : WinogradBlocking {
   Region<float> transformed, products, filter, input, output;
 };
 
-class Kernel : public sdk::Kernel {
+class WinogradPerSampleKernel : public sdk::Kernel {
  public:
-  Kernel(const Layer& layer, const Blocking& blocking)
+  WinogradPerSampleKernel(const Layer& layer, const PerSampleBlocking& blocking)
       : c_(layer), stages_(WithImagesInScratch(layer), blocking), b_(blocking) {}
 
   void Run(const Call& call) const override {
@@ -84,7 +85,7 @@ class Kernel : public sdk::Kernel {
 
   const Layer c_;
   const WinogradStages stages_;
-  const Blocking b_;
+  const PerSampleBlocking b_;
 };
 
 }  // namespace
@@ -101,14 +102,14 @@ void WinogradPerSample(const Problem& problem, Candidates& candidates) {
                                           .category = QUERN_CATEGORY_WINOGRAD,
                                           .unusable_reason = objection});
     if (!objection.empty()) continue;
-    const Blocking b(*layer, m);
+    const PerSampleBlocking b(*layer, m);
     const int64_t samples = layer->output.batch;
     const double cycles =
         b.ProductCycles() + b.TransformCycles() + Product(b.panels, b.PanelFloats(), 0.8);
     candidate.estimated_seconds = Seconds(Product(samples, cycles), samples, problem.workers);
     candidate.workspace_bytes = problem.workers * b.scratch.bytes();
     candidate.overwritable_inputs = layer->OverwritableInputs();
-    candidate.create = sdk::Factory<Kernel>(*layer, b);
+    candidate.create = sdk::Factory<WinogradPerSampleKernel>(*layer, b);
   }
 }
 

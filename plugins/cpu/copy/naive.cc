@@ -6,9 +6,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaiveCopyKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit NaiveCopyKernel(const Problem& problem)
       : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)),
         bytes_(sdk::ElementBytes(problem.output().data_type)) {}
 
@@ -27,7 +27,7 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveCopy(const Problem& problem, Candidates& candidates) {
-  if (problem.Single("Copy", {}) != nullptr) candidates.push_back(Naive<Kernel>(problem));
+  if (problem.Single("Copy", {}) != nullptr) candidates.push_back(Naive<NaiveCopyKernel>(problem));
 }
 
 }  // namespace quern::cpu

@@ -9,8 +9,8 @@
 namespace quern::cpu {
 namespace {
 
-struct Workspace {
-  Workspace(const sdk::Convolution& c, const Gemm& gemm)
+struct Col2imWorkspace {
+  Col2imWorkspace(const sdk::Convolution& c, const Gemm& gemm)
       : product(layout.Add<std::byte>(gemm.workspace_bytes())),
         columns(layout.Add<float>(c.input.height * c.input.width * c.window.taps() *
                                   c.output.channels)),
@@ -98,7 +98,7 @@ class Col2im : public PackedKernel {
 
   const sdk::Convolution convolution_;
   const Gemm gemm_;
-  const Workspace workspace_;
+  const Col2imWorkspace workspace_;
   WeightLayout filter_;
 };
 
@@ -125,7 +125,7 @@ void Col2imDeconvolution(const Problem& problem, Candidates& candidates) {
                            Product(c.output.height, c.output.width, c.window.taps(), 20);
     candidate.estimated_seconds =
         Product(c.output.batch, gemm.EstimateSeconds(6) + Seconds(summing, c.workers, c.workers));
-    candidate.workspace_bytes = Workspace(c, gemm).layout.bytes();
+    candidate.workspace_bytes = Col2imWorkspace(c, gemm).layout.bytes();
     candidate.create = sdk::Factory<Col2im>(c, gemm);
     PackedKernel::Declare(candidate, problem, c.filter_index, gemm.packed_bytes(),
                           std::format("col2im panels={} groups={} flipped={}", variant.tile.columns,

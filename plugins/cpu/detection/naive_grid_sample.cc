@@ -20,9 +20,9 @@ double Cubic(double distance) {
   return x <= 1 ? ((kA + 2) * x - (kA + 3)) * x * x + 1 : kA * (((x - 5) * x + 8) * x - 4);
 }
 
-class Kernel : public sdk::Kernel {
+class GridSampleKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit GridSampleKernel(const Problem& problem)
       : input_(problem.tensors[0]),
         values_(input_),
         grid_(problem.tensors[1]),
@@ -99,7 +99,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveGridSample(const Problem& problem, Candidates& candidates) {
   if (problem.Single("GridSample", {"align_corners", "mode", "outside"}) != nullptr)
-    AddDenseNaive<Kernel>(problem, candidates);
+    AddDenseNaive<GridSampleKernel>(problem, candidates);
 }
 
 }  // namespace quern::cpu

@@ -5,7 +5,7 @@
 namespace quern::cpu {
 namespace {
 
-enum Input { kBoxes, kScores, kMostKept, kOverlapThreshold, kScoreThreshold };
+enum SuppressionInput { kBoxes, kScores, kMostKept, kOverlapThreshold, kScoreThreshold };
 
 struct Box {
   Box(const float* given, bool centered) {
@@ -29,9 +29,9 @@ struct Box {
   float low[2], high[2];
 };
 
-class Kernel : public sdk::Kernel {
+class NonMaxSuppressionKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit NonMaxSuppressionKernel(const Problem& problem)
       : classes_(problem.tensors[kScores].shape[1]),
         boxes_(problem.tensors[kScores].shape[2]),
         lists_(boxes_ > 0 ? problem.tensors[kScores].shape[0] * classes_ : 0),
@@ -84,7 +84,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveNonMaxSuppression(const Problem& problem, Candidates& candidates) {
   if (problem.Single("NonMaxSuppression", {"boxes"}) == nullptr) return;
-  AddDenseNaive<Kernel>(problem, candidates).workspace_bytes =
+  AddDenseNaive<NonMaxSuppressionKernel>(problem, candidates).workspace_bytes =
       2 * problem.tensors[kScores].elements() * int64_t{sizeof(int32_t)};
 }
 

@@ -32,9 +32,9 @@ struct Sampling {
   int64_t count;
 };
 
-class Kernel : public sdk::Kernel {
+class RoiAlignKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit RoiAlignKernel(const Problem& problem)
       : codec_(problem.output()),
         input_(problem.tensors[0]),
         output_(problem.output()),
@@ -113,7 +113,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveRoiAlign(const Problem& problem, Candidates& candidates) {
   if (problem.Single("RoiAlign", {"half_pixel", "mode", "samples", "scale", "size"}) != nullptr)
-    AddDenseNaive<Kernel>(problem, candidates);
+    AddDenseNaive<RoiAlignKernel>(problem, candidates);
 }
 
 }  // namespace quern::cpu

@@ -18,9 +18,9 @@ uint64_t Whole(float coefficient) {
       std::format("an integer variable needs whole alpha, beta and bias, got {}", coefficient));
 }
 
-class Kernel : public sdk::Kernel {
+class AddUpdateKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit AddUpdateKernel(const Problem& problem)
       : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)), codec_(problem.output()) {}
 
   void Run(const Call& call) const override {
@@ -53,7 +53,8 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveAddUpdate(const Problem& problem, Candidates& candidates) {
-  if (problem.Single("AddUpdate", {}) != nullptr) candidates.push_back(Naive<Kernel>(problem));
+  if (problem.Single("AddUpdate", {}) != nullptr)
+    candidates.push_back(Naive<AddUpdateKernel>(problem));
 }
 
 }  // namespace quern::cpu

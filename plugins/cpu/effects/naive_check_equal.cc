@@ -8,9 +8,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class CheckEqualKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, double tolerance)
+  CheckEqualKernel(const Problem& problem, double tolerance)
       : loop_(problem.tensors[0].shape,
               std::array{problem.tensors[0].strides, problem.tensors[1].strides}),
         codec_(problem.tensors[0]),
@@ -42,7 +42,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveCheckEqual(const Problem& problem, Candidates& candidates) {
   if (const sdk::Operation* operation = problem.Single("CheckEqual", {"tolerance"})) {
-    candidates.push_back(Naive<Kernel>(problem, operation->Floats("tolerance")[0]));
+    candidates.push_back(Naive<CheckEqualKernel>(problem, operation->Floats("tolerance")[0]));
   }
 }
 

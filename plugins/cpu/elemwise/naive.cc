@@ -11,9 +11,9 @@ struct Formula {
   IntegerFormula integer;
 };
 
-class Kernel : public sdk::Kernel {
+class NaiveElemwiseKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, sdk::Chain chain, std::vector<Formula> formulas)
+  NaiveElemwiseKernel(const Problem& problem, sdk::Chain chain, std::vector<Formula> formulas)
       : chain_(std::move(chain)),
         formulas_(std::move(formulas)),
         codecs_(problem.tensors.begin(), problem.tensors.end()) {}
@@ -67,7 +67,7 @@ void NaiveElemwise(const Problem& problem, Candidates& candidates) {
                         real ? nullptr : FindIntegerFormula(link.mode)});
     if (formulas.back().real == nullptr && formulas.back().integer == nullptr) return;
   }
-  candidates.push_back(Naive<Kernel>(problem, *chain, formulas));
+  candidates.push_back(Naive<NaiveElemwiseKernel>(problem, *chain, formulas));
   candidates.back().overwritable_inputs = ~uint64_t{0};
 }
 

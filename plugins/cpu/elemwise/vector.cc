@@ -7,9 +7,9 @@ namespace {
 
 using Offsets = sdk::StridedLoop::Offsets;
 
-class Kernel : public sdk::Kernel {
+class VectorElemwiseKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, ChainProgram program, const sdk::StridedLoop& loop)
+  VectorElemwiseKernel(const Problem& problem, ChainProgram program, const sdk::StridedLoop& loop)
       : program_(std::move(program)), loop_(loop), row_starts_(loop.Without({0})) {
     for (uint32_t tensor : program_.operands())
       element_bytes_.push_back(sdk::ElementBytes(problem.tensors[tensor].data_type));
@@ -60,7 +60,7 @@ void VectorElemwise(const Problem& problem, Candidates& candidates) {
       .name = "vector",
       .unusable_reason = loop.HasUnitRows() ? "" : "needs operands with the same innermost axis",
       .overwritable_inputs = ~uint64_t{0},
-      .create = sdk::Factory<Kernel>(problem, *program, loop),
+      .create = sdk::Factory<VectorElemwiseKernel>(problem, *program, loop),
   });
 }
 

@@ -15,9 +15,9 @@ sdk::StridedLoop OverOutput(const Problem& problem, int64_t axis) {
   return {problem.output().shape, strides};
 }
 
-class Kernel : public sdk::Kernel {
+class GatherKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, int64_t axis)
+  GatherKernel(const Problem& problem, int64_t axis)
       : elements_(OverOutput(problem, axis)),
         indices_(problem.tensors[1].shape, {&problem.tensors[1].strides, 1}),
         wide_indices_(problem.tensors[1].data_type == QUERN_INT64),
@@ -54,7 +54,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveGather(const Problem& problem, Candidates& candidates) {
   if (const sdk::Operation* operation = problem.Single("Gather", {"axis"})) {
-    candidates.push_back(Naive<Kernel>(problem, operation->Int("axis")));
+    candidates.push_back(Naive<GatherKernel>(problem, operation->Int("axis")));
   }
 }
 

@@ -3,9 +3,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class IotaKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const sdk::Tensor& output)
+  explicit IotaKernel(const sdk::Tensor& output)
       : count_(output.shape[0]), stride_(output.strides[0]) {}
 
   void Run(const Call& call) const override {
@@ -19,7 +19,8 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveIota(const Problem& problem, Candidates& candidates) {
-  if (problem.Single("Iota", {}) != nullptr) candidates.push_back(Naive<Kernel>(problem.output()));
+  if (problem.Single("Iota", {}) != nullptr)
+    candidates.push_back(Naive<IotaKernel>(problem.output()));
 }
 
 }  // namespace quern::cpu

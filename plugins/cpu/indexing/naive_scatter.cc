@@ -15,9 +15,9 @@ sdk::StridedLoop OverUpdates(const Problem& problem, int64_t axis) {
   return {problem.tensors[2].shape, strides};
 }
 
-class Kernel : public sdk::Kernel {
+class ScatterKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit ScatterKernel(const Problem& problem)
       : output_(problem.output()),
         axis_(problem.operations[0].Int("axis")),
         updates_(OverUpdates(problem, axis_)),
@@ -48,7 +48,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveScatter(const Problem& problem, Candidates& candidates) {
   if (problem.Single("Scatter", {"axis", "mode"}) != nullptr)
-    AddDenseNaive<Kernel>(problem, candidates);
+    AddDenseNaive<ScatterKernel>(problem, candidates);
 }
 
 }  // namespace quern::cpu

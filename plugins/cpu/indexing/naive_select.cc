@@ -6,9 +6,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class SelectKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit SelectKernel(const Problem& problem)
       : loop_(sdk::StridedLoop::OverOutputAndInputs(problem)),
         bytes_(sdk::ElementBytes(problem.output().data_type)) {}
 
@@ -40,7 +40,7 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveSelect(const Problem& problem, Candidates& candidates) {
-  if (problem.Single("Select", {}) != nullptr) candidates.push_back(Naive<Kernel>(problem));
+  if (problem.Single("Select", {}) != nullptr) candidates.push_back(Naive<SelectKernel>(problem));
 }
 
 }  // namespace quern::cpu

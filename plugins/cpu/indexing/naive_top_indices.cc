@@ -7,9 +7,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class TopIndicesKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit TopIndicesKernel(const Problem& problem)
       : codec_(problem.tensors[0]),
         input_(problem.tensors[0].shape, problem.operations[0].Int("axis")),
         output_(problem.output().shape, problem.operations[0].Int("axis")),
@@ -53,7 +53,7 @@ class Kernel : public sdk::Kernel {
 void NaiveTopIndices(const Problem& problem, Candidates& candidates) {
   const sdk::Operation* operation = problem.Single("TopIndices", {"axis", "order", "ties"});
   if (operation == nullptr) return;
-  AddDenseNaive<Kernel>(problem, candidates).workspace_bytes =
+  AddDenseNaive<TopIndicesKernel>(problem, candidates).workspace_bytes =
       problem.workers * problem.tensors[0].shape[operation->Int("axis")] * int64_t{sizeof(int64_t)};
 }
 

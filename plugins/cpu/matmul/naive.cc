@@ -5,9 +5,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaiveMatMulKernel : public sdk::Kernel {
  public:
-  explicit Kernel(MatrixProduct product)
+  explicit NaiveMatMulKernel(MatrixProduct product)
       : product_(std::move(product)),
         left_(product_.left.tensor),
         right_(product_.right.tensor),
@@ -53,7 +53,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveMatMul(const Problem& problem, Candidates& candidates) {
   const std::optional<MatrixProduct> product = MatrixProduct::Parse(problem);
-  if (product) candidates.push_back(Naive<Kernel>(*product));
+  if (product) candidates.push_back(Naive<NaiveMatMulKernel>(*product));
 }
 
 }  // namespace quern::cpu

@@ -3,9 +3,10 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaiveBatchNormalizationKernel : public sdk::Kernel {
  public:
-  explicit Kernel(BatchNormalization normalization) : normalization_(std::move(normalization)) {}
+  explicit NaiveBatchNormalizationKernel(BatchNormalization normalization)
+      : normalization_(std::move(normalization)) {}
 
   void Run(const Call& call) const override {
     const Codec codec(normalization_.tensors[0]);
@@ -24,7 +25,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveBatchNormalization(const Problem& problem, Candidates& candidates) {
   if (const auto normalization = BatchNormalization::Parse(problem))
-    candidates.push_back(Naive<Kernel>(*normalization));
+    candidates.push_back(Naive<NaiveBatchNormalizationKernel>(*normalization));
 }
 
 }  // namespace quern::cpu

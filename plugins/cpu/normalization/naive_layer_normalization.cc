@@ -6,9 +6,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class LayerNormalizationKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, LayerNormalization normalization)
+  LayerNormalizationKernel(const Problem& problem, LayerNormalization normalization)
       : p_(std::move(normalization)), codec_(problem.output()) {
     for (const sdk::Tensor& tensor : problem.tensors) steps_.push_back(tensor.strides.back());
   }
@@ -45,7 +45,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveLayerNormalization(const Problem& problem, Candidates& candidates) {
   if (const auto normalization = LayerNormalization::Parse(problem))
-    candidates.push_back(Naive<Kernel>(problem, *normalization));
+    candidates.push_back(Naive<LayerNormalizationKernel>(problem, *normalization));
 }
 
 }  // namespace quern::cpu

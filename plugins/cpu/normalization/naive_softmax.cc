@@ -7,9 +7,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class SoftmaxKernel : public sdk::Kernel {
  public:
-  Kernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis)
+  SoftmaxKernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis)
       : codec_(output),
         count_(input.shape[axis]),
         input_stride_(input.strides[axis]),
@@ -43,7 +43,8 @@ class Kernel : public sdk::Kernel {
 void NaiveSoftmax(const Problem& problem, Candidates& candidates) {
   const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
   if (operation == nullptr) return;
-  candidates.push_back(Naive<Kernel>(problem.tensors[0], problem.output(), operation->Int("axis")));
+  candidates.push_back(
+      Naive<SoftmaxKernel>(problem.tensors[0], problem.output(), operation->Int("axis")));
 }
 
 }  // namespace quern::cpu

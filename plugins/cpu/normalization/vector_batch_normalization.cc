@@ -4,9 +4,10 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class VectorBatchNormalizationKernel : public sdk::Kernel {
  public:
-  explicit Kernel(BatchNormalization normalization) : normalization_(std::move(normalization)) {}
+  explicit VectorBatchNormalizationKernel(BatchNormalization normalization)
+      : normalization_(std::move(normalization)) {}
 
   void Run(const Call& call) const override {
     const int64_t channels = normalization_.tensors[0].shape[1];
@@ -42,7 +43,7 @@ void VectorBatchNormalization(const Problem& problem, Candidates& candidates) {
           normalization->loop.HasUnitRows() ? "" : "needs operands with the same innermost axis",
       .workspace_bytes = 2 * problem.output().shape[1] * int64_t{sizeof(float)},
       .overwritable_inputs = 1,
-      .create = sdk::Factory<Kernel>(*normalization),
+      .create = sdk::Factory<VectorBatchNormalizationKernel>(*normalization),
   });
 }
 

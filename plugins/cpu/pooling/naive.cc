@@ -7,9 +7,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class NaivePoolingKernel : public sdk::Kernel {
  public:
-  Kernel(const sdk::Pooling& pooling, Codec codec) : pooling_(pooling), codec_(codec) {}
+  NaivePoolingKernel(const sdk::Pooling& pooling, Codec codec) : pooling_(pooling), codec_(codec) {}
 
   void Run(const Call& call) const override {
     const sdk::Pooling& p = pooling_;
@@ -50,7 +50,7 @@ class Kernel : public sdk::Kernel {
 
 void NaivePooling(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::Pooling> pooling = sdk::Pooling::Parse(problem);
-  if (pooling) candidates.push_back(Naive<Kernel>(*pooling, Codec(problem.output())));
+  if (pooling) candidates.push_back(Naive<NaivePoolingKernel>(*pooling, Codec(problem.output())));
 }
 
 }  // namespace quern::cpu

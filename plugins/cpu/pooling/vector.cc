@@ -4,9 +4,9 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public sdk::Kernel {
+class VectorPoolingKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const sdk::Pooling& pooling) : pooling_(pooling) {}
+  explicit VectorPoolingKernel(const sdk::Pooling& pooling) : pooling_(pooling) {}
 
   void Run(const Call& call) const override {
     ForEachOutputRow(call, pooling_.output, [&](int64_t n, int64_t y, sdk::Range columns) {
@@ -27,7 +27,7 @@ void VectorPooling(const Problem& problem, Candidates& candidates) {
   const bool channels_last = pooling->input.IsChannelsLast() && pooling->output.IsChannelsLast();
   candidates.push_back({.name = "vector",
                         .unusable_reason = channels_last ? "" : "needs channels-last images",
-                        .create = sdk::Factory<Kernel>(*pooling)});
+                        .create = sdk::Factory<VectorPoolingKernel>(*pooling)});
 }
 
 }  // namespace quern::cpu

@@ -8,9 +8,9 @@ namespace {
 using Mode = sdk::Reduction::Mode;
 using Offsets = sdk::StridedLoop::Offsets;
 
-class Kernel : public sdk::Kernel {
+class NaiveReduceKernel : public sdk::Kernel {
  public:
-  Kernel(const Problem& problem, sdk::Reduction reduction)
+  NaiveReduceKernel(const Problem& problem, sdk::Reduction reduction)
       : reduction_(std::move(reduction)), input_(problem.tensors[0]), output_(problem.output()) {}
 
   void Run(const Call& call) const override {
@@ -63,7 +63,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveReduce(const Problem& problem, Candidates& candidates) {
   if (const auto reduction = sdk::Reduction::Parse(problem))
-    candidates.push_back(Naive<Kernel>(problem, *reduction));
+    candidates.push_back(Naive<NaiveReduceKernel>(problem, *reduction));
 }
 
 }  // namespace quern::cpu

@@ -7,7 +7,7 @@
 namespace quern::cpu {
 namespace {
 
-class Kernel : public ResizeKernel {
+class NaiveResizeKernel : public ResizeKernel {
  public:
   using ResizeKernel::ResizeKernel;
 
@@ -36,7 +36,8 @@ class Kernel : public ResizeKernel {
 
 void NaiveResize(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
-  if (resampling) resampling->Declare(candidates.emplace_back(Naive<Kernel>(problem, *resampling)));
+  if (resampling)
+    resampling->Declare(candidates.emplace_back(Naive<NaiveResizeKernel>(problem, *resampling)));
 }
 
 }  // namespace quern::cpu

@@ -26,9 +26,9 @@ void BlendFloats(const float* input, std::span<const sdk::Resampling::Tap> taps,
            .output = output});
 }
 
-class Kernel : public ResizeKernel {
+class VectorResizeKernel : public ResizeKernel {
  public:
-  Kernel(const Problem& problem, const sdk::Resampling& resampling, int64_t row_axis)
+  VectorResizeKernel(const Problem& problem, const sdk::Resampling& resampling, int64_t row_axis)
       : ResizeKernel(problem, resampling), row_axis_(row_axis) {}
 
   void Run(const Call& call) const override {
@@ -64,7 +64,8 @@ void VectorResize(const Problem& problem, Candidates& candidates) {
   if (!resampling || resampling->crops() || (!resampling->nearest() && !blends)) return;
   const Dims& strides = problem.output().strides;
   const int64_t axis = std::ranges::find(strides, 1) - strides.begin();
-  Candidate candidate{.name = "vector", .create = sdk::Factory<Kernel>(problem, *resampling, axis)};
+  Candidate candidate{.name = "vector",
+                      .create = sdk::Factory<VectorResizeKernel>(problem, *resampling, axis)};
   if (axis == std::ssize(strides) || resampling->Changes(axis) ||
       problem.tensors[0].strides[axis] != 1) {
     candidate.unusable_reason = "needs a contiguous axis that is not resized";

@@ -7,9 +7,9 @@ namespace quern::cpu {
 namespace {
 
 // Each total is rounded to the type, as in ONNX Runtime and NumPy.
-class Kernel : public sdk::Kernel {
+class AccumulateKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit AccumulateKernel(const Problem& problem)
       : operation_(problem.operations[0]),
         codec_(problem.output()),
         lines_(problem.output().shape, operation_.Int("axis")),
@@ -45,7 +45,7 @@ class Kernel : public sdk::Kernel {
 
 void NaiveAccumulate(const Problem& problem, Candidates& candidates) {
   if (problem.Single("Accumulate", {"axis", "exclusive", "mode", "reverse"}) != nullptr)
-    AddDenseNaive<Kernel>(problem, candidates);
+    AddDenseNaive<AccumulateKernel>(problem, candidates);
 }
 
 }  // namespace quern::cpu

@@ -13,9 +13,9 @@ int Digits(QuernDataType type) {
   return type == QUERN_FLOAT64 ? 53 : type == QUERN_FLOAT32 ? 24 : type == QUERN_FLOAT16 ? 11 : 8;
 }
 
-class Kernel : public sdk::Kernel {
+class RandomKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit RandomKernel(const Problem& problem)
       : codec_(problem.output()),
         count_(problem.output().elements()),
         normal_(problem.operations[0].Text("distribution") == "NORMAL") {
@@ -46,7 +46,7 @@ class Kernel : public sdk::Kernel {
 void NaiveRandom(const Problem& problem, Candidates& candidates) {
   const sdk::Operation* operation = problem.Single("Random", {"distribution", "seed", "to"});
   if (operation == nullptr) return;
-  Candidate& candidate = AddDenseNaive<Kernel>(problem, candidates);
+  Candidate& candidate = AddDenseNaive<RandomKernel>(problem, candidates);
   if (operation->Floats("seed").empty()) candidate.attributes &= ~QUERN_ALGORITHM_REPRODUCIBLE;
 }
 

@@ -7,14 +7,14 @@
 namespace quern::cpu {
 namespace {
 
-enum Input { kInput, kWeights, kBias, kInitial, kPeepholes, kLengths, kOutput };
+enum RecurrenceInput { kInput, kWeights, kBias, kInitial, kPeepholes, kLengths, kOutput };
 
 // Those of one sample: the hidden state, the cell, the next hidden state, and a GRU's reset state.
 constexpr int64_t kVectors = 4;
 
-class Kernel : public sdk::Kernel {
+class RecurrenceKernel : public sdk::Kernel {
  public:
-  explicit Kernel(const Problem& problem)
+  explicit RecurrenceKernel(const Problem& problem)
       : codec_(problem.output()),
         cell_(problem.operations[0].Text("cell")),
         steps_(problem.tensors[kInput].shape[0]),
@@ -122,7 +122,7 @@ void NaiveRecurrence(const Problem& problem, Candidates& candidates) {
   if (!problem.Single("Recurrence", {"activation", "cell", "clip", "gate_activation",
                                      "output_activation", "reverse"}))
     return;
-  AddDenseNaive<Kernel>(problem, candidates).workspace_bytes =
+  AddDenseNaive<RecurrenceKernel>(problem, candidates).workspace_bytes =
       problem.workers * kVectors * problem.output().shape[2] * int64_t{sizeof(double)};
 }
 
