@@ -36,13 +36,27 @@ auto WithElementType(DataType type, Body body) {
   }
 }
 
+// Of its elements in row-major order. Layout::OffsetOf's divisions took a fifth of the suite's
+// time.
+std::vector<int64_t> Offsets(const Layout& layout) {
+  std::vector<int64_t> offsets = {layout.offset()};
+  for (size_t axis = layout.shape().size(); axis-- > 0;) {
+    const size_t inner = offsets.size();
+    offsets.resize(inner * layout.shape()[axis]);
+    for (size_t i = inner; i < offsets.size(); ++i)
+      offsets[i] = offsets[i - inner] + layout.strides()[axis];
+  }
+  return offsets;
+}
+
 // The gaps between its elements are poisoned.
 std::string Scattered(const Array& array, const Problem::Operand& tensor) {
   std::string memory(tensor.layout.Span() * ElementBytes(tensor.data_type), kPoison);
+  const std::vector<int64_t> offsets = Offsets(tensor.layout);
   WithElementType(tensor.data_type, [&]<typename T>(T) {
     for (size_t i = 0; i < array.values.size(); ++i) {
       const auto value = static_cast<T>(array.values[i]);
-      std::memcpy(&memory[tensor.layout.OffsetOf(i) * sizeof(T)], &value, sizeof(T));
+      std::memcpy(&memory[offsets[i] * sizeof(T)], &value, sizeof(T));
     }
   });
   return memory;
@@ -63,8 +77,9 @@ std::string Compare(std::string memory, const Problem::Operand& tensor, const Ar
                     const Candidate& candidate) {
   const double largest = std::ranges::max(expected.magnitudes);
   const int64_t bytes = ElementBytes(tensor.data_type);
+  const std::vector<int64_t> offsets = Offsets(tensor.layout);
   for (size_t i = 0; i < expected.values.size(); ++i) {
-    char* element = &memory[tensor.layout.OffsetOf(i) * bytes];
+    char* element = &memory[offsets[i] * bytes];
     const double want = expected.values[i];
     const double got = WithElementType(tensor.data_type, [&]<typename T>(T value) {
       std::memcpy(&value, element, sizeof(T));

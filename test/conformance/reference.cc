@@ -61,17 +61,26 @@ double Formula(const std::string& mode, const Floats& parameters,
 
 Dims Spatial(const Dims& shape) { return {shape.begin() + 2, shape.end()}; }
 
-// Moves `position` to where a window's tap lands. Returns whether that is inside `image`.
-bool Land(const Attributes& attributes, const Dims& step, const Dims& tap, const Dims& image,
-          Dims& position) {
-  bool inside = true;
-  for (size_t i = 0; i < tap.size(); ++i) {
-    position[i + 2] = step[i + 2] * attributes.Ints("strides")[i] +
-                      tap[i] * attributes.Ints("dilations")[i] - attributes.Ints("pads")[i];
-    inside = inside && position[i + 2] >= 0 && position[i + 2] < image[i + 2];
+class WindowSteps {
+ public:
+  explicit WindowSteps(const Attributes& attributes)
+      : strides_(attributes.Ints("strides")),
+        dilations_(attributes.Ints("dilations")),
+        pads_(attributes.Ints("pads")) {}
+
+  // Moves `position` to where a window's tap lands. Returns whether that is inside `image`.
+  bool Land(const Dims& step, const Dims& tap, const Dims& image, Dims& position) const {
+    bool inside = true;
+    for (size_t i = 0; i < tap.size(); ++i) {
+      position[i + 2] = step[i + 2] * strides_[i] + tap[i] * dilations_[i] - pads_[i];
+      inside = inside && position[i + 2] >= 0 && position[i + 2] < image[i + 2];
+    }
+    return inside;
   }
-  return inside;
-}
+
+ private:
+  const Dims strides_, dilations_, pads_;
+};
 
 // Both directions join the same pairs of pixels: the window slides over `wide` at each of `narrow`.
 void Convolve(const Call& call, bool transposed) {
@@ -81,6 +90,7 @@ void Convolve(const Call& call, bool transposed) {
   const bool flipped = call.attributes.Text("mode") == "CONVOLUTION";
   const Dims window = Spatial(filter.shape);
   const int64_t taps = ElementCount(window), plane = ElementCount(Spatial(wide.shape));
+  const WindowSteps steps(call.attributes);
   ForEachIndex(narrow.shape, [&](const Dims& step) {
     const size_t narrow_at = narrow.Locate(step);
     Dims position = step;
@@ -88,7 +98,7 @@ void Convolve(const Call& call, bool transposed) {
     int64_t count = 0;
     ForEachIndex(window, [&](const Dims& tap) {
       const int64_t flat_tap = flipped ? taps - ++count : count++;
-      if (!Land(call.attributes, step, tap, wide.shape, position)) return;
+      if (!steps.Land(step, tap, wide.shape, position)) return;
       const size_t first = wide.Locate(position);
       for (int64_t c = 0; c < filter.shape[1]; ++c) {
         const double weight = filter.values[(step[1] * filter.shape[1] + c) * taps + flat_tap] -
@@ -129,13 +139,14 @@ int8_t Requantize(const Call& call, const Dims& index, double sum) {
 void ConvolveEachSample(const Call& call) {
   const Array &input = *call.inputs[0], &filter = *call.inputs[1];
   const int64_t lanes = input.shape.size() == 5 ? 4 : 1;
+  const WindowSteps steps(call.attributes);
   ForEachIndex(call.output.shape, [&](const Dims& index) {
     const size_t at = call.output.Locate(index);
     Dims weight = filter.shape, position = index;
     weight[0] = index[0];
     weight[1] = lanes == 1 ? index[1] : index[1] * 4 + index[4];
     ForEachIndex({filter.shape[3], filter.shape[4]}, [&](const Dims& tap) {
-      if (!Land(call.attributes, index, tap, input.shape, position)) return;
+      if (!steps.Land(index, tap, input.shape, position)) return;
       std::ranges::copy(tap, weight.begin() + 3);
       for (int64_t c = 0; c < input.shape[1] * lanes; ++c) {
         position[1] = weight[2] = c / lanes;
@@ -160,11 +171,12 @@ void Pool(const Call& call) {
   const Array& input = *call.inputs[0];
   const Dims &window = call.attributes.Ints("window"), &pads = call.attributes.Ints("pads");
   const std::string& mode = call.attributes.Text("mode");
+  const WindowSteps steps(call.attributes);
   ForEachIndex(call.output.shape, [&](const Dims& step) {
     double sum = 0, most = -INFINITY, inside = 0, padded = 0, magnitude = 1;
     Dims position = step;
     ForEachIndex(window, [&](const Dims& tap) {
-      if (Land(call.attributes, step, tap, input.shape, position)) {
+      if (steps.Land(step, tap, input.shape, position)) {
         sum += input[position];
         most = std::max(most, input[position]);
         magnitude = std::max(magnitude, input.magnitudes[input.Locate(position)]);
