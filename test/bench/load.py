@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from tritonclient.grpc import service_pb2
 from bench.timing import Table, ms
 
 WIDTH, CLIENTS, SECONDS, ROUNDS = 4096, 16, 2, 3
-DEADLINE_SECONDS = 0.25
+DEADLINE_SECONDS, OVERLOAD_ROUNDS = 0.25, 7
 
 
 @contextmanager
@@ -78,28 +78,61 @@ def processor_seconds(daemon: Daemon) -> float:
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
+def pin_threads(cores: set[int]) -> None:
+    """All of this process's, and so the processes that it starts."""
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), cores)
+
+
+def overload(table: Table, model: bytes, daemon_cores: set[int], client_cores: set[int]) -> None:
+    everywhere = os.sched_getaffinity(0)
+    pin_threads(daemon_cores)
+    with Daemon() as daemon, connected(daemon) as method:
+        pin_threads(client_cores)
+        daemon.load("plain", model)
+        request = request_for("plain")
+        peaks, rounds, refusals = [closed_loop(method, request)], [], []
+        for _ in range(OVERLOAD_ROUNDS):
+            useful, refused = open_loop(method, request, 2 * peaks[-1])
+            peaks.append(closed_loop(method, request))
+            # The machine's speed drifts, so a round is held to the peaks on both sides of it.
+            rounds.append((useful, useful / statistics.mean(peaks[-2:])))
+            refusals += refused
+    pin_threads(everywhere)
+    useful, share = map(statistics.median, zip(*rounds, strict=True))
+    table.row(
+        "Share the daemon's cores" if client_cores & daemon_cores else "Have a core of their own",
+        len(daemon_cores),
+        *(f"{rate:.0f} a second" for rate in (statistics.median(peaks), useful)),
+        f"{share:.0%}",
+        ms(statistics.median(refusals)),
+    )
+
+
 def under_load() -> None:
+    model, cores = networks.perceptron(WIDTH, 3), os.sched_getaffinity(0)
+    table = Table(
+        f"At twice the peak, with deadlines of {DEADLINE_SECONDS} s",
+        *("The clients", "Daemon's cores", "Peak", "Answered in time", "Share", "A refusal"),
+    )
+    if len(cores) > 1:
+        overload(table, model, cores - {max(cores)}, {max(cores)})
+    overload(table, model, cores, cores)
+
     table = Table("Three layers of 4096 by 4096", "Measure", "Figure")
-    model = networks.perceptron(WIDTH, 3)
     with Daemon() as daemon, connected(daemon) as method:
         daemon.load("plain", model)
         daemon.load("batched", model, config={"max_batch_size": CLIENTS, "dynamic_batching": {}})
-        rounds, refusals = [], []
-        for _ in range(ROUNDS):
-            batched, plain = (closed_loop(method, request_for(n)) for n in ("batched", "plain"))
-            useful, refused = open_loop(method, request_for("plain"), 2 * plain)
-            rounds.append((plain, batched, useful))
-            refusals += refused
-        plain, batched, useful = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [
+            [closed_loop(method, request_for(name)) for name in ("batched", "plain")]
+            for _ in range(ROUNDS)
+        ]
+        batched, plain = map(statistics.median, zip(*rounds, strict=True))
         table.row(f"{CLIENTS} clients", f"{plain:.0f} a second")
         table.row(
             "The same with dynamic batching", f"{batched:.0f} a second, {batched / plain:.1f}x"
         )
-        table.row(
-            f"Answered in time, at twice that first rate with deadlines of {DEADLINE_SECONDS} s",
-            f"{useful:.0f} a second, {useful / plain:.0%}",
-        )
-        table.row("The median refusal", ms(statistics.median(refusals)))
         # New batch sizes are tuned first.
         trials = -1.0
         while trials != (trials := daemon.metric("quern_tuning_trials_total")):
