@@ -9,9 +9,21 @@
 
 namespace quern::api {
 
+// The other end of one call.
+struct Caller {
+  // Any thread may ask, while the call lasts.
+  std::function<bool()> has_left;
+  absl::Time deadline = absl::InfiniteFuture();
+};
+
 // What every transport serves.
 struct Core {
   bool ready() const { return models.ready() && !stopping.stop_requested(); }
+  // A proxy that checks no readiness sends calls as soon as the port is open, so one about a model
+  // that start-up has yet to load waits for it.
+  void AwaitModel(std::string_view name, const Caller& caller) const {
+    models.Await(name, [&] { return stopping.stop_requested() || caller.has_left(); });
+  }
 
   ModelRegistry& models;
   const Access access;
@@ -19,13 +31,6 @@ struct Core {
   // Of one gRPC message or HTTP body.
   const int64_t max_request_bytes;
   std::stop_source stopping;
-};
-
-// The other end of one call.
-struct Caller {
-  // Any thread may ask, while the call lasts.
-  std::function<bool()> has_left;
-  absl::Time deadline = absl::InfiniteFuture();
 };
 
 }  // namespace quern::api

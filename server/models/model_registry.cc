@@ -207,6 +207,26 @@ void ModelRegistry::LoadAll(const Observer& observer) {
   started_ = true;
 }
 
+bool ModelRegistry::IsAwaited(std::string_view name) const {
+  if (started_) return false;
+  const absl::ReaderMutexLock lock(mutex_);
+  return awaited_.contains(name);
+}
+
+void ModelRegistry::Await(std::string_view name, absl::FunctionRef<bool()> gives_up) {
+  constexpr absl::Duration kBetweenChecks = absl::Milliseconds(100);
+  if (started_) return;
+  const auto settled = [&]()
+                           ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !awaited_.contains(name); };
+  const absl::MutexLock lock(mutex_);
+  if (awaiting_calls_ >= settings_.max_queue_size) return;
+  ++awaiting_calls_;
+  while (!mutex_.AwaitWithTimeout(absl::Condition(&settled), kBetweenChecks)) {
+    if (gives_up()) break;
+  }
+  --awaiting_calls_;
+}
+
 absl::Status ModelRegistry::Upload(const std::string& name, ModelSource source,
                                    const Observer& observer) {
   ABSL_RETURN_IF_ERROR(CheckName(name));

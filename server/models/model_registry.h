@@ -33,6 +33,11 @@ class ModelRegistry {
   // Whether LoadAll has ended, and the engine can run them.
   bool ready() const { return started_ && engine().ready(); }
 
+  // Whether LoadAll has yet to load it.
+  bool IsAwaited(std::string_view name) const;
+  // Returns when it no longer is, or on `gives_up`. Only as many calls wait as a queue would hold.
+  void Await(std::string_view name, absl::FunctionRef<bool()> gives_up);
+
   // With a data folder, it is on disk when this returns.
   absl::Status Upload(const std::string& name, ModelSource source, const Observer& observer);
   // From the repository, which ends any upload of that name, or else from what was uploaded.
@@ -88,6 +93,7 @@ class ModelRegistry {
   std::map<std::string, Change, std::less<>> locked_ ABSL_GUARDED_BY(mutex_);
   // What LoadAll has yet to load.
   std::set<std::string, std::less<>> awaited_ ABSL_GUARDED_BY(mutex_);
+  size_t awaiting_calls_ ABSL_GUARDED_BY(mutex_) = 0;
   // Only of models on disk, so that failed uploads leave nothing.
   std::map<std::string, std::string, std::less<>> failures_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from gated import GatedDaemon
 from harness import DIST, ROOT
 from harness.daemon import Daemon
 
@@ -25,3 +26,9 @@ def plugin_folder(tmp_path):
         return folder
 
     return fill
+
+
+@pytest.fixture
+def gated(plugin_folder):
+    with GatedDaemon(plugin_folder("libfaulty.so"), "--max-queue-size=6") as daemon:
+        yield daemon

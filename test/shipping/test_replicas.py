@@ -1,7 +1,6 @@
 """Two daemons behind nginx, sharing a repository and an exported cache."""
 
 import contextlib
-import signal
 import subprocess
 import threading
 import time
@@ -67,13 +66,7 @@ def test_restarting_each_in_turn_fails_no_request(repository, tmp_path):
                 wait_until_it_serves(first, loads)
                 for restart in range(RESTARTS):
                     lives[restart % 2].close()
-                    # A replica refuses calls while it loads, and nginx has no readiness check.
-                    # Holding the proxy stands in for one.
-                    proxy.send_signal(signal.SIGSTOP)
-                    try:
-                        replica = start(restart % 2)
-                    finally:
-                        proxy.send_signal(signal.SIGCONT)
+                    replica = start(restart % 2)
                     wait_until_it_serves(replica, loads)
                     assert replica.metric("quern_tuning_trials_total") == 0
             finally:

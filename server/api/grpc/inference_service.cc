@@ -47,13 +47,14 @@ class InferenceService final : public Base {
 
   Status ModelMetadata(ServerContext* context, const pb::ModelMetadataRequest* request,
                        pb::ModelMetadataResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return Metadata(core_.models, request->name(), request->version()); });
+    return GuardedWithModel(core_, context, Role::kUser, request->name(), response, [&] {
+      return Metadata(core_.models, request->name(), request->version());
+    });
   }
 
   Status ModelInfer(ServerContext* context, const pb::ModelInferRequest* request,
                     pb::ModelInferResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response, [&] {
+    return GuardedWithModel(core_, context, Role::kUser, request->model_name(), response, [&] {
       return InferCall(core_, *request, CallerOf(*context), /*may_block=*/true).Finish();
     });
   }
@@ -64,14 +65,16 @@ class InferenceService final : public Base {
 
   Status ModelConfig(ServerContext* context, const pb::ModelConfigRequest* request,
                      pb::ModelConfigResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response->mutable_config(),
-                   [&] { return Config(core_.models, request->name(), request->version()); });
+    return GuardedWithModel(
+        core_, context, Role::kUser, request->name(), response->mutable_config(),
+        [&] { return Config(core_.models, request->name(), request->version()); });
   }
 
   Status ModelStatistics(ServerContext* context, const pb::ModelStatisticsRequest* request,
                          pb::ModelStatisticsResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return StatisticsOf(core_.models, request->name(), request->version()); });
+    return GuardedWithModel(core_, context, Role::kUser, request->name(), response, [&] {
+      return StatisticsOf(core_.models, request->name(), request->version());
+    });
   }
 
   Status RepositoryIndex(ServerContext* context, const pb::RepositoryIndexRequest* request,

@@ -18,7 +18,8 @@ class InferenceStream final : public StreamReactor {
  public:
   InferenceStream(Core& core, grpc::CallbackServerContext& context)
       : core_(core),
-        caller_(CallerOf(context)),
+        caller_{[this, &context] { return abandoned_ || context.IsCancelled(); },
+                CallerOf(context).deadline},
         ends_on_error_(WantsStatuses(context)),
         on_stop_(core.stopping.get_token(),
                  [this] { Close(absl::UnavailableError("the server is stopping")); }) {
@@ -57,8 +58,12 @@ class InferenceStream final : public StreamReactor {
     if (end_) return;
     Item& item = items_.emplace_back();
     item.request.Swap(&incoming_);
-    const auto has_left = [this] { return abandoned_ || caller_.has_left(); };
-    item.call.emplace(core_, item.request, Caller{has_left, caller_.deadline}, /*may_block=*/false);
+    if (!core_.models.IsAwaited(item.request.model_name())) Submit(item);
+  }
+
+  // Nothing more is read until then, which keeps the requests in order.
+  void Submit(Item& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    item.call.emplace(core_, item.request, caller_, /*may_block=*/false);
     reading_ = false;
     ReadIfThereIsRoom();
   }
@@ -99,6 +104,11 @@ class InferenceStream final : public StreamReactor {
   }
 
   void Answer(Item& item) {
+    if (!item.call) {
+      core_.AwaitModel(item.request.model_name(), caller_);
+      const absl::MutexLock lock(mutex_);
+      Submit(item);
+    }
     absl::StatusOr<inference::ModelInferResponse> answer = item.call->Finish();
     if (abandoned_) return;
     if (!answer.ok() && ends_on_error_) return Abandon(answer.status());

@@ -48,8 +48,10 @@ class QuernService final : public v1::Quern::Service {
 
   Status ProfileModel(ServerContext* context, const v1::ProfileModelRequest* request,
                       ProfileStream* stream) override {
-    return Guarded(core_, context, Role::kUser,
-                   [&] { return StreamProfile(*context, *request, *stream); });
+    return Guarded(core_, context, Role::kUser, [&] {
+      core_.AwaitModel(request->model_name(), CallerOf(*context));
+      return StreamProfile(*context, *request, *stream);
+    });
   }
 
   Status ProfileOperator(ServerContext* context, const v1::ProfileOperatorRequest* request,
@@ -60,9 +62,9 @@ class QuernService final : public v1::Quern::Service {
 
   Status PlanModel(ServerContext* context, const v1::PlanModelRequest* request,
                    v1::PlanModelResponse* response) override {
-    return Guarded(core_, context,
-                   request->file_name().empty() ? Role::kUser : Role::kAdministrator, response,
-                   [&] { return DescribePlan(models_, *request); });
+    return GuardedWithModel(
+        core_, context, request->file_name().empty() ? Role::kUser : Role::kAdministrator,
+        request->model_name(), response, [&] { return DescribePlan(models_, *request); });
   }
 
   Status ExportModel(ServerContext* context, const v1::ExportModelRequest* request,
@@ -113,12 +115,12 @@ class QuernService final : public v1::Quern::Service {
   template <typename Question, typename Request, typename Response>
   Status AskModel(ServerContext* context, Question question, const Request& request,
                   Response* response) {
-    return Guarded(core_, context, Role::kAdministrator, response,
-                   [&]() -> absl::StatusOr<Response> {
-                     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
-                                           models_.Find(request.model_name()));
-                     return question(*model, request);
-                   });
+    return GuardedWithModel(core_, context, Role::kAdministrator, request.model_name(), response,
+                            [&]() -> absl::StatusOr<Response> {
+                              ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
+                                                    models_.Find(request.model_name()));
+                              return question(*model, request);
+                            });
   }
 
   template <typename Request>

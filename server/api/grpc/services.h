@@ -30,6 +30,16 @@ grpc::Status Guarded(const Core& core, const grpc::ServerContext* context, Role 
   });
 }
 
+// The same where `body` needs a model, for which it may have to wait.
+template <typename Response, typename Body>
+grpc::Status GuardedWithModel(const Core& core, const grpc::ServerContext* context, Role role,
+                              std::string_view model, Response* response, Body body) {
+  return Guarded(core, context, role, response, [&] {
+    core.AwaitModel(model, CallerOf(*context));
+    return body();
+  });
+}
+
 std::unique_ptr<grpc::Service> NewInferenceService(Core& core);
 std::unique_ptr<grpc::Service> NewQuernService(Core& core);
 

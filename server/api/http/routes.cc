@@ -130,22 +130,25 @@ struct Route {
   std::string_view method, pattern;
   Role role;
   Answer (*serve)(const Call&);
+  bool awaits_model = false;
 };
+constexpr bool kAwaitsModel = true;
 
 constexpr Route kRoutes[] = {
-    {"POST", "/v2/models/MODEL/infer", Role::kUser, Infer},
+    {"POST", "/v2/models/MODEL/infer", Role::kUser, Infer, kAwaitsModel},
     {"GET", "/v2/health/live", Role::kAnyone, [](const Call&) { return Truth(true); }},
     {"GET", "/v2/health/ready", Role::kAnyone, [](const Call& c) { return Truth(c.core.ready()); }},
     {"GET", "/v2", Role::kUser,
      [](const Call& c) -> Answer { return HttpReply::Json(ServerMetadata(c.core)); }},
     {"GET", "/v2/models/stats", Role::kUser, ShowStatistics},
-    {"GET", "/v2/models/MODEL/stats", Role::kUser, ShowStatistics},
+    {"GET", "/v2/models/MODEL/stats", Role::kUser, ShowStatistics, kAwaitsModel},
     {"GET", "/v2/models/MODEL", Role::kUser,
-     [](const Call& c) { return AsJson(Metadata(c.core.models, c.name, c.version)); }},
+     [](const Call& c) { return AsJson(Metadata(c.core.models, c.name, c.version)); },
+     kAwaitsModel},
     {"GET", "/v2/models/MODEL/ready", Role::kUser,
      [](const Call& c) { return Truth(IsReady(c.core.models, c.name, c.version)); }},
     {"GET", "/v2/models/MODEL/config", Role::kUser,
-     [](const Call& c) { return AsJson(Config(c.core.models, c.name, c.version)); }},
+     [](const Call& c) { return AsJson(Config(c.core.models, c.name, c.version)); }, kAwaitsModel},
     {"POST", "/v2/repository/index", Role::kUser, ListModels},
     {"POST", "/v2/repository/models/NAME/load", Role::kAdministrator, LoadModel},
     {"POST", "/v2/repository/models/NAME/unload", Role::kAdministrator,
@@ -162,12 +165,14 @@ constexpr Route kRoutes[] = {
     {"GET", "/quern/v1/models/NAME/plan", Role::kUser,
      [](const Call& c) {
        return AsJson(DescribePlan(c.core.models, AboutModel<v1::PlanModelRequest>(c)));
-     }},
+     },
+     kAwaitsModel},
     {"GET", "/quern/v1/models/NAME/profile", Role::kUser,
      [](const Call& c) {
        return AsJson(Profile(c.core.models, AboutModel<v1::ProfileModelRequest>(c),
                              {.cancelled = c.request.caller.has_left}));
-     }},
+     },
+     kAwaitsModel},
 };
 
 struct Match {
@@ -206,9 +211,10 @@ absl::StatusOr<Role> RoleForRoute(std::string_view method, std::string_view path
 
 HttpReply ServeRoute(Core& core, const HttpRequest& request) {
   const absl::StatusOr<Match> match = FindRoute(request.method, request.path);
-  Answer answer = match.ok() ? match->route->serve({core, request, std::string(match->name),
-                                                    std::string(match->version)})
-                             : match.status();
+  if (!match.ok()) return HttpReply::Error(match.status());
+  if (match->route->awaits_model) core.AwaitModel(match->name, request.caller);
+  Answer answer =
+      match->route->serve({core, request, std::string(match->name), std::string(match->version)});
   return answer.ok() ? *std::move(answer) : HttpReply::Error(answer.status());
 }
 
