@@ -170,7 +170,9 @@ class Importer {
       outputs = node.EmitAll(absl::StrCat(stored.domain(), ".", stored.op_type()), node.Inputs(),
                              node.TakeAttributes());
     } else {
-      outputs = {Lowerings().at(OperatorName(stored))(node)};
+      const auto lowering = Lowerings().find(OperatorName(stored));
+      if (lowering == Lowerings().end()) return Unimplemented("the operator is not supported");
+      outputs = {lowering->second(node)};
       outputs.insert(outputs.end(), node.later_outputs().begin(), node.later_outputs().end());
     }
     ABSL_RETURN_IF_ERROR(node.Finish());

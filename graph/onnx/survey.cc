@@ -44,8 +44,12 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
     names.Update(CheckIsText(node.name()));
     for (const std::string& output : node.output()) names.Update(CheckIsText(output));
     const onnx::FunctionProto* function = functions.FindLocal(node);
-    if (function != nullptr && !IsPluginOperator(node, registry) && called.insert(function).second)
+    if (function != nullptr && !IsPluginOperator(node, registry) &&
+        called.insert(function).second) {
       bodies.push_back(&function->node());
+      for (const onnx::AttributeProto& default_value : function->attribute_proto())
+        bodies.push_back(&default_value.g().node());
+    }
     if (!IsKnown(node, functions, registry) && lacking.insert(OperatorName(node)).second) {
       missing.push_back(absl::StrCat(OperatorName(node), " (node '", NodeName(node), "')"));
     }

@@ -80,6 +80,17 @@ def test_one_message_lists_all_that_is_missing_wherever_it_is(daemon):
         daemon.load("model", model)
 
 
+def test_an_unknown_operator_in_the_default_branch_of_a_function_is_named(daemon):
+    model = parse(
+        "g (float[2,3] x, bool c) => (float[2,3] y) { y = local.F(x, c) }"
+        + function("""F <branch: graph = b () => (float[2,3] b) { b = Det(x) }> (x, c) => (y) {
+            y = If(c) <then_branch: graph = @branch, else_branch: graph = @branch>
+        }""")
+    )
+    with refused("UNIMPLEMENTED", "unsupported operators: Det (node 'b')"):
+        daemon.load("model", model)
+
+
 def test_a_branch_that_is_not_taken_may_not_even_fit_the_shapes(daemon):
     model = parse("""g (float[N,3] x) => (float[A,B] y) {
         one = Constant<value_ints = [1]>()
