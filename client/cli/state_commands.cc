@@ -26,6 +26,14 @@ absl::StatusOr<std::pair<std::string, std::string>> SplitAssignment(const std::s
   return std::pair<std::string, std::string>(absl::StrSplit(argument, absl::MaxSplits('=', 1)));
 }
 
+absl::Status SaveVariable(const v1::GetStateResponse& state, const std::string& name,
+                          const std::string& path) {
+  const auto variable = std::ranges::find(state.variables(), name, &v1::Constant::name);
+  if (variable == state.variables().end()) return Mistake("the model has no variable '", name, "'");
+  ABSL_ASSIGN_OR_RETURN(const std::string content, FormatNpy(ToTensor(*variable)));
+  return WriteFile(path, content);
+}
+
 absl::Status AssignFile(const std::string& path, v1::Constant& variable) {
   ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
   ABSL_ASSIGN_OR_RETURN(client::Tensor tensor, ParseNpy(content), _.SetPrepend() << path << ": ");
@@ -55,15 +63,19 @@ absl::Status AssignNumbers(std::string_view text, v1::Constant& variable) {
 }  // namespace
 
 absl::Status GetState(const Session& session, const StateArguments& arguments) {
+  // One call, so that what is saved and what is printed are of the same moment.
+  std::vector<std::string> names = arguments.items;
+  std::vector<std::pair<std::string, std::string>> saves;
   for (const std::string& output : arguments.outputs) {
-    ABSL_ASSIGN_OR_RETURN((const auto [name, path]), SplitAssignment(output));
-    ABSL_ASSIGN_OR_RETURN(const v1::GetStateResponse one,
-                          session.client.GetState(arguments.model, {name}));
-    ABSL_ASSIGN_OR_RETURN(const std::string content, FormatNpy(ToTensor(one.variables(0))));
-    ABSL_RETURN_IF_ERROR(WriteFile(path, content));
+    ABSL_ASSIGN_OR_RETURN(saves.emplace_back(), SplitAssignment(output));
+    if (!names.empty()) names.push_back(saves.back().first);
   }
   ABSL_ASSIGN_OR_RETURN(v1::GetStateResponse state,
-                        session.client.GetState(arguments.model, arguments.items));
+                        session.client.GetState(arguments.model, names));
+  for (const auto& [name, path] : saves) ABSL_RETURN_IF_ERROR(SaveVariable(state, name, path));
+  if (!names.empty())
+    state.mutable_variables()->DeleteSubrange(static_cast<int>(arguments.items.size()),
+                                              static_cast<int>(saves.size()));
   for (v1::Constant& variable : *state.mutable_variables()) {
     const client::Tensor tensor = ToTensor(variable);
     if (!session.json) PrintLine(Summarize(tensor));

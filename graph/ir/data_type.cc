@@ -1,6 +1,7 @@
 #include "graph/ir/data_type.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "absl/strings/str_format.h"
@@ -93,6 +94,13 @@ bool Holds(DataType type, int64_t value) {
   if (type == DataType::kBool) return value == 0 || value == 1;
   const int64_t top_bits = value >> (8 * ElementBytes(type) - 1);
   return top_bits == 0 || top_bits == (TraitsOf(type).family == Family::kUnsigned ? 1 : -1);
+}
+
+uint16_t ToBfloat16(float value) {
+  // Rounding would carry some NaNs into infinity or zero.
+  if (std::isnan(value)) return 0x7FC0;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
 }  // namespace quern

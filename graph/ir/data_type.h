@@ -65,5 +65,7 @@ bool IsFloat(DataType type);
 bool IsInteger(DataType type);
 // Whether an integer or bool storage type can represent the value.
 bool Holds(DataType type, int64_t value);
+// The bits of the nearest bfloat16, with ties to even.
+uint16_t ToBfloat16(float value);
 
 }  // namespace quern

@@ -1,5 +1,6 @@
 #include "graph/ir/tensor.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 #include <vector>
@@ -18,6 +19,23 @@ absl::Status CheckValueCount(const TensorType& type, int64_t count) {
   ABSL_RETURN_IF_ERROR(CheckStaticShape(type.shape));
   if (count == type.elements()) return absl::OkStatus();
   return InvalidArgument(type, " needs ", type.elements(), " values, got ", count);
+}
+
+template <typename T>
+std::string BytesOf(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+template <typename T>
+T RoundTo(double value) {
+  return static_cast<T>(value);
+}
+
+template <typename Round>
+std::string BytesOf(std::span<const double> values, Round round) {
+  std::vector<decltype(round(0))> rounded(values.size());
+  std::ranges::transform(values, rounded.begin(), round);
+  return BytesOf(std::span(std::as_const(rounded)));
 }
 
 struct HeapStorage : Tensor::Storage {
@@ -48,11 +66,11 @@ absl::StatusOr<Tensor> Tensor::FromBytes(TensorType type, std::string bytes) {
 }
 
 Tensor Tensor::FromFloats(Dims shape, std::span<const float> values) {
-  return FromValues({DataType::kFloat32, std::move(shape)}, values);
+  return {{DataType::kFloat32, std::move(shape)}, BytesOf(values)};
 }
 
 Tensor Tensor::FromInts(const Dims& values) {
-  return FromValues<int64_t>({DataType::kInt64, {std::ssize(values)}}, values);
+  return {{DataType::kInt64, {std::ssize(values)}}, BytesOf<int64_t>(values)};
 }
 
 absl::StatusOr<Tensor> Tensor::FromInts(TensorType type, std::span<const int64_t> values) {
@@ -67,11 +85,18 @@ absl::StatusOr<Tensor> Tensor::FromInts(TensorType type, std::span<const int64_t
 
 absl::StatusOr<Tensor> Tensor::FromDoubles(TensorType type, std::span<const double> values) {
   ABSL_RETURN_IF_ERROR(CheckValueCount(type, std::ssize(values)));
-  if (type.data_type == DataType::kFloat64) return FromValues(std::move(type), values);
-  if (type.data_type != DataType::kFloat32) {
-    return InvalidArgument("a list of floats cannot fill ", type);
+  switch (type.data_type.storage()) {
+    case DataType::kFloat64:
+      return Tensor(std::move(type), BytesOf(values));
+    case DataType::kFloat32:
+      return Tensor(std::move(type), BytesOf(values, RoundTo<float>));
+    case DataType::kFloat16:
+      return Tensor(std::move(type), BytesOf(values, RoundTo<_Float16>));
+    case DataType::kBfloat16:
+      return Tensor(std::move(type), BytesOf(values, ToBfloat16));
+    default:
+      return InvalidArgument("a list of floats cannot fill ", type);
   }
-  return FromFloats(type.shape, std::vector<float>(values.begin(), values.end()));
 }
 
 absl::StatusOr<Dims> Tensor::ToInts() const {

@@ -24,19 +24,14 @@ class Tensor {
   // Takes over little-endian bytes, checking the shape and their number.
   static absl::StatusOr<Tensor> FromBytes(TensorType type, std::string bytes);
 
-  // There must be a value for each element, and T must be the element type.
-  template <typename T>
-  static Tensor FromValues(TensorType type, std::span<const T> values) {
-    return Tensor(std::move(type),
-                  std::string(reinterpret_cast<const char*>(values.data()), values.size_bytes()));
-  }
+  // There must be a value for each element.
   static Tensor FromFloats(Dims shape, std::span<const float> values);
   static Tensor Zeros(const TensorType& type) { return {type, std::string(type.bytes(), 0)}; }
   // A list of int64.
   static Tensor FromInts(const Dims& values);
   // Keeps the low bytes of each value, checking the shape and their number.
   static absl::StatusOr<Tensor> FromInts(TensorType type, std::span<const int64_t> values);
-  // For float32 and float64, checking the shape and the number of values.
+  // Rounds to any float type, checking the shape and the number of values.
   static absl::StatusOr<Tensor> FromDoubles(TensorType type, std::span<const double> values);
 
   // The same bytes under a type of the same size.

@@ -20,11 +20,6 @@ bool Append(T value, std::string& data, size_t bytes = sizeof(T)) {
   return true;
 }
 
-uint16_t ToBfloat16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
 }  // namespace
 
 Element ElementAt(DataType type, std::string_view data, size_t index) {

@@ -72,6 +72,35 @@ def test_running_mean_example_and_the_state_commands(daemon, tmp_path):
     assert "mean.alpha FP32[]: 0.9" in daemon.run("state", "get", "running_mean").stdout
 
 
+@pytest.mark.parametrize(
+    ("data_type", "third"), [("FLOAT16", 1365 / 4096), ("BFLOAT16", 171 / 512)]
+)
+def test_numbers_are_rounded_to_a_variable_of_16_bits(daemon, tmp_path, data_type, third):
+    (tmp_path / "half.txtpb").write_text(f"""format_version: 1
+        inputs {{ name: "x" data_type: {data_type} shape: 2 }}
+        variables {{ name: "v" data_type: {data_type} shape: 2 floats: [1, 2] }}
+        nodes {{ op: "Concat" inputs: ["x", "v"] outputs: "y" }}
+        outputs: "y"
+    """)
+    daemon.query("load", tmp_path / "half.txtpb")
+    assert state(daemon, "half") == {"v": [1, 2]}
+    daemon.query("state", "set", "half", f"v={1 / 3},-4")
+    assert state(daemon, "half") == {"v": [third, -4]}
+
+
+def test_saved_and_printed_state_is_of_one_moment(daemon, tmp_path):
+    daemon.load("counter", counter())
+    saves = [f"--output={name}={tmp_path}/{name}.npy" for name in ("count", "twin")]
+    with ThreadPoolExecutor(1) as pool:
+        counting = pool.submit(lambda: [count(daemon) for _ in range(500)])
+        while not counting.done():
+            (printed,) = daemon.query("state", "get", "counter", "twin", *saves)["variables"]
+            saved = {np.load(tmp_path / f"{name}.npy").item() for name in ("count", "twin")}
+            assert saved == {int(printed["ints"][0])}
+    counting.result()
+    assert "no variable 'sum'" in daemon.run("state", "get", "counter", "-o", "sum=x.npy").stderr
+
+
 def test_concurrent_requests_take_a_serial_order_and_failures_change_nothing(daemon):
     daemon.load("counter", counter())
     daemon.query("state", "reset", "counter")
