@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <limits>
 #include <map>
@@ -39,6 +40,10 @@ struct Value {
 
 // A node as its operator's rules see it.
 struct NodeView {
+  bool InputsAreConstant() const {
+    return std::ranges::all_of(inputs, [](const Value* in) { return in->constant.has_value(); });
+  }
+
   const Attributes& attributes;
   std::span<const Value* const> inputs;
   const TensorType& output;
@@ -94,6 +99,8 @@ struct Operator {
   // The output is input 0 or input 1, as input 2 says. Once that is known both become the chosen
   // one, and the other is neither inferred nor computed.
   bool is_branch = false;
+  // Only its plugin knows which types it takes, so its inputs are never converted.
+  bool is_from_plugin = false;
 
   // Writes the node as others when it is added to a graph, and returns its outputs. If that is
   // none, the node stays as it is.

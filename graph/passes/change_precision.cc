@@ -40,8 +40,8 @@ class Converter {
     if (node.op->view != nullptr || node.op->parts != nullptr) return Float16Use::kIfAnInputDoes;
     const Float16Use use = node.op->float16_use(node.attributes);
     // Whatever gives its inputs' type can do so in a wider one.
-    const bool widens =
-        to_ == DataType::kFloat32 && node.op != type_cvt_ && !node.attributes.contains("result");
+    const bool widens = to_ == DataType::kFloat32 && node.op != type_cvt_ &&
+                        !node.op->is_from_plugin && !node.attributes.contains("result");
     return widens ? std::max(use, Float16Use::kIfAnInputDoes) : use;
   }
 

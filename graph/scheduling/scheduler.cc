@@ -149,7 +149,7 @@ class Scheduler {
   // is written transposed. That costs nothing as long as its rows stay whole.
   void ArrangeForReshape(const Node& reshape) {
     const Node* transposition = producers_[reshape.inputs[0]];
-    if (transposition == nullptr || !transposition->attributes.contains("permutation")) return;
+    if (transposition == nullptr || transposition->op->name != "Transpose") return;
     const ValueId id = transposition->inputs[0];
     const Dims &shape = TypeOf(id).shape, &order = transposition->attributes.Ints("permutation");
     const AxisOrder row_major = RowMajor(std::ssize(shape));

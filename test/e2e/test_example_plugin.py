@@ -98,6 +98,17 @@ def test_a_wrong_shape_rule_fails_the_load(plugin_folder, old, new, message):
         daemon.load("m", stretcher())
 
 
+def test_its_operator_keeps_float16_where_the_cpu_widens_the_rest(plugin_folder, tmp_path):
+    folder = build(plugin_folder(), changed("QUERN_FLOAT32", "QUERN_FLOAT16")).parent
+    graph = Builder()
+    x = graph.input("x", [2, 3], np.float16)
+    product = graph.node("MatMul", x, graph.constant(normal(3, 3), np.float16))
+    (tmp_path / "half.onnx").write_bytes(graph.model(stretch(graph, product, name="y")))
+    with Daemon(f"--plugin-dir={folder}") as daemon:
+        steps = daemon.query("plan", tmp_path / "half.onnx")["steps"]
+    assert steps[-1]["algorithm"] == "example/stretch"
+
+
 def test_an_operator_needs_a_name_of_its_own(plugin_folder):
     folder = build(plugin_folder()).parent
     build(folder, changed('.name = "example"', '.name = "second"'), name="libsecond.so")

@@ -81,6 +81,7 @@ absl::StatusOr<Operator> ReadPluginOperator(const QuernOperatorInfo& info) {
               .version = info.version,
               .min_inputs = static_cast<int64_t>(info.min_inputs),
               .max_inputs = static_cast<int64_t>(info.max_inputs),
+              .is_from_plugin = true,
               .infer = [&info](Inference node) { return AskShapeRule(info, node); }};
   for (const QuernAttribute* attribute : std::span(info.attributes, info.attribute_count)) {
     ABSL_ASSIGN_OR_RETURN(op.attributes.emplace_back(), ReadSchema(*attribute),
