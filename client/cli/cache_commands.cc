@@ -40,9 +40,7 @@ absl::Status ListCache(const Session& session) {
 
 absl::Status ExportCache(const Session& session, const std::string& file) {
   ABSL_ASSIGN_OR_RETURN(const std::string content, session.client.ExportCache());
-  ABSL_RETURN_IF_ERROR(WriteFile(file, content));
-  PrintLine(session.json ? "{}" : absl::StrCat("Wrote ", file));
-  return absl::OkStatus();
+  return Deliver(session, file, content);
 }
 
 absl::Status ImportCache(const Session& session, const std::string& file) {

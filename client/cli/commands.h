@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 #include "client/cli/console.h"
 #include "client/cli/picture_input.h"
 #include "client/client.h"
@@ -21,6 +22,14 @@ inline client::ProgressCallback ShowOn(ProgressLine& line) {
     line.Show(progress.activity(), progress.done(), progress.total());
     return true;
   };
+}
+
+// Ends a command whose result is a file.
+inline absl::Status Deliver(const Session& session, const std::string& file,
+                            std::string_view content) {
+  ABSL_RETURN_IF_ERROR(WriteFile(file, content));
+  PrintLine(session.json ? "{}" : absl::StrCat("Wrote ", file));
+  return absl::OkStatus();
 }
 
 // An empty name stands for the file's stem.

@@ -98,9 +98,9 @@ class CommandLine {
         });
   }
 
-  static void AddShapes(CLI::App& command, std::string& shapes, const char* separator,
-                        const std::string& help) {
-    command.add_option("--shape", help)
+  static CLI::Option* AddShapes(CLI::App& command, std::string& shapes, const char* separator,
+                                const std::string& help) {
+    return command.add_option("--shape", help)
         ->take_all()
         ->each([&shapes, separator](const std::string& text) {
           absl::StrAppend(&shapes, shapes.empty() ? "" : separator, text);
@@ -178,11 +178,12 @@ class CommandLine {
           return Profile(session, profile_);
         });
     CLI::Option* model = profile.add_option("model", profile_.model);
-    AddShapes(profile, profile_.shapes, " ", "The model's input shapes, such as x=8,3,224,224");
+    CLI::Option* shapes =
+        AddShapes(profile, profile_.shapes, " ", "The model's input shapes, such as x=8,3,224,224");
     profile.add_flag("--brief", profile_.brief, "Leave out the tables of candidates");
     profile.add_option("--trace", profile_.trace_file, "Also write a timeline for Perfetto");
     CLI::Option* op = profile.add_option("--op", profile_.op, "An operator, such as Convolution")
-                          ->excludes(model);
+                          ->excludes(model, shapes);
     profile
         .add_option("--input", profile_.operands, "[const:][TYPE:]EXTENTS, for each of its inputs")
         ->needs(op);

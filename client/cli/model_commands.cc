@@ -68,9 +68,7 @@ absl::Status Export(const Session& session, const std::string& name, const std::
       return absl::InternalError("the server sent no graph");
     }
   }
-  ABSL_RETURN_IF_ERROR(WriteFile(file, content));
-  PrintLine(session.json ? "{}" : absl::StrCat("Wrote ", file));
-  return absl::OkStatus();
+  return Deliver(session, file, content);
 }
 
 absl::Status Ready(const Session& session) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -8,6 +9,14 @@
 
 namespace quern::cli {
 namespace {
+
+// A model's name may look like a file's, as "resnet.v2" does.
+bool MeansFile(const Session& session, const std::filesystem::path& argument) {
+  if (argument.has_parent_path()) return true;
+  if (!argument.has_extension()) return false;
+  const absl::Status model = session.client.Metadata(argument.string()).status();
+  return absl::IsNotFound(model) || (!model.ok() && std::ifstream(argument).is_open());
+}
 
 void PrintTensors(const v1::PlanModelResponse& plan) {
   std::vector<Row> rows = {
@@ -42,10 +51,8 @@ absl::Status Plan(const Session& session, const std::string& model_or_file,
   v1::PlanModelRequest request;
   request.set_shapes(shapes);
   request.mutable_options()->insert(options.begin(), options.end());
-  const std::filesystem::path path = model_or_file;
-  if ((path.has_extension() || path.has_parent_path()) &&
-      !session.client.Metadata(model_or_file).ok()) {
-    request.set_file_name(path.filename().string());
+  if (MeansFile(session, model_or_file)) {
+    request.set_file_name(std::filesystem::path(model_or_file).filename().string());
     ABSL_ASSIGN_OR_RETURN(*request.mutable_file(), ReadFile(model_or_file));
   } else {
     request.set_model_name(model_or_file);

@@ -121,7 +121,7 @@ absl::Status Report(const Session& session, const std::string& model, const std:
   describe.set_model_name(model);
   describe.set_shapes(shapes);
   ABSL_ASSIGN_OR_RETURN(const v1::PlanModelResponse plan, session.client.Plan(describe));
-  return WriteFile(file, Page(model, plan, profile).markup());
+  return Deliver(session, file, Page(model, plan, profile).markup());
 }
 
 }  // namespace quern::cli

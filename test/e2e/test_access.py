@@ -96,6 +96,7 @@ def test_tokens_are_enforced_alike_on_every_call(tmp_path):
             "administration token"
             in daemon.run("plan", tmp_path / "m.onnx", f"--token-file={tmp_path}/user").stderr
         )
+        assert "token" in daemon.run("plan", "resnet.v2").stderr
         assert "secret" not in daemon.log
 
 

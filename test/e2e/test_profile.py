@@ -40,6 +40,7 @@ def test_operator_profile_needs_no_model(daemon):
     assert {c["category"] for c in node["candidates"]} == {"NAIVE", "DIRECT", "MATMUL"}
     assert {c["plugin"] for c in node["candidates"] if "seconds" in c} == {"cpu", "onednn"}
     assert "expects 8 channels" in daemon.run("profile", "--op=Convolution", *operands).stderr
+    assert "excludes" in daemon.run("profile", "--op=Softmax", "--shape=x=1,2").stderr
 
 
 def test_progress_streams_and_cancelling_stops_the_trials():

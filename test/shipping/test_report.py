@@ -51,7 +51,7 @@ def report(tmp_path_factory):
     file = tmp_path_factory.mktemp("report") / "report.html"
     with Daemon() as daemon:
         daemon.load(MODEL, graph.model(y), shapes="x=2,3,32,32")
-        daemon.run("report", MODEL, "-o", file).check_returncode()
+        assert daemon.query("report", MODEL, "-o", file) == {}
         plan, profile = daemon.query("plan", MODEL), daemon.query("profile", MODEL)
     return file, Page(chromium(file, "--dump-dom")), plan, profile
 
