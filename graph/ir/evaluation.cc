@@ -76,9 +76,7 @@ std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
   const bool small = node.output.elements() <= kMaxEvaluatedElements;
   if (op.evaluate != nullptr) return small ? op.evaluate(node) : std::nullopt;
   if (op.view == nullptr && op.parts == nullptr) return {};
-  if (!std::ranges::all_of(node.inputs, [](const Value* in) { return in->constant.has_value(); })) {
-    return {};
-  }
+  if (!node.InputsAreConstant()) return {};
   const Layout output = Layout::Dense(node.output.shape);
   std::string bytes(small ? node.output.bytes() : 0, 0);
   if (op.view != nullptr) {

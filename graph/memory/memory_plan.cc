@@ -36,7 +36,8 @@ std::optional<size_t> FindOverwritable(const Schedule& schedule, const std::vect
   if (!InArena(schedule, output) || !fills_buffer) return {};
   const auto may_overwrite = [&](size_t i) {
     const Problem::Operand& input = step.problem.tensors[i];
-    return i < 64 && (overwritable_inputs >> i & 1) != 0 && input.layout == result.layout &&
+    return i < Schedule::kMaxOperands && (overwritable_inputs >> i & 1) != 0 &&
+           input.layout == result.layout &&
            ElementBytes(input.data_type) == ElementBytes(result.data_type);
   };
   for (size_t i = 0; i < step.problem.input_count; ++i) {

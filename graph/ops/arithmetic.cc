@@ -103,9 +103,7 @@ Float16Use ReduceFloat16Use(const Attributes& attributes) {
 
 absl::StatusOr<TensorType> InferSoftmax(Inference node) {
   ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
-  ABSL_ASSIGN_OR_RETURN(const int64_t axis,
-                        ResolveAxis(node.attributes.Int("axis"), node.input(0).rank()));
-  node.attributes["axis"] = Dims{axis};
+  ABSL_RETURN_IF_ERROR(NormalizeAxis(node).status());
   return node.input(0);
 }
 

@@ -23,8 +23,7 @@ absl::StatusOr<TensorType> InferSelect(Inference node) {
 }
 
 std::optional<Tensor> EvaluateSelect(NodeView node) {
-  if (!std::ranges::all_of(node.inputs, [](const Value* in) { return in->constant.has_value(); }))
-    return {};
+  if (!node.InputsAreConstant()) return {};
   const auto element = [&](size_t input, int64_t index) {
     const TensorType& type = node.inputs[input]->type;
     const int64_t bytes = ElementBytes(type.data_type);

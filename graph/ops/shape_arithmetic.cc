@@ -86,9 +86,7 @@ int64_t Saturated(float value, DataType type) {
 }  // namespace
 
 std::optional<Tensor> EvaluateElemwise(NodeView node) {
-  if (!std::ranges::all_of(node.inputs,
-                           [](const Value* input) { return input->constant.has_value(); }))
-    return {};
+  if (!node.InputsAreConstant()) return {};
   const DataType type = node.inputs[0]->type.data_type;
   if (IsIndexType(type) || type == DataType::kBool) {
     const auto results = Apply<int64_t, Wide>(node, kIntegerFormulas, ReadInteger);

@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "graph/ir/graph.h"
+#include "graph/ir/graph_limits.h"
 #include "graph/onnx/external_data.h"
-#include "graph/onnx/graph_limits.h"
 
 namespace quern {
 

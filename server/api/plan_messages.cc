@@ -23,7 +23,15 @@ v1::PlannedBuffer::Storage StorageOf(const Schedule::Buffer& buffer, size_t inpu
 }
 
 v1::PlannedTensor::Known ToMessage(Known known) {
-  return static_cast<v1::PlannedTensor::Known>(static_cast<int>(known) + 1);
+  switch (known) {
+    case Known::kAlways:
+      return v1::PlannedTensor::ALWAYS;
+    case Known::kBeforeRun:
+      return v1::PlannedTensor::BEFORE_RUN;
+    case Known::kDuringRun:
+      break;
+  }
+  return v1::PlannedTensor::DURING_RUN;
 }
 
 void AddBuffers(const Program& program, const Plan& plan, v1::PlanModelResponse& response) {

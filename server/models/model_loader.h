@@ -1,7 +1,7 @@
 // From a model's folder to its loaded versions.
 #pragma once
 
-#include "graph/onnx/graph_limits.h"
+#include "graph/ir/graph_limits.h"
 #include "server/models/model.h"
 
 namespace quern {

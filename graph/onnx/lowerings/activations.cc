@@ -14,12 +14,6 @@ Expression Elu(Expression x, double alpha, double width = 1) {
   return (width == 1 ? negative : negative / width).Apply("EXPM1") * alpha + Max(x, 0);
 }
 
-ValueId LeakyRelu(OnnxNode& node) {
-  const Expression x = node.Input(0);
-  const double alpha = node.Float("alpha", 0.01F);
-  return alpha > 0 && alpha <= 1 ? Max(x * alpha, x) : Min(x, 0) * alpha + Max(x, 0);
-}
-
 ValueId Gelu(OnnxNode& node) {
   const Expression input = node.Input(0);
   if (node.Choice("approximate", "none", {"NONE", "TANH"}) == "NONE") return input.Apply("GELU");
@@ -68,7 +62,9 @@ void AddActivations(LoweringTable& table) {
   table["Elu"] = [](OnnxNode& node) { return Elu(node.Input(0), node.Float("alpha", 1)); };
   table["Gelu"] = Gelu;
   table["HardSigmoid"] = HardSigmoid;
-  table["LeakyRelu"] = LeakyRelu;
+  table["LeakyRelu"] = [](OnnxNode& node) {
+    return LeakyRelu(node.Input(0), node.Float("alpha", 0.01F));
+  };
   table["Mish"] = [](OnnxNode& node) {
     return Softplus(node.Input(0)).Apply("TANH") * node.Input(0);
   };

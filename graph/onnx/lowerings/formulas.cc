@@ -1,6 +1,17 @@
 #include "graph/onnx/lowerings/formulas.h"
 
 namespace quern::onnx_import {
+namespace {
+
+// The axes from 0 to before the rank that the list lacks, in order.
+Expression OtherAxes(Expression axes, int64_t rank) {
+  const Expression listed =
+      axes.List(Dims(rank, 0)).Emit("Scatter", {axes, axes.Scalar(1).Broadcast(axes.Shape())});
+  return listed.Emit("TopIndices", {axes.List({rank - axes.KnownExtent(0)})},
+                     {{"order", "SMALLEST"}});
+}
+
+}  // namespace
 
 Expression Widened(Expression x) {
   if (!IsFloat(x.data_type())) return x.To(DataType::kFloat64);
@@ -9,6 +20,10 @@ Expression Widened(Expression x) {
 
 Expression Power(Expression x, double exponent) {
   return x.Emit("PowC", {}, {{"exponent", Floats{exponent}}});
+}
+
+Expression LeakyRelu(Expression x, double alpha) {
+  return alpha > 0 && alpha <= 1 ? Max(x * alpha, x) : Min(x, 0) * alpha + Max(x, 0);
 }
 
 Expression CheckedIndices(Expression indices, Expression extent) {
@@ -31,13 +46,6 @@ Expression GatherElements(Expression data, Expression indices, int64_t axis) {
 
 Expression Diagonals(Expression extents) {
   return extents.Part(0, 1, 2).Iota() - extents.Part(0, 0, 1).Iota().Unsqueeze({1});
-}
-
-Expression OtherAxes(Expression axes, int64_t rank) {
-  const Expression listed =
-      axes.List(Dims(rank, 0)).Emit("Scatter", {axes, axes.Scalar(1).Broadcast(axes.Shape())});
-  return listed.Emit("TopIndices", {axes.List({rank - axes.KnownExtent(0)})},
-                     {{"order", "SMALLEST"}});
 }
 
 Expression WithoutAxes(Expression x, Expression axes) {

@@ -12,6 +12,7 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // For the steps of a formula: 16-bit floats become float32, and integers float64.
 Expression Widened(Expression x);
 Expression Power(Expression x, double exponent);
+Expression LeakyRelu(Expression x, double alpha);
 
 // From 0 to before the extent, as int64. Those that count from the end are resolved, and any out of
 // range fails the run.
@@ -20,8 +21,6 @@ Expression GatherElements(Expression data, Expression indices, int64_t axis);
 // For each element of a matrix with this list of two extents, its column less its row.
 Expression Diagonals(Expression extents);
 
-// The axes from 0 to before the rank that the list lacks, in order.
-Expression OtherAxes(Expression axes, int64_t rank);
 // These two take a list that need not be constant.
 Expression WithoutAxes(Expression x, Expression axes);
 Expression WithAxes(Expression x, Expression axes);

@@ -62,8 +62,7 @@ Lowering QuantizedPool(Expression (*pool)(OnnxNode&, Expression)) {
   return [pool](OnnxNode& node) {
     if (node.Flag("channels_last"))
       return node.Refuse(Unimplemented("channels_last is not supported"));
-    return QuantizeOutput(node, pool(node, Quantized::FromInputs(node, 0).Real()), 3,
-                          node.Input(0).data_type());
+    return OnRealValues(node, pool);
   };
 }
 

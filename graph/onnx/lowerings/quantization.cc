@@ -1,5 +1,6 @@
 // Conversions to and from quantized tensors, and the element-wise operators that ONNX Runtime's
 // quantizer writes.
+#include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 #include "graph/onnx/lowerings/quantized.h"
 
@@ -65,14 +66,7 @@ ValueId DynamicQuantizeLinear(OnnxNode& node) {
 }
 
 Lowering Unary(Expression (*formula)(OnnxNode&, Expression)) {
-  return [formula](OnnxNode& node) {
-    return QuantizeOutput(node, formula(node, Quantized::FromInputs(node, 0).Real()), 3,
-                          node.Input(0).data_type());
-  };
-}
-
-Expression LeakyRelu(OnnxNode& node, Expression x) {
-  return Min(x, 0) * node.Float("alpha", 0.01F) + Max(x, 0);
+  return [formula](OnnxNode& node) { return OnRealValues(node, formula); };
 }
 
 Expression Softmax(OnnxNode& node, Expression x) {
@@ -104,7 +98,8 @@ void AddQuantization(LoweringTable& table) {
     };
   }
   table["com.microsoft.QLinearConcat"] = Concat;
-  table["com.microsoft.QLinearLeakyRelu"] = Unary(LeakyRelu);
+  table["com.microsoft.QLinearLeakyRelu"] =
+      Unary([](OnnxNode& node, Expression x) { return LeakyRelu(x, node.Float("alpha", 0.01F)); });
   table["com.microsoft.QLinearSigmoid"] =
       Unary([](OnnxNode&, Expression x) { return x.Apply("SIGMOID"); });
   table["com.microsoft.QLinearSoftmax"] = Unary(Softmax);

@@ -84,6 +84,11 @@ Expression QuantizeOutput(OnnxNode& node, Expression real, size_t scale, DataTyp
                   node.InputOr(scale + 1, 0, type).AsScalar());
 }
 
+Expression OnRealValues(OnnxNode& node, Expression (*formula)(OnnxNode&, Expression)) {
+  return QuantizeOutput(node, formula(node, Quantized::FromInputs(node, 0).Real()), 3,
+                        node.Input(0).data_type());
+}
+
 Expression IntegerProduct(const Bilinear& product, const Quantized& left, const Quantized& right,
                           std::optional<Expression> bias) {
   // Kernels take off a common zero point. Any other comes off afterwards, by linearity.

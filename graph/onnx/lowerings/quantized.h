@@ -31,6 +31,8 @@ Expression Collapsed(Expression parameter);
 Expression Quantize(Expression real, Expression scale, Expression zero_point);
 // By the input with this index and the one after it, whose type overrides `type`.
 Expression QuantizeOutput(OnnxNode& node, Expression real, size_t scale, DataType type);
+// For a node whose inputs are a tensor, its scale and zero point, and those of the output.
+Expression OnRealValues(OnnxNode& node, Expression (*formula)(OnnxNode&, Expression));
 
 // A product that is linear in each of its two 8-bit operands.
 struct Bilinear {
