@@ -100,9 +100,10 @@ void AddLimits(CLI::App& app, Flags& flags) {
   // Each level takes some of the stack.
   app.add_option("--max-nesting", models.graph_limits.nesting, "Of functions and branches")
       ->check(CLI::Range(0, 256));
-  app.add_option("--max-queue-size", models.max_queue_size, "Requests that may wait for one model")
+  app.add_option("--max-queue-size", models.max_queue_size,
+                 "Requests that may wait for one version of a model")
       ->check(positive);
-  app.add_option("--max-plans", engine.limits.plans, "Signatures that one model keeps plans for")
+  app.add_option("--max-plans", engine.limits.plans, "Signatures that one stage keeps plans for")
       ->check(positive);
 }
 

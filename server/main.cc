@@ -72,7 +72,7 @@ absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
   const absl::Time deadline = absl::Now() + flags.drain_time;
   core.stopping.request_stop();
   http->Stop(deadline);
-  loader.join();
+  // Before the loader is joined, since it may be waiting for its turn after a client's load.
   grpc->Drain(deadline);
   return absl::OkStatus();
 }

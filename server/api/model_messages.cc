@@ -136,10 +136,13 @@ absl::StatusOr<inference::ModelStatisticsResponse> StatisticsOf(const ModelRegis
 inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_ready) {
   inference::RepositoryIndexResponse index;
   for (const std::shared_ptr<Model>& model : models.Models()) {
+    const absl::Status health = model->program().device().health().status();
+    if (only_ready && !health.ok()) continue;
     auto& entry = *index.add_models();
     entry.set_name(model->name());
     entry.set_version(absl::StrCat(model->version()));
-    entry.set_state("READY");
+    entry.set_state(health.ok() ? "READY" : "UNAVAILABLE");
+    entry.set_reason(health.message());
   }
   if (only_ready) return index;
   for (const auto& [name, reason] : models.Unavailable()) {

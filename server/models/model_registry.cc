@@ -122,7 +122,7 @@ bool ModelRegistry::IsLoading(std::string_view name) const {
 
 std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
   // CheckName has made sure that the name is one folder.
-  return store_ ? engine().data_folder() / "state" / name / "variables" : "";
+  return engine().data_folder() / "state" / name / "variables";
 }
 
 absl::Status ModelRegistry::SaveStates() const {
@@ -185,6 +185,18 @@ absl::Status ModelRegistry::Load(const std::string& name,
   return {versions.status().code(), message};
 }
 
+void ModelRegistry::LoadIfAwaited(const std::string& name, const Observer& observer) {
+  const NameLock turn(*this, name);
+  // A client may have loaded or unloaded it meanwhile.
+  if (!IsAwaited(name)) return;
+  Load(name, [&] {
+    return Build(
+        name,
+        IsStored(name) ? store_->Read(name) : ModelSource::FromFolder(settings_.repository / name),
+        observer);
+  }).IgnoreError();
+}
+
 void ModelRegistry::LoadAll(const Observer& observer) {
   const auto next = [this] {
     const absl::MutexLock lock(mutex_);
@@ -192,15 +204,8 @@ void ModelRegistry::LoadAll(const Observer& observer) {
   };
   for (std::string name; !(name = next()).empty();) {
     if (observer.cancelled()) return;
-    const NameLock turn(*this, name);
-    // A client may have loaded or unloaded it meanwhile.
-    if (next() != name) continue;
-    Load(name, [&] {
-      return Build(name,
-                   IsStored(name) ? store_->Read(name)
-                                  : ModelSource::FromFolder(settings_.repository / name),
-                   observer);
-    }).IgnoreError();
+    LoadIfAwaited(name, observer);
+    // Once the name is unlocked, or those who waited would hear that it is still loading.
     const absl::MutexLock lock(mutex_);
     awaited_.erase(name);
   }

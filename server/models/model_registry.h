@@ -70,6 +70,7 @@ class ModelRegistry {
   // Publishes what `build` gives, and logs the outcome.
   absl::Status Load(const std::string& name,
                     absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
+  void LoadIfAwaited(const std::string& name, const Observer& observer);
   absl::StatusOr<ModelVersions> Build(const std::string& name,
                                       const absl::StatusOr<ModelSource>& source,
                                       const Observer& observer) const;
@@ -79,7 +80,7 @@ class ModelRegistry {
   bool InRepository(const std::string& name) const;
   bool IsStored(const std::string& name) const { return store_ && store_->Has(name); }
   bool IsLoading(std::string_view name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  // Empty without a data folder.
+  // Only with a data folder.
   std::filesystem::path StateFile(std::string_view name) const;
 
   const Settings settings_;

@@ -329,6 +329,9 @@ def test_a_fault_fails_readiness_and_spares_other_devices(tmp_path):
         assert daemon.client.is_server_live()
         assert not daemon.client.is_server_ready()
         assert [daemon.client.is_model_ready(f"cuda:{n}") for n in range(2)] == [False, True]
+        index = daemon.client.get_model_repository_index().models
+        assert [entry.state for entry in index] == ["READY", "UNAVAILABLE", "READY"]
+        assert "cuda:0 is lost" in index[1].reason
         with grpc.insecure_channel(daemon.address) as channel:
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
         assert health.status == health_pb2.HealthCheckResponse.NOT_SERVING

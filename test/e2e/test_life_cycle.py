@@ -1,6 +1,8 @@
 """Calls that meet a daemon as it starts or stops."""
 
 import contextlib
+import errno
+import socket
 from concurrent.futures import as_completed
 
 import grpc
@@ -12,6 +14,7 @@ from harness.daemon import tensors
 from harness.networks import scaler
 from tritonclient.utils import InferenceServerException
 
+INFER = "/v2/models/next/infer"
 BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [1] * 4}]}
 
 
@@ -76,7 +79,7 @@ CALLS = {
     "config": lambda daemon: daemon.client.get_model_config("next"),
     "statistics": lambda daemon: daemon.statistics("next"),
     "plan": lambda daemon: daemon.query("plan", "next"),
-    "http infer": lambda daemon: over_http(daemon, "/v2/models/next/infer", BODY),
+    "http infer": lambda daemon: over_http(daemon, INFER, BODY),
     "http metadata": lambda daemon: over_http(daemon, "/v2/models/next"),
 }
 
@@ -96,6 +99,23 @@ def test_a_call_waits_for_its_model_to_load(starting, kind):
         waiting = one_that_waits(daemon, CALLS[kind])
         daemon.gate.unlink()
         assert waiting.exception(timeout=60) is None
+
+
+def test_a_waiting_body_takes_no_memory(starting):
+    padded = {**BODY, "id": "x" * (4 << 20)}
+    with starting("--max-queue-size=1") as daemon:
+        waiting = one_that_waits(daemon, lambda _: over_http(daemon, INFER, padded))
+        assert daemon.query("devices")["devices"][0]["memory_used_bytes"] < 4 << 20
+        daemon.gate.unlink()
+        assert waiting.exception(timeout=60) is None
+
+
+def test_a_call_that_waited_hears_why_the_model_failed(starting, tmp_path):
+    with starting("--max-queue-size=1") as daemon:
+        waiting = one_that_waits(daemon, CALLS["infer"])
+        (tmp_path / "repository/next/1/model.onnx").write_text("no model")
+        daemon.gate.unlink()
+        assert "'next' failed to load" in str(waiting.exception(timeout=60))
 
 
 def test_a_caller_that_gives_up_leaves_its_place_to_another(starting):
@@ -122,11 +142,18 @@ def test_a_stream_waits_for_its_model_and_stays_in_order(starting):
             assert [answer().as_numpy("y").item() for _ in range(100)] == list(range(1, 101))
 
 
-def test_sigterm_ends_the_wait_for_a_model(starting):
+def refuses_connections(daemon):
+    host, port = daemon.address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == errno.ECONNREFUSED
+
+
+def test_sigterm_ends_the_wait_for_a_model_and_closes_the_port_during_a_load(starting):
     with starting("--max-queue-size=1") as daemon:
         waiting = one_that_waits(daemon, CALLS["infer"])
         daemon.process.terminate()
         assert waiting.exception(timeout=60).status() == "StatusCode.UNAVAILABLE"
+        until(lambda: refuses_connections(daemon))
         daemon.gate.unlink()
         assert daemon.process.wait(timeout=20) == 0
 

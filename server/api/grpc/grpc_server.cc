@@ -1,5 +1,7 @@
 #include "server/api/grpc/grpc_server.h"
 
+#include <utility>
+
 #include "absl/time/clock.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -91,14 +93,13 @@ void GrpcServer::ReportReadiness() {
 }
 
 void GrpcServer::Drain(absl::Time deadline) {
-  if (server_ == nullptr) return;
+  if (server_ == nullptr || std::exchange(drained_, true)) return;
   for (Device* device : core_.models.engine().devices()) device->health().OnLoss(nullptr);
   server_->GetHealthCheckService()->Shutdown();
   // Long enough for a connection that has just opened to bring its call.
   constexpr absl::Duration kLinger = absl::Milliseconds(500);
   StopListening(port_, std::min(deadline, absl::Now() + kLinger));
   server_->Shutdown(absl::ToChronoTime(deadline));
-  server_.reset();
 }
 
 GrpcServer::~GrpcServer() { Drain(absl::Now()); }

@@ -23,7 +23,7 @@ class GrpcServer {
   ~GrpcServer();
 
   int port() const { return port_; }
-  // Brings the health service up to date with the core.
+  // Brings the health service up to date with the core. Any thread may call it.
   void ReportReadiness();
   // Takes no more calls, and returns once those under way have ended. They are cancelled at the
   // deadline.
@@ -36,6 +36,7 @@ class GrpcServer {
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
+  bool drained_ = false;
 };
 
 }  // namespace quern::api

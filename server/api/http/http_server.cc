@@ -144,22 +144,25 @@ httplib::Server& HttpServer::Add(std::unique_ptr<httplib::Server> added, bool on
   server.set_keep_alive_max_count(INT32_MAX);
   // A little more, so that Body's refusal, which has the figures, comes first.
   server.set_payload_max_length(core_.max_request_bytes + (1 << 20));
-  server.set_pre_routing_handler(
-      [this, on_unix_socket](const Request& request, Response& response) {
-        const absl::Status admitted = Admit(core_, request, on_unix_socket);
-        if (!admitted.ok()) Send(HttpReply::Error(admitted), response);
-        return admitted.ok() ? Outcome::Unhandled : Outcome::Handled;
-      });
-  const auto serve = [this](const Request& request, std::string_view body) {
-    const auto has_left = [&] {
+  const auto caller_of = [this](const Request& request) {
+    return Caller{[this, &request] {
       return absl::ToUnixMicros(absl::Now()) > deadline_micros_ || request.is_connection_closed();
-    };
-    return ServeRoute(core_, {request.method,
-                              request.path,
-                              body,
-                              request.get_param_value("shapes"),
-                              request.get_header_value("Inference-Header-Content-Length"),
-                              {has_left}});
+    }};
+  };
+  server.set_pre_routing_handler(
+      [this, caller_of, on_unix_socket](const Request& request, Response& response) {
+        if (const absl::Status admitted = Admit(core_, request, on_unix_socket); !admitted.ok()) {
+          Send(HttpReply::Error(admitted), response);
+          return Outcome::Handled;
+        }
+        // With the body unread, or it would take memory that the model needs to load.
+        AwaitModelOfRoute(core_, request.method, request.path, caller_of(request));
+        return Outcome::Unhandled;
+      });
+  const auto serve = [this, caller_of](const Request& request, std::string_view body) {
+    return ServeRoute(
+        core_, {request.method, request.path, body, request.get_param_value("shapes"),
+                request.get_header_value("Inference-Header-Content-Length"), caller_of(request)});
   };
   server.Get(".*", [serve](const Request& request, Response& response) {
     Send(serve(request, ""), response);

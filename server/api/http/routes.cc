@@ -209,10 +209,16 @@ absl::StatusOr<Role> RoleForRoute(std::string_view method, std::string_view path
   return match.route->role;
 }
 
+void AwaitModelOfRoute(const Core& core, std::string_view method, std::string_view path,
+                       const Caller& caller) {
+  if (core.models.ready()) return;
+  const absl::StatusOr<Match> match = FindRoute(method, path);
+  if (match.ok() && match->route->awaits_model) core.AwaitModel(match->name, caller);
+}
+
 HttpReply ServeRoute(Core& core, const HttpRequest& request) {
   const absl::StatusOr<Match> match = FindRoute(request.method, request.path);
   if (!match.ok()) return HttpReply::Error(match.status());
-  if (match->route->awaits_model) core.AwaitModel(match->name, request.caller);
   Answer answer =
       match->route->serve({core, request, std::string(match->name), std::string(match->version)});
   return answer.ok() ? *std::move(answer) : HttpReply::Error(answer.status());

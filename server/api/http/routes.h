@@ -15,7 +15,10 @@ struct HttpRequest {
 
 // NOT_FOUND if there is no such route.
 absl::StatusOr<Role> RoleForRoute(std::string_view method, std::string_view path);
-// The caller must have that role.
+// Returns once start-up has loaded the model that the route needs, if it needs one.
+void AwaitModelOfRoute(const Core& core, std::string_view method, std::string_view path,
+                       const Caller& caller);
+// The caller must have the route's role.
 HttpReply ServeRoute(Core& core, const HttpRequest& request);
 
 }  // namespace quern::api

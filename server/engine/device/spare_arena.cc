@@ -32,14 +32,16 @@ void SpareArena::Return(Block block) {
   const absl::MutexLock lock(mutex_);
   if (!std::exchange(release_on_return_, false) && block.bytes >= kept_.bytes)
     std::swap(kept_, block);
+  // Freed first, or a shortage meanwhile would find it neither free nor kept.
+  block = {};
   bytes_ = kept_.bytes;
 }
 
 void SpareArena::Release() {
   const absl::MutexLock lock(mutex_);
   release_on_return_ = !kept_.memory && bytes_ > 0;
-  if (!release_on_return_) bytes_ = 0;
   kept_ = {};
+  if (!release_on_return_) bytes_ = 0;
 }
 
 }  // namespace quern

@@ -26,8 +26,6 @@ class AlgorithmCache {
   AlgorithmCache(std::filesystem::path file, std::string environment,
                  size_t capacity = kDefaultCapacity);
 
-  const std::string& environment() const { return environment_; }
-
   // Empty if there are none.
   Trials Find(const std::string& problem) const;
   // Keeps the problem's trials of other algorithms, which another policy may want.
