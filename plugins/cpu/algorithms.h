@@ -1,4 +1,4 @@
-// Every algorithm of the CPU plugin. Each is an sdk::Algorithm in a file of its own.
+// Every algorithm of the CPU plugin. Each is an sdk::Algorithm.
 #pragma once
 
 #include "plugins/sdk/algorithm.h"

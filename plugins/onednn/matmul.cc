@@ -14,14 +14,6 @@ Description Unbroadcast(const sdk::Matrices& matrices) {
   return Describe(shape, matrices.tensor.strides, /*channels_last=*/false);
 }
 
-bool IsRowMajor(const sdk::Tensor& tensor) {
-  int64_t stride = 1;
-  for (int64_t axis = tensor.rank() - 1; axis >= 0; stride *= tensor.shape[axis--]) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 void MatMul(const sdk::Problem& problem, sdk::Candidates& candidates) {
@@ -29,8 +21,8 @@ void MatMul(const sdk::Problem& problem, sdk::Candidates& candidates) {
   if (!product || !problem.IsAll(QUERN_FLOAT32)) return;
   const sdk::MatMul& p = *product;
   const bool has_addend = p.epilogue.addend >= 0;
-  const bool dense = IsRowMajor(problem.tensors[p.left_index]) && IsRowMajor(problem.output()) &&
-                     (!has_addend || IsRowMajor(p.addend.tensor));
+  const bool dense = problem.tensors[p.left_index].IsRowMajor() && problem.output().IsRowMajor() &&
+                     (!has_addend || p.addend.tensor.IsRowMajor());
   const auto describe = [p](const dnnl::primitive_attr& attributes) -> dnnl::primitive_desc {
     sdk::Dims row(p.output.tensor.rank(), 1);
     row.back() = p.columns;

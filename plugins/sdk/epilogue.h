@@ -20,6 +20,11 @@ struct Clamp {
   }
 };
 
+template <typename T>
+constexpr T HardSwish(T x) {
+  return x * Clamp{0, 6}(x + 3) / 6;
+}
+
 // What follows a product: clamp(product + bias[channel] + addend). The indices are into the
 // problem's tensors, and -1 if absent.
 struct Epilogue {

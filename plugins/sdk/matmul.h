@@ -13,6 +13,9 @@ struct Matrices {
 
   // Of the matrix with this row-major index.
   int64_t BatchOffset(int64_t index) const;
+  int64_t Offset(int64_t index, int64_t row, int64_t column) const {
+    return BatchOffset(index) + row * row_stride + column * column_stride;
+  }
   bool IsOneMatrix() const;
   bool HasContiguousRows() const { return tensor.IsContiguousAlong(tensor.rank() - 1); }
 

@@ -54,6 +54,13 @@ int64_t Tensor::elements() const {
   return count;
 }
 
+bool Tensor::IsRowMajor() const {
+  for (int64_t axis = rank() - 1, stride = 1; axis >= 0; stride *= shape[axis--]) {
+    if (shape[axis] != 1 && strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 Tensor Tensor::BroadcastTo(const Dims& target) const {
   Tensor result{data_type, constant,   target,   Dims(target.size() - shape.size(), 0),
                 scale,     zero_point, alignment};

@@ -36,6 +36,7 @@ struct Tensor {
   int64_t rank() const { return std::ssize(shape); }
   int64_t elements() const;
   bool IsContiguousAlong(int64_t axis) const { return shape[axis] == 1 || strides[axis] == 1; }
+  bool IsRowMajor() const;
   // The same tensor with leading axes added and broadcast axes given stride 0.
   Tensor BroadcastTo(const Dims& target) const;
 };

@@ -20,30 +20,27 @@ class NaiveAttentionKernel : public sdk::Kernel {
 
  private:
   void Attend(const Call& call, int64_t matrix, int64_t row, double* weights) const {
-    const auto offset = [&](const sdk::Matrices& m, int64_t y, int64_t x) {
-      return m.BatchOffset(matrix) + y * m.row_stride + x * m.column_stride;
-    };
     double most = -INFINITY, sum = 0;
     for (int64_t i = 0; i < p_.positions; ++i) {
       weights[i] = p_.scale * Dot(p_.depth,
                                   {codec_, call.tensor(Attention::kQueries),
-                                   offset(p_.queries, row, 0), p_.queries.column_stride},
-                                  {codec_, call.tensor(Attention::kKeys), offset(p_.keys, 0, i),
-                                   p_.keys.row_stride});
+                                   p_.queries.Offset(matrix, row, 0), p_.queries.column_stride},
+                                  {codec_, call.tensor(Attention::kKeys),
+                                   p_.keys.Offset(matrix, 0, i), p_.keys.row_stride});
       if (p_.mask_index >= 0)
-        weights[i] += codec_.Real(call.tensor(p_.mask_index), offset(p_.mask, row, i));
+        weights[i] += codec_.Real(call.tensor(p_.mask_index), p_.mask.Offset(matrix, row, i));
       most = std::fmax(most, weights[i]);
     }
     for (int64_t i = 0; i < p_.positions; ++i) sum += weights[i] = std::exp(weights[i] - most);
     for (int64_t i = 0; i < p_.positions; ++i)
       weights[i] = p_.zeroes_nan && std::isnan(sum) ? 0 : weights[i] / sum;
     for (int64_t column = 0; column < p_.width; ++column) {
-      const int64_t first = offset(p_.values, 0, column);
+      const int64_t first = p_.values.Offset(matrix, 0, column);
       double value = 0;
       for (int64_t i = 0; i < p_.positions; ++i)
         value += weights[i] *
                  codec_.Real(call.tensor(Attention::kValues), first + i * p_.values.row_stride);
-      codec_.StoreReal(call.tensor(p_.output_index), offset(p_.output, row, column), value);
+      codec_.StoreReal(call.tensor(p_.output_index), p_.output.Offset(matrix, row, column), value);
     }
   }
 

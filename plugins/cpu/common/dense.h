@@ -8,20 +8,17 @@
 
 namespace quern::cpu {
 
-inline bool IsRowMajor(const sdk::Tensor& tensor) {
+inline bool IsDense(const sdk::Tensor& tensor) {
   // One that the kernel allocates is dense.
-  if (std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent <= 0; })) return true;
-  for (int64_t axis = tensor.rank() - 1, stride = 1; axis >= 0; stride *= tensor.shape[axis--]) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
-  }
-  return true;
+  return std::ranges::any_of(tensor.shape, [](int64_t extent) { return extent <= 0; }) ||
+         tensor.IsRowMajor();
 }
 
 // Its kernel is constructed from the problem.
 template <typename K>
 Candidate& AddDenseNaive(const Problem& problem, Candidates& candidates) {
   Candidate& candidate = candidates.emplace_back(Naive<K>(problem));
-  if (!std::ranges::all_of(problem.tensors, IsRowMajor))
+  if (!std::ranges::all_of(problem.tensors, IsDense))
     candidate.unusable_reason = "needs dense tensors";
   return candidate;
 }

@@ -71,7 +71,7 @@ class NaiveConvolutionKernel : public sdk::Kernel {
           call, {pixel, pixel + 1}, {channel, channel + 1}, Rows::Of(&sum),
           Rows::Of(call.tensor(c_.output_index) + c_.output.Offset(n, y, x, channel)));
     }
-    if (c_.hard_swish) value *= sdk::Clamp{0, 6}(value + 3) / 6;
+    if (c_.hard_swish) value = sdk::HardSwish(value);
     output_.StoreReal(call.tensor(c_.output_index), c_.output.Offset(n, y, x, channel),
                       c_.epilogue.clamp(value));
   }

@@ -19,13 +19,12 @@ class NaiveMatMulKernel : public sdk::Kernel {
     call.ParallelFor(p.batch * p.rows * p.columns, [&](int64_t index, int64_t) {
       const int64_t column = index % p.columns, row = index / p.columns % p.rows;
       const int64_t matrix = index / p.columns / p.rows;
-      const auto offset = [&](const sdk::Matrices& m, int64_t y, int64_t x) {
-        return m.BatchOffset(matrix) + y * m.row_stride + x * m.column_stride;
-      };
       double value = Dot(
-          p.depth, {left_, call.tensor(p.left_index), offset(p.left, row, 0), p.left.column_stride},
-          {right_, call.tensor(p.right_index), offset(p.right, 0, column), p.right.row_stride});
-      const int64_t at = offset(p.output, row, column);
+          p.depth,
+          {left_, call.tensor(p.left_index), p.left.Offset(matrix, row, 0), p.left.column_stride},
+          {right_, call.tensor(p.right_index), p.right.Offset(matrix, 0, column),
+           p.right.row_stride});
+      const int64_t at = p.output.Offset(matrix, row, column);
       const auto finish = [&](auto sum) {
         const int64_t bytes = codec_.bits() / 8, pixel = index / p.columns;
         p.tail.Apply(call, {pixel, pixel + 1}, {column, column + 1}, Rows::Of(&sum),
@@ -37,7 +36,7 @@ class NaiveMatMulKernel : public sdk::Kernel {
                               : finish(static_cast<int32_t>(sum));
       }
       if (bias != nullptr) value += codec_.Real(bias, column);
-      if (addend != nullptr) value += codec_.Real(addend, offset(p.addend, row, column));
+      if (addend != nullptr) value += codec_.Real(addend, p.addend.Offset(matrix, row, column));
       value = p.epilogue.clamp(value);
       p.tail.empty() ? codec_.StoreReal(call.tensor(p.output_index), at, value)
                      : finish(static_cast<float>(value));

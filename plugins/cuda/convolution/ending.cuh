@@ -24,7 +24,7 @@ class Finisher {
   __device__ void Finish(const Position& at, Floats<kLanes> sums) const {
     if (bias_ != nullptr) Add<kLanes>(bias_ + bias_strides_.Offset(at), sums);
     if (addend_ != nullptr) Add<kLanes>(addend_ + addend_strides_.Offset(at), sums);
-    for (float& sum : sums) sum = clamp_(hard_swish_ ? sum * sdk::Clamp{0, 6}(sum + 3) / 6 : sum);
+    for (float& sum : sums) sum = clamp_(hard_swish_ ? sdk::HardSwish(sum) : sum);
     Store<kLanes>(sums, output_ + output_strides_.Offset(at));
   }
 

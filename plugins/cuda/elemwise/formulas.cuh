@@ -51,7 +51,7 @@ namespace quern::cuda {
   F(FAST_TANH, x * (27 + x * x) / (27 + 9 * x * x))        \
   F(FLOOR, floorf(x))                                      \
   F(GELU, x* erfcf(-x / std::numbers::sqrt2_v<float>) / 2) \
-  F(H_SWISH, HardSwish(x))                                 \
+  F(H_SWISH, sdk::HardSwish(x))                            \
   F(LOG, logf(x))                                          \
   F(LOG1P, log1pf(x))                                      \
   F(LOG_SUM_EXP, LogSumExp(x, y))                          \
@@ -64,7 +64,7 @@ namespace quern::cuda {
   F(TANH, tanhf(x))                                        \
   F(FUSE_ADD_SIGMOID, Sigmoid(x + y))                      \
   F(FUSE_ADD_TANH, tanhf(x + y))                           \
-  F(FUSE_ADD_H_SWISH, HardSwish(x + y))
+  F(FUSE_ADD_H_SWISH, sdk::HardSwish(x + y))
 
 #define QUERN_FORMULA_ID(name, result) k##name,
 #define QUERN_FORMULA_NAME(name, result) #name,
@@ -84,7 +84,6 @@ __device__ inline float Greatest(float x, float y) { return x > y || std::isnan(
 __device__ inline float Least(float x, float y) { return x < y || std::isnan(x) ? x : y; }
 
 __device__ inline float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
-__device__ inline float HardSwish(float x) { return x * sdk::Clamp{0, 6}(x + 3) / 6; }
 
 __device__ inline float FloorMod(float x, float y) {
   const float rest = fmodf(x, y);
