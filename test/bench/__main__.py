@@ -18,7 +18,7 @@ from bench.load import under_load
 from bench.peers import PACKAGES
 from bench.serving import overhead
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
-from bench.workloads import PER_SAMPLE, UNTUNED, WORKLOADS
+from bench.workloads import PER_SAMPLE, UNTUNED, WORKLOADS, tokens
 
 IMAGE = {"image": normal(1, 3, 224, 224)}
 
@@ -66,7 +66,7 @@ def winograd(arguments: argparse.Namespace) -> None:
             algorithm = daemon.query("plan", "layers")["steps"][1]["algorithm"]
             inputs = {"x": normal(1, channels, size, size)}
             (peer, own), error = beside_onnx_runtime(
-                daemon, ["layers"], model, inputs, 1, arguments.rounds
+                daemon, "layers", model, inputs, arguments.rounds
             )
             times = ms(peer / count), ms(own / count), f"{peer / own:.2f}x"
             table.row(f"{size}x{size}x{channels}", count, algorithm, *times, f"{error:.0e}")
@@ -136,11 +136,7 @@ def lengths(_: argparse.Namespace) -> None:
     with Daemon() as daemon:
         daemon.query("load", zoo.fetch(zoo.MINILM) / "model.onnx")
         for count, length in enumerate(random.permutation(range(13, 513)), 1):
-            ids = random.integers(1000, 30_000, (1, length))
-            daemon.infer(
-                "model",
-                {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0},
-            )
+            daemon.infer("model", tokens(1, length))
             if count % 100 == 0:
                 totals = daemon.statistics("model")
                 planned, run = totals.compute_input.ns / 1e9, totals.compute_infer.ns / 1e9

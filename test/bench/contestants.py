@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import re
 import signal
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from harness.daemon import Daemon
 from harness.graphs import Array
 
 from bench import peers
-from bench.timing import wall_seconds
+from bench.timing import wait_until_tuned, wall_seconds
 from bench.workloads import Work
 
 TURN_SECONDS = 0.06
@@ -118,9 +117,8 @@ def start_quern(stack: ExitStack, work: Work, threads: int) -> tuple[Contestant,
     daemon.query("load", work.file, "--name=model", *([] if work.staged else ["--shape", shapes]))
     answer = next(iter(daemon.infer("model", work.inputs).values()))
     # Stages are tuned once they have run, while the daemon is idle.
-    trials = -1.0
-    while work.staged and trials != (trials := daemon.metric("quern_tuning_trials_total")):
-        time.sleep(2)
+    if work.staged:
+        wait_until_tuned(daemon)
 
     def turn() -> list[float]:
         client_times = []

@@ -16,7 +16,7 @@ from harness.daemon import Daemon
 from harness.graphs import normal
 from tritonclient.grpc import service_pb2
 
-from bench.timing import Table, ms
+from bench.timing import Table, ms, wait_until_tuned
 
 WIDTH, CLIENTS, SECONDS, ROUNDS = 4096, 16, 2, 3
 DEADLINE_SECONDS, OVERLOAD_ROUNDS = 0.25, 7
@@ -134,9 +134,7 @@ def under_load() -> None:
             "The same with dynamic batching", f"{batched:.0f} a second, {batched / plain:.1f}x"
         )
         # New batch sizes are tuned first.
-        trials = -1.0
-        while trials != (trials := daemon.metric("quern_tuning_trials_total")):
-            time.sleep(3)
+        wait_until_tuned(daemon)
         before = processor_seconds(daemon)
         time.sleep(10)
         table.row(

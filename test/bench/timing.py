@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from harness.daemon import Daemon
 from harness.graphs import Arrays, relative_error
@@ -21,6 +22,12 @@ def quern_runner(daemon: Daemon, name: str, inputs: Arrays) -> Runner:
         return float(daemon.statistics(name).compute_infer.ns - before) / 1e9
 
     return run
+
+
+def wait_until_tuned(daemon: Daemon) -> None:
+    trials = -1.0
+    while trials != (trials := daemon.metric("quern_tuning_trials_total")):
+        time.sleep(3)
 
 
 def wall_seconds(work: Callable[[], object]) -> float:
@@ -43,18 +50,16 @@ def interleave(runners: Sequence[Runner], rounds: int, runs: int = 5) -> list[fl
 
 
 def beside_onnx_runtime(
-    daemon: Daemon, names: Sequence[str], model: bytes, inputs: Arrays, threads: int, rounds: int
+    daemon: Daemon, name: str, model: bytes, inputs: Arrays, rounds: int
 ) -> tuple[list[float], float]:
-    """Returns the seconds of ONNX Runtime and then of each loaded model, and the worst error."""
-    session = onnx_runtime(model, threads)
+    """Returns the seconds of ONNX Runtime on one thread and of the loaded model, and its error."""
+    session = onnx_runtime(model, threads=1)
     expected = session.run(None, dict(inputs))[0]
-    error = max(
-        relative_error(next(iter(daemon.infer(n, inputs).values())), expected) for n in names
-    )
+    error = relative_error(next(iter(daemon.infer(name, inputs).values())), expected)
     if not error <= TOLERANCE:
-        raise SystemExit(f"{names} differ from ONNX Runtime by {error:.2g} relative L2")
-    peer = lambda: wall_seconds(lambda: session.run(None, dict(inputs)))  # noqa: E731
-    return interleave([peer, *(quern_runner(daemon, n, inputs) for n in names)], rounds), error
+        raise SystemExit(f"{name} differs from ONNX Runtime by {error:.2g} relative L2")
+    peer = partial(wall_seconds, partial(session.run, None, dict(inputs)))
+    return interleave([peer, quern_runner(daemon, name, inputs)], rounds), error
 
 
 class Table:

@@ -41,10 +41,13 @@ def images(model: str, batch: int, _: Path, input_name: str = "image") -> Work:
     return Work(zoo.fetch(model) / "model.onnx", {input_name: normal(batch, 3, 224, 224)})
 
 
+def tokens(batch: int, length: int) -> Arrays:
+    ids = np.random.default_rng(0).integers(1000, 30_000, (batch, length))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
 def minilm(batch: int, _: Path) -> Work:
-    ids = np.random.default_rng(0).integers(1000, 30_000, (batch, 128))
-    inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    return Work(zoo.fetch(zoo.MINILM) / "model.onnx", inputs, "last_hidden_state")
+    return Work(zoo.fetch(zoo.MINILM) / "model.onnx", tokens(batch, 128), "last_hidden_state")
 
 
 def piper(_: int, __: Path) -> Work:

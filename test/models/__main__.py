@@ -119,9 +119,10 @@ def main() -> None:
         "./dev models", description="Checks pretrained models against ONNX Runtime."
     )
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
+    names = parser.parse_args().only
     table = Table("Beside ONNX Runtime", "Model", "Input", "Output", "Agreement", "Verdict")
     with Daemon() as daemon, tempfile.TemporaryDirectory() as scratch:
-        cases = (case for name in parser.parse_args().only for case in MODELS[name](Path(scratch)))
+        cases = (case for name in names for case in MODELS[name](Path(scratch)))
         verdicts = [check(daemon, case, table) for case in cases]
     sys.exit(0 if all(verdicts) else "Some answers differ.")
 
