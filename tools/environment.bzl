@@ -1,7 +1,7 @@
 """Exposes the libraries and programs of the build environment (tools/env/build.yml).
 
-The environment's headers are system headers of the toolchain (see ./dev), so a library here is
-only its flags. Each has its own target, which keeps gRPC and protobuf out of the plugins.
+The environment's headers are system headers of the toolchain (see bazel.sh), so a library here
+is only its flags. Each has its own target, which keeps gRPC and protobuf out of the plugins.
 """
 
 _ABSEIL = [

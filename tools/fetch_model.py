@@ -1,4 +1,4 @@
-"""Fetches a model for `./dev models`. Runs in the hub environment; see test/harness/zoo.py.
+"""Fetches a pretrained model. Runs in the hub environment; see test/harness/zoo.py.
 
 Usage: fetch_model.py ID FOLDER
 

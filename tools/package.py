@@ -1,5 +1,6 @@
 """./dev package: packs dist/ into packages/, with the licences of what it bundles."""
 
+import argparse
 import json
 import os
 import platform
@@ -46,9 +47,12 @@ def owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser("./dev package")
+    parser.add_argument("--output", type=Path, default=ROOT / "packages", metavar="FOLDER")
+    folder = parser.parse_args().output
     name = f"quern-{version()}"
-    archive = ROOT / "packages" / f"{name}-linux-{platform.machine()}.tar.gz"
-    archive.parent.mkdir(exist_ok=True)
+    archive = folder / f"{name}-linux-{platform.machine()}.tar.gz"
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         tree = shutil.copytree(DIST, Path(scratch) / name, ignore=shutil.ignore_patterns(".*"))
         copy_licences(tree)

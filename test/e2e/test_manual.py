@@ -21,7 +21,7 @@ from harness.process import DaemonProcess
 from PIL import Image
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMAND = r"^    ((?:dist/bin/)?(?:quern(?:d|-conformance)?|curl|cc|cp) (?:.*\\\n)*.*)"
+COMMAND = r"^    ((?:dist/bin/)?(?:quern(?:d|-conformance)?|curl|cc|cp|until) (?:.*\\\n)*.*)"
 PYTHON = r"^```python\n((?s:.*?))^```"
 EMULATED_GPU = ROOT / "bazel-bin/test/emulated_gpu/libemulated_cuda.so"
 

@@ -25,7 +25,13 @@ def machine(tmp_path_factory):
     """A root with glibc 2.28, the package in /opt/quern, and nothing else."""
     root = tmp_path_factory.mktemp("machine")
     archive = subprocess.check_output(
-        [sys.executable, ROOT / "tools/package.py"], text=True
+        [
+            sys.executable,
+            ROOT / "tools/package.py",
+            "--output",
+            tmp_path_factory.mktemp("packages"),
+        ],
+        text=True,
     ).strip()
     with tarfile.open(archive) as packed:
         packed.extractall(root / "opt", filter="data")

@@ -1,4 +1,4 @@
-# Only `./dev models` needs these, to fetch pretrained models and export them to ONNX.
+# For `./dev models` and `./dev bench`, to fetch pretrained models and export them to ONNX.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11

@@ -1,4 +1,4 @@
-# Tests, benchmarks and Python linters. PyPI has the newest clients and peers.
+# Tests and Python linters. PyPI has the newest clients.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
