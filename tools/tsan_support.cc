@@ -1,10 +1,12 @@
-// Tells ThreadSanitizer what the packaged libraries do not. Each of Abseil's functions here takes
-// the place of the library's own, and calls it.
+// Tells ThreadSanitizer what the packaged libraries do not. Each of Abseil's and gRPC's functions
+// here takes the place of the library's own, and calls it.
 #include <dlfcn.h>
 #include <sanitizer/tsan_interface.h>
 
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "grpc/grpc.h"
 
 namespace {
 
@@ -123,12 +125,28 @@ bool Notification::WaitForNotificationWithDeadline(Time deadline) const {
 ABSL_NAMESPACE_END
 }  // namespace absl
 
-// gRPC passes a stream's operations between its threads by means that the sanitizer cannot see.
-// Quern's own code never runs below these frames.
-extern "C" const char* __tsan_default_suppressions() {
-  return "race:grpc::internal::CallOpSet\n"
-         "thread:grpc_core::Thread\n";
+// An operation starts before it ends, but may end on another thread, reached through atomics.
+grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
+                                      void* reserved) {
+  static const auto real =
+      Replaced<grpc_call_error, grpc_call*, const grpc_op*, size_t, void*, void*>();
+  __tsan_release(tag);
+  return real(call, ops, nops, tag, reserved);
 }
+
+// Every operation ends here. The library exports it, but no public header declares it.
+struct grpc_cq_completion;
+using OnCompleted = void (*)(void*, grpc_cq_completion*);
+void grpc_cq_end_op(grpc_completion_queue* queue, void* tag, absl::Status status, OnCompleted done,
+                    void* argument, grpc_cq_completion* storage, bool internal) {
+  static const auto real = Replaced<void, grpc_completion_queue*, void*, absl::Status, OnCompleted,
+                                    void*, grpc_cq_completion*, bool>();
+  __tsan_acquire(tag);
+  real(queue, tag, std::move(status), done, argument, storage, internal);
+}
+
+// gRPC leaves its threads unjoined at exit.
+extern "C" const char* __tsan_default_suppressions() { return "thread:grpc_core::Thread\n"; }
 
 extern "C" const char* __tsan_default_options() {
   return "ignore_noninstrumented_modules=1:atexit_sleep_ms=0";
