@@ -18,6 +18,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from harness import ROOT, networks
 from harness.daemon import Daemon
 from harness.graphs import Builder
+from onnx import parser
 from PIL import Image
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
@@ -32,6 +33,33 @@ dynamic_batching { preferred_batch_size: [2] priority_levels: 2 default_priority
   default_queue_policy { default_timeout_microseconds: 1000000 allow_timeout_override: true } }
 parameters { key: "quern.shapes" value { string_value: "x=2,4" } }
 instance_group [{ count: 2 }]
+"""
+# The node tests call no function of their own.
+NESTED_FUNCTIONS = """<ir_version: 10, opset_import: ["": 18, "local": 1]>
+g (float[N,3] x) => (float[N,3] y, float[N,3] z) {
+    top = Constant<value_float = 0.5>()
+    y, same = local.Outer<slope = 0.25>(x, top)
+    z, unused = local.Outer(same)
+}
+<domain: "local", opset_import: ["": 18, "local": 1]>
+Outer <slope: float = 2.0> (x, top) => (y, same) {
+    z = local.Inner<alpha: float = @slope>(x)
+    y = Clip(z, , top)
+    same = Identity(x)
+}
+<domain: "local", opset_import: ["": 18]>
+Inner <alpha> (z) => (x) { x = LeakyRelu<alpha: float = @alpha>(z) }
+"""
+BRANCHES_AS_ATTRIBUTES = """<ir_version: 10, opset_import: ["": 18, "local": 1]>
+g (float[N,3] x, bool c) => (float[N,3] y, float[N,3] z) {
+    y = local.Choose(x, c)
+    always = Constant<value = bool {1}>()
+    z = local.Choose<branch = given () => (float[N,3] given) { given = Neg(y) }>(x, always)
+}
+<domain: "local", opset_import: ["": 18]>
+Choose <branch: graph = usual () => (float[N,3] usual) { usual = Relu(x) }> (x, c) => (y) {
+    y = If(c) <then_branch: graph = @branch, else_branch = e () => (float[N,3] e) { e = Abs(x) }>
+}
 """
 
 
@@ -70,6 +98,8 @@ def fused_layers() -> Iterator[bytes]:
 def onnx_models() -> Iterator[bytes]:
     """ONNX's node tests, with their later inputs as constants, and without their outputs' types."""
     yield from fused_layers()
+    for text in (NESTED_FUNCTIONS, BRANCHES_AS_ATTRIBUTES):
+        yield parser.parse_model(text).SerializeToString()
     for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
         model = onnx.load(folder / "model.onnx")
         if not all(given.type.HasField("tensor_type") for given in model.graph.input):
