@@ -15,6 +15,8 @@ from harness.oracle import onnx_runtime
 from harness.quantizers import quantized_resnet
 from onnx.external_data_helper import set_external_data
 
+from models.float64 import float64_outputs
+
 # Returns the figure to show, and whether it is good enough.
 Judge = Callable[[Array, Array], tuple[str, bool]]
 
@@ -37,12 +39,20 @@ def same_class(actual: Array, expected: Array) -> tuple[str, bool]:
     return f"{figure}, classes {classes}", good and classes == expected.argmax(-1).tolist()
 
 
+def onnx_runtime_outputs(file: Path, inputs: Arrays) -> dict[str, Array]:
+    # Its optimizations bring in integer kernels that can saturate.
+    session = onnx_runtime(str(file), threads=2, optimize=False)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+
 @dataclass
 class Case:
     name: str
     file: Path
     requests: Sequence[Arrays]
     judge: Judge = close
+    oracle: Callable[[Path, Arrays], dict[str, Array]] = onnx_runtime_outputs
 
 
 def resnet(scratch: Path) -> Iterator[Case]:
@@ -59,6 +69,12 @@ def published(
     name: str, file: str = "model.onnx", judge: Judge = close
 ) -> Callable[[Path], list[Case]]:
     return lambda _: [Case(f"{name}, {file}", zoo.fetch(name) / file, zoo.real_inputs(name), judge)]
+
+
+def piper(_: Path) -> Iterator[Case]:
+    """Its vocoder magnifies rounding, so that ONNX Runtime's own can take half of the bound."""
+    file, requests = zoo.fetch(zoo.PIPER) / "model.onnx", zoo.real_inputs(zoo.PIPER)
+    yield Case(f"{zoo.PIPER}, beside float64", file, requests, oracle=float64_outputs)
 
 
 def huge(scratch: Path) -> Iterator[Case]:
@@ -86,20 +102,17 @@ MODELS = {
     "detr": published(zoo.DETR),
     "minilm": published(zoo.MINILM),
     "minilm-int8": published(zoo.MINILM, "model_quantized.onnx", aligned),
-    "piper": published(zoo.PIPER),
+    "piper": piper,
     "huge": huge,
 }
 
 
 def check(daemon: Daemon, case: Case, table: Table) -> bool:
     daemon.query("load", case.file, "--name=model")
-    # ONNX Runtime's optimizations bring in integer kernels that can saturate.
-    session = onnx_runtime(str(case.file), threads=2, optimize=False)
-    names = [output.name for output in session.get_outputs()]
     agreed = True
     for request in case.requests:
         outputs = daemon.infer("model", request)
-        for name, expected in zip(names, session.run(names, dict(request)), strict=True):
+        for name, expected in case.oracle(case.file, request).items():
             actual = outputs[name]
             fits = actual.shape == expected.shape
             figure, good = (
