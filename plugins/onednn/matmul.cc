@@ -14,6 +14,12 @@ Description Unbroadcast(const sdk::Matrices& matrices) {
   return Describe(shape, matrices.tensor.strides, /*channels_last=*/false);
 }
 
+// With one piece each, all workers wait for any that loses its core to a request's arrival. Where
+// the time goes into reading the weights once, more pieces are as fast.
+int64_t MinPieces(const sdk::MatMul& p) {
+  return p.batch * p.rows <= 16 && p.depth * p.columns >= (1 << 21) ? 16 : 1;
+}
+
 }  // namespace
 
 void MatMul(const sdk::Problem& problem, sdk::Candidates& candidates) {
@@ -41,7 +47,8 @@ void MatMul(const sdk::Problem& problem, sdk::Candidates& candidates) {
                 .weights = p.right_index,
                 .weights_description = Unbroadcast(p.right),
                 .epilogue = p.epilogue,
-                .addend_description = has_addend ? Unbroadcast(p.addend) : Description()},
+                .addend_description = has_addend ? Unbroadcast(p.addend) : Description(),
+                .min_pieces = MinPieces(p)},
                candidates);
 }
 

@@ -15,9 +15,9 @@ constexpr auto kFloat = dnnl::memory::data_type::f32;
 
 class HostThreads : public dnnl::threadpool_interop::threadpool_iface {
  public:
-  HostThreads(const sdk::Call& call, int workers) : call_(call), workers_(workers) {}
+  HostThreads(const sdk::Call& call, int pieces) : call_(call), pieces_(pieces) {}
 
-  int get_num_threads() const override { return workers_; }
+  int get_num_threads() const override { return pieces_; }
   bool get_in_parallel() const override { return in_task; }
   uint64_t get_flags() const override { return 0; }
   void wait() override {}
@@ -32,12 +32,15 @@ class HostThreads : public dnnl::threadpool_interop::threadpool_iface {
  private:
   static inline thread_local bool in_task = false;
   const sdk::Call& call_;
-  const int workers_;
+  const int pieces_;
 };
 
 // oneDNN plans for the thread count that was last set on the calling thread.
-void PlanFor(int64_t workers) {
-  dnnl_threadpool_interop_set_max_concurrency(static_cast<int>(workers));
+void PlanFor(int pieces) { dnnl_threadpool_interop_set_max_concurrency(pieces); }
+
+int Pieces(const sdk::Problem& problem, const Primitive& primitive) {
+  if (problem.workers == 1) return 1;
+  return static_cast<int>(sdk::RoundUp(primitive.min_pieces, problem.workers));
 }
 
 dnnl::primitive_attr Attributes(const Primitive& primitive) {
@@ -65,9 +68,9 @@ class Kernel : public sdk::Kernel {
       : primitive_(std::move(primitive)),
         description_(std::move(description)),
         output_(problem.input_count),
-        workers_(static_cast<int>(problem.workers)),
+        pieces_(Pieces(problem, primitive_)),
         constant_weights_(problem.tensors[primitive_.weights].constant) {
-    PlanFor(workers_);
+    PlanFor(pieces_);
     compute_ = dnnl::primitive(description_);
     reorder_ = dnnl::reorder(dnnl::reorder::primitive_desc(Engine(), primitive_.weights_description,
                                                            Engine(), description_.weights_desc()));
@@ -109,15 +112,15 @@ class Kernel : public sdk::Kernel {
 
   void Execute(const sdk::Call& call, const dnnl::primitive& primitive,
                const Arguments& arguments) const {
-    PlanFor(workers_);
-    HostThreads threads(call, workers_);
+    PlanFor(pieces_);
+    HostThreads threads(call, pieces_);
     primitive.execute(dnnl::threadpool_interop::make_stream(Engine(), &threads), arguments);
   }
 
   const Primitive primitive_;
   const dnnl::primitive_desc description_;
   const int64_t output_;
-  const int workers_;
+  const int pieces_;
   const bool constant_weights_;
   dnnl::primitive compute_, reorder_;
 };
@@ -180,7 +183,7 @@ void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,
 
   dnnl::primitive_desc description;
   try {
-    PlanFor(problem.workers);
+    PlanFor(Pieces(problem, primitive));
     description = primitive.describe(Attributes(primitive));
   } catch (const dnnl::error&) {
     objection = "oneDNN has no implementation";

@@ -30,6 +30,8 @@ struct Primitive {
   Description weights_description;
   sdk::Epilogue epilogue;
   Description addend_description;
+  // oneDNN cuts its work into one fixed piece for each thread that it is told of.
+  int64_t min_pieces = 1;
 };
 
 void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,
