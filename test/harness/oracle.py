@@ -16,7 +16,8 @@ def onnx_runtime(model: bytes | str, threads: int = 1, optimize: bool = True) ->
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def expected_outputs(model: bytes, inputs: Arrays) -> dict[str, Array]:
+def expected_outputs(model: bytes | str, inputs: Arrays) -> dict[str, Array]:
+    # Its optimizations bring in integer kernels that can saturate.
     session = onnx_runtime(model, optimize=False)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, dict(inputs)), strict=True))

@@ -11,7 +11,7 @@ from bench.timing import Table
 from harness import zoo
 from harness.daemon import Daemon
 from harness.graphs import Array, Arrays, Builder, normal, relative_error
-from harness.oracle import onnx_runtime
+from harness.oracle import expected_outputs
 from harness.quantizers import quantized_resnet
 from onnx.external_data_helper import set_external_data
 
@@ -39,20 +39,13 @@ def same_class(actual: Array, expected: Array) -> tuple[str, bool]:
     return f"{figure}, classes {classes}", good and classes == expected.argmax(-1).tolist()
 
 
-def onnx_runtime_outputs(file: Path, inputs: Arrays) -> dict[str, Array]:
-    # Its optimizations bring in integer kernels that can saturate.
-    session = onnx_runtime(str(file), threads=2, optimize=False)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
-
-
 @dataclass
 class Case:
     name: str
     file: Path
     requests: Sequence[Arrays]
     judge: Judge = close
-    oracle: Callable[[Path, Arrays], dict[str, Array]] = onnx_runtime_outputs
+    oracle: Callable[[str, Arrays], dict[str, Array]] = expected_outputs
 
 
 def resnet(scratch: Path) -> Iterator[Case]:
@@ -112,7 +105,7 @@ def check(daemon: Daemon, case: Case, table: Table) -> bool:
     agreed = True
     for request in case.requests:
         outputs = daemon.infer("model", request)
-        for name, expected in case.oracle(case.file, request).items():
+        for name, expected in case.oracle(str(case.file), request).items():
             actual = outputs[name]
             fits = actual.shape == expected.shape
             figure, good = (

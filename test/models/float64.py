@@ -1,7 +1,6 @@
 """Runs a float32 model in float64, for when ONNX Runtime's own rounding is too near the bound."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def widened(array: Array) -> Array:
     return array.astype(np.float64) if array.dtype == np.float32 else array
 
 
-def float64_outputs(file: Path, inputs: Arrays) -> dict[str, Array]:
+def float64_outputs(file: str, inputs: Arrays) -> dict[str, Array]:
     model = onnx.load(file)
     attributes = [attribute for node in model.graph.node for attribute in node.attribute]
     for tensor in [*model.graph.initializer, *(a.t for a in attributes if a.HasField("t"))]:
