@@ -157,7 +157,7 @@ absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& na
   return versions;
 }
 
-absl::Status ModelRegistry::Load(const std::string& name,
+absl::Status ModelRegistry::Load(const std::string& name, Origin origin,
                                  absl::FunctionRef<absl::StatusOr<ModelVersions>()> build) {
   const absl::Time start = absl::Now();
   absl::StatusOr<ModelVersions> versions = build();
@@ -173,23 +173,35 @@ absl::Status ModelRegistry::Load(const std::string& name,
   if (versions.ok()) {
     LogInfo(absl::StrFormat("loaded model '%s' in %.2f s", name,
                             absl::ToDoubleSeconds(absl::Now() - start)));
+    ReportChange();
     return absl::OkStatus();
   }
   const std::string message =
       absl::StrCat("cannot load model '", name, "': ", versions.status().message());
   LogWarning(message);
-  if (InRepository(name) || IsStored(name)) {
+  if (origin == Origin::kDisk && !absl::IsCancelled(versions.status())) {
     const absl::MutexLock lock(mutex_);
     if (!models_.contains(name)) failures_[name] = AsUtf8(versions.status().message());
   }
+  ReportChange();
   return {versions.status().code(), message};
+}
+
+void ModelRegistry::OnChange(std::function<void()> listener) {
+  const absl::MutexLock lock(listener_mutex_);
+  listener_ = std::move(listener);
+}
+
+void ModelRegistry::ReportChange() const {
+  const absl::MutexLock lock(listener_mutex_);
+  if (listener_) listener_();
 }
 
 void ModelRegistry::LoadIfAwaited(const std::string& name, const Observer& observer) {
   const NameLock turn(*this, name);
   // A client may have loaded or unloaded it meanwhile.
   if (!IsAwaited(name)) return;
-  Load(name, [&] {
+  Load(name, Origin::kDisk, [&] {
     return Build(
         name,
         IsStored(name) ? store_->Read(name) : ModelSource::FromFolder(settings_.repository / name),
@@ -236,7 +248,8 @@ absl::Status ModelRegistry::Upload(const std::string& name, ModelSource source,
                                    const Observer& observer) {
   ABSL_RETURN_IF_ERROR(CheckName(name));
   const NameLock turn(*this, name);
-  return Load(name, [&] { return BuildAndStore(name, std::move(source), observer); });
+  return Load(name, Origin::kClient,
+              [&] { return BuildAndStore(name, std::move(source), observer); });
 }
 
 absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::string> config_json,
@@ -251,7 +264,8 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
       return InvalidArgument("model '", name, "' is not on disk, so send its files again");
     return absl::NotFoundError(absl::StrCat("no model named '", name, "' is in the repository"));
   }
-  return Load(name, [&]() -> absl::StatusOr<ModelVersions> {
+  const Origin origin = config_json ? Origin::kClient : Origin::kDisk;
+  return Load(name, origin, [&]() -> absl::StatusOr<ModelVersions> {
     ABSL_ASSIGN_OR_RETURN(
         ModelSource source,
         listed ? ModelSource::FromFolder(settings_.repository / name) : store_->Read(name));
@@ -282,6 +296,7 @@ absl::Status ModelRegistry::Unload(const std::string& name) {
   engine().ReleaseArenas();
   ReturnFreedMemory();
   LogInfo(absl::StrCat("unloaded model '", name, "'"));
+  ReportChange();
   return store_ ? RemoveFile(StateFile(name)) : absl::OkStatus();
 }
 
@@ -330,6 +345,11 @@ std::map<std::string, std::string> ModelRegistry::Unavailable() const {
   }
   for (const auto& [name, versions] : models_) reasons.erase(name);
   return reasons;
+}
+
+std::map<std::string, std::string, std::less<>> ModelRegistry::Failures() const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return failures_;
 }
 
 }  // namespace quern

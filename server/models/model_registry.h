@@ -56,6 +56,12 @@ class ModelRegistry {
   std::vector<std::shared_ptr<Model>> Models(std::string_view name = "") const;
   // Those that are known but not loaded, each with the reason, which is empty while it loads.
   std::map<std::string, std::string> Unavailable() const;
+  // The models on disk whose last load failed and of which no version serves, each with the reason.
+  // One stays listed while it loads again, and goes when it has loaded or is unloaded.
+  std::map<std::string, std::string, std::less<>> Failures() const;
+  // The listener is called after each load or unload, whatever its outcome, before that returns.
+  // Replacing it waits for such a call.
+  void OnChange(std::function<void()> listener);
 
   Options WithDefaults(Options options) const { return host_.WithDefaults(std::move(options)); }
   const GraphLimits& graph_limits() const { return settings_.graph_limits; }
@@ -65,11 +71,14 @@ class ModelRegistry {
   // Changes to one name take turns, so that each hands its state on to the next.
   class NameLock;
   enum class Change { kLoad, kUnload };
+  // Only a model that fails as it lies on disk counts as a failure of the daemon's.
+  enum class Origin { kDisk, kClient };
 
   ModelRegistry(Engine& engine, const Settings& settings);
   // Publishes what `build` gives, and logs the outcome.
-  absl::Status Load(const std::string& name,
+  absl::Status Load(const std::string& name, Origin origin,
                     absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
+  void ReportChange() const;
   void LoadIfAwaited(const std::string& name, const Observer& observer);
   absl::StatusOr<ModelVersions> Build(const std::string& name,
                                       const absl::StatusOr<ModelSource>& source,
@@ -88,6 +97,9 @@ class ModelRegistry {
   const Model::Host host_;
   std::optional<ModelStore> store_;
   std::atomic<bool> started_ = false;
+
+  mutable absl::Mutex listener_mutex_;
+  std::function<void()> listener_ ABSL_GUARDED_BY(listener_mutex_);
 
   mutable absl::Mutex mutex_;
   std::map<std::string, ModelVersions, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
