@@ -29,6 +29,8 @@ absl::StatusOr<QueueRules> RulesFor(const inference::ModelConfig& config) {
                              rules.max_batch, ", got ", size);
     rules.preferred_batches.insert(size);
   }
+  // As in Triton, the fields about priorities mean nothing without levels.
+  if (batching.priority_levels() == 0) return rules;
   rules.default_level =
       batching.default_priority_level() > 0 ? batching.default_priority_level() : rules.levels;
   if (rules.default_level > rules.levels)
