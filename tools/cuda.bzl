@@ -23,9 +23,8 @@ _FLAGS = [
     "-gencode=arch=compute_90,code=[sm_90,compute_90]",
     # Kernels call the SDK's constexpr functions.
     "--expt-relaxed-constexpr",
-    # As on the CPU: multiply-adds are fused only where the source says so, and denormals are zero.
+    # As on the CPU: multiply-adds are fused only where the source says so.
     "-fmad=false",
-    "-ftz=true",
     # A spilled register fails the build.
     "-Werror=all-warnings",
     "-Xptxas=--warn-on-spills,--warning-as-error",

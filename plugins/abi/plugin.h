@@ -255,8 +255,8 @@ typedef struct QuernCall {
   void* host;
   /* Calls `task` for each index in [0, count) and returns when all have. Neighbouring indices tend
    * to go to one worker, and no two running tasks have the same worker. Tasks must not wait for
-   * each other. A nested call runs inline. Workers flush denormals to zero. Other devices than the
-   * CPU have one worker. */
+   * each other. A nested call runs inline. Workers keep subnormal floats, and a task that sets its
+   * thread to flush them must set it back. Other devices than the CPU have one worker. */
   void (*parallel_for)(void* host, int64_t count, QuernTask task, void* closure);
   /* Returns dense memory for an output whose shape depends on the data, or NULL if the device's
    * budget refuses, which the host then reports. Call it once for each such output. Only the CPU

@@ -1,12 +1,13 @@
 #include "plugins/onednn/primitive.h"
 
 #include <algorithm>
-#include <cmath>
 #include <format>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "oneapi/dnnl/dnnl_threadpool.hpp"
+#include "plugins/sdk/subnormals.h"
 
 namespace quern::onednn {
 namespace {
@@ -22,7 +23,7 @@ class HostThreads : public dnnl::threadpool_interop::threadpool_iface {
   uint64_t get_flags() const override { return 0; }
   void wait() override {}
   void parallel_for(int count, const std::function<void(int, int)>& task) override {
-    call_.ParallelFor(count, [&](int64_t index, int64_t) {
+    ParallelForProducts(call_, count, [&](int64_t index, int64_t) {
       const bool nested = std::exchange(in_task, true);
       task(static_cast<int>(index), count);
       in_task = nested;
@@ -48,12 +49,6 @@ dnnl::primitive_attr Attributes(const Primitive& primitive) {
   if (primitive.epilogue.addend >= 0) {
     steps.append_binary(dnnl::algorithm::binary_add, primitive.addend_description);
   }
-  const auto [low, high] = primitive.epilogue.clamp;
-  if (low == 0 && high == INFINITY) {
-    steps.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-  } else if (low != -INFINITY || high != INFINITY) {
-    steps.append_eltwise(dnnl::algorithm::eltwise_clip, low, high);
-  }
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(steps);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -68,6 +63,7 @@ class Kernel : public sdk::Kernel {
       : primitive_(std::move(primitive)),
         description_(std::move(description)),
         output_(problem.input_count),
+        output_elements_(problem.output().elements()),
         pieces_(Pieces(problem, primitive_)),
         constant_weights_(problem.tensors[primitive_.weights].constant) {
     PlanFor(pieces_);
@@ -98,6 +94,7 @@ class Kernel : public sdk::Kernel {
           primitive_.addend_description, Engine(), addend};
     }
     Execute(call, compute_, arguments);
+    if (!primitive_.epilogue.clamp.IsIdentity()) ClampOutput(call);
   }
 
  private:
@@ -110,16 +107,29 @@ class Kernel : public sdk::Kernel {
              {DNNL_ARG_TO, {description_.weights_desc(), Engine(), to}}});
   }
 
+  // oneDNN's own ReLU and clip turn NaN into a bound. The output is dense.
+  void ClampOutput(const sdk::Call& call) const {
+    constexpr int64_t kTaskElements = 1 << 14;
+    call.ParallelFor(sdk::CeilDiv(output_elements_, kTaskElements), [&](int64_t task, int64_t) {
+      const int64_t first = task * kTaskElements;
+      const std::span values(call.tensor(output_) + first,
+                             std::min(kTaskElements, output_elements_ - first));
+      std::ranges::transform(values, values.begin(), primitive_.epilogue.clamp);
+    });
+  }
+
   void Execute(const sdk::Call& call, const dnnl::primitive& primitive,
                const Arguments& arguments) const {
     PlanFor(pieces_);
     HostThreads threads(call, pieces_);
+    // It does small jobs on this thread.
+    const sdk::FlushSubnormals flush;
     primitive.execute(dnnl::threadpool_interop::make_stream(Engine(), &threads), arguments);
   }
 
   const Primitive primitive_;
   const dnnl::primitive_desc description_;
-  const int64_t output_;
+  const int64_t output_, output_elements_;
   const int pieces_;
   const bool constant_weights_;
   dnnl::primitive compute_, reorder_;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <optional>
 
+#include "plugins/sdk/extremes.h"
 #include "plugins/sdk/strided_loop.h"
 
 namespace quern::sdk {
@@ -22,8 +23,7 @@ struct Reducer {
   constexpr T Combine(T total, T part) const {
     if (mode == Mode::kProduct) return total * part;
     if (mode != Mode::kMax && mode != Mode::kMin) return total + part;
-    // NOLINTNEXTLINE(misc-redundant-expression): std::isnan is not yet constexpr.
-    return (mode == Mode::kMax ? total > part : total < part) || total != total ? total : part;
+    return mode == Mode::kMax ? Greater(total, part) : Lesser(total, part);
   }
   template <typename T>
   constexpr T Include(T total, T value) const {

@@ -32,7 +32,7 @@ std::string Identity(const Problem& problem) {
 }  // namespace
 
 Constraints Chooser::PolicyConstraints() const {
-  return {policy_.required_attributes, policy_.forbidden_attributes, policy_.workspace_limit_bytes};
+  return {policy_.required_attributes, policy_.forbidden, policy_.workspace_limit_bytes};
 }
 
 Chooser::Known& Chooser::Lookup(const Problem& problem) {

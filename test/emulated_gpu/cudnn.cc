@@ -15,7 +15,15 @@ struct cudnnContext {
 namespace {
 
 // In the order that the heuristic gives them.
-enum Engine : int64_t { kDownConverting, kTensorCore, kUnsupported, kCompiled, kExact };
+enum Engine : int64_t {
+  kDownConverting,
+  kTensorCore,
+  kUnsupported,
+  kCompiled,
+  kExact,
+  kWinograd,
+  kLosingNan
+};
 
 constexpr int64_t kWorkspaceBytes = 1000;
 
@@ -39,6 +47,8 @@ CudnnDescriptor Configuration(const CudnnDescriptor& graph, Engine index) {
   if (index == kDownConverting) numerical = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS};
   if (index == kTensorCore)
     numerical = {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+  if (index == kWinograd) numerical = {CUDNN_NUMERICAL_NOTE_WINOGRAD};
+  if (index != kLosingNan) numerical.push_back(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP);
   engine.Put(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, numerical);
   engine.Put(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
              std::vector(index == kCompiled ? 1 : 0, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION));
@@ -61,7 +71,9 @@ cudnnStatus_t Suggest(CudnnDescriptor& heuristic) {
     return CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN;
   const bool fallback =
       heuristic.One<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_FALLBACK;
-  for (Engine engine : {kDownConverting, kTensorCore, kUnsupported, kCompiled, kExact}) {
+  for (Engine engine :
+       {kDownConverting, kTensorCore, kUnsupported, kCompiled, kExact, kWinograd, kLosingNan}) {
+    if (engine == kLosingNan && operations.size() == 1) continue;
     if (!fallback || engine == kExact)
       heuristic.links[CUDNN_ATTR_ENGINEHEUR_RESULTS].push_back(Configuration(graph, engine));
   }
@@ -149,6 +161,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   const CudnnDescriptor &engine = EngineOf(Cast(plan)), &pack = Cast(arguments);
   const auto index = engine.One<Engine>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
   Require(index != kDownConverting, "ran an engine that narrows float32");
+  Require(index != kWinograd, "ran an engine that mixes the windows of a tile");
   std::map<int64_t, void*> tensors;
   for (size_t i = 0; const int64_t id : pack.All<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS))
     tensors[id] = pack.All<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(i++);
@@ -156,7 +169,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                     workspace = pack.One<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
     std::memset(workspace, 0xFF, kWorkspaceBytes);
     EvaluateCudnnGraph(graph, tensors,
-                       {.tf32 = index == kTensorCore, .ignores_upper_clip = index != kCompiled});
+                       {.tf32 = index == kTensorCore,
+                        .ignores_upper_clip = index != kCompiled,
+                        .loses_nan = index == kLosingNan});
   };
   return EnqueueKernel(handle->stream, index == kCompiled ? 1e-5 : 3e-4, run) == cudaSuccess
              ? CUDNN_STATUS_SUCCESS

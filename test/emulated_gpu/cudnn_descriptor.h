@@ -38,6 +38,8 @@ struct CudnnDescriptor {
 struct CudnnHabits {
   bool tf32 = false;
   bool ignores_upper_clip = false;
+  // Its ReLU turns NaN into 0.
+  bool loses_nan = false;
 };
 
 // Computes an operation graph from its definition.

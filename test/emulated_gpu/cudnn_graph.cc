@@ -125,7 +125,10 @@ void EvaluateCudnnGraph(const CudnnDescriptor& graph, const Tensors& tensors, Cu
                        !habits.ignores_upper_clip;
     const double high =
         clips ? function.One<double>(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP) : INFINITY;
-    for (float& value : result.values) value = std::clamp(value, 0.0F, static_cast<float>(high));
+    for (float& value : result.values) {
+      if (habits.loses_nan && std::isnan(value)) value = 0;
+      value = std::clamp(value, 0.0F, static_cast<float>(high));
+    }
   }
   result.ForEach(*last, [base = Address(*last, tensors), half = IsHalf(*last)](
                             float value, int64_t at) { WriteFloat(base, at, half, value); });

@@ -6,6 +6,7 @@
 #include "plugins/cpu/attention/attention.h"
 #include "plugins/cpu/gemm/gemm.h"
 #include "plugins/cpu/normalization/softmax_row.h"
+#include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
 namespace {
@@ -45,7 +46,7 @@ class AttentionKernel : public sdk::Kernel {
       : p_(std::move(attention)), b_(blocking) {}
 
   void Run(const Call& call) const override {
-    call.ParallelFor(p_.batch * b_.parts, [&](int64_t task, int64_t worker) {
+    ParallelForProducts(call, p_.batch * b_.parts, [&](int64_t task, int64_t worker) {
       std::byte* scratch = call.workspace() + worker * b_.per_worker.bytes();
       const int64_t matrix = task / b_.parts;
       b_.scoring.PackAlone(call.tensor(Attention::kKeys) + p_.keys.BatchOffset(matrix),
@@ -80,7 +81,7 @@ class AttentionKernel : public sdk::Kernel {
     for (int64_t row = 0; row < count; ++row) {
       float* weights = scores + row * stride;
       SoftmaxAlong({weights, weights, p_.positions, static_cast<float>(p_.scale),
-                    mask ? mask + row * p_.mask.row_stride : nullptr});
+                    mask ? mask + row * p_.mask.row_stride : nullptr, p_.mask.column_stride == 0});
       if (p_.zeroes_nan && std::isnan(weights[0])) std::fill_n(weights, p_.positions, 0.0F);
     }
     b_.mixing.RunAlone({0, count}, p_.width, {b_.values.In(scratch), b_.product.In(scratch)},
@@ -101,7 +102,7 @@ void BlockedAttention(const Problem& problem, Candidates& candidates) {
   const std::optional<Attention> p = Attention::Parse(problem);
   if (!p || !problem.IsAll(QUERN_FLOAT32) || p->positions == 0) return;
   const bool contiguous = p->queries.HasContiguousRows() && p->output.HasContiguousRows() &&
-                          (p->mask_index < 0 || p->positions == 1 || p->mask.column_stride == 1);
+                          (p->mask_index < 0 || p->mask.column_stride <= 1);
   const AttentionBlocking blocking(*p, problem.workers);
   candidates.push_back({.name = "blocked",
                         .category = QUERN_CATEGORY_MATMUL,

@@ -27,8 +27,11 @@ class NaiveAttentionKernel : public sdk::Kernel {
                                    p_.queries.Offset(matrix, row, 0), p_.queries.column_stride},
                                   {codec_, call.tensor(Attention::kKeys),
                                    p_.keys.Offset(matrix, 0, i), p_.keys.row_stride});
-      if (p_.mask_index >= 0)
+      if (p_.mask_index >= 0) {
         weights[i] += codec_.Real(call.tensor(p_.mask_index), p_.mask.Offset(matrix, row, i));
+        // In float32 a mask such as -1e9 swallows the score, which decides a wholly masked row.
+        if (codec_.type() != QUERN_FLOAT64) weights[i] = static_cast<float>(weights[i]);
+      }
       most = std::fmax(most, weights[i]);
     }
     for (int64_t i = 0; i < p_.positions; ++i) sum += weights[i] = std::exp(weights[i] - most);

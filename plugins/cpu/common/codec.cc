@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace quern::cpu {
 namespace {
@@ -22,10 +23,13 @@ void Write(void* base, int64_t offset, T value) {
 
 uint16_t ToBfloat16(double value) {
   if (std::isnan(value)) return 0x7FC0;
-  // Rounded to 8 significant bits while still a double, so that it is rounded only once.
+  // It is rounded while still a double, and so only once: to 8 significant bits, or to fewer for a
+  // subnormal.
   int exponent = 0;
-  const double mantissa = std::nearbyint(std::frexp(value, &exponent) * 256) / 256;
-  return std::bit_cast<uint32_t>(static_cast<float>(std::ldexp(mantissa, exponent))) >> 16;
+  std::frexp(value, &exponent);
+  const int last_bit = std::max(exponent, std::numeric_limits<float>::min_exponent) - 8;
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_bit)), last_bit);
+  return std::bit_cast<uint32_t>(static_cast<float>(rounded)) >> 16;
 }
 
 }  // namespace

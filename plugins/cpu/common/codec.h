@@ -25,6 +25,10 @@ class Codec {
 
   // What the element stands for.
   double Real(const void* base, int64_t offset) const;
+  // The same with no rounding of a 64-bit integer, for comparisons.
+  long double Exact(const void* base, int64_t offset) const {
+    return is_real() ? Real(base, offset) : static_cast<long double>(Integer(base, offset));
+  }
   // The same without a quantized type's scale, which leaves an exact integer.
   double Units(const void* base, int64_t offset) const;
   // The same for an element of an 8-bit type.

@@ -16,10 +16,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Vector KeepingNan(Vector source, Vector result) {
-  return hn::IfThenElse(hn::IsNaN(source), source, result);
-}
-
 // From the highest coefficient down.
 template <typename... Coefficients>
 HWY_INLINE Vector Polynomial(Vector x, float highest, Coefficients... rest) {
@@ -51,15 +47,19 @@ HWY_INLINE Vector Exp2(Vector x) {
   return PowerOfTwo(rounded, hn::Sub(x, hn::Sub(rounded, Splat(kExponentRounder))));
 }
 
-// Half the cost of Exp, for x <= 0.
-HWY_INLINE Vector ExpOfNegative(Vector x) {
-  // Its product with a whole number below 128 is exact.
+inline constexpr float kExpScale = 0x1p32F;
+
+// exp(x) * kExpScale for x <= 0, at half the cost of Exp. The factor keeps a result that would be
+// subnormal among the normal floats, until the caller divides it out.
+HWY_INLINE Vector ScaledExpOfNegative(Vector x) {
+  // Its product with a small whole number is exact.
   constexpr float kShortLn2 = 0.693359375F;
   constexpr auto kRestOfLn2 = static_cast<float>(std::numbers::ln2 - kShortLn2);
-  const Vector log2e = Splat(std::numbers::log2e_v<float>);
-  x = AtLeast(x, -88);
-  const Vector rounded = hn::MulAdd(x, log2e, Splat(kExponentRounder));
-  const Vector whole = hn::Sub(rounded, Splat(kExponentRounder));
+  const Vector log2e = Splat(std::numbers::log2e_v<float>), rounder = Splat(kExponentRounder + 32);
+  // This bound gives exactly 0.
+  x = AtLeast(x, -110);
+  const Vector rounded = hn::MulAdd(x, log2e, rounder);
+  const Vector whole = hn::Sub(rounded, rounder);
   const Vector rest =
       hn::NegMulAdd(whole, Splat(kRestOfLn2), hn::NegMulAdd(whole, Splat(kShortLn2), x));
   return PowerOfTwo(rounded, hn::Mul(rest, log2e));
@@ -77,8 +77,8 @@ HWY_INLINE Vector Tanh(Vector x) { return KeepingNan(x, hn::Tanh(Floats(), x)); 
 
 HWY_INLINE Vector Sigmoid(Vector x) {
   // The exponent is never positive, so nothing overflows.
-  const Vector small = ExpOfNegative(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, Splat(0)), small, Splat(1)), hn::Add(Splat(1), small));
+  const Vector small = ScaledExpOfNegative(hn::Neg(hn::Abs(x))), one = Splat(kExpScale);
+  return hn::Div(hn::IfThenElse(hn::Lt(x, Splat(0)), small, one), hn::Add(one, small));
 }
 
 // Within 2e-7 of |x|.
@@ -102,7 +102,7 @@ HWY_INLINE Vector Erfc(Vector x) {
   const Vector t = hn::Div(Splat(1), hn::MulAdd(x, Splat(0.3275911F), Splat(1)));
   return hn::Mul(
       Polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F),
-      ExpOfNegative(hn::Neg(hn::Mul(x, x))));
+      Exp2(AtLeast(hn::Mul(hn::Mul(x, x), Splat(-std::numbers::log2e_v<float>)), -127)));
 }
 
 HWY_INLINE Vector Erf(Vector x) {

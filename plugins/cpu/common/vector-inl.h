@@ -6,6 +6,8 @@
 #define QUERN_CPU_VECTOR_INL_H_
 #endif
 
+#include <bit>
+
 #include "hwy/highway.h"
 #include "plugins/sdk/epilogue.h"
 
@@ -101,6 +103,15 @@ HWY_INLINE void MapVectors(int64_t count, Body body, Store store) {
   });
 }
 
+HWY_INLINE Vector KeepingNan(Vector source, Vector result) {
+  return hn::IfThenElse(hn::IsNaN(source), source, result);
+}
+
+// NaN if either is.
+HWY_INLINE Vector Maximum(Vector x, Vector y) {
+  return KeepingNan(x, HWY_ARCH_X86 ? hn::Max(x, y) : hn::IfThenElse(hn::Gt(x, y), x, y));
+}
+
 // NaN passes through these three. On x86, Min and Max give their second operand if either is NaN.
 HWY_INLINE Vector AtLeast(Vector value, float low) {
   return HWY_ARCH_X86 ? hn::Max(Splat(low), value)
@@ -113,6 +124,18 @@ HWY_INLINE Vector AtMost(Vector value, float high) {
 HWY_INLINE Vector Clamped(Vector value, sdk::Clamp clamp) {
   return AtMost(AtLeast(value, clamp.low), clamp.high);
 }
+
+// The largest of some values that are not negative, or NaN if one is. Their bits are in that order.
+class Peak {
+ public:
+  HWY_INLINE Peak() : bits_(hn::Zero(Bits())) {}
+  HWY_INLINE void Include(Vector values) { bits_ = hn::Max(bits_, hn::BitCast(Bits(), values)); }
+  HWY_INLINE float Value() const { return std::bit_cast<float>(hn::ReduceMax(Bits(), bits_)); }
+
+ private:
+  using Bits = hn::RebindToUnsigned<Floats>;
+  hn::Vec<Bits> bits_;
+};
 
 // Applies an sdk::Epilogue at `offset` in one pixel. `bias` and `addend` may be null.
 template <typename Access>

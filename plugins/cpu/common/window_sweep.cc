@@ -55,13 +55,12 @@ struct Depthwise {
   sdk::Clamp clamp;
 };
 
-struct Maximum {
+struct Largest {
   HWY_INLINE Vector Start(auto, int64_t) const {
     return Splat(-std::numeric_limits<float>::infinity());
   }
   HWY_INLINE Vector Weight(int64_t, int64_t) const { return Splat(0); }
-  // Skips NaN.
-  HWY_INLINE Vector Step(Vector most, Vector value, Vector) const { return hn::Max(value, most); }
+  HWY_INLINE Vector Step(Vector most, Vector value, Vector) const { return Maximum(value, most); }
   template <typename Access>
   HWY_INLINE void Store(Access access, Vector most, float* pixel, int64_t, int64_t channel) const {
     access.Store(most, pixel + channel);
@@ -258,8 +257,8 @@ void SweepPooling(const sdk::Pooling& pooling, WindowInput input, float* output,
   if (pooling.mode != sdk::Pooling::Mode::kMax) {
     Sweep(row, Average{pooling, pooling.Divisor(pooling.window.y, y, pooling.input.height)},
           columns);
-  } else if (!Slide<3, 1>(row, Maximum(), columns) && !Slide<3, 2>(row, Maximum(), columns)) {
-    Sweep(row, Maximum(), columns);
+  } else if (!Slide<3, 1>(row, Largest(), columns) && !Slide<3, 2>(row, Largest(), columns)) {
+    Sweep(row, Largest(), columns);
   }
 }
 

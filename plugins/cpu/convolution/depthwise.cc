@@ -4,6 +4,7 @@
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/instruction_set.h"
+#include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
 
@@ -37,6 +38,7 @@ void Depthwise::RunRow(const Call& call, const std::byte* packed, WindowInput in
   const DepthwiseOperands operands{reinterpret_cast<const float*>(packed),
                                    call.tensor(c.epilogue.bias),
                                    addend ? addend + n * c.addend.batch_stride : nullptr};
+  const sdk::FlushSubnormals flush;
   SweepDepthwise(c, operands, input, output, y, columns);
   if (c.tail.empty()) return;
   const int64_t first = (n * c.output.height + y) * c.output.width;

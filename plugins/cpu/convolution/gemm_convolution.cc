@@ -1,7 +1,10 @@
 #include "plugins/cpu/convolution/gemm_convolution.h"
 
 #include <bit>
+#include <cmath>
 #include <format>
+
+#include "plugins/cpu/common/magnitudes.h"
 
 namespace quern::cpu {
 
@@ -51,7 +54,7 @@ void GemmConvolution::PackInto(const Call& call, std::byte* packed) const {
   if (c.merged_groups == 1) return gemm_.Pack(call, filter, filter_, packed);
   gemm_.PackWords(call, packed, [&](int64_t group, int64_t column, int64_t tap, int64_t k) {
     return std::bit_cast<uint32_t>(
-        c.Weight(filter + filter_.tap_offsets[tap], 0, group * c.group_outputs() + column, k));
+        c.Weight(filter + filter_.tap_offsets[tap], group * c.group_outputs() + column, k));
   });
 }
 
@@ -66,6 +69,31 @@ void GemmConvolution::Point(const Call& call, const float* input, float* output,
       });
 }
 
+// Merged groups meet each other's inputs with weights of zero, which give NaN for an input that is
+// not finite. So an output that is NaN is summed again from its own group alone.
+void GemmConvolution::SeparateGroups(const Gemm::Operands& operands, const RowBlock& block,
+                                     sdk::Range columns) const {
+  const Layer& layer = convolution_;
+  for (int64_t row = 0; row < block.count; ++row) {
+    float* outputs = block.outputs[row];
+    if (!std::isnan(LargestMagnitude({outputs + columns.begin, outputs + columns.end}))) continue;
+    for (int64_t column = columns.begin; column < columns.end; ++column) {
+      if (!std::isnan(outputs[column])) continue;
+      const sdk::Range own = layer.OwnInputs(column);
+      double sum = operands.has_addends ? block.addends[row][column] : 0;
+      if (operands.bias != nullptr)
+        sum += operands.bias[block.group * operands.bias_group_stride + column];
+      for (int64_t tap = 0; tap < layer.window.taps(); ++tap) {
+        const float* inputs = block.inputs[tap * block.count + row];
+        for (int64_t k = own.begin; k < own.end; ++k)
+          sum +=
+              double{inputs[k]} * gemm_.PackedWeight(operands.packed, block.group, column, tap, k);
+      }
+      outputs[column] = operands.clamp(static_cast<float>(sum));
+    }
+  }
+}
+
 void GemmConvolution::Finish(const Call& call, const RowBlock& rows, sdk::Range columns) const {
   if (convolution_.tail.empty()) return;
   const RowBlock block = InBatchTerms(convolution_, rows);
@@ -75,13 +103,17 @@ void GemmConvolution::Finish(const Call& call, const RowBlock& rows, sdk::Range 
 }
 
 void GemmConvolution::Compute(const Call& call, std::byte* packed, std::byte* workspace) const {
+  const Gemm::Operands operands = EpilogueOperands(convolution_, call, packed, workspace);
   gemm_.Run(
-      call, EpilogueOperands(convolution_, call, packed, workspace),
+      call, operands,
       [&](const RowBlock& block) {
         Point(call, call.tensor(convolution_.input_index), call.tensor(convolution_.output_index),
               block);
       },
-      [&](const RowBlock& block, sdk::Range columns) { Finish(call, block, columns); });
+      [&](const RowBlock& block, sdk::Range columns) {
+        if (convolution_.merged_groups > 1) SeparateGroups(operands, block, columns);
+        Finish(call, block, columns);
+      });
 }
 
 void GemmConvolution::RunAlone(const Call& call, const std::byte* packed, std::byte* workspace,

@@ -133,6 +133,8 @@ class GemmConvolution : public PackedKernel {
  private:
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override;
   void Point(const Call& call, const float* input, float* output, const RowBlock& rows) const;
+  void SeparateGroups(const Gemm::Operands& operands, const RowBlock& block,
+                      sdk::Range columns) const;
   void Finish(const Call& call, const RowBlock& rows, sdk::Range columns) const;
 
   const Gemm gemm_;

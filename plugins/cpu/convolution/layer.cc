@@ -27,12 +27,15 @@ Layer Layer::WithGroupsMerged(int64_t columns) const {
   return merged;
 }
 
-float Layer::Weight(const float* tap, int64_t sample, int64_t channel, int64_t input) const {
-  const int64_t depth = filter.channels,
-                own = channel % group_outputs() / (group_outputs() / merged_groups);
-  return input / depth == own
-             ? tap[FilterOffset(sample, channel) + FilterDepthOffset(input % depth)]
-             : 0;
+sdk::Range Layer::OwnInputs(int64_t channel) const {
+  const int64_t own = channel % group_outputs() / (group_outputs() / merged_groups);
+  return {own * filter.channels, (own + 1) * filter.channels};
+}
+
+float Layer::Weight(const float* tap, int64_t channel, int64_t input) const {
+  const auto [begin, end] = OwnInputs(channel);
+  if (input < begin || input >= end) return 0;
+  return tap[FilterOffset(0, channel) + FilterDepthOffset(input - begin)];
 }
 
 std::optional<Layer> ParseLayerAt(const Problem& problem, size_t begin, size_t end) {

@@ -10,13 +10,16 @@ namespace quern::cpu {
 // A convolution, the epilogue that it applies in registers, and then any other element-wise work.
 struct Layer : sdk::Convolution {
   uint64_t OverwritableInputs() const {
-    return epilogue.addend < 0 ? 0 : uint64_t{1} << epilogue.addend;
+    // Merged groups may need the residual a second time.
+    return epilogue.addend < 0 || merged_groups > 1 ? 0 : uint64_t{1} << epilogue.addend;
   }
   // Groups with few channels would leave most of a register tile idle. This joins as many as fit in
   // these columns, with zero weights between their channels.
   Layer WithGroupsMerged(int64_t columns) const;
+  // The input channels of its merged group that an output channel really has.
+  sdk::Range OwnInputs(int64_t channel) const;
   // For an output channel and an input channel of its group. `tap` is a tap of the first filter.
-  float Weight(const float* tap, int64_t sample, int64_t channel, int64_t input) const;
+  float Weight(const float* tap, int64_t channel, int64_t input) const;
 
   PixelChain tail;
   // How many of the filter's groups each of `groups` stands for.

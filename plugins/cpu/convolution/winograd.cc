@@ -5,6 +5,7 @@
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/packed_kernel.h"
 #include "plugins/cpu/convolution/winograd_stages.h"
+#include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
 namespace {
@@ -23,14 +24,16 @@ struct SplitBlocking : WinogradBlocking {
     } else if (layer.groups < 4 * layer.workers) {
       blocks = std::min(tiles, RoundUp(blocks, layer.workers));
     }
-    transformed =
-        (split == Split::kTiles ? per_worker : shared).Add<float>(points * InputPointStride());
+    ScratchLayout& block = split == Split::kTiles ? per_worker : shared;
+    transformed = block.Add<float>(points * InputPointStride());
+    direct = block.Add<bool>(kMaxBlockTiles);
     products = per_worker.Add<float>(points * ProductPointStride());
   }
 
   Split split;
   ScratchLayout shared, per_worker;
   Region<float> transformed, products;
+  Region<bool> direct;
 };
 
 class WinogradKernel : public PackedKernel {
@@ -59,7 +62,8 @@ class WinogradKernel : public PackedKernel {
                    Share(b_.tiles, b_.blocks, index / groups_),
                    call.tensor(stages_.layer().input_index),
                    call.tensor(stages_.layer().output_index),
-                   b_.transformed.In(memory)};
+                   b_.transformed.In(memory),
+                   b_.direct.In(memory)};
     };
     const auto finish = [&](const Block& block, int64_t chunk, int64_t worker) {
       const Share panels(b_.panels, b_.chunks, chunk);
@@ -68,7 +72,7 @@ class WinogradKernel : public PackedKernel {
       stages_.FinishChunk(call, filter, block, panels, b_.products.In(scratch(worker)));
     };
     if (b_.split == Split::kTiles) {
-      return call.ParallelFor(groups_ * b_.blocks, [&](int64_t index, int64_t worker) {
+      return ParallelForProducts(call, groups_ * b_.blocks, [&](int64_t index, int64_t worker) {
         const Block block = block_in(index, scratch(worker));
         for (int64_t i = 0; i < block.tiles.count; ++i) stages_.TransformInput(block, i);
         for (int64_t chunk = 0; chunk < b_.chunks; ++chunk) finish(block, chunk, worker);
@@ -76,10 +80,10 @@ class WinogradKernel : public PackedKernel {
     }
     for (int64_t index = 0; index < groups_ * b_.blocks; ++index) {
       const Block block = block_in(index, workspace);
-      call.ParallelFor(block.tiles.count,
-                       [&](int64_t i, int64_t) { stages_.TransformInput(block, i); });
-      call.ParallelFor(b_.chunks,
-                       [&](int64_t chunk, int64_t worker) { finish(block, chunk, worker); });
+      ParallelForProducts(call, block.tiles.count,
+                          [&](int64_t i, int64_t) { stages_.TransformInput(block, i); });
+      ParallelForProducts(call, b_.chunks,
+                          [&](int64_t chunk, int64_t worker) { finish(block, chunk, worker); });
     }
   }
 
@@ -104,8 +108,7 @@ double EstimateSeconds(const Layer& layer, const SplitBlocking& b, int64_t filte
 void WinogradConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> parsed = ParseFloatLayer(problem);
   if (!parsed || parsed->per_sample) return;
-  const Layer layer = parsed->WithGroupsMerged(
-      TilesFor(parsed->group_outputs(), WinogradBlocking::kChunkColumns)[0].columns);
+  const Layer& layer = *parsed;
   std::string objection = WinogradObjection(layer.window);
   if (objection.empty()) objection = StrideObjection(layer);
   for (int64_t m : {2, 4, 6}) {
@@ -126,7 +129,7 @@ void WinogradConvolution(const Problem& problem, Candidates& candidates) {
       candidate.create = sdk::Factory<WinogradKernel>(layer, blocking);
       PackedKernel::Declare(
           candidate, problem, layer.filter_index, bytes,
-          std::format("winograd m={} groups={} flipped={}", m, parsed->groups, layer.flipped));
+          std::format("winograd m={} groups={} flipped={}", m, layer.groups, layer.flipped));
     }
   }
 }

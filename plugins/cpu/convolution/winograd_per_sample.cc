@@ -5,6 +5,7 @@
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/convolution/winograd_stages.h"
 #include "plugins/cpu/copy/transpose.h"
+#include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
 namespace {
@@ -30,6 +31,7 @@ struct PerSampleBlocking : WinogradBlocking {
       chunk_columns = tile.columns;
     }
     transformed = scratch.Add<float>(points * InputPointStride());
+    direct = scratch.Add<bool>(kMaxBlockTiles);
     products = scratch.Add<float>(points * ProductPointStride());
     filter = scratch.Add<float>((blocks == 1 ? 1 : panels) * PanelFloats());
     const auto floats = [](const sdk::Image& image) {
@@ -41,6 +43,7 @@ struct PerSampleBlocking : WinogradBlocking {
 
   ScratchLayout scratch;
   Region<float> transformed, products, filter, input, output;
+  Region<bool> direct;
 };
 
 class WinogradPerSampleKernel : public sdk::Kernel {
@@ -49,7 +52,7 @@ class WinogradPerSampleKernel : public sdk::Kernel {
       : c_(layer), stages_(WithImagesInScratch(layer), blocking), b_(blocking) {}
 
   void Run(const Call& call) const override {
-    call.ParallelFor(c_.output.batch, [&](int64_t sample, int64_t worker) {
+    ParallelForProducts(call, c_.output.batch, [&](int64_t sample, int64_t worker) {
       std::byte* scratch = call.workspace() + worker * b_.scratch.bytes();
       const sdk::Image &in = c_.input, &out = c_.output;
       float *input = call.tensor(c_.input_index), *output = call.tensor(c_.output_index);
@@ -69,8 +72,13 @@ class WinogradPerSampleKernel : public sdk::Kernel {
   void RunSample(const Call& call, int64_t sample, const float* input, float* output,
                  std::byte* scratch) const {
     for (int64_t index = 0; index < b_.blocks; ++index) {
-      const WinogradStages::Block block{0,     sample, Share(b_.tiles, b_.blocks, index),
-                                        input, output, b_.transformed.In(scratch)};
+      const WinogradStages::Block block{0,
+                                        sample,
+                                        Share(b_.tiles, b_.blocks, index),
+                                        input,
+                                        output,
+                                        b_.transformed.In(scratch),
+                                        b_.direct.In(scratch)};
       for (int64_t i = 0; i < block.tiles.count; ++i) stages_.TransformInput(block, i);
       for (int64_t chunk = 0; chunk < b_.chunks; ++chunk) {
         const Share panels(b_.panels, b_.chunks, chunk);

@@ -5,7 +5,7 @@
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/instruction_set.h"
-#include "plugins/cpu/convolution/gemm_convolution.h"
+#include "plugins/cpu/convolution/winograd_guard.h"
 #include "plugins/cpu/copy/transpose.h"
 
 namespace quern::cpu {
@@ -62,8 +62,8 @@ void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t g
                 columns = std::min(width, c.group_outputs() - panel * width);
   const int64_t channel = group * c.group_outputs() + panel * width;
   const float* filter = call.tensor(c.filter_index);
-  const bool dense = c.TapOffset(0, 1) == 1 && c.TapOffset(1, 0) == 3 &&
-                     c.filter.channel_stride == 9 && c.merged_groups == 1;
+  const bool dense =
+      c.TapOffset(0, 1) == 1 && c.TapOffset(1, 0) == 3 && c.filter.channel_stride == 9;
   // [input channel][tap][column]
   std::array<float, kDepth * 9 * WinogradBlocking::kChunkColumns> taps;
   if (columns < width) taps.fill(0);
@@ -81,7 +81,8 @@ void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t g
     for (int64_t row = 0; row < depth * 9 && !dense; ++row) {
       const float* tap = filter + c.TapOffset(row % 9 / 3, row % 3);
       for (int64_t i = 0; i < columns; ++i)
-        taps[row * width + i] = c.Weight(tap, sample, channel + i, first + row / 9);
+        taps[row * width + i] =
+            tap[c.FilterOffset(sample, channel + i) + c.FilterDepthOffset(first + row / 9)];
     }
     for (int64_t k = 0; k < depth; ++k)
       transforms_.filter(&taps[k * 9 * width], width, points + (first + k) * width,
@@ -89,22 +90,41 @@ void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t g
   }
 }
 
-void WinogradStages::TransformInput(const Block& block, int64_t index) const {
-  const PixelCursor tile(b_.tile_rows, b_.tile_columns, block.tiles.begin + index);
-  const int64_t top = tile.y * b_.m - layer_.window.y.pad_begin,
-                left = tile.x * b_.m - layer_.window.x.pad_begin;
-  std::array<const float*, kMaxWinogradPoints> pixels;
+WinogradStages::Extent WinogradStages::ExtentOf(const Block& block, const PixelCursor& tile) const {
+  const int64_t m = b_.m, top = tile.y * m, left = tile.x * m;
+  return {block.sample + tile.n, top, left, std::min(m, layer_.output.height - top),
+          std::min(m, layer_.output.width - left)};
+}
+
+WinogradStages::Extent WinogradStages::ExtentOf(const Block& block, int64_t index) const {
+  return ExtentOf(block, PixelCursor(b_.tile_rows, b_.tile_columns, block.tiles.begin + index));
+}
+
+WinogradStages::Pixels WinogradStages::InputsOf(const Block& block, const Extent& tile) const {
+  const sdk::Window& window = layer_.window;
+  Pixels pixels;
   for (int64_t y = 0, side = b_.m + 2; y < side; ++y) {
-    PointAlongRow(layer_.input, block.input + block.group * b_.depth, block.sample + tile.n,
-                  top + y, left, 1, zeros_.data(), std::span(pixels).subspan(y * side, side));
+    PointAlongRow(layer_.input, block.input + block.group * b_.depth, tile.sample,
+                  window.y.Position(tile.top, y), window.x.Position(tile.left, 0), 1, zeros_.data(),
+                  std::span(pixels).subspan(y * side, side));
   }
-  transforms_.input(pixels.data(), b_.depth, block.transformed + index * b_.padded_depth,
-                    input_point_stride_);
+  return pixels;
+}
+
+void WinogradStages::TransformInput(const Block& block, int64_t index) const {
+  const Extent tile = ExtentOf(block, index);
+  const Pixels pixels = InputsOf(block, tile);
+  const float squares = transforms_.input(
+      pixels.data(), b_.depth, block.transformed + index * b_.padded_depth, input_point_stride_);
+  block.direct[index] = !SuitsWinograd({b_.m, pixels, b_.depth, tile.height, tile.width}, squares);
 }
 
 void WinogradStages::FinishChunk(const Call& call, const float* filter, const Block& block,
                                  Share panels, float* products) const {
-  Multiply(filter, block, panels, products);
+  const int64_t direct = std::count(block.direct, block.direct + block.tiles.count, true);
+  if (direct < block.tiles.count) Multiply(filter, block, panels, products);
+  for (int64_t i = 0; i < panels.count && direct > 0; ++i)
+    MultiplyDirectly(call, filter + i * b_.PanelFloats(), block, panels.begin + i);
   const int64_t end = std::min(panels.end() * b_.tile.columns, layer_.group_outputs());
   TransformOutputs(call, block, {panels.begin * b_.tile.columns, end}, products);
 }
@@ -139,24 +159,25 @@ void WinogradStages::Multiply(const float* filter, const Block& block, Share pan
 void WinogradStages::TransformOutputs(const Call& call, const Block& block, sdk::Range channels,
                                       const float* products) const {
   const Layer& c = layer_;
-  const int64_t m = b_.m, first = block.group * c.group_outputs() + channels.begin;
+  const int64_t first = block.group * c.group_outputs() + channels.begin;
   const float *bias = call.tensor(c.epilogue.bias), *addend = call.tensor(c.epilogue.addend);
   PixelCursor tile(b_.tile_rows, b_.tile_columns, block.tiles.begin);
   for (int64_t index = 0; index < block.tiles.count; ++index, tile.Advance()) {
-    const int64_t n = block.sample + tile.n, top = tile.y * m, left = tile.x * m;
-    const int64_t height = std::min(m, c.output.height - top),
-                  width = std::min(m, c.output.width - left);
+    const auto [n, top, left, height, width] = ExtentOf(block, tile);
     float* corner = block.output + c.output.Offset(n, top, left, first);
-    transforms_.output({.products = products + index * b_.chunk_columns,
-                        .point_stride = product_point_stride_,
-                        .height = height,
-                        .width = width,
-                        .channels = channels.size(),
-                        .bias = bias ? bias + first : nullptr,
-                        .addend = {addend ? addend + c.addend.Offset(n, top, left, first) : nullptr,
-                                   c.addend.row_stride, c.addend.pixel_stride},
-                        .output = {corner, c.output.row_stride, c.output.pixel_stride},
-                        .clamp = c.epilogue.clamp});
+    if (!block.direct[index]) {
+      transforms_.output(
+          {.products = products + index * b_.chunk_columns,
+           .point_stride = product_point_stride_,
+           .height = height,
+           .width = width,
+           .channels = channels.size(),
+           .bias = bias ? bias + first : nullptr,
+           .addend = {addend ? addend + c.addend.Offset(n, top, left, first) : nullptr,
+                      c.addend.row_stride, c.addend.pixel_stride},
+           .output = {corner, c.output.row_stride, c.output.pixel_stride},
+           .clamp = c.epilogue.clamp});
+    }
     for (int64_t y = 0; y < height && !c.tail.empty(); ++y) {
       const int64_t pixel = (n * c.output.height + top + y) * c.output.width + left;
       const Rows pixels = Rows::Of(corner + y * c.output.row_stride, c.output.pixel_stride);

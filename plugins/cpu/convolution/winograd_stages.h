@@ -1,13 +1,13 @@
 // Winograd's F(m, 3) for 3x3 filters. A block of tiles is transformed, multiplied and transformed
-// back while it is in the cache.
+// back while it is in the cache. A tile that does not suit Winograd is multiplied directly.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
-#include "plugins/cpu/convolution/layer.h"
+#include "plugins/cpu/convolution/gemm_convolution.h"
 #include "plugins/cpu/convolution/winograd_transforms.h"
-#include "plugins/cpu/gemm/gemm.h"
 
 namespace quern::cpu {
 
@@ -51,6 +51,8 @@ class WinogradStages {
     float* output;
     // [point][tile][input channel]
     float* transformed;
+    // For each tile, whether it is multiplied directly. TransformInput decides.
+    bool* direct;
   };
 
   WinogradStages(Layer layer, const WinogradBlocking& blocking);
@@ -59,6 +61,9 @@ class WinogradStages {
 
   void TransformFilter(const Call& call, int64_t sample, int64_t group, int64_t panel,
                        float* points) const;
+
+  // Call these two while flushing subnormals.
+
   // Of one of the block's tiles.
   void TransformInput(const Block& block, int64_t index) const;
   // `filter` is the first of these panels.
@@ -66,7 +71,22 @@ class WinogradStages {
                    float* products) const;
 
  private:
+  // The outputs of one tile that lie within the image.
+  struct Extent {
+    int64_t sample, top, left, height, width;
+  };
+  using Pixels = std::array<const float*, kMaxWinogradPoints>;
+
+  Extent ExtentOf(const Block& block, const PixelCursor& tile) const;
+  Extent ExtentOf(const Block& block, int64_t index) const;
+  // The (m + 2)^2 input pixels behind them.
+  Pixels InputsOf(const Block& block, const Extent& tile) const;
   void Multiply(const float* filter, const Block& block, Share panels, float* products) const;
+  void MultiplyDirectly(const Call& call, const float* filter, const Block& block,
+                        int64_t panel) const;
+  // `product` is complete but for its rows.
+  void MultiplyTile(const Call& call, const Block& block, const Extent& tile,
+                    PanelProduct product) const;
   void TransformOutputs(const Call& call, const Block& block, sdk::Range channels,
                         const float* products) const;
 

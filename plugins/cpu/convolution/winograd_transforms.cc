@@ -88,6 +88,14 @@ struct Transform {
       points[kPoints - 1] = taps[2];
     }
   };
+  struct Taps {
+    static constexpr int kFrom = kPoints, kTo = 3;
+    static HWY_INLINE void Apply(const Vector* points, Vector* taps) {
+      taps[0] = Scaled(kTable.without[kPairs][0], points[0]);
+      taps[1] = Scaled(kTable.slopes[0] / (2 * kTable.powers[0][1]), hn::Sub(points[1], points[2]));
+      taps[2] = points[kPoints - 1];
+    }
+  };
   struct Input {
     static constexpr int kFrom = kPoints, kTo = kPoints;
     static HWY_INLINE void Apply(const Vector* pixels, Vector* points) {
@@ -167,16 +175,42 @@ HWY_FLATTEN void TransformFilter(const float* taps, int64_t count, float* points
 }
 
 template <int kOutputs>
-HWY_FLATTEN void TransformInput(const float* const* pixels, int64_t channels, float* points,
-                                int64_t point_stride) {
-  ForEachVector(channels, [=](auto access, int64_t c) HWY_ATTR {
-    const auto load = [=](int x, auto& values) HWY_ATTR {
-      QUERN_UNROLL for (int y = 0; y < kOutputs + 2; ++y) values[y] =
-          access.Load(pixels[y * (kOutputs + 2) + x] + c);
+HWY_FLATTEN void RecoverTaps(const float* points, int64_t point_stride, int64_t count, float* taps,
+                             int64_t tap_stride) {
+  for (int64_t c = 0; c < count; c += kLanes) {
+    InTwoDimensions<typename Transform<kOutputs>::Taps>(PointLoader(points + c, point_stride),
+                                                        PointStorer(taps + c, tap_stride));
+    // A zero comes back exactly, except at the centre. It matters to an input that is infinite.
+    Vector total = Splat(0);
+    for (int64_t tap = 0; tap < 9; ++tap)
+      total = hn::Add(total, hn::Abs(Whole().Load(taps + tap * tap_stride + c)));
+    float* centre = taps + 4 * tap_stride + c;
+    const Vector weight = Whole().Load(centre);
+    const auto is_noise = hn::Lt(hn::Abs(weight), hn::Mul(total, Splat(0x1p-21F)));
+    Whole().Store(hn::IfThenZeroElse(is_noise, weight), centre);
+  }
+}
+
+template <int kOutputs>
+HWY_FLATTEN float TransformInput(const float* const* pixels, int64_t channels, float* points,
+                                 int64_t point_stride) {
+  Peak peak;
+  ForEachVector(channels, [=, &peak](auto access, int64_t c) HWY_ATTR {
+    Vector squares = Splat(0);
+    const auto load = [=, &squares](int x, auto& values) HWY_ATTR {
+      // Each column has a sum of its own, so that no long chain of additions sets the pace.
+      Vector column = Splat(0);
+      QUERN_UNROLL for (int y = 0; y < kOutputs + 2; ++y) {
+        values[y] = access.Load(pixels[y * (kOutputs + 2) + x] + c);
+        column = hn::MulAdd(values[y], values[y], column);
+      }
+      squares = hn::Add(squares, column);
     };
     InTwoDimensions<typename Transform<kOutputs>::Input>(load,
                                                          PointStorer(points + c, point_stride));
+    peak.Include(squares);
   });
+  return peak.Value();
 }
 
 template <int kOutputs>
@@ -211,8 +245,8 @@ HWY_FLATTEN void TransformOutput(const WinogradOutputTile& shared) {
 }
 
 template <int kOutputs>
-constexpr WinogradTransforms kTransforms{TransformFilter<kOutputs>, TransformInput<kOutputs>,
-                                         TransformOutput<kOutputs>};
+constexpr WinogradTransforms kTransforms{TransformFilter<kOutputs>, RecoverTaps<kOutputs>,
+                                         TransformInput<kOutputs>, TransformOutput<kOutputs>};
 
 }  // namespace
 

@@ -62,6 +62,7 @@ class GridSampleKernel : public sdk::Kernel {
 
   Taps FindTaps(double normalized, int64_t axis) const {
     const auto extent = static_cast<double>(input_.shape[axis]);
+    if (std::isnan(normalized) && extent > 0) return {Tap{.weight = NAN}};
     // In float32, where other engines decide which pixel is nearest.
     const auto unit = static_cast<float>(normalized) + 1, length = static_cast<float>(extent);
     const double position = aligned_ ? unit / 2 * (length - 1) : (unit * length - 1) / 2;

@@ -3,6 +3,7 @@
 #include "plugins/cpu/common/codec.h"
 #include "plugins/cpu/common/dense.h"
 #include "plugins/sdk/convolution.h"
+#include "plugins/sdk/extremes.h"
 
 namespace quern::cpu {
 namespace {
@@ -92,12 +93,12 @@ class RoiAlignKernel : public sdk::Kernel {
       const Sampling::Neighbours column = columns.At(x, sample % columns.count, input_.width);
       for (int corner = 0; corner < 4; ++corner) {
         // As ONNX defines it, the maximum is over these weighted terms.
-        const double term =
-            row.weights[corner / 2] * column.weights[corner % 2] *
-            codec_.Real(call.tensor(0), source + input_.Offset(0, row.pixels[corner / 2],
-                                                               column.pixels[corner % 2]));
+        const double weight = row.weights[corner / 2] * column.weights[corner % 2];
+        const int64_t pixel = input_.Offset(0, row.pixels[corner / 2], column.pixels[corner % 2]);
+        // A pixel with no weight is outside the sample, so it does not count even if it is NaN.
+        const double term = weight == 0 ? 0 : weight * codec_.Real(call.tensor(0), source + pixel);
         sum += term;
-        most = std::max(most, term);
+        most = sdk::Greater(most, term);
       }
     }
     return largest_ ? most : sum / static_cast<double>(count);

@@ -18,10 +18,10 @@ class CheckEqualKernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     loop_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
-      const double expected = codec_.Real(call.tensor(0), at[0]),
-                   actual = codec_.Real(call.tensor(1), at[1]);
-      const double error = std::abs(expected - actual) /
-                           std::max(1.0, std::min(std::abs(expected), std::abs(actual)));
+      const long double expected = codec_.Exact(call.tensor(0), at[0]),
+                        actual = codec_.Exact(call.tensor(1), at[1]);
+      const long double error = std::abs(expected - actual) /
+                                std::max(1.0L, std::min(std::abs(expected), std::abs(actual)));
       if (expected == actual || error <= tolerance_) return;
       throw sdk::Error(
           QUERN_INVALID_ARGUMENT,

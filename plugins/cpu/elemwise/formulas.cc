@@ -4,9 +4,13 @@
 #include <cmath>
 #include <numbers>
 
+#include "plugins/sdk/extremes.h"
+
 namespace quern::cpu {
 namespace {
 
+using sdk::Greater;
+using sdk::Lesser;
 using D = double;
 using Operands = const std::array<Wide, 4>&;
 
@@ -17,8 +21,6 @@ constexpr int kIterations = 12;
 double Relu(double x) { return x < 0 ? 0 : x; }
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double HardSwish(double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }
-double Max(double x, double y) { return x > y || std::isnan(x) ? x : y; }
-double Min(double x, double y) { return x < y || std::isnan(x) ? x : y; }
 
 // For |x| <= 0.5.
 double InverseErfNearZero(double x) {
@@ -50,14 +52,14 @@ double FloorMod(double x, double y) {
 
 double LogSumExp(double x, double y) {
   // Equal infinities would subtract to NaN.
-  return x == y ? x + std::numbers::ln2 : Max(x, y) + std::log1p(std::exp(-std::abs(x - y)));
+  return x == y ? x + std::numbers::ln2 : Greater(x, y) + std::log1p(std::exp(-std::abs(x - y)));
 }
 
 constexpr std::pair<std::string_view, RealFormula> kRealFormulas[] = {
     {"RELU", [](D x, D, D, D) { return Relu(x); }},
     {"NEGATE", [](D x, D, D, D) { return -x; }},
     {"ABS", [](D x, D, D, D) { return std::abs(x); }},
-    {"CLAMP", [](D x, D low, D high, D) { return Min(Max(x, low), high); }},
+    {"CLAMP", [](D x, D low, D high, D) { return Lesser(Greater(x, low), high); }},
     {"POW_C", [](D x, D exponent, D, D) { return std::pow(x, exponent); }},
     {"ACOS", [](D x, D, D, D) { return std::acos(x); }},
     {"ASIN", [](D x, D, D, D) { return std::asin(x); }},
@@ -85,8 +87,8 @@ constexpr std::pair<std::string_view, RealFormula> kRealFormulas[] = {
     {"ADD", [](D x, D y, D, D) { return x + y; }},
     {"SUB", [](D x, D y, D, D) { return x - y; }},
     {"MUL", [](D x, D y, D, D) { return x * y; }},
-    {"MAX", [](D x, D y, D, D) { return Max(x, y); }},
-    {"MIN", [](D x, D y, D, D) { return Min(x, y); }},
+    {"MAX", [](D x, D y, D, D) { return Greater(x, y); }},
+    {"MIN", [](D x, D y, D, D) { return Lesser(x, y); }},
     {"TRUE_DIV", [](D x, D y, D, D) { return x / y; }},
     {"FLOOR_DIV", [](D x, D y, D, D) { return std::floor(x / y); }},
     {"TRUNC_DIV", [](D x, D y, D, D) { return std::trunc(x / y); }},
@@ -108,6 +110,13 @@ constexpr std::pair<std::string_view, RealFormula> kRealFormulas[] = {
     {"FUSE_MUL_ADD4", [](D x, D y, D z, D w) { return x * y + z * w; }},
 };
 
+// A whole quotient follows from the quotient as the type rounds it: 0.5 / 0.1 is 5 in float32, but
+// just under 5 if the same operands are divided in double precision.
+constexpr std::pair<std::string_view, RealFormula> kFloat32Formulas[] = {
+    {"FLOOR_DIV", [](D x, D y, D, D) -> D { return std::floor(static_cast<float>(x / y)); }},
+    {"TRUNC_DIV", [](D x, D y, D, D) -> D { return std::trunc(static_cast<float>(x / y)); }},
+};
+
 // Only the low 64 bits matter, and two uint64 could overflow a Wide.
 Wide Multiply(Wide x, Wide y) {
   const uint64_t low_bits = static_cast<uint64_t>(x) * static_cast<uint64_t>(y);
@@ -116,6 +125,16 @@ Wide Multiply(Wide x, Wide y) {
 
 Wide FloorDivide(Wide x, Wide y) {
   return y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
+}
+
+// A negative exponent gives the reciprocal, truncated.
+Wide IntegerPower(Wide base, Wide exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  Wide power = 1;
+  for (; exponent != 0; exponent /= 2, base = Multiply(base, base)) {
+    if (exponent % 2 != 0) power = Multiply(power, base);
+  }
+  return power;
 }
 
 // A shift by the type's width or more, or by a negative count, shifts everything out.
@@ -150,6 +169,7 @@ constexpr std::pair<std::string_view, IntegerFormula> kIntegerFormulas[] = {
      [](Operands v, const Codec&) {
        return v[1] == 0 ? 0 : v[0] - FloorDivide(v[0], v[1]) * v[1];
      }},
+    {"POW", [](Operands v, const Codec&) { return IntegerPower(v[0], v[1]); }},
     {"SWITCH_GT0", [](Operands v, const Codec&) { return v[0] > 0 ? v[1] : 0; }},
     {"FUSE_ADD_RELU",
      [](Operands v, const Codec& type) { return std::max<Wide>(type.Wrapped(v[0] + v[1]), 0); }},
@@ -176,7 +196,11 @@ auto Find(const Table& table, std::string_view mode) {
 
 }  // namespace
 
-RealFormula FindRealFormula(std::string_view mode) { return Find(kRealFormulas, mode); }
+RealFormula FindRealFormula(std::string_view mode, const Codec& type) {
+  const RealFormula narrow = type.type() == QUERN_FLOAT64 ? nullptr : Find(kFloat32Formulas, mode);
+  return narrow != nullptr ? narrow : Find(kRealFormulas, mode);
+}
+
 IntegerFormula FindIntegerFormula(std::string_view mode) { return Find(kIntegerFormulas, mode); }
 
 }  // namespace quern::cpu

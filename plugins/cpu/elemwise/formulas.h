@@ -14,14 +14,14 @@ using RealFormula = double (*)(double x, double y, double z, double w);
 using IntegerFormula = Wide (*)(const std::array<Wide, 4>& operands, const Codec& type);
 
 // Null for a mode that has none.
-RealFormula FindRealFormula(std::string_view mode);
+RealFormula FindRealFormula(std::string_view mode, const Codec& type);
 IntegerFormula FindIntegerFormula(std::string_view mode);
 
 // A mode of two operands, on single elements of one type.
 class Combination {
  public:
   Combination(std::string_view mode, const Codec& type)
-      : type_(type), real_(FindRealFormula(mode)), integer_(FindIntegerFormula(mode)) {}
+      : type_(type), real_(FindRealFormula(mode, type)), integer_(FindIntegerFormula(mode)) {}
 
   bool exists() const { return real_ != nullptr; }
   void operator()(const void* x, const void* y, void* result) const {

@@ -62,8 +62,9 @@ void NaiveElemwise(const Problem& problem, Candidates& candidates) {
   if (!chain) return;
   std::vector<Formula> formulas;
   for (const sdk::Chain::Link& link : chain->links) {
-    const bool real = Codec(problem.tensors[link.inputs[0]]).is_real();
-    formulas.push_back({real ? FindRealFormula(link.mode) : nullptr,
+    const Codec type(problem.tensors[link.inputs[0]]);
+    const bool real = type.is_real();
+    formulas.push_back({real ? FindRealFormula(link.mode, type) : nullptr,
                         real ? nullptr : FindIntegerFormula(link.mode)});
     if (formulas.back().real == nullptr && formulas.back().integer == nullptr) return;
   }

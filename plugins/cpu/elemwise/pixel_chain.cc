@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plugins/sdk/subnormals.h"
+
 namespace quern::cpu {
 namespace {
 
@@ -101,6 +103,8 @@ bool PixelChain::HasContiguousChannels() const {
 
 void PixelChain::Apply(const Call& call, sdk::Range pixels, sdk::Range channels, Rows sums,
                        Rows results) const {
+  // The product that calls it may be flushing them.
+  const sdk::KeepSubnormals keep;
   const State& state = *state_;
   ChainProgram::Operands operands;
   const auto run = [&](int64_t first, int64_t count) {

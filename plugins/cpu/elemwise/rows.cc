@@ -26,9 +26,6 @@ HWY_INLINE Vector Add(Vector x, Vector y) { return hn::Add(x, y); }
 HWY_INLINE Vector Subtract(Vector x, Vector y) { return hn::Sub(x, y); }
 HWY_INLINE Vector Multiply(Vector x, Vector y) { return hn::Mul(x, y); }
 HWY_INLINE Vector Divide(Vector x, Vector y) { return hn::Div(x, y); }
-HWY_INLINE Vector Maximum(Vector x, Vector y) {
-  return KeepingNan(x, hn::IfThenElse(hn::Gt(x, y), x, y));
-}
 HWY_INLINE Vector Minimum(Vector x, Vector y) {
   return KeepingNan(x, hn::IfThenElse(hn::Lt(x, y), x, y));
 }
@@ -36,6 +33,9 @@ HWY_INLINE Vector MultiplyAdd(Vector x, Vector y, Vector z) { return hn::MulAdd(
 
 HWY_INLINE Vector AddProducts(Vector x, Vector y, Vector z, Vector w) {
   return hn::MulAdd(x, y, hn::Mul(z, w));
+}
+HWY_INLINE Vector Normalize(Vector x, Vector mean, Vector scale, Vector bias) {
+  return hn::MulAdd(hn::Sub(x, mean), scale, bias);
 }
 template <auto kActivation>
 HWY_INLINE Vector AddThen(Vector x, Vector y) {
@@ -181,6 +181,7 @@ ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from,
       {"FUSE_ADD_H_SWISH", kMap<AddThen<HardSwish>, 0, 1>},
       {"FUSE_MUL_ADD3", kMap<MultiplyAdd, 0, 1, 2>},
       {"FUSE_MUL_ADD4", kMap<AddProducts, 0, 1, 2, 3>},
+      {"NORMALIZE", kMap<Normalize, 0, 1, 2, 3>},
       {"LT", MapTyped<float, uint8_t, Less, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
       {"LEQ", MapTyped<float, uint8_t, LessOrEqual, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
       {"EQ", MapTyped<float, uint8_t, Equal, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},

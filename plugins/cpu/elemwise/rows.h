@@ -39,7 +39,8 @@ struct ElemwiseBlock {
 using ElemwiseFunction = void (*)(const ElemwiseBlock&);
 
 // Null if there is none. Beside Elemwise's modes there are WHOLE_POWER, whose parameter is the
-// exponent, and QUANTIZE and DEQUANTIZE, whose parameters are the scale and the zero point.
+// exponent, NORMALIZE, which is (x - y) * z + w, and QUANTIZE and DEQUANTIZE, whose parameters are
+// the scale and the zero point.
 ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from = QUERN_FLOAT32,
                                       QuernDataType to = QUERN_FLOAT32);
 

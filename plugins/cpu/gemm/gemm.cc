@@ -7,6 +7,7 @@
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/instruction_set.h"
 #include "plugins/cpu/copy/transpose.h"
+#include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
 namespace {
@@ -174,6 +175,7 @@ RowBlock Gemm::BlockIn(std::byte* scratch, int64_t group, int64_t begin, int64_t
 
 void Gemm::Multiply(const RowBlock& block, const Operands& operands,
                     const std::function<void(sdk::Range)>& finish) const {
+  const sdk::FlushSubnormals flush;
   const auto [begin, end] = block.columns;
   const int64_t panel_floats = PanelOffset(0, 1);
   const float* first_panel = reinterpret_cast<const float*>(operands.packed) +

@@ -101,6 +101,13 @@ class Gemm {
     });
   }
 
+  float PackedWeight(const std::byte* packed, int64_t group, int64_t column, int64_t tap,
+                     int64_t k) const {
+    const float* panel =
+        reinterpret_cast<const float*>(packed) + PanelOffset(group, column / tile_.columns);
+    return panel[(tap * shape_.depth + k) * tile_.columns + column % tile_.columns];
+  }
+
   struct Operands {
     const std::byte* packed;
     std::byte* workspace;

@@ -25,8 +25,9 @@ class Search : public sdk::Kernel {
   template <typename Body>
   void ForEachMatch(const Call& call, Body body) const {
     loop_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
-      const double element = codec_.Real(call.tensor(0), at[1]);
-      if (comparison_(element == value_ ? 0 : element - value_, tolerance_)) body(at[0]);
+      const long double element = codec_.Exact(call.tensor(0), at[1]);
+      const double difference = element == value_ ? 0 : static_cast<double>(element - value_);
+      if (comparison_(difference, tolerance_)) body(at[0]);
     });
   }
   int64_t Count(const Call& call) const {
@@ -89,15 +90,15 @@ void NaiveFindWhere(const Problem& problem, Candidates& candidates) {
   };
   // A float mask is compared in its own type, in which 0.1 is not the double 0.1.
   const sdk::Tensor& mask = problem.tensors[0];
-  double value = operation->Floats("value")[0];
+  double value = operation->Floats("value")[0], tolerance = operation->Floats("tolerance")[0];
+  if (mask.data_type == QUERN_FLOAT32) tolerance = static_cast<float>(tolerance);
   if (mask.is_float()) {
     Codec(mask).StoreReal(&value, 0, value);
     value = Codec(mask).Real(&value, 0);
   }
   for (const auto& [mode, comparison] : kComparisons) {
     if (mode != operation->Text("mode")) continue;
-    candidates.push_back(
-        Naive<FindWhere>(mask, comparison, value, operation->Floats("tolerance")[0]));
+    candidates.push_back(Naive<FindWhere>(mask, comparison, value, tolerance));
   }
 }
 

@@ -9,7 +9,8 @@
 
 namespace quern::cpu {
 
-// A BatchNormalization as y = x * scale + shift for each channel.
+// A BatchNormalization as y = (x - mean) * scale + bias for each channel. The mean is not folded
+// into the bias, where a large one would cancel.
 struct BatchNormalization {
   static constexpr int64_t kOutput = 5;
 
@@ -24,14 +25,13 @@ struct BatchNormalization {
   }
 
   struct Affine {
-    double scale, shift;
+    double mean, scale, bias;
   };
   Affine ForChannel(const Call& call, int64_t channel) const {
     const auto read = [&](int64_t i) {
       return Codec(tensors[i]).Real(call.tensor(i), channel * tensors[i].strides[0]);
     };
-    const double scale = read(1) / std::sqrt(read(4) + epsilon);
-    return {scale, read(2) - read(3) * scale};
+    return {read(3), read(1) / std::sqrt(read(4) + epsilon), read(2)};
   }
 
   std::vector<sdk::Tensor> tensors;

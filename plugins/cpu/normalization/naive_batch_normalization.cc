@@ -11,9 +11,9 @@ class NaiveBatchNormalizationKernel : public sdk::Kernel {
   void Run(const Call& call) const override {
     const Codec codec(normalization_.tensors[0]);
     normalization_.loop.ParallelElements(call, [&](const sdk::StridedLoop::Offsets& at) {
-      const auto [scale, shift] = normalization_.ForChannel(call, at[2]);
+      const auto [mean, scale, bias] = normalization_.ForChannel(call, at[2]);
       codec.StoreReal(call.tensor(BatchNormalization::kOutput), at[0],
-                      codec.Real(call.tensor(0), at[1]) * scale + shift);
+                      (codec.Real(call.tensor(0), at[1]) - mean) * scale + bias);
     });
   }
 

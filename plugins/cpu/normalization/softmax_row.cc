@@ -11,11 +11,12 @@ HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
 HWY_FLATTEN void SoftmaxAlong(const SoftmaxRow& row) {
-  const auto [input, output, count, scale, mask] = row;
+  const auto [input, output, count, scale, mask, mask_repeats] = row;
   Vector most = Splat(-INFINITY);
   ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
     Vector score = hn::Mul(access.Load(input + offset), Splat(scale));
-    if (mask != nullptr) score = hn::Add(score, access.Load(mask + offset));
+    if (mask != nullptr)
+      score = hn::Add(score, mask_repeats ? Splat(*mask) : access.Load(mask + offset));
     access.Store(score, output + offset);
     most = hn::Max(most, access.Padded(score, -INFINITY));
   });
@@ -26,7 +27,7 @@ HWY_FLATTEN void SoftmaxAlong(const SoftmaxRow& row) {
   for (int64_t first = 0; first < count; first += kRun) {
     Vector sum = Splat(0);
     const auto exponentiate = [&](auto access, int64_t offset) HWY_ATTR {
-      return ExpOfNegative(hn::Sub(access.Load(output + first + offset), most));
+      return ScaledExpOfNegative(hn::Sub(access.Load(output + first + offset), most));
     };
     MapVectors(std::min(kRun, count - first), exponentiate,
                [&](Vector power, auto access, int64_t offset) HWY_ATTR {

@@ -11,6 +11,8 @@ struct SoftmaxRow {
   int64_t count;
   float scale = 1;
   const float* mask = nullptr;
+  // Whether the mask is one value for the whole row.
+  bool mask_repeats = false;
 };
 
 // One NaN among the results makes all of them NaN.

@@ -11,25 +11,27 @@ class VectorBatchNormalizationKernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     const int64_t channels = normalization_.tensors[0].shape[1];
-    float *scales = reinterpret_cast<float*>(call.workspace()), *shifts = scales + channels;
+    auto* means = reinterpret_cast<float*>(call.workspace());
+    float *scales = means + channels, *biases = scales + channels;
     for (int64_t c = 0; c < channels; ++c) {
-      const auto [scale, shift] = normalization_.ForChannel(call, c);
+      const auto [mean, scale, bias] = normalization_.ForChannel(call, c);
+      means[c] = static_cast<float>(mean);
       scales[c] = static_cast<float>(scale);
-      shifts[c] = static_cast<float>(shift);
+      biases[c] = static_cast<float>(bias);
     }
     const sdk::StridedLoop::Offsets& step = normalization_.loop.row().strides;
     normalization_.loop.ParallelRows(call, [&](const sdk::StridedLoop::Offsets& at, int64_t count) {
-      multiply_add_(
-          {.inputs = {Rows::Of(call.tensor(0) + at[1], 0, step[1]),
-                      Rows::Of(scales + at[2], 0, step[2]), Rows::Of(shifts + at[2], 0, step[2])},
-           .output = Rows::Of(call.tensor(BatchNormalization::kOutput) + at[0]),
-           .count = count});
+      const auto per_channel = [&](float* values) { return Rows::Of(values + at[2], 0, step[2]); };
+      normalize_({.inputs = {Rows::Of(call.tensor(0) + at[1], 0, step[1]), per_channel(means),
+                             per_channel(scales), per_channel(biases)},
+                  .output = Rows::Of(call.tensor(BatchNormalization::kOutput) + at[0]),
+                  .count = count});
     });
   }
 
  private:
   const BatchNormalization normalization_;
-  const ElemwiseFunction multiply_add_ = FindElemwiseFunction("FUSE_MUL_ADD3");
+  const ElemwiseFunction normalize_ = FindElemwiseFunction("NORMALIZE");
 };
 
 }  // namespace
@@ -41,7 +43,7 @@ void VectorBatchNormalization(const Problem& problem, Candidates& candidates) {
       .name = "vector",
       .unusable_reason =
           normalization->loop.HasUnitRows() ? "" : "needs operands with the same innermost axis",
-      .workspace_bytes = 2 * problem.output().shape[1] * int64_t{sizeof(float)},
+      .workspace_bytes = 3 * problem.output().shape[1] * int64_t{sizeof(float)},
       .overwritable_inputs = 1,
       .create = sdk::Factory<VectorBatchNormalizationKernel>(*normalization),
   });

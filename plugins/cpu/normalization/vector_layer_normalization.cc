@@ -28,6 +28,14 @@ HWY_INLINE std::pair<double, double> Moments(const float* row, int64_t count, fl
     total += hn::ReduceSum(Floats(), hn::Add(sums[0], sums[1]));
     total_squares += hn::ReduceSum(Floats(), hn::Add(squares[0], squares[1]));
   }
+  // A float's square may overflow where the result does not.
+  if (HWY_UNLIKELY(std::isinf(total_squares))) {
+    total = total_squares = 0;
+    for (double value : std::span(row, count)) {
+      total += value - centre;
+      total_squares += (value - centre) * (value - centre);
+    }
+  }
   const double inverse = 1 / static_cast<double>(count);
   return {total * inverse, total_squares * inverse};
 }
@@ -51,7 +59,7 @@ HWY_FLATTEN void NormalizeRows(const LayerNormalization& p, const Call& call,
       const auto [rest, square] = Moments(input + r * in_step, count, centres[r]);
       rests[r] = static_cast<float>(rest);
       factors[r] =
-          1 / std::sqrt(static_cast<float>(std::max(square - rest * rest, 0.0) + p.epsilon));
+          static_cast<float>(1 / std::sqrt(std::max(square - rest * rest, 0.0) + p.epsilon));
     }
     for (int64_t r = 0; r < height; ++r, input += in_step, output += out_step) {
       const Vector centre = Splat(centres[r]), rest = Splat(rests[r]), factor = Splat(factors[r]);

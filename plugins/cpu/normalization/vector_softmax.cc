@@ -19,7 +19,7 @@ void SoftmaxAcross(const float* input, int64_t input_stride, float* output, int6
       most = hn::Max(most, access.Load(input + i * input_stride + column));
     for (int64_t i = 0; i < count; ++i) {
       const Vector power =
-          ExpOfNegative(hn::Sub(access.Load(input + i * input_stride + column), most));
+          ScaledExpOfNegative(hn::Sub(access.Load(input + i * input_stride + column), most));
       access.Store(power, output + i * output_stride + column);
       // Kahan's compensation.
       const Vector term = hn::Sub(power, lost), next = hn::Add(sum, term);

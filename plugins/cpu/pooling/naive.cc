@@ -3,6 +3,7 @@
 #include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
 #include "plugins/cpu/common/window_sweep.h"
+#include "plugins/sdk/extremes.h"
 
 namespace quern::cpu {
 namespace {
@@ -34,7 +35,7 @@ class NaivePoolingKernel : public sdk::Kernel {
         const double value = codec_.Real(
             input, p.input.Offset(n, p.window.y.Position(y, ky), p.window.x.Position(x, kx), c));
         sum += value;
-        most = std::fmax(most, value);
+        most = sdk::Greater(most, value);
       }
     }
     if (p.mode == sdk::Pooling::Mode::kMax) return most;

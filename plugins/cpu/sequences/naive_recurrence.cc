@@ -24,9 +24,10 @@ class RecurrenceKernel : public sdk::Kernel {
         states_(problem.output().shape[0] - steps_),
         reverse_(problem.operations[0].Int("reverse") != 0),
         clip_(problem.operations[0].Floats("clip")[0]),
-        gate_(FindRealFormula(problem.operations[0].Text("gate_activation"))),
-        activation_(FindRealFormula(problem.operations[0].Text("activation"))),
-        output_activation_(FindRealFormula(problem.operations[0].Text("output_activation"))) {}
+        gate_(FindRealFormula(problem.operations[0].Text("gate_activation"), codec_)),
+        activation_(FindRealFormula(problem.operations[0].Text("activation"), codec_)),
+        output_activation_(
+            FindRealFormula(problem.operations[0].Text("output_activation"), codec_)) {}
 
   void Run(const Call& call) const override {
     for (int64_t length : std::span(call.tensor<int64_t>(kLengths), batch_)) {

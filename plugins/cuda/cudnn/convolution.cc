@@ -121,15 +121,13 @@ void AddEngines(Cudnn& cudnn, const Problem& problem, const Layer& layer, double
     const auto run = [&cudnn, engine, staging, fused](const Call& call) {
       staging.Run(call, cudnn.HandleFor(StreamOf(call)), *engine, fused);
     };
-    candidates.push_back(
-        {.name = (fused ? "cudnn:fused_" : "cudnn:") + traits.name,
-         .category = traits.winograd ? QUERN_CATEGORY_WINOGRAD : QUERN_CATEGORY_DIRECT,
-         .attributes = AttributesOf(traits),
-         .estimated_seconds = traits.compiled_late ? 0 : estimate,
-         .create = [&cudnn, engine, run, pack = staging.filter().Packer()] {
-           cudnn.MakeReady(*engine);
-           return MakeKernel(run, pack);
-         }});
+    candidates.push_back({.name = (fused ? "cudnn:fused_" : "cudnn:") + traits.name,
+                          .attributes = AttributesOf(traits),
+                          .estimated_seconds = traits.compiled_late ? 0 : estimate,
+                          .create = [&cudnn, engine, run, pack = staging.filter().Packer()] {
+                            cudnn.MakeReady(*engine);
+                            return MakeKernel(run, pack);
+                          }});
     staging.Declare(*engine, candidates.back());
   }
 }

@@ -42,20 +42,24 @@ std::optional<Engine::Traits> ReadNotes(const Descriptor& engine, const Layer& l
   const auto has = [&](cudnnBackendNumericalNote_t note) {
     return std::ranges::count(numerical, note) != 0;
   };
-  // The first loses float32's range, and the others lose digits that no option gives up.
+  // The first loses float32's range, and the second loses digits that no option gives up.
   if (has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
-      has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
-      has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13)) {
+      has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
     return {};
   }
+  // These let inputs from outside an output's window into it.
+  constexpr cudnnBackendNumericalNote_t kTransforms[] = {
+      CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
+      CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
+      CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13};
+  if (std::ranges::any_of(kTransforms, has)) return {};
+  // Without this note, a fused ReLU may turn NaN into 0.
+  if (layer.clamps() && !has(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)) return {};
   Engine::Traits traits{
       // On float32, tensor cores mean TF32.
       .reduced_precision = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && !layer.is_float16,
       .deterministic = !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
-      .winograd = has(CUDNN_NUMERICAL_NOTE_WINOGRAD),
       .compiled_late = std::ranges::count(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != 0};
-  // Winograd's transforms need more than ten bits.
-  if (traits.winograd && (layer.is_float16 || traits.reduced_precision)) return {};
   // Only the compiled engines are documented to honour ReLU's upper bound.
   if (std::isfinite(layer.high) && !traits.compiled_late) return {};
   return traits;

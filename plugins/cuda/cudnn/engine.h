@@ -13,7 +13,7 @@ class Engine {
   struct Traits {
     // From the engine's number and its knobs, never from its place in a list.
     std::string name;
-    bool reduced_precision = false, deterministic = true, winograd = false;
+    bool reduced_precision = false, deterministic = true;
     // It is compiled when first needed, which takes about a second and may fail.
     bool compiled_late = false;
     // cuDNN's heuristic did not suggest it.

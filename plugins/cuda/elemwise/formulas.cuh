@@ -8,31 +8,32 @@
 #include <string_view>
 
 #include "plugins/sdk/epilogue.h"
+#include "plugins/sdk/extremes.h"
 
 namespace quern::cuda {
 
 // The name, and the result for the operands x, y, z and w. A mode's parameters follow its inputs.
 // These are inlined for each lane.
-#define QUERN_CHEAP_FORMULAS(F)      \
-  F(ADD, x + y)                      \
-  F(SUB, x - y)                      \
-  F(MUL, x* y)                       \
-  F(RELU, Relu(x))                   \
-  F(CLAMP, Least(Greatest(x, y), z)) \
-  F(MAX, Greatest(x, y))             \
-  F(MIN, Least(x, y))                \
-  F(NEGATE, -x)                      \
-  F(ABS, fabsf(x))                   \
-  F(FUSE_ADD_RELU, Relu(x + y))      \
-  F(FUSE_MUL_ADD3, fmaf(x, y, z))    \
-  F(FUSE_MUL_ADD4, fmaf(x, y, z* w)) \
-  F(SWITCH_GT0, x > 0 ? y : 0)       \
+#define QUERN_CHEAP_FORMULAS(F)                \
+  F(ADD, x + y)                                \
+  F(SUB, x - y)                                \
+  F(MUL, x* y)                                 \
+  F(RELU, Relu(x))                             \
+  F(CLAMP, sdk::Lesser(sdk::Greater(x, y), z)) \
+  F(MAX, sdk::Greater(x, y))                   \
+  F(MIN, sdk::Lesser(x, y))                    \
+  F(NEGATE, -x)                                \
+  F(ABS, fabsf(x))                             \
+  F(FUSE_ADD_RELU, Relu(x + y))                \
+  F(FUSE_MUL_ADD3, fmaf(x, y, z))              \
+  F(FUSE_MUL_ADD4, fmaf(x, y, z* w))           \
+  F(SWITCH_GT0, x > 0 ? y : 0)                 \
   F(COND_LEQ_MOV, x <= y ? z : 0)
 
 #define QUERN_COSTLY_FORMULAS(F)                           \
   F(TRUE_DIV, x / y)                                       \
-  F(FLOOR_DIV, static_cast<float>(floor(double{x} / y)))   \
-  F(TRUNC_DIV, static_cast<float>(trunc(double{x} / y)))   \
+  F(FLOOR_DIV, floorf(x / y))                              \
+  F(TRUNC_DIV, truncf(x / y))                              \
   F(MOD, fmodf(x, y))                                      \
   F(FLOOR_MOD, FloorMod(x, y))                             \
   F(POW, powf(x, y))                                       \
@@ -78,10 +79,8 @@ enum class Formula {
 inline constexpr std::string_view kFormulaNames[] = {QUERN_CHEAP_FORMULAS(QUERN_FORMULA_NAME)
                                                          QUERN_COSTLY_FORMULAS(QUERN_FORMULA_NAME)};
 
-// NaN passes through these three.
+// NaN passes through.
 __device__ inline float Relu(float x) { return x < 0 ? 0 : x; }
-__device__ inline float Greatest(float x, float y) { return x > y || std::isnan(x) ? x : y; }
-__device__ inline float Least(float x, float y) { return x < y || std::isnan(x) ? x : y; }
 
 __device__ inline float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
@@ -92,7 +91,7 @@ __device__ inline float FloorMod(float x, float y) {
 
 __device__ inline float LogSumExp(float x, float y) {
   // Equal infinities would subtract to NaN.
-  return Greatest(x, y) + log1pf(x == y ? 1 : expf(-fabsf(x - y)));
+  return sdk::Greater(x, y) + log1pf(x == y ? 1 : expf(-fabsf(x - y)));
 }
 
 __attribute__((noinline)) __device__ inline float EvaluateCostly(Formula formula, float x,

@@ -1,5 +1,6 @@
 #include "plugins/cuda/common/floats.cuh"
 #include "plugins/cuda/common/indexing.h"
+#include "plugins/sdk/extremes.h"
 
 namespace quern::cuda {
 namespace {
@@ -19,7 +20,7 @@ struct PoolPack {
             Load<kLanes>(input + p.input.Offset(at.n, p.window.y.Position(at.y, ky),
                                                 p.window.x.Position(at.x, kx), at.channel));
         for (int i = 0; i < kLanes; ++i)
-          totals[i] = largest ? fmaxf(totals[i], values[i]) : totals[i] + values[i];
+          totals[i] = largest ? sdk::Greater(totals[i], values[i]) : totals[i] + values[i];
       }
     }
     if (!largest) {

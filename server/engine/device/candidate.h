@@ -38,7 +38,18 @@ struct Candidate {
 
 std::string_view CategoryName(QuernCategory category);
 std::vector<std::string_view> AttributeNames(uint32_t attributes);
-// From names with commas between them, in either case.
+
+// Some attributes and some categories.
+struct Kinds {
+  bool HasCategory(QuernCategory category) const;
+
+  uint32_t attributes = 0;
+  // Bit i is set for the category with that number.
+  uint32_t categories = 0;
+};
+
+// Both take names with commas between them, in either case.
 absl::StatusOr<uint32_t> ParseAttributes(std::string_view names);
+absl::StatusOr<Kinds> ParseKinds(std::string_view names);
 
 }  // namespace quern

@@ -61,7 +61,6 @@ class Cpu final : public Device {
 
     Cpu& cpu_;
     const Priority priority_;
-    const FlushDenormals flush_;
     std::chrono::steady_clock::time_point preemptible_from_;
     bool interrupted_ = false;
     const OutputAllocator* allocator_ = nullptr;

@@ -47,15 +47,14 @@ TEST(Cpu, NestedLoopsRunInline) {
   EXPECT_EQ(inline_runs, 70);
 }
 
-TEST(Cpu, FlushesDenormalsOnlyDuringATurn) {
+TEST(Cpu, KeepsSubnormals) {
   Cpu device({}, 2, 0);
   volatile float smallest_normal = std::numeric_limits<float>::min();
-  std::atomic<int> flushed = 0;
+  std::atomic<int> kept = 0;
   Cpu::Turn(device, Priority::kRequest).ParallelFor(1000, [&](int64_t) {
-    flushed += smallest_normal / 2 == 0 ? 1 : 0;
+    kept += smallest_normal / 2 > 0 ? 1 : 0;
   });
-  EXPECT_EQ(flushed, 1000);
-  EXPECT_GT(smallest_normal / 2, 0);
+  EXPECT_EQ(kept, 1000);
 }
 
 TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {

@@ -13,14 +13,8 @@ namespace quern {
 namespace {
 
 #if defined(__x86_64__)
-constexpr uint64_t kFlushBits = 0x8040;  // FTZ and DAZ
-uint64_t FloatControl() { return _mm_getcsr(); }
-void SetFloatControl(uint64_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
 void Pause() { _mm_pause(); }
 #elif defined(__aarch64__)
-constexpr uint64_t kFlushBits = 1 << 24;  // FZ
-uint64_t FloatControl() { return __builtin_aarch64_get_fpcr(); }
-void SetFloatControl(uint64_t bits) { __builtin_aarch64_set_fpcr(bits); }
 void Pause() { asm volatile("isb"); }
 #endif
 
@@ -37,9 +31,6 @@ void SpinUntil(Condition done) {
 thread_local int running_as = -1;
 
 }  // namespace
-
-FlushDenormals::FlushDenormals() : saved_(FloatControl()) { SetFloatControl(saved_ | kFlushBits); }
-FlushDenormals::~FlushDenormals() { SetFloatControl(saved_); }
 
 ThreadPool::ThreadPool(int workers) : shares_(workers) {
   for (int worker = 1; worker < workers; ++worker) {
@@ -104,7 +95,6 @@ void ThreadPool::Work(uint32_t worker) {
 
 void ThreadPool::Serve(uint32_t worker) {
   pthread_setname_np(pthread_self(), "quern-worker");
-  const FlushDenormals flush;
   for (uint32_t seen = 0; !stopping_;) {
     SpinUntil([&] { return epoch_ != seen || resting_; });
     epoch_.wait(seen);

@@ -9,18 +9,6 @@
 
 namespace quern {
 
-// Sets the calling thread to treat denormal floats as zero, which spares kernels slow paths.
-class FlushDenormals {
- public:
-  FlushDenormals();
-  ~FlushDenormals();
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-
- private:
-  uint64_t saved_;
-};
-
 // Runs one loop at a time, with the caller as worker 0. Each worker starts on its own contiguous
 // share, so that successive layers find their rows in its cache, and then helps the others.
 // Workers spin between loops until told to rest.

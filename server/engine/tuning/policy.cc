@@ -4,7 +4,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "graph/ir/errors.h"
-#include "server/engine/device/candidate.h"
 #include "server/engine/device/memory.h"
 
 namespace quern {
@@ -42,7 +41,7 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
   } else if (name == "require") {
     ABSL_ASSIGN_OR_RETURN(policy.required_attributes, ParseAttributes(value));
   } else if (name == "forbid") {
-    ABSL_ASSIGN_OR_RETURN(policy.forbidden_attributes, ParseAttributes(value));
+    ABSL_ASSIGN_OR_RETURN(policy.forbidden, ParseKinds(value));
   } else if (name == "workspace_limit") {
     ABSL_ASSIGN_OR_RETURN(policy.workspace_limit_bytes, ParseBytes(value));
   } else if (name == "tuning_budget" || name == "plan_idle_time") {
@@ -74,15 +73,15 @@ absl::StatusOr<Policy> Policy::Parse(const Options& options) {
     ABSL_RETURN_IF_ERROR(Set(policy, name, value)).SetPrepend() << "option '" << name << "': ";
   }
   if (policy.precision == Precision::kFloat32)
-    policy.forbidden_attributes |= QUERN_ALGORITHM_REDUCED_PRECISION;
+    policy.forbidden.attributes |= QUERN_ALGORITHM_REDUCED_PRECISION;
   if (policy.reproducible) {
     // Timings differ from one start to the next, so they must not decide anything.
     policy.tuning = Tuning::kHeuristic;
     policy.required_attributes |= QUERN_ALGORITHM_REPRODUCIBLE;
-    policy.forbidden_attributes |=
+    policy.forbidden.attributes |=
         QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH | QUERN_ALGORITHM_USABLE_DEPENDS_ON_SHAPE;
   }
-  if (const uint32_t both = policy.required_attributes & policy.forbidden_attributes) {
+  if (const uint32_t both = policy.required_attributes & policy.forbidden.attributes) {
     return InvalidArgument(absl::StrJoin(AttributeNames(both), ", "),
                            " cannot be both required and forbidden");
   }

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "server/engine/device/candidate.h"
 
 namespace quern {
 
@@ -28,7 +29,7 @@ struct Policy {
   Precision precision = Precision::kFloat32;
   Tuning tuning = Tuning::kProfile;
   uint32_t required_attributes = 0;
-  uint32_t forbidden_attributes = 0;
+  Kinds forbidden;
   int64_t workspace_limit_bytes = std::numeric_limits<int64_t>::max();
   // For one load.
   absl::Duration tuning_budget = absl::Seconds(30);

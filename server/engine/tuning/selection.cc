@@ -24,9 +24,11 @@ std::string Constraints::Rejection(const Candidate& candidate) const {
   if (const uint32_t missing = required_attributes & ~candidate.attributes) {
     return absl::StrCat("lacks the required ", Names(missing));
   }
-  if (const uint32_t banned = forbidden_attributes & candidate.attributes) {
+  if (const uint32_t banned = forbidden.attributes & candidate.attributes) {
     return absl::StrCat("has the forbidden ", Names(banned));
   }
+  if (forbidden.HasCategory(candidate.category))
+    return absl::StrCat("is of the forbidden category ", CategoryName(candidate.category));
   if (candidate.workspace_bytes > workspace_limit_bytes) {
     return absl::StrCat("needs ", FormatBytes(candidate.workspace_bytes),
                         " of workspace, over the limit of ", FormatBytes(workspace_limit_bytes));

@@ -19,7 +19,7 @@ struct Constraints {
   std::string Rejection(const Candidate& candidate) const;
 
   uint32_t required_attributes = 0;
-  uint32_t forbidden_attributes = 0;
+  Kinds forbidden;
   int64_t workspace_limit_bytes = kUnlimited;
   // What the device's budget leaves for this step's workspace and packed weights.
   int64_t available_bytes = kUnlimited;

@@ -54,7 +54,8 @@ TEST(Selection, ConstraintsBind) {
 
 TEST(Selection, TheErrorListsEveryCandidate) {
   const absl::Status status =
-      Rank(Candidates(), {QUERN_ALGORITHM_NAIVE, QUERN_ALGORITHM_REPRODUCIBLE}).status();
+      Rank(Candidates(), {QUERN_ALGORITHM_NAIVE, {.attributes = QUERN_ALGORITHM_REPRODUCIBLE}})
+          .status();
   for (const char* part :
        {"cpu/naive has the forbidden REPRODUCIBLE", "cpu/quick lacks the required NAIVE",
         "cpu/fussy needs a 3x3 filter", "other/boastful", "cpu/slow"}) {
