@@ -62,15 +62,21 @@ std::string Scattered(const Array& array, const Problem::Operand& tensor) {
   return memory;
 }
 
-double Tolerance(DataType type, const Candidate& candidate, double magnitude, double largest) {
+// `largest` is of all the magnitudes.
+double Tolerance(const Array& expected, size_t i, double largest, const Candidate& candidate) {
   // An integer must be a nearest one.
-  if (!IsFloat(type)) return 0.500001;
-  // Winograd mixes the errors of a whole tile, and amplifies them.
-  const bool winograd = candidate.category == QUERN_CATEGORY_WINOGRAD;
-  // With ten bits, two truncated factors cost 2^-9. The last terms are the least that is kept.
-  if (type == DataType::kFloat16 || candidate.Is(QUERN_ALGORITHM_REDUCED_PRECISION))
-    return 2e-3 * (winograd ? largest : magnitude) + 1e-7;
-  return winograd ? 1e-5 * largest : 1e-6 * magnitude + 2e-38;
+  if (!IsFloat(expected.type)) return 0.500001;
+  // With ten bits, two truncated factors cost 2^-9.
+  const bool ten_bits =
+      expected.type == DataType::kFloat16 || candidate.Is(QUERN_ALGORITHM_REDUCED_PRECISION);
+  // The last terms are two steps between subnormals.
+  const double rounding =
+      ten_bits ? 2e-3 * expected.magnitudes[i] + 1e-7 : 1e-6 * expected.magnitudes[i] + 3e-45;
+  if (candidate.category != QUERN_CATEGORY_WINOGRAD) return rounding;
+  // Winograd mixes the errors of a whole tile, and amplifies them. Still, an output answers to its
+  // own window, however large the inputs beside it are.
+  return std::min(ten_bits ? 2e-3 * largest + 1e-7 : 1e-5 * largest,
+                  1e-3 * expected.window_magnitudes[i] + rounding);
 }
 
 std::string Compare(std::string memory, const Problem::Operand& tensor, const Array& expected,
@@ -85,8 +91,7 @@ std::string Compare(std::string memory, const Problem::Operand& tensor, const Ar
       std::memcpy(&value, element, sizeof(T));
       return static_cast<double>(value);
     });
-    const double tolerance =
-        Tolerance(tensor.data_type, candidate, expected.magnitudes[i], largest);
+    const double tolerance = Tolerance(expected, i, largest, candidate);
     const bool close = std::isfinite(want) ? std::abs(got - want) <= tolerance
                                            : got == want || (std::isnan(got) && std::isnan(want));
     if (!close) return absl::StrFormat("element %d is %.9g instead of %.9g", i, got, want);

@@ -61,8 +61,10 @@ TEST_P(Conformance, AgreesWithTheReference) {
       const std::string fault = FindFault(device, test, *expected, candidate);
       if (fault.empty()) continue;
       failed.insert(candidate.id);
-      ADD_FAILURE() << candidate.id << ": " << fault << "\nseed " << seed << " on " << device.name()
-                    << " with " << device.threads() << " threads, " << test.problem().ToString();
+      ADD_FAILURE() << candidate.id << ": " << fault << "\nseed " << seed
+                    << (test.hazard().empty() ? "" : " with ") << test.hazard() << " on "
+                    << device.name() << " with " << device.threads() << " threads, "
+                    << test.problem().ToString();
     }
     return device.health().status().ok();
   });

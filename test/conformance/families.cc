@@ -161,6 +161,17 @@ bool Convolution3x3(TestCase& t) {
       t, {t.Pick({1, 1, 1, 2}), Channels(t), Channels(t), {Side(t), Side(t)}, {3, 3}, true});
 }
 
+// Several groups fit in one register tile.
+bool NarrowGroups(TestCase& t) {
+  const int64_t size = t.Pick({1, 3});
+  return AddLayer(t, {t.Pick({4, 6, 8}),
+                      t.Between(1, 5),
+                      t.Pick({2, 3, 4}),
+                      {Side(t), Side(t)},
+                      {size, size},
+                      t.OneIn(2)});
+}
+
 // Large enough in one direction to take several blocks or passes.
 bool BlockedConvolution(TestCase& t) {
   const int64_t size = t.Pick({1, 3, 3});
@@ -333,8 +344,17 @@ bool BatchNormalization(TestCase& t) {
   const Dims shape = AnyShape(t, 2);
   const Arrangement arrangement = Any(t);
   const Input statistic{{shape[1]}, t.Pick({kRowMajor, kRowMajorSlice})};
+  // Raw features lie far from zero, and their mean must not cancel.
+  const double centre = t.Pick({0, 2024});
   t.Add("BatchNormalization",
-        {{shape, arrangement}, statistic, statistic, statistic, {.shape = {shape[1]}, .low = 0}});
+        {{.shape = shape, .arrangement = arrangement, .low = centre - 1, .high = centre + 1},
+         statistic,
+         statistic,
+         {.shape = {shape[1]},
+          .arrangement = statistic.arrangement,
+          .low = centre - 1,
+          .high = centre + 1},
+         {.shape = {shape[1]}, .low = 0}});
   t.Finish(arrangement);
   return true;
 }
@@ -415,6 +435,7 @@ std::span<const Family> Families() {
       {"LayerNormalization", 80, LayerNormalization},
       {"Comparison", 80, Comparison},
       {"WideLayer", 90, WideLayer},
+      {"NarrowGroups", 60, NarrowGroups},
   };
   return kFamilies;
 }
@@ -422,10 +443,21 @@ std::span<const Family> Families() {
 void ForEachCase(size_t family, double scale,
                  absl::FunctionRef<bool(int seed, const TestCase&)> body) {
   const auto cases = static_cast<int>(std::ceil(Families()[family].cases * scale));
-  for (int seed = 0; seed < cases + cases / 4; ++seed) {
-    TestCase test(family * 1'000'000 + seed,
-                  seed < cases ? DataType::kFloat32 : DataType::kFloat16);
-    if (Families()[family].draw(test) && !body(seed, test)) return;
+  struct Round {
+    int cases;
+    DataType float_type;
+    bool has_hazard;
+  };
+  int seed = 0;
+  for (const Round& round : {Round{cases, DataType::kFloat32, false},
+                             {cases / 4, DataType::kFloat16, false},
+                             {cases * 2 / 3, DataType::kFloat32, true},
+                             {cases / 8, DataType::kFloat16, true}}) {
+    for (const int end = seed + round.cases; seed < end; ++seed) {
+      TestCase test(family * 1'000'000 + seed, round.float_type);
+      if (!Families()[family].draw(test) || (round.has_hazard && !test.PlantHazard())) continue;
+      if (!body(seed, test)) return;
+    }
   }
 }
 

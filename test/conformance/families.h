@@ -17,8 +17,8 @@ struct Family {
 
 std::span<const Family> Families();
 
-// Calls body(seed, test) for the family's cases, and a quarter as many in float16, until it returns
-// false.
+// Calls body(seed, test) for the family's cases until it returns false. Further ones follow in
+// float16, and with a hazard planted.
 void ForEachCase(size_t family, double scale,
                  absl::FunctionRef<bool(int seed, const TestCase&)> body);
 

@@ -204,10 +204,12 @@ bool Attention(TestCase& t) {
   std::vector<Input> inputs = {{stacked({rows, depth}), arrangement},
                                {stacked({depth, positions}), Any(t)},
                                {stacked({positions, Channels(t)}), Any(t)}};
-  if (t.OneIn(2)) inputs.push_back({stacked({t.OneIn(2) ? 1 : rows, positions}), arrangement});
+  const bool masks_rows = t.OneIn(4);
+  if (t.OneIn(2))
+    inputs.push_back({stacked({t.OneIn(2) ? 1 : rows, masks_rows ? 1 : positions}), arrangement});
   t.Add("Attention", inputs,
         {{"scale", Floats{1 / std::sqrt(depth)}}, {"nan_weights", t.Pick({"KEEP", "ZERO"})}});
-  if (inputs.size() > 3) t.Plant(3, t.Pick<double>({-INFINITY, -1e4, NAN}));
+  if (inputs.size() > 3) t.Plant(3, t.Pick<double>({-INFINITY, masks_rows ? -1e9 : -1e4, NAN}));
   t.Finish(arrangement);
   return true;
 }

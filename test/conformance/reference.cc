@@ -3,11 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <map>
-#include <numeric>
+#include <utility>
 
 namespace quern::conformance {
 namespace {
+
+// A sum of products may lose a subnormal factor or term. This magnitude allows for one.
+constexpr double kFlushedMagnitude = 1e6 * std::numeric_limits<float>::min();
+
+double FiniteMagnitude(double value) { return std::isfinite(value) ? std::abs(value) : 0; }
 
 struct Call {
   const Attributes& attributes;
@@ -17,7 +23,12 @@ struct Call {
   // A term's magnitude exceeds its size if it comes from an earlier operation's sum.
   void Add(size_t position, double term, double magnitude = 0) const {
     output.values[position] += term;
-    output.magnitudes[position] += std::max(std::abs(term), magnitude);
+    output.magnitudes[position] += std::max(FiniteMagnitude(term), magnitude);
+  }
+  void AddProduct(size_t position, double x, double y, double magnitude = 0) const {
+    Add(position, x * y, magnitude);
+    output.magnitudes[position] +=
+        kFlushedMagnitude * std::max({1.0, FiniteMagnitude(x), FiniteMagnitude(y)});
   }
 };
 
@@ -32,7 +43,7 @@ double Formula(const std::string& mode, const Floats& parameters,
   if (mode == "ABS") return std::fabs(x);
   if (mode == "CEIL") return std::ceil(x);
   if (mode == "FLOOR") return std::floor(x);
-  if (mode == "ROUND_EVEN") return x - std::remainder(x, 1);
+  if (mode == "ROUND_EVEN") return std::isinf(x) ? x : x - std::remainder(x, 1);
   if (mode == "SQRT") return std::sqrt(x);
   if (mode == "EXP") return std::exp(x);
   if (mode == "LOG") return std::log(x);
@@ -41,7 +52,7 @@ double Formula(const std::string& mode, const Floats& parameters,
   if (mode == "GELU") return x / 2 * (1 + std::erf(x / std::sqrt(2)));
   if (mode == "SIGMOID") return 0.5 + 0.5 * std::tanh(x / 2);
   if (mode == "SILU") return x / (1 + std::exp(-x));
-  if (mode == "H_SWISH") return x <= -3 ? 0 : x >= 3 ? x : x * (x + 3) / 6;
+  if (mode == "H_SWISH") return x * (x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) / 6);
   if (mode == "LT") return x < y ? 1 : 0;
   if (mode == "LEQ") return x <= y ? 1 : 0;
   if (mode == "EQ") return x == y ? 1 : 0;
@@ -82,6 +93,17 @@ class WindowSteps {
   const Dims strides_, dilations_, pads_;
 };
 
+// Gathers what one output's entry in Array::window_magnitudes is made of.
+class WindowMagnitude {
+ public:
+  void AddWeight(double weight) { weights_ += std::abs(weight); }
+  void AddInput(double input) { largest_input_ = std::max(largest_input_, FiniteMagnitude(input)); }
+  double value() const { return weights_ * largest_input_; }
+
+ private:
+  double weights_ = 0, largest_input_ = 0;
+};
+
 // Both directions join the same pairs of pixels: the window slides over `wide` at each of `narrow`.
 void Convolve(const Call& call, bool transposed) {
   const Array &input = *call.inputs[0], &filter = *call.inputs[1];
@@ -96,6 +118,10 @@ void Convolve(const Call& call, bool transposed) {
     Dims position = step;
     position[1] = step[1] / per_group * filter.shape[1];
     int64_t count = 0;
+    WindowMagnitude own;
+    const int64_t weights = filter.shape[1] * taps;
+    for (double weight : std::span(filter.values).subspan(step[1] * weights, weights))
+      own.AddWeight(weight);
     ForEachIndex(window, [&](const Dims& tap) {
       const int64_t flat_tap = flipped ? taps - ++count : count++;
       if (!steps.Land(step, tap, wide.shape, position)) return;
@@ -105,11 +131,13 @@ void Convolve(const Call& call, bool transposed) {
                               filter.type.zero_point();
         const size_t wide_at = first + c * plane;
         const size_t from = transposed ? narrow_at : wide_at;
-        call.Add(transposed ? wide_at : narrow_at,
-                 weight * (input.values[from] - input.type.zero_point()),
-                 std::abs(weight) * input.magnitudes[from]);
+        call.AddProduct(transposed ? wide_at : narrow_at, weight,
+                        input.values[from] - input.type.zero_point(),
+                        std::abs(weight) * input.magnitudes[from]);
+        own.AddInput(input.values[from]);
       }
     });
+    if (!transposed) call.output.window_magnitudes[narrow_at] = own.value();
   });
   if (call.inputs.size() < 3) return;
   ForEachIndex(call.output.shape, [&](const Dims& index) {
@@ -145,15 +173,20 @@ void ConvolveEachSample(const Call& call) {
     Dims weight = filter.shape, position = index;
     weight[0] = index[0];
     weight[1] = lanes == 1 ? index[1] : index[1] * 4 + index[4];
+    WindowMagnitude own;
     ForEachIndex({filter.shape[3], filter.shape[4]}, [&](const Dims& tap) {
-      if (!steps.Land(index, tap, input.shape, position)) return;
+      const bool inside = steps.Land(index, tap, input.shape, position);
       std::ranges::copy(tap, weight.begin() + 3);
       for (int64_t c = 0; c < input.shape[1] * lanes; ++c) {
         position[1] = weight[2] = c / lanes;
         if (lanes == 4) position[4] = weight[5] = c % 4;
-        call.Add(at, input[position] * filter[weight]);
+        own.AddWeight(filter[weight]);
+        if (!inside) continue;
+        call.AddProduct(at, input[position], filter[weight]);
+        own.AddInput(input[position]);
       }
     });
+    call.output.window_magnitudes[at] = own.value();
     double& value = call.output.values[at];
     if (lanes == 4) {
       value = Requantize(call, index, value);
@@ -173,12 +206,12 @@ void Pool(const Call& call) {
   const std::string& mode = call.attributes.Text("mode");
   const WindowSteps steps(call.attributes);
   ForEachIndex(call.output.shape, [&](const Dims& step) {
-    double sum = 0, most = -INFINITY, inside = 0, padded = 0, magnitude = 1;
+    double sum = 0, most = -INFINITY, inside = 0, padded = 0, magnitude = 0;
     Dims position = step;
     ForEachIndex(window, [&](const Dims& tap) {
       if (steps.Land(step, tap, input.shape, position)) {
         sum += input[position];
-        most = std::max(most, input[position]);
+        most = Formula("MAX", {}, {most, input[position]});
         magnitude = std::max(magnitude, input.magnitudes[input.Locate(position)]);
         ++inside;
       }
@@ -200,8 +233,8 @@ void MatMul(const Call& call) {
     const size_t at = call.output.Locate(index);
     for (int64_t k = 0; k < call.inputs[0]->shape.back(); ++k) {
       left.back() = right[right.size() - 2] = k;
-      call.Add(at, ((*call.inputs[0])[left] - call.inputs[0]->type.zero_point()) *
-                       ((*call.inputs[1])[right] - call.inputs[1]->type.zero_point()));
+      call.AddProduct(at, ((*call.inputs[0])[left] - call.inputs[0]->type.zero_point()),
+                      ((*call.inputs[1])[right] - call.inputs[1]->type.zero_point()));
     }
   });
 }
@@ -211,8 +244,11 @@ void Elemwise(const Call& call) {
     const size_t at = call.output.Locate(index);
     std::array<double, 4> operands{};
     for (size_t i = 0; i < call.inputs.size(); ++i) {
-      operands[i] = (*call.inputs[i])[index];
-      call.output.magnitudes[at] += call.inputs[i]->magnitudes[call.inputs[i]->Locate(index)];
+      const Array& input = *call.inputs[i];
+      const size_t from = input.Locate(index);
+      operands[i] = input.values[from];
+      call.output.magnitudes[at] += input.magnitudes[from];
+      call.output.window_magnitudes[at] += input.window_magnitudes[from];
     }
     call.Add(at, Formula(call.attributes.Text("mode"), call.attributes.FloatList("parameters"),
                          operands));
@@ -281,20 +317,28 @@ void Reduce(const Call& call) {
                                               : value);
     call.output.values[at] =
         Formula(mode == "PRODUCT" ? "MUL" : mode, {}, {call.output.values[at], value});
-    call.output.magnitudes[at] = std::abs(call.output.values[at]);
+    call.output.magnitudes[at] = FiniteMagnitude(call.output.values[at]);
   });
+}
+
+void ToProbabilities(std::span<double> scores) {
+  double most = -INFINITY, total = 0;
+  for (double score : scores) most = std::fmax(most, score);
+  for (double& score : scores) total += score = std::exp(score - most);
+  for (double& score : scores) score /= total;
 }
 
 void Softmax(const Call& call) {
   const Array& input = *call.inputs[0];
   const int64_t axis = call.attributes.Int("axis");
-  ForEachIndex(input.shape, [&](const Dims& index) {
-    double total = 0;
-    Dims other = index;
-    for (other[axis] = 0; other[axis] < input.shape[axis]; ++other[axis]) {
-      total += std::exp(input[other] - input[index]);
-    }
-    call.Add(call.output.Locate(index), 1 / total);
+  Dims lines = input.shape;
+  std::vector<double> line(std::exchange(lines[axis], 1));
+  ForEachIndex(lines, [&](Dims index) {
+    for (index[axis] = 0; index[axis] < std::ssize(line); ++index[axis])
+      line[index[axis]] = input[index];
+    ToProbabilities(line);
+    for (index[axis] = 0; index[axis] < std::ssize(line); ++index[axis])
+      call.Add(call.output.Locate(index), line[index[axis]]);
   });
 }
 
@@ -302,7 +346,7 @@ void BatchNormalization(const Call& call) {
   ForEachIndex(call.output.shape, [&](const Dims& index) {
     const auto statistic = [&](size_t input) { return call.inputs[input]->values[index[1]]; };
     const double scale = statistic(1) / std::sqrt(statistic(4) + call.attributes.Float("epsilon"));
-    for (double term : {(*call.inputs[0])[index] * scale, -statistic(3) * scale, statistic(2)}) {
+    for (double term : {((*call.inputs[0])[index] - statistic(3)) * scale, statistic(2)}) {
       call.Add(call.output.Locate(index), term);
     }
   });
@@ -338,14 +382,17 @@ void Attention(const Call& call) {
   MatMul({call.attributes, call.inputs, weights});
   ForEachIndex(shape, [&](const Dims& index) {
     double& weight = weights.values[weights.Locate(index)];
-    weight = std::exp(weight * call.attributes.Float("scale") +
-                      (call.inputs.size() > 3 ? (*call.inputs[3])[index] : 0));
+    weight *= call.attributes.Float("scale");
+    if (call.inputs.size() < 4) return;
+    // In float32, a large mask swallows the score.
+    const double mask = (*call.inputs[3])[index];
+    weight = static_cast<float>(weight + mask) == mask ? mask : weight + mask;
   });
   for (size_t first = 0; first < weights.values.size(); first += shape.back()) {
     const std::span row = std::span(weights.values).subspan(first, shape.back());
-    const double total = std::reduce(row.begin(), row.end());
-    const bool zeroed = std::isnan(row[0] / total) && call.attributes.Text("nan_weights") == "ZERO";
-    for (double& weight : row) weight = zeroed ? 0 : weight / total;
+    ToProbabilities(row);
+    if (std::isnan(row[0]) && call.attributes.Text("nan_weights") == "ZERO")
+      std::ranges::fill(row, 0);
   }
   MatMul({call.attributes, {&weights, &values}, call.output});
   // The scores' rounding errors scale the weights. Those scores are about 1.
@@ -377,6 +424,11 @@ void Gather(const Call& call) {
 double Representable(DataType type, double value) {
   if (type == DataType::kFloat16) return static_cast<double>(static_cast<_Float16>(value));
   return IsFloat(type) ? static_cast<float>(value) : std::round(value);
+}
+
+void Array::Set(size_t position, double value) {
+  values[position] = Representable(type, value);
+  magnitudes[position] = FiniteMagnitude(values[position]);
 }
 
 Array Evaluate(const Problem& problem, std::vector<Array> inputs) {

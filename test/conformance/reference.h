@@ -10,7 +10,10 @@ namespace quern::conformance {
 // Dense and row-major.
 struct Array {
   explicit Array(Dims extents = {})
-      : shape(std::move(extents)), values(ElementCount(shape)), magnitudes(values.size()) {}
+      : shape(std::move(extents)),
+        values(ElementCount(shape)),
+        magnitudes(values.size()),
+        window_magnitudes(values.size()) {}
 
   // Broadcasts: `index` may have more axes, and any position on an axis of extent 1.
   size_t Locate(const Dims& index) const {
@@ -21,13 +24,18 @@ struct Array {
     return offset;
   }
   double operator[](const Dims& index) const { return values[Locate(index)]; }
+  // To the nearest value that the type holds.
+  void Set(size_t position, double value);
 
   DataType type;
   Dims shape;
   // For a quantized type, the stored integers.
   std::vector<double> values;
-  // The size of the terms that went into each value, which rounding errors scale with.
+  // The size of the finite terms that went into each value, which rounding errors scale with.
   std::vector<double> magnitudes;
+  // After a convolution, the sum of each value's weights' magnitudes times the largest input in its
+  // window. Otherwise 0.
+  std::vector<double> window_magnitudes;
 };
 
 // Calls body(index) in row-major order.

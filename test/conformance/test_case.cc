@@ -1,10 +1,10 @@
 #include "test/conformance/test_case.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 
 #include "graph/ops/standard_operators.h"
+#include "test/conformance/hazards.h"
 
 namespace quern::conformance {
 namespace {
@@ -64,12 +64,9 @@ bool TestCase::AddAside(std::string_view op, std::vector<Input> inputs, Attribut
     problem_.tensors.push_back(Arrange({input.type, input.shape}, input.arrangement));
     problem_.tensors.back().constant = input.constant;
     Array& array = inputs_.emplace_back(input.shape);
+    array.type = input.type;
     std::uniform_real_distribution<double> uniform(input.low, input.high);
-    for (size_t i = 0; i < array.values.size(); ++i) {
-      const double value = uniform(random_);
-      array.values[i] = Representable(input.type, value);
-      array.magnitudes[i] = std::abs(array.values[i]);
-    }
+    for (size_t i = 0; i < array.values.size(); ++i) array.Set(i, uniform(random_));
   }
   problem_.operations.push_back(std::move(operation));
   return true;
@@ -79,6 +76,16 @@ void TestCase::Plant(size_t input, double value) {
   std::vector<double>& values = inputs_[input].values;
   if (!values.empty())
     values[random_() % values.size()] = Representable(problem_.tensors[input].data_type, value);
+}
+
+bool TestCase::PlantHazard() {
+  const Problem::Operation& first = problem_.operations[0];
+  // The other operators' later inputs are weights and the like, which are taken to be ordinary.
+  const bool any_input = first.op->name == "Elemwise" || first.op->name == "MatMul";
+  Array& array = inputs_[first.inputs[any_input ? random_() % first.inputs.size() : 0]];
+  if (!IsFloat(array.type) || array.values.empty()) return false;
+  hazard_ = conformance::PlantHazard(array, problem_.operations.size() == 1, random_);
+  return true;
 }
 
 void TestCase::Finish(Arrangement output) {

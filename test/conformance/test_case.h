@@ -57,9 +57,13 @@ class TestCase {
   // Sets one element of an input, for NaN and the like.
   void Plant(size_t input, double value);
   void Finish(Arrangement output);
+  // After Finish. Returns false if the first operation has no floats to plant one in.
+  bool PlantHazard();
 
   const Problem& problem() const { return problem_; }
   const std::vector<Array>& inputs() const { return inputs_; }
+  // What PlantHazard planted, or empty.
+  std::string_view hazard() const { return hazard_; }
 
  private:
   Problem::Operand Arrange(const TensorType& type, Arrangement arrangement);
@@ -69,6 +73,7 @@ class TestCase {
   Problem problem_;
   std::vector<Array> inputs_;
   std::vector<TensorType> results_;
+  std::string_view hazard_;
 };
 
 }  // namespace quern::conformance
