@@ -1,5 +1,7 @@
 #include "server/engine/system/log.h"
 
+#include <algorithm>
+
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log_sink_registry.h"
@@ -21,13 +23,29 @@ spdlog::logger& Logger() {
   return *logger;
 }
 
+// The length of the character at the start if terminals or viewers act on it, or else 0.
+size_t ControlBytes(std::string_view text) {
+  if (absl::ascii_iscntrl(text[0])) return 1;
+  // These are U+0080 to U+009F.
+  if (text[0] == '\xC2' && static_cast<unsigned char>(text[1]) < 0xA0) return 2;
+  return text.starts_with("\u2028") || text.starts_with("\u2029") ? 3 : 0;
+}
+
+std::string AsOneLine(std::string_view message) {
+  const std::string text = AsUtf8(message);
+  std::string line;
+  for (std::string_view rest = text; !rest.empty();) {
+    const size_t control_bytes = ControlBytes(rest);
+    const std::string_view part = rest.substr(0, std::max<size_t>(control_bytes, 1));
+    line += control_bytes > 0 ? absl::CHexEscape(part) : std::string(part);
+    rest.remove_prefix(part.size());
+  }
+  return line;
+}
+
 void Log(spdlog::level::level_enum level, std::string_view message) {
   if (writes_json) return Logger().log(level, JsonString(message));
-  std::string line;
-  for (const char& c : message) {
-    line += absl::ascii_iscntrl(c) ? absl::CHexEscape({&c, 1}) : std::string(1, c);
-  }
-  Logger().log(level, line);
+  Logger().log(level, AsOneLine(message));
 }
 
 class LibrarySink : public absl::LogSink {
