@@ -140,20 +140,24 @@ absl::StatusOr<InferCall::Delivery> InferCall::DecodeOutput(
   return delivery;
 }
 
-absl::Status InferCall::Deliver(const Model& model, size_t index, const Port& port, Output& output,
+absl::Status InferCall::Deliver(const Port& port, Output& output,
                                 inference::ModelInferResponse& response) const {
-  const Delivery delivery = index < deliveries_.size() ? deliveries_[index] : Delivery();
+  const auto asked = std::ranges::find_if(
+      message_.outputs(), [&](const auto& tensor) { return tensor.name() == port.name; });
+  const Delivery delivery = asked != message_.outputs().end()
+                                ? deliveries_[asked - message_.outputs().begin()]
+                                : Delivery();
   inference::ModelInferResponse::InferOutputTensor& tensor = *response.add_outputs();
   tensor.set_name(port.name);
   tensor.set_datatype(delivery.classes > 0 ? "BYTES" : ProtocolName(output.type.data_type));
   if (delivery.classes > 0) {
     ABSL_ASSIGN_OR_RETURN(Classes classes, Classes::Top(delivery.classes, output.type, output.data,
-                                                        model.has_batch_axis(), port.labels));
+                                                        port.has_batch_axis, port.labels));
     output.type.shape = std::move(classes.shape);
     output.data = std::move(classes.data);
   } else if (delivery.window) {
     ABSL_RETURN_IF_ERROR(delivery.window->Write(output.data));
-    *tensor.mutable_parameters() = message_.outputs(static_cast<int>(index)).parameters();
+    *tensor.mutable_parameters() = asked->parameters();
     (*tensor.mutable_parameters())["shared_memory_byte_size"].set_int64_param(
         std::ssize(output.data));
     output.data.clear();
@@ -171,10 +175,9 @@ absl::StatusOr<inference::ModelInferResponse> InferCall::Finish() {
       ticket_->Finish([&](const Model& model, Ticket::Outputs& outputs) -> absl::Status {
         response.set_model_name(model.name());
         response.set_model_version(absl::StrCat(model.version()));
-        for (size_t i = 0; i < outputs.size(); ++i) {
-          const Port& port = *outputs[i].first;
-          ABSL_RETURN_IF_ERROR(Deliver(model, i, port, outputs[i].second, response)).SetPrepend()
-              << "output '" << port.name << "': ";
+        for (auto& [port, output] : outputs) {
+          ABSL_RETURN_IF_ERROR(Deliver(*port, output, response)).SetPrepend()
+              << "output '" << port->name << "': ";
         }
         return absl::OkStatus();
       }));

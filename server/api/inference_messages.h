@@ -31,7 +31,7 @@ class InferCall {
       std::vector<Reservation>& copies);
   absl::StatusOr<Delivery> DecodeOutput(
       const inference::ModelInferRequest::InferRequestedOutputTensor& tensor) const;
-  absl::Status Deliver(const Model& model, size_t index, const Port& port, Output& output,
+  absl::Status Deliver(const Port& port, Output& output,
                        inference::ModelInferResponse& response) const;
 
   Core& core_;

@@ -20,22 +20,22 @@ void DescribeForMetadata(const std::vector<Port>& ports, List& list) {
   }
 }
 
-// Fills in what the configuration left to the graph.
+// Fills in what the configuration left to the graph. The ports begin with those in the list.
 template <typename List>
 void Complete(const std::vector<Port>& ports, bool batched, List& list) {
-  List given;
-  given.Swap(&list);
-  for (const Port& port : ports) {
-    auto& tensor = *list.Add();
-    for (const auto& other : given) {
-      if (other.name() == port.name) tensor = other;
-    }
+  const int batch_axes = batched ? 1 : 0;
+  for (int i = 0; i < std::ssize(ports); ++i) {
+    const Port& port = ports[i];
+    auto& tensor = i < list.size() ? list[i] : *list.Add();
     tensor.set_name(port.name);
     inference::DataType type = inference::TYPE_INVALID;
     if (DataType_Parse(absl::StrCat("TYPE_", ProtocolName(port.type.data_type)), &type))
       tensor.set_data_type(type);
-    tensor.mutable_dims()->Assign(port.type.shape.begin() + (batched ? 1 : 0),
-                                  port.type.shape.end());
+    tensor.mutable_dims()->Assign(port.type.shape.begin() + batch_axes, port.type.shape.end());
+    if (tensor.has_reshape()) {
+      tensor.mutable_reshape()->mutable_shape()->Assign(port.graph_shape->begin() + batch_axes,
+                                                        port.graph_shape->end());
+    }
   }
 }
 
@@ -161,7 +161,10 @@ absl::Status Load(ModelRegistry& models, const inference::RepositoryModelLoadReq
   for (const auto& [key, parameter] : request.parameters()) {
     if (std::string_view path = key; absl::ConsumePrefix(&path, "file:"))
       files.emplace(path, parameter.bytes_param());
-    if (key == "config") config = parameter.string_param();
+    if (key != "config") continue;
+    if (!parameter.has_string_param()) return InvalidArgument("expected 'config' to be a string");
+    // As in Triton, an empty one overrides nothing.
+    if (!parameter.string_param().empty()) config = parameter.string_param();
   }
   const Observer observer{.cancelled = caller.has_left};
   if (files.empty()) return models.Reload(request.model_name(), std::move(config), observer);

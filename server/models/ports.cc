@@ -49,15 +49,42 @@ absl::StatusOr<Dims> ReadShape(const google::protobuf::RepeatedField<int64_t>& e
   return shape;
 }
 
+enum class BatchAxis {
+  kNone,
+  // By max_batch_size. The configuration's shapes leave it out.
+  kConfigured,
+  // Triton takes there to be one if it completes a configuration from a graph that could have one.
+  kImplied,
+};
+
+bool HasOpenFirstAxis(const TensorType& type) { return type.rank() > 0 && type.shape[0] == kOpen; }
+
+BatchAxis FindBatchAxis(const Graph& graph, const inference::ModelConfig& config) {
+  if (config.max_batch_size() > 0) return BatchAxis::kConfigured;
+  const auto is_open = [&](ValueId id) { return HasOpenFirstAxis(graph.values[id].type); };
+  return (config.input().empty() || config.output().empty()) &&
+                 std::ranges::all_of(graph.inputs, is_open) &&
+                 std::ranges::all_of(graph.outputs, is_open)
+             ? BatchAxis::kImplied
+             : BatchAxis::kNone;
+}
+
 template <typename Tensor>
-absl::Status Apply(const Tensor& given, bool batched, Port& port) {
+absl::Status Apply(const Tensor& given, BatchAxis batch_axis, Port& port) {
   TensorType configured = port.type;
   if (given.data_type() != inference::TYPE_INVALID) {
     ABSL_ASSIGN_OR_RETURN(configured.data_type, ParseProtocolName(absl::StripPrefix(
                                                     DataType_Name(given.data_type()), "TYPE_")));
   }
+  const size_t given_rank = given.has_reshape() ? given.reshape().shape_size() : given.dims_size();
+  const bool batched = batch_axis == BatchAxis::kConfigured ||
+                       (batch_axis == BatchAxis::kImplied && given_rank < port.type.shape.size());
   ABSL_ASSIGN_OR_RETURN(const Dims outer, ReadShape(given.dims(), batched));
   if (!given.dims().empty()) configured.shape = outer;
+  // Triton has no scalars, so a configuration gives one extents of 1.
+  const bool wraps_scalar = port.type.rank() == 0 && !given.has_reshape() && !outer.empty() &&
+                            std::ranges::all_of(outer, [](int64_t extent) { return extent == 1; });
+  if (wraps_scalar) configured.shape.clear();
   if (given.has_reshape()) {
     ABSL_ASSIGN_OR_RETURN(configured.shape, ReadShape(given.reshape().shape(), batched));
     if (FixedRuns(outer) != FixedRuns(configured.shape))
@@ -67,7 +94,7 @@ absl::Status Apply(const Tensor& given, bool batched, Port& port) {
   if (configured.data_type != port.type.data_type || !Compatible(configured.shape, port.type.shape))
     return InvalidArgument("is ", port.type, " in the graph, but ", configured,
                            " in the configuration");
-  if (given.has_reshape()) {
+  if (given.has_reshape() || wraps_scalar) {
     port.graph_shape = configured.shape;
     port.type.shape = outer;
     return absl::OkStatus();
@@ -77,27 +104,53 @@ absl::Status Apply(const Tensor& given, bool batched, Port& port) {
   return absl::OkStatus();
 }
 
-template <typename Tensors>
-absl::StatusOr<std::vector<Port>> MakePorts(const Graph& graph, const std::vector<ValueId>& ids,
-                                            const Tensors& configured, bool batched,
-                                            std::string_view role) {
+std::vector<Port> PlainPorts(const Graph& graph, const std::vector<ValueId>& ids) {
   std::vector<Port> ports;
   ports.reserve(ids.size());
   for (ValueId id : ids) {
     const Value& value = graph.values[id];
-    if (batched && (value.type.rank() == 0 || value.type.shape[0] != kOpen)) {
-      return InvalidArgument("max_batch_size needs an open first axis, but ", role, " '",
-                             value.name, "' is ", value.type);
-    }
     ports.push_back({value.name, {value.type.data_type.storage(), value.type.shape}});
   }
-  std::set<size_t> seen;
-  for (const auto& tensor : configured) {
+  return ports;
+}
+
+// Returns the `ids` that the configuration lists, in its order, and then the others.
+template <typename Tensors>
+absl::StatusOr<std::vector<ValueId>> ListedFirst(const Graph& graph,
+                                                 const std::vector<ValueId>& ids,
+                                                 const Tensors& listed, std::string_view role) {
+  const std::vector<Port> ports = PlainPorts(graph, ids);
+  std::vector<ValueId> ordered;
+  std::vector<bool> taken(ids.size());
+  for (const auto& tensor : listed) {
     ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(ports, tensor.name(), role));
-    if (!seen.insert(index).second)
-      return InvalidArgument(role, " '", tensor.name(), "' is configured twice");
-    ABSL_RETURN_IF_ERROR(Apply(tensor, batched, ports[index])).SetPrepend()
-        << role << " '" << tensor.name() << "' ";
+    if (taken[index]) return InvalidArgument(role, " '", tensor.name(), "' is configured twice");
+    taken[index] = true;
+    ordered.push_back(ids[index]);
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (!taken[i]) ordered.push_back(ids[i]);
+  }
+  return ordered;
+}
+
+// `ids` must begin with those that are listed.
+template <typename Tensors>
+absl::StatusOr<std::vector<Port>> MakePorts(const Graph& graph, const std::vector<ValueId>& ids,
+                                            const Tensors& listed, BatchAxis batch_axis,
+                                            std::string_view role) {
+  std::vector<Port> ports = PlainPorts(graph, ids);
+  for (int i = 0; i < std::ssize(ports); ++i) {
+    Port& port = ports[i];
+    if (batch_axis == BatchAxis::kConfigured && !HasOpenFirstAxis(port.type)) {
+      return InvalidArgument("max_batch_size needs an open first axis, but ", role, " '", port.name,
+                             "' is ", port.type);
+    }
+    if (i < listed.size()) {
+      ABSL_RETURN_IF_ERROR(Apply(listed[i], batch_axis, port)).SetPrepend()
+          << role << " '" << port.name << "' ";
+    }
+    port.has_batch_axis = batch_axis != BatchAxis::kNone && HasOpenFirstAxis(port.type);
   }
   return ports;
 }
@@ -120,8 +173,12 @@ absl::StatusOr<DataType> ParseProtocolName(std::string_view name) {
 absl::StatusOr<Dims> Port::Admit(TensorType given, size_t bytes) const {
   if (given.data_type != type.data_type)
     return InvalidArgument("expected type ", type.data_type, ", got ", given.data_type);
-  // Triton has no scalars, so its clients send one element instead.
-  if (type.rank() == 0 && given.shape == Dims{1}) given.shape.clear();
+  // Triton has no scalars, so its clients send one element instead, or one for each sample.
+  const size_t scalar_rank = has_batch_axis ? 1 : 0;
+  if (type.shape.size() == scalar_rank && given.shape.size() == scalar_rank + 1 &&
+      given.shape.back() == 1) {
+    given.shape.pop_back();
+  }
   if (!IsStatic(given.shape) || !Compatible(given.shape, type.shape))
     return InvalidArgument("expected shape ", ToString(type.shape), ", got ",
                            ToString(given.shape));
@@ -142,10 +199,14 @@ absl::StatusOr<Dims> Port::Present(const Dims& computed) const {
 absl::StatusOr<Ports> Ports::Configure(Graph& graph, const ModelLayout& layout) {
   const inference::ModelConfig& config = layout.config;
   if (config.max_batch_size() < 0) return InvalidArgument("max_batch_size is negative");
-  const bool batched = config.max_batch_size() > 0;
+  const BatchAxis batch_axis = FindBatchAxis(graph, config);
+  ABSL_ASSIGN_OR_RETURN(graph.inputs, ListedFirst(graph, graph.inputs, config.input(), "input"));
+  ABSL_ASSIGN_OR_RETURN(graph.outputs,
+                        ListedFirst(graph, graph.outputs, config.output(), "output"));
+  if (!config.output().empty()) graph.outputs.resize(config.output_size());
   Ports ports;
   ABSL_ASSIGN_OR_RETURN(ports.inputs,
-                        MakePorts(graph, graph.inputs, config.input(), batched, "input"));
+                        MakePorts(graph, graph.inputs, config.input(), batch_axis, "input"));
   if (!config.input().empty()) {
     std::vector<Dims> shapes;
     shapes.reserve(ports.inputs.size());
@@ -154,7 +215,7 @@ absl::StatusOr<Ports> Ports::Configure(Graph& graph, const ModelLayout& layout) 
     ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), shapes));
   }
   ABSL_ASSIGN_OR_RETURN(ports.outputs,
-                        MakePorts(graph, graph.outputs, config.output(), batched, "output"));
+                        MakePorts(graph, graph.outputs, config.output(), batch_axis, "output"));
   for (Port& output : ports.outputs) {
     if (layout.labels.contains(output.name)) output.labels = layout.labels.at(output.name);
   }

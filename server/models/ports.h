@@ -26,12 +26,15 @@ struct Port {
   TensorType type;
   // Set if the configuration reshapes it. Its open extents are those of `type`, in order.
   std::optional<Dims> graph_shape;
+  // Whether the first axis counts samples, which are classified apart.
+  bool has_batch_axis = false;
   std::vector<std::string> labels;
 };
 
 struct Ports {
-  // In the graph's order. The configuration must agree with the graph, and where it closes open
-  // extents of inputs, the graph is narrowed.
+  // The configuration must agree with the graph, which is then fitted to it: the listed inputs come
+  // first, with any extents that it closes, and if outputs are listed, only those are left. The
+  // ports are in the graph's new order, which is the configuration's.
   static absl::StatusOr<Ports> Configure(Graph& graph, const ModelLayout& layout);
 
   std::vector<Port> inputs, outputs;

@@ -75,6 +75,8 @@ absl::Status Ticket::ChooseOutputs(const std::vector<std::string_view>& names) {
     wanted_.push_back(index);
   }
   for (size_t i = 0; names.empty() && i < ports.size(); ++i) wanted_.push_back(i);
+  if (!model_->config().output().empty())
+    std::ranges::sort(wanted_, {}, [&](size_t i) -> const std::string& { return ports[i].name; });
   return absl::OkStatus();
 }
 

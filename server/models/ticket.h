@@ -28,7 +28,8 @@ class Ticket {
   // counts in the statistics.
   Ticket(std::shared_ptr<Model> model, const absl::StatusOr<InferRequest>& request, bool may_block);
 
-  // In the order asked for, and in the shapes that clients see.
+  // In the shapes that clients see. Those that a configuration lists are in order of name, as in
+  // Triton, and others in the order asked for.
   using Outputs = std::vector<std::pair<const Port*, Output>>;
   // Must be called, once. It waits, hands over the outputs, and counts the outcome.
   absl::Status Finish(absl::FunctionRef<absl::Status(const Model&, Outputs&)> deliver);
