@@ -8,7 +8,7 @@ namespace quern {
 
 using ModelVersions = std::map<int64_t, std::shared_ptr<Model>>;
 
-// Every version that the configuration serves, or none. They share the state.
+// Every version that the configuration serves, or none. The store keeps the state of each.
 absl::StatusOr<ModelVersions> LoadVersions(const Model::Host& host, const GraphLimits& limits,
                                            const std::string& name, const ModelSource& source,
                                            const std::shared_ptr<VariableStore>& state,

@@ -1,6 +1,7 @@
 """Triton's model repository, and its configuration files."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -83,7 +84,6 @@ def test_versions_follow_their_policy_and_a_broken_model_stops_no_other(tmp_path
         },
     )
     with Daemon(f"--model-repository={tmp_path}") as daemon:
-        assert daemon.client.is_server_ready()
         served = {name: daemon.client.get_model_metadata(name).versions for name in policies}
         assert served == {
             "latest": ["10"],
@@ -120,10 +120,10 @@ def test_loading_by_name_reads_the_folder_again(serving, tmp_path):
     assert factor(serving, "m") == 2
     serving.client.load_model(
         "m",
-        config=json.dumps({"version_policy": {"specific": {"versions": [1]}}, "instanceGroup": []}),
+        config=json.dumps({"version_policy": {"specific": {"versions": [1]}}, "modelWarmup": [{}]}),
     )
     assert factor(serving, "m") == 1
-    assert "ignoring instanceGroup" in serving.log
+    assert "ignoring model_warmup" in serving.log
     serving.client.unload_model("m")
     assert (tmp_path / "m/1/model.onnx").exists()
 
@@ -151,7 +151,7 @@ def test_a_configuration_and_its_labels_however_they_are_saved(serving, tmp_path
         "2.000000:0:ant",
     ]
     assert (
-        "ignoring instance_group, model_warmup, optional, the parameter intra_op_thread_count"
+        "ignoring instance_group.count, model_warmup, the parameter intra_op_thread_count"
         in serving.log
     )
     config = serving.client.get_model_config("m").config
@@ -165,7 +165,6 @@ def test_a_configuration_and_its_labels_however_they_are_saved(serving, tmp_path
         ({"config.pbtxt": CONFIG.encode("utf-16")}, "config.pbtxt: it is not UTF-8"),
         ({"labels.txt": LABELS.encode("cp1252")}, "label file 'labels.txt': it is not UTF-8"),
         ({"config.pbtxt": CONFIG.replace('"y"', "\u201cy\u201d")}, "config.pbtxt: line 8"),
-        ({"labels.txt": ""}, "label file 'labels.txt': it is empty"),
         ({"config.pbtxt": CONFIG.replace(": 8", ": eight")}, "line 4"),
         (
             {"config.pbtxt": CONFIG.replace("labels.txt", "../m/labels.txt")},
@@ -175,12 +174,12 @@ def test_a_configuration_and_its_labels_however_they_are_saved(serving, tmp_path
             {"config.pbtxt": CONFIG.replace("2, 4", "16")},
             "preferred_batch_size from 1 to max_batch_size, 8",
         ),
-        ({"config.pbtxt": "version_policy { specific { versions: 7 } }"}, "version 7"),
+        ({"config.pbtxt": "version_policy { specific { versions: 7 } }"}, "has a folder, only [7]"),
         (
             {"config.pbtxt": 'input { name: "x" dims: 5 reshape { shape: [1, 4] } }'},
             "from [5] to [1,4]",
         ),
-        ({"config.pbtxt": "a {" * 10_000}, "too deep"),
+        ({"config.pbtxt": "a {" * 10_000}, 'no field named "a"'),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(serving, tmp_path, files, cause):
@@ -190,6 +189,49 @@ def test_a_bad_file_is_named_with_its_cause(serving, tmp_path, files, cause):
     )
     with refused("INVALID_ARGUMENT", cause):
         serving.client.load_model("m")
+
+
+def test_version_0_and_a_named_version_that_has_no_folder(serving, tmp_path):
+    write_files(tmp_path, {"m/0/model.onnx": scaler(5), "m/00/model.onnx": scaler(6)})
+    serving.client.load_model("m")
+    assert [factor(serving, "m", version) for version in ("", "0")] == [5, 5]
+    config = "version_policy { specific { versions: [0, 1, 7] } }"
+    write_files(tmp_path / "m", {"1/model.onnx": scaler(1), "config.pbtxt": config})
+    serving.client.load_model("m")
+    assert serving.client.get_model_metadata("m").versions == ["0", "1"]
+    assert "ignoring version 7 (it has no folder)" in serving.log
+
+
+@pytest.mark.parametrize("labels", [b"", b"\xef\xbb\xbf", b"\r\n"])
+def test_an_empty_label_file_gives_classes_without_labels(serving, tmp_path, labels):
+    write_files(
+        tmp_path / "m", {"1/model.onnx": scaler(2), "config.pbtxt": CONFIG, "labels.txt": labels}
+    )
+    serving.client.load_model("m")
+    assert top(serving, 1) == ["8.000000:1"]
+
+
+@pytest.mark.parametrize("name", ["./net.onnx", "net", "net.bin"])
+def test_default_model_filename_may_name_any_file(serving, tmp_path, name):
+    config = f'default_model_filename: "{name}"'
+    write_files(tmp_path / "m", {f"1/{name}": scaler(3), "config.pbtxt": config})
+    serving.client.load_model("m")
+    assert factor(serving, "m") == 3
+
+
+def test_a_stored_upload_that_is_now_refused_stays_whole_until_it_is_mended(tmp_path):
+    stored = (Path(__file__).parent / "golden/format1/refused_upload").read_bytes()
+    write_files(tmp_path, {"models/m": stored})
+    with Daemon(f"--data-dir={tmp_path}") as daemon:
+        with refused("UNAVAILABLE", "does not support sequence_batching"):
+            factor(daemon, "m")
+        with refused("UNIMPLEMENTED", "sequence_batching"):
+            daemon.client.load_model("m")
+    assert (tmp_path / "models/m").read_bytes() == stored
+    with Daemon(f"--data-dir={tmp_path}") as daemon:
+        daemon.client.load_model("m", config="{}")
+    with Daemon(f"--data-dir={tmp_path}") as daemon:
+        assert factor(daemon, "m") == 2
 
 
 def test_reshapes_stand_between_the_client_and_the_graph(serving, tmp_path):

@@ -1,8 +1,7 @@
-// Reads Triton's model configuration in both its forms.
+// Reads Triton's model configuration in both its forms. A field or a value that Triton does not
+// have is an error that names it.
 #pragma once
 
-#include <set>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -10,14 +9,8 @@
 
 namespace quern {
 
-struct ConfigFile {
-  // The content of a config.pbtxt.
-  static absl::StatusOr<ConfigFile> FromText(std::string_view content);
-  static absl::StatusOr<ConfigFile> FromJson(std::string_view json);
-
-  inference::ModelConfig config;
-  // Those that proto/model_config.proto lacks.
-  std::set<std::string> ignored_fields;
-};
+// Takes the content of a config.pbtxt.
+absl::StatusOr<inference::ModelConfig> ParseTextConfig(std::string_view content);
+absl::StatusOr<inference::ModelConfig> ParseJsonConfig(std::string_view content);
 
 }  // namespace quern

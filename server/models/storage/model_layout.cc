@@ -5,9 +5,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "graph/ir/errors.h"
 #include "server/engine/system/text.h"
+#include "server/models/storage/config_fields.h"
+#include "server/models/storage/config_file.h"
 
 namespace quern {
 namespace {
@@ -27,28 +30,24 @@ absl::StatusOr<std::string> ReadSmallFile(const ModelSource& source, const std::
   return source.read({path, 0, found->second});
 }
 
-absl::StatusOr<ConfigFile> ReadConfig(std::string_view name, const ModelSource& source) {
-  ConfigFile file;
+absl::Status ReadConfig(std::string_view name, const ModelSource& source, ModelLayout& layout) {
+  inference::ModelConfig& config = layout.config;
   if (source.config_json) {
-    ABSL_ASSIGN_OR_RETURN(file, ConfigFile::FromJson(*source.config_json));
+    ABSL_ASSIGN_OR_RETURN(config, ParseJsonConfig(*source.config_json));
   } else if (source.file_bytes.contains(kConfigFile)) {
     ABSL_ASSIGN_OR_RETURN(const std::string content, ReadSmallFile(source, kConfigFile));
-    ABSL_ASSIGN_OR_RETURN(file, ConfigFile::FromText(content));
+    ABSL_ASSIGN_OR_RETURN(config, ParseTextConfig(content));
   } else {
     // Such as the config.pbtxt.txt that Notepad saves.
     for (const auto& [path, bytes] : source.file_bytes) {
-      if (absl::StartsWithIgnoreCase(path, kConfigFile))
-        file.ignored_fields.insert("the file " + path);
+      if (absl::StartsWithIgnoreCase(path, kConfigFile)) layout.ignored.insert("the file " + path);
     }
   }
-  const inference::ModelConfig& config = file.config;
   if (!config.name().empty() && config.name() != name)
     return InvalidArgument("expected the name '", name, "', got '", config.name(), "'");
-  for (const std::string& runtime : {config.platform(), config.backend()}) {
-    if (!runtime.empty() && runtime != "quern" && !runtime.starts_with("onnxruntime"))
-      return Unimplemented("Quern runs ONNX models, and this one is for '", runtime, "'");
-  }
-  return file;
+  ABSL_ASSIGN_OR_RETURN(std::set<std::string> hints, CheckConfigFields(config));
+  layout.ignored.merge(hints);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<std::string>> ReadLabels(const ModelSource& source,
@@ -56,7 +55,6 @@ absl::StatusOr<std::vector<std::string>> ReadLabels(const ModelSource& source,
   ABSL_ASSIGN_OR_RETURN(const std::string content,
                         ReadSmallFile(source, std::filesystem::path(path).lexically_normal()));
   ABSL_ASSIGN_OR_RETURN(const std::string text, DecodeText(content));
-  if (text.empty()) return InvalidArgument("it is empty");
   std::vector<std::string> labels = absl::StrSplit(text, '\n');
   for (std::string& label : labels) absl::StripAsciiWhitespace(&label);
   return labels;
@@ -67,7 +65,7 @@ absl::StatusOr<Versions> FindVersions(const ModelSource& source) {
   for (const auto& [path, bytes] : source.file_bytes) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(path, absl::MaxSplits('/', 1));
     int64_t version = 0;
-    if (absl::SimpleAtoi(parts.first, &version) && version > 0 &&
+    if (absl::SimpleAtoi(parts.first, &version) && version >= 0 &&
         absl::StrCat(version) == parts.first && !parts.second.empty()) {
       versions[version].insert(parts.second);
     }
@@ -77,15 +75,21 @@ absl::StatusOr<Versions> FindVersions(const ModelSource& source) {
   return versions;
 }
 
-absl::Status KeepServed(const inference::ModelVersionPolicy& policy, Versions& versions) {
+absl::Status KeepServed(const inference::ModelVersionPolicy& policy, Versions& versions,
+                        std::set<std::string>& ignored) {
   if (policy.has_specific()) {
     Versions named;
     for (int64_t version : policy.specific().versions()) {
-      if (!versions.contains(version))
-        return InvalidArgument("version_policy names version ", version, ", which is not there");
-      named[version] = versions[version];
+      if (versions.contains(version)) {
+        named[version] = versions[version];
+      } else {
+        ignored.insert(absl::StrCat("version ", version, " (it has no folder)"));
+      }
     }
-    if (named.empty()) return InvalidArgument("version_policy names no version");
+    if (named.empty()) {
+      return InvalidArgument("version_policy names no version that has a folder, only [",
+                             absl::StrJoin(policy.specific().versions(), ", "), "]");
+    }
     versions = std::move(named);
   } else if (!policy.has_all()) {
     while (versions.size() > std::max(policy.latest().num_versions(), 1U))
@@ -96,7 +100,8 @@ absl::Status KeepServed(const inference::ModelVersionPolicy& policy, Versions& v
 
 absl::StatusOr<std::string> FindGraph(const std::set<std::string>& files,
                                       const std::string& configured) {
-  const std::string name = configured.empty() ? "model.onnx" : configured;
+  const std::string name =
+      configured.empty() ? "model.onnx" : std::filesystem::path(configured).lexically_normal();
   // With external data, Triton has a folder by that name.
   for (const std::string& path : {name, name + "/model.onnx"}) {
     if (files.contains(path)) return path;
@@ -108,16 +113,16 @@ absl::StatusOr<std::string> FindGraph(const std::set<std::string>& files,
 }  // namespace
 
 absl::StatusOr<ModelLayout> ModelLayout::Read(std::string_view name, const ModelSource& source) {
-  ABSL_ASSIGN_OR_RETURN(ConfigFile file, ReadConfig(name, source),
-                        _.SetPrepend() << (source.config_json ? "config" : kConfigFile) << ": ");
-  ModelLayout layout{std::move(file)};
+  ModelLayout layout;
+  ABSL_RETURN_IF_ERROR(ReadConfig(name, source, layout)).SetPrepend()
+      << (source.config_json ? "config" : kConfigFile) << ": ";
   for (const inference::ModelOutput& output : layout.config.output()) {
     if (output.label_filename().empty()) continue;
     ABSL_ASSIGN_OR_RETURN(layout.labels[output.name()], ReadLabels(source, output.label_filename()),
                           _.SetPrepend() << "label file '" << output.label_filename() << "': ");
   }
   ABSL_ASSIGN_OR_RETURN(Versions versions, FindVersions(source));
-  ABSL_RETURN_IF_ERROR(KeepServed(layout.config.version_policy(), versions));
+  ABSL_RETURN_IF_ERROR(KeepServed(layout.config.version_policy(), versions, layout.ignored));
   for (const auto& [version, files] : versions) {
     ABSL_ASSIGN_OR_RETURN(const std::string path,
                           FindGraph(files, layout.config.default_model_filename()),
