@@ -69,7 +69,9 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
                             [&](const Graph& part) { return EvaluateConstants(engine, part); }};
   const bool on_cpu = device->side() == Side::kHost;
   // This decides results, so it does not depend on `optimize`, and precedes constant folding.
-  if (on_cpu) ABSL_RETURN_IF_ERROR(RunPasses({&kUseFloat32, 1}, graph, context));
+  if (on_cpu) {
+    ABSL_RETURN_IF_ERROR(RunPasses({&kUseFloat32, 1}, graph, context));
+  }
   ABSL_RETURN_IF_ERROR(policy.optimize ? Optimize(graph, context)
                                        : RunPasses({&kRemoveDeadNodes, 1}, graph, context));
   if (on_cpu && policy.optimize) {
