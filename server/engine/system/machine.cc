@@ -4,59 +4,26 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "server/engine/system/cgroup.h"
 
 namespace quern {
-namespace {
-
-namespace fs = std::filesystem;
-
-// The process's cgroup and its ancestors, any of which may set a limit, and then where a container
-// sees a controller of version 1.
-std::vector<fs::path> CgroupFolders(std::string_view controller) {
-  const fs::path root = "/sys/fs/cgroup";
-  std::vector<fs::path> folders = {root};
-  std::ifstream membership("/proc/self/cgroup");
-  for (std::string line; std::getline(membership, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (const fs::path& part : fs::path(line.substr(4))) folders.push_back(folders.back() / part);
-  }
-  folders.push_back(root / controller);
-  return folders;
-}
-
-}  // namespace
 
 int UsableProcessors() {
   cpu_set_t mask;
-  int64_t count = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask)
-                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
-  for (const fs::path& folder : CgroupFolders("cpu")) {
-    int64_t quota = 0, period = 0;
-    if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
-      std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-      std::ifstream(folder / "cpu.cfs_period_us") >> period;
-    }
-    // Rounded down, because a throttled thread stalls all the others at the end of a layer.
-    if (quota > 0 && period > 0) count = std::min(count, quota / period);
-  }
-  return static_cast<int>(std::max<int64_t>(count, 1));
+  const int64_t count = sched_getaffinity(0, sizeof(mask), &mask) == 0
+                            ? CPU_COUNT(&mask)
+                            : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<int>(std::max<int64_t>(std::min(count, CgroupLimits::Read().processors), 1));
 }
 
 int64_t UsableMemoryBytes() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const fs::path& folder : CgroupFolders("memory")) {
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
-      if (int64_t limit = 0; std::ifstream(folder / file) >> limit) bytes = std::min(bytes, limit);
-    }
-  }
-  return bytes;
+  return std::min(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                  CgroupLimits::Read().memory_bytes);
 }
 
 int64_t LastLevelCacheBytes() {
