@@ -1,8 +1,11 @@
 #include "client/client.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/model_files.h"
 #include "grpcpp/create_channel.h"
@@ -39,15 +42,23 @@ struct Client::Connection {
   absl::Status FromGrpc(const grpc::Status& status) const {
     const bool unreachable = status.error_code() == grpc::UNAVAILABLE &&
                              channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
+    // gRPC gives the two sizes, but not what sets the limit.
+    const bool too_large = status.error_code() == grpc::RESOURCE_EXHAUSTED &&
+                           absl::StrContains(status.error_message(), "message larger than max");
     return {static_cast<absl::StatusCode>(status.error_code()),
             absl::StrCat(unreachable ? "cannot reach quernd at " + address + ": " : "",
-                         status.error_message())};
+                         status.error_message(),
+                         too_large ? "; raise quernd's --max-request-size" : "")};
   }
 
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                              Response*),
                                 const std::type_identity_t<Request>& request) const {
+    if (const size_t bytes = request.ByteSizeLong(); bytes > INT_MAX) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the request has ", bytes, " bytes, and one gRPC message holds 2 GiB"));
+    }
     Context context(*this);
     Response response;
     Stub& stub = *std::get<std::unique_ptr<Stub>>(stubs);
@@ -67,6 +78,24 @@ struct Client::Connection {
     }
     ABSL_RETURN_IF_ERROR(FromGrpc(stream->Finish()));
     return std::move(*last.mutable_profile());
+  }
+
+  // Of an upload, so that each message is within the daemon's --max-request-size.
+  uint64_t ChunkBytes() const {
+    constexpr int64_t kUsualBytes = 1 << 20, kFramingBytes = 8;
+    Context context(*this);
+    inference::ServerMetadataResponse unused;
+    InferenceStub& stub = *std::get<std::unique_ptr<InferenceStub>>(stubs);
+    // If this fails, so will the upload, with the reason that concerns it.
+    if (!stub.ServerMetadata(&context, {}, &unused).ok()) return kUsualBytes;
+    const auto& headers = context.GetServerInitialMetadata();
+    const auto found = headers.find("quern-max-request-bytes");
+    int64_t limit = 0;
+    if (found == headers.end() ||
+        !absl::SimpleAtoi({found->second.data(), found->second.size()}, &limit)) {
+      return kUsualBytes;
+    }
+    return std::clamp<int64_t>(limit - kFramingBytes, 1, kUsualBytes);
   }
 
   QuernStub& quern() const { return *std::get<std::unique_ptr<QuernStub>>(stubs); }
@@ -102,6 +131,7 @@ absl::Status Client::Load(const std::string& model, const std::filesystem::path&
   header.mutable_options()->insert(options.begin(), options.end());
   header.set_answers_data_requests(true);
 
+  const uint64_t chunk_bytes = connection_->ChunkBytes();
   Connection::Context context(*connection_);
   const auto stream = connection_->quern().UploadModel(&context);
   // A refusal ends the writes early, and then comes back as the call's status.
@@ -111,9 +141,10 @@ absl::Status Client::Load(const std::string& model, const std::filesystem::path&
   };
   const auto answer = [&](const v1::UploadModelResponse::DataRequest& request) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const std::filesystem::path data, FindBeside(file, request.location()));
-    return SendFile(data, request.offset(), request.length(), send);
+    return SendFile(data, request.offset(), request.length(), chunk_bytes, send);
   };
-  absl::Status sent = stream->Write(part) ? SendFile(file, 0, size, send) : absl::OkStatus();
+  absl::Status sent =
+      stream->Write(part) ? SendFile(file, 0, size, chunk_bytes, send) : absl::OkStatus();
   for (v1::UploadModelResponse response; sent.ok() && stream->Read(&response);) {
     if (response.has_data_request()) sent = answer(response.data_request());
     if (response.has_progress() && progress && !progress(response.progress())) context.TryCancel();
@@ -171,6 +202,10 @@ absl::StatusOr<std::vector<Tensor>> Client::Infer(const std::string& model,
                        {tensor.shape().begin(), tensor.shape().end()},
                        std::move(*response.mutable_raw_output_contents(i))});
   }
+  // The daemon may answer in an order of its own.
+  std::ranges::stable_sort(results, {}, [&](const Tensor& result) {
+    return std::ranges::find(outputs, result.name) - outputs.begin();
+  });
   return results;
 }
 
@@ -197,25 +232,29 @@ absl::StatusOr<std::string> Client::Export(const std::string& model) const {
 }
 
 absl::StatusOr<v1::GetStateResponse> Client::GetState(const std::string& model,
-                                                      const std::vector<std::string>& names) const {
+                                                      const std::vector<std::string>& names,
+                                                      const std::string& version) const {
   v1::GetStateRequest request;
   request.set_model_name(model);
+  request.set_model_version(version);
   request.mutable_names()->Assign(names.begin(), names.end());
   return connection_->Call(&QuernStub::GetState, request);
 }
 
-absl::Status Client::ResetState(const std::string& model,
-                                const std::vector<std::string>& names) const {
+absl::Status Client::ResetState(const std::string& model, const std::vector<std::string>& names,
+                                const std::string& version) const {
   v1::ResetStateRequest request;
   request.set_model_name(model);
+  request.set_model_version(version);
   request.mutable_names()->Assign(names.begin(), names.end());
   return connection_->Call(&QuernStub::ResetState, request).status();
 }
 
-absl::Status Client::SetState(const std::string& model,
-                              const std::vector<v1::Constant>& variables) const {
+absl::Status Client::SetState(const std::string& model, const std::vector<v1::Constant>& variables,
+                              const std::string& version) const {
   v1::SetStateRequest request;
   request.set_model_name(model);
+  request.set_model_version(version);
   request.mutable_variables()->Assign(variables.begin(), variables.end());
   return connection_->Call(&QuernStub::SetState, request).status();
 }

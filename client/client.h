@@ -35,7 +35,7 @@ class Client {
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
 
-  // Whether it has loaded its models and is not stopping. It needs no token.
+  // Whether all its models have loaded and it is not stopping. It needs no token.
   absl::StatusOr<bool> Ready() const;
 
   // Uploads a .onnx, .quern or .txtpb file, with any external data that it names, and returns when
@@ -49,7 +49,7 @@ class Client {
                                                             const std::string& version = "") const;
   absl::StatusOr<v1::ListDevicesResponse> Devices() const;
 
-  // With no `outputs`, returns them all.
+  // Returns the `outputs` in the order given. With none, it returns all in the daemon's order.
   absl::StatusOr<std::vector<Tensor>> Infer(const std::string& model, std::vector<Tensor> inputs,
                                             const std::vector<std::string>& outputs = {}) const;
 
@@ -62,13 +62,16 @@ class Client {
   // The content of a .quern file.
   absl::StatusOr<std::string> Export(const std::string& model) const;
 
-  // With no names, these two take every variable.
+  // Each version has its own state, and an empty one means the highest. With no names, the first
+  // two take every variable.
   absl::StatusOr<v1::GetStateResponse> GetState(const std::string& model,
-                                                const std::vector<std::string>& names = {}) const;
-  absl::Status ResetState(const std::string& model,
-                          const std::vector<std::string>& names = {}) const;
+                                                const std::vector<std::string>& names = {},
+                                                const std::string& version = "") const;
+  absl::Status ResetState(const std::string& model, const std::vector<std::string>& names = {},
+                          const std::string& version = "") const;
   // Changes all of them or none.
-  absl::Status SetState(const std::string& model, const std::vector<v1::Constant>& variables) const;
+  absl::Status SetState(const std::string& model, const std::vector<v1::Constant>& variables,
+                        const std::string& version = "") const;
 
   absl::StatusOr<v1::ListCacheResponse> ListCache() const;
   // The content of a file that ImportCache takes.

@@ -9,13 +9,12 @@
 namespace quern::client {
 
 absl::Status SendFile(const std::filesystem::path& file, uint64_t offset, uint64_t length,
-                      const std::function<bool(std::string)>& send) {
-  constexpr uint64_t kChunkBytes = 1 << 20;
+                      uint64_t chunk_bytes, const std::function<bool(std::string)>& send) {
   std::ifstream source(file, std::ios::binary);
   if (!source) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", file.string()));
   source.seekg(static_cast<std::streamoff>(offset));
-  for (uint64_t sent = 0; sent < length; sent += kChunkBytes) {
-    std::string chunk(std::min(kChunkBytes, length - sent), 0);
+  for (uint64_t sent = 0; sent < length; sent += chunk_bytes) {
+    std::string chunk(std::min(chunk_bytes, length - sent), 0);
     if (!source.read(chunk.data(), std::ssize(chunk))) {
       return absl::InvalidArgumentError(absl::StrCat(
           file.string(), " is truncated: expected at least ", offset + length, " bytes"));

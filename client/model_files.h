@@ -10,7 +10,7 @@ namespace quern::client {
 
 // Hands a part of a file to `send` in chunks, until that returns false.
 absl::Status SendFile(const std::filesystem::path& file, uint64_t offset, uint64_t length,
-                      const std::function<bool(std::string)>& send);
+                      uint64_t chunk_bytes, const std::function<bool(std::string)>& send);
 
 // The file that a model names, with links followed. It must lie in the model's folder, or in that
 // of the file which the model is a link to.

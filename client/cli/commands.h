@@ -46,7 +46,7 @@ absl::Status Plan(const Session& session, const std::string& model_or_file,
                   const std::string& shapes, const client::Options& options);
 
 struct StateArguments {
-  std::string model;
+  std::string model, version;
   // Variables' names, or for SetState NAME=FILE.npy and NAME=NUMBERS.
   std::vector<std::string> items;
   // NAME=FILE.npy.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/classes.h"
 #include "client/cli/commands.h"
+#include "client/cli/conversion.h"
 #include "client/cli/npy.h"
 #include "client/cli/tensor_text.h"
 #include "google/protobuf/struct.pb.h"
@@ -50,10 +51,13 @@ absl::StatusOr<std::vector<NamedFile>> MatchFiles(const std::vector<std::string>
 
 absl::StatusOr<Tensor> DecodeInput(std::string_view content, const TensorMetadata& wanted,
                                    const PictureOptions& options) {
-  if (LooksLikeNpy(content)) return ParseNpy(content);
+  if (LooksLikeNpy(content)) {
+    ABSL_ASSIGN_OR_RETURN(Tensor array, ParseNpy(content));
+    return ConvertTensor(std::move(array), wanted.datatype());
+  }
   if (!LooksLikePicture(content)) return Mistake("it is no .npy, JPEG or PNG file");
   ABSL_ASSIGN_OR_RETURN(const Picture picture, DecodePicture(content));
-  return PictureToTensor(picture, wanted.shape(), options);
+  return PictureToTensor(picture, wanted.shape(), options, wanted.datatype());
 }
 
 // For each row of scores along the last axis that is longer than 1.
@@ -64,14 +68,14 @@ absl::StatusOr<Rankings> RankClasses(const Tensor& output, size_t label_count, s
   const auto axis =
       std::find_if(output.shape.rbegin(), output.shape.rend(), [](int64_t n) { return n != 1; });
   const size_t classes = axis == output.shape.rend() ? 1 : *axis;
-  if (output.datatype != "FP32")
-    return Mistake("expected FP32 scores in '", output.name, "', got ", output.datatype);
+  ABSL_ASSIGN_OR_RETURN(const Tensor scores, ConvertTensor(output, "FP32"),
+                        _.SetPrepend() << "the scores in '" << output.name << "': ");
   if (label_count != 0 && label_count != classes) {
     return Mistake("'", output.name, "' has ", classes, " classes, but the label file has ",
                    label_count, " lines");
   }
   Rankings rankings;
-  for (std::span<const float> rest = output.values<float>(); !rest.empty();
+  for (std::span<const float> rest = scores.values<float>(); !rest.empty();
        rest = rest.subspan(classes)) {
     rankings.push_back(TopClasses(rest.first(classes), top, softmax));
   }
@@ -133,12 +137,15 @@ void PrintAsText(const Outcome& outcome, int requests) {
 }
 
 absl::StatusOr<Outcome> TimeRequests(const client::Client& client, const InferArguments& arguments,
-                                     const std::vector<Tensor>& inputs) {
+                                     const std::vector<Tensor>& inputs, const TensorList& outputs) {
+  // Asked for by name, so that they come in the model's order.
+  std::vector<std::string> names;
+  for (const TensorMetadata& output : outputs) names.push_back(output.name());
   Outcome outcome;
   std::vector<std::chrono::duration<double>> times;
   for (int i = 0; i < arguments.repeat; ++i) {
     const auto start = std::chrono::steady_clock::now();
-    ABSL_ASSIGN_OR_RETURN(outcome.outputs, client.Infer(arguments.model, inputs));
+    ABSL_ASSIGN_OR_RETURN(outcome.outputs, client.Infer(arguments.model, inputs, names));
     times.emplace_back(std::chrono::steady_clock::now() - start);
   }
   std::ranges::sort(times);
@@ -171,7 +178,8 @@ absl::Status Infer(const Session& session, const InferArguments& arguments) {
     classify |= LooksLikePicture(content) && model.outputs(0).shape_size() == 2;
   }
 
-  ABSL_ASSIGN_OR_RETURN(Outcome outcome, TimeRequests(session.client, arguments, inputs));
+  ABSL_ASSIGN_OR_RETURN(Outcome outcome,
+                        TimeRequests(session.client, arguments, inputs, model.outputs()));
   for (const auto& [tensor, path] : output_files) {
     const auto output = std::ranges::find(outcome.outputs, tensor->name(), &Tensor::name);
     if (output == outcome.outputs.end()) return Mistake("the reply lacks '", tensor->name(), "'");

@@ -218,6 +218,7 @@ class CommandLine {
         return action(session, state_);
       });
       command.add_option("model", state_.model)->required();
+      command.add_option("--model-version", state_.version, "By default the highest");
       return command;
     };
     CLI::App& get = add("get", "Print them", GetState);

@@ -73,7 +73,18 @@ absl::Status Export(const Session& session, const std::string& name, const std::
 
 absl::Status Ready(const Session& session) {
   ABSL_ASSIGN_OR_RETURN(const bool ready, session.client.Ready());
-  if (!ready) return absl::UnavailableError("quernd is not ready");
+  if (!ready) {
+    std::string message = "quernd is not ready";
+    // The index may need a token that a health check lacks.
+    const inference::RepositoryIndexResponse index =
+        session.client.List().value_or(inference::RepositoryIndexResponse());
+    for (const auto& model : index.models()) {
+      if (model.state() == "READY" || model.reason() == "unloaded") continue;
+      absl::StrAppend(&message, "; model '", model.name(),
+                      "': ", model.reason().empty() ? model.state() : model.reason());
+    }
+    return absl::UnavailableError(message);
+  }
   PrintLine(session.json ? R"({"ready": true})" : "ready");
   return absl::OkStatus();
 }

@@ -16,7 +16,8 @@ struct Picture {
 };
 
 bool LooksLikePicture(std::string_view content);
-// Upright, if a JPEG says how the camera was held. Transparency is dropped.
+// Upright, if the file says how the camera was held. As in Pillow, the values are those stored:
+// transparency, gamma and color profiles are ignored.
 absl::StatusOr<Picture> DecodePicture(std::string_view content);
 
 // Bicubic, and smoothed when shrinking, as Pillow does it.

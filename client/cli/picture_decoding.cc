@@ -1,9 +1,19 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <csetjmp>
 #include <memory>
+#include <span>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/console.h"
 #include "client/cli/picture.h"
+#include "client/cli/picture_orientation.h"
 #include "png.h"
 #include "turbojpeg.h"
 
@@ -17,88 +27,157 @@ absl::Status CheckSize(int64_t height, int64_t width) {
   return Mistake("expected a picture of at most 2^28 pixels, got ", width, "x", height);
 }
 
-Picture FromPixels(int64_t height, int64_t width, const std::vector<uint8_t>& pixels,
-                   int64_t channels) {
-  Picture picture{height, width, std::vector<float>(height * width * 3)};
-  for (int64_t i = 0; i < height * width; ++i) {
-    for (int64_t c = 0; c < 3; ++c) picture.values[i * 3 + c] = pixels[i * channels + c];
+// libpng's simplified interface would apply gamma, and cannot give the metadata.
+class PngReader {
+ public:
+  explicit PngReader(std::string_view content) : unread_(content) {}
+  PngReader(const PngReader&) = delete;
+  ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  absl::StatusOr<Picture> Decode() {
+    ABSL_RETURN_IF_ERROR(Attempt([&] { ReadHeader(); }));
+    const int64_t height = png_get_image_height(png_, info_);
+    const int64_t width = png_get_image_width(png_, info_);
+    ABSL_RETURN_IF_ERROR(CheckSize(height, width));
+    std::vector<uint8_t> pixels(height * width * 3);
+    std::vector<png_bytep> rows(height);
+    for (int64_t y = 0; y < height; ++y) rows[y] = &pixels[y * width * 3];
+    ABSL_RETURN_IF_ERROR(Attempt([&] { png_read_image(png_, rows.data()); }));
+    // Metadata may follow the pixels, which are whole even if the file's end is not.
+    Attempt([&] { png_read_end(png_, info_); }).IgnoreError();
+    return Upright({height, width, {pixels.begin(), pixels.end()}}, Metadata());
   }
-  return picture;
+
+ private:
+  // libpng jumps out of a step that fails, so a step may hold nothing that has a destructor.
+  absl::Status Attempt(absl::FunctionRef<void()> step) {
+    if (setjmp(png_jmpbuf(png_)) != 0) return Mistake("it is a damaged PNG: ", error_);
+    step();
+    return absl::OkStatus();
+  }
+
+  static void Fail(png_structp png, const char* message) {
+    static_cast<PngReader*>(png_get_error_ptr(png))->error_ = message;
+    png_longjmp(png, 1);
+  }
+
+  static void Supply(png_structp png, png_bytep buffer, size_t bytes) {
+    std::string_view& unread = static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
+    if (bytes > unread.size()) png_error(png, "it is truncated");
+    unread.remove_prefix(unread.copy(reinterpret_cast<char*>(buffer), bytes));
+  }
+
+  // Asks for three bytes a pixel, whatever is stored.
+  void ReadHeader() {
+    png_set_read_fn(png_, this, Supply);
+    png_read_info(png_, info_);
+    png_set_expand(png_);
+    png_set_strip_16(png_);
+    png_set_strip_alpha(png_);
+    png_set_gray_to_rgb(png_);
+    png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+  }
+
+  PictureMetadata Metadata() const {
+    PictureMetadata metadata;
+    png_textp texts = nullptr;
+    const int count = png_get_text(png_, info_, &texts, nullptr);
+    for (const png_text& text : std::span(texts, count)) {
+      const std::string_view key = text.key;
+      if (key == "XML:com.adobe.xmp") metadata.xmp = text.text;
+      if (key != "Raw profile type exif") continue;
+      // ImageMagick writes a name, a length and then lines of hexadecimal digits.
+      const std::vector<std::string_view> words =
+          absl::StrSplit(text.text, absl::ByAsciiWhitespace(), absl::SkipEmpty());
+      if (words.size() <= 2 ||
+          !absl::HexStringToBytes(absl::StrJoin(words.begin() + 2, words.end(), ""),
+                                  &metadata.exif))
+        metadata.exif.clear();
+    }
+    png_uint_32 bytes = 0;
+    if (png_bytep exif = nullptr; png_get_eXIf_1(png_, info_, &bytes, &exif) != 0)
+      metadata.exif.assign(exif, exif + bytes);
+    return metadata;
+  }
+
+  std::string_view unread_;
+  std::string error_;
+  png_structp png_ =
+      png_create_read_struct(PNG_LIBPNG_VER_STRING, this, Fail, [](png_structp, const char*) {});
+  png_infop info_ = png_create_info_struct(png_);
+};
+
+struct JpegOutline {
+  PictureMetadata metadata;
+  // Whether the marker that ends the pixels is there.
+  bool is_whole = false;
+};
+
+// Walks the segments that come before the pixels.
+JpegOutline OutlineJpeg(std::string_view rest) {
+  constexpr uint8_t kFill = 0xFF, kMetadata = 0xE1, kStartOfPixels = 0xDA;
+  JpegOutline outline;
+  const auto byte = [&](size_t index) { return static_cast<uint8_t>(rest[index]); };
+  for (rest.remove_prefix(2); rest.size() >= 4;) {
+    if (byte(0) != kFill || byte(1) == kFill || byte(1) == 0) {
+      rest.remove_prefix(1);
+      continue;
+    }
+    if (byte(1) == kStartOfPixels) break;
+    const size_t length = std::clamp<size_t>(byte(2) << 8 | byte(3), 2, rest.size() - 2);
+    const std::string_view segment = byte(1) == kMetadata ? rest.substr(4, length - 2) : "";
+    if (segment.starts_with("Exif") && outline.metadata.exif.empty())
+      outline.metadata.exif = segment;
+    if (segment.starts_with("http://ns.adobe.com/xap/")) outline.metadata.xmp = segment;
+    rest.remove_prefix(2 + length);
+  }
+  outline.is_whole = absl::StrContains(rest, "\xFF\xD9");
+  return outline;
 }
 
-absl::StatusOr<Picture> DecodePng(std::string_view content) {
-  png_image image{.version = PNG_IMAGE_VERSION};
-  const absl::Cleanup free = [&] { png_image_free(&image); };
-  if (png_image_begin_read_from_memory(&image, content.data(), content.size()) != 0) {
-    ABSL_RETURN_IF_ERROR(CheckSize(image.height, image.width));
-    image.format = PNG_FORMAT_RGBA;
-    // Otherwise 16-bit samples would be taken for linear light, and come out paler.
-    image.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-    std::vector<uint8_t> pixels(size_t{image.height} * image.width * 4);
-    if (png_image_finish_read(&image, nullptr, pixels.data(), 0, nullptr) != 0) {
-      return FromPixels(image.height, image.width, pixels, 4);
-    }
-  }
-  return Mistake("it is a damaged PNG: ", image.message);
+// Some cameras and scanners write these oddities, which leave the pixels as they should be.
+bool IsHarmless(tjhandle decoder) {
+  const std::string_view message = tj3GetErrorStr(decoder);
+  const auto is_about = [&](const char* oddity) { return absl::StrContains(message, oddity); };
+  return tj3GetErrorCode(decoder) == TJERR_WARNING &&
+         std::ranges::any_of(std::array{"extraneous bytes", "JFIF revision", "SOS parameters"},
+                             is_about);
 }
 
-// From 1 to 8, as EXIF numbers the turns and mirrorings. 1 is upright.
-uint32_t ExifOrientation(std::string_view jpeg) {
-  constexpr uint32_t kOrientationTag = 0x112;
-  const size_t marker = jpeg.substr(0, 1 << 16).find(std::string_view("Exif\0\0", 6));
-  if (marker == std::string_view::npos) return 1;
-  const std::string_view tiff = jpeg.substr(marker + 6);
-  const auto read = [&](size_t offset, size_t bytes) {
-    uint32_t value = 0;
-    for (size_t i = 0; i < bytes && offset + bytes <= tiff.size(); ++i) {
-      value =
-          value << 8 | static_cast<uint8_t>(tiff[offset + (tiff[0] == 'M' ? i : bytes - 1 - i)]);
-    }
-    return value;
-  };
-  const size_t directory = read(4, 4);
-  for (size_t i = 0, count = read(directory, 2); i < count; ++i) {
-    const size_t entry = directory + 2 + 12 * i;
-    if (read(entry, 2) == kOrientationTag) return read(entry + 8, 2);
+// As Photoshop does, files store how much of each ink is absent.
+std::vector<float> RgbFromInks(const std::vector<uint8_t>& inks) {
+  std::vector<float> values(inks.size() / 4 * 3);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint8_t* pixel = &inks[i / 3 * 4];
+    values[i] = std::round(static_cast<float>(pixel[i % 3] * pixel[3]) / 255);
   }
-  return 1;
-}
-
-Picture Upright(Picture stored, uint32_t orientation) {
-  if (orientation < 2 || orientation > 8) return stored;
-  const bool transposed = orientation >= 5;
-  const bool flip_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool flip_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Picture picture = stored;
-  if (transposed) std::swap(picture.height, picture.width);
-  for (int64_t y = 0; y < stored.height; ++y) {
-    for (int64_t x = 0; x < stored.width; ++x) {
-      const int64_t row = flip_y ? stored.height - 1 - y : y,
-                    column = flip_x ? stored.width - 1 - x : x;
-      const int64_t target =
-          transposed ? column * picture.width + row : row * picture.width + column;
-      std::copy_n(&stored.values[(y * stored.width + x) * 3], 3, &picture.values[target * 3]);
-    }
-  }
-  return picture;
+  return values;
 }
 
 absl::StatusOr<Picture> DecodeJpeg(std::string_view content) {
   const std::unique_ptr<void, void (*)(tjhandle)> decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   const auto* bytes = reinterpret_cast<const unsigned char*>(content.data());
-  if (tj3DecompressHeader(decoder.get(), bytes, content.size()) == 0) {
-    const int64_t height = tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT);
-    const int64_t width = tj3Get(decoder.get(), TJPARAM_JPEGWIDTH);
-    ABSL_RETURN_IF_ERROR(CheckSize(height, width));
-    const int space = tj3Get(decoder.get(), TJPARAM_COLORSPACE);
-    if (space == TJCS_CMYK || space == TJCS_YCCK)
-      return Mistake("it is a CMYK JPEG; save it as RGB");
-    std::vector<uint8_t> pixels(height * width * 3);
-    if (tj3Decompress8(decoder.get(), bytes, content.size(), pixels.data(), 0, TJPF_RGB) == 0) {
-      return Upright(FromPixels(height, width, pixels, 3), ExifOrientation(content));
-    }
-  }
-  return Mistake("it is a damaged JPEG: ", tj3GetErrorStr(decoder.get()));
+  const JpegOutline outline = OutlineJpeg(content);
+  const auto check = [&](int result) {
+    // The library reports only its first warning, which could hide that the file is cut short.
+    if (result == 0 || (IsHarmless(decoder.get()) && outline.is_whole)) return absl::OkStatus();
+    return Mistake("it is a damaged JPEG: ",
+                   outline.is_whole ? tj3GetErrorStr(decoder.get()) : "it is truncated");
+  };
+  ABSL_RETURN_IF_ERROR(check(tj3DecompressHeader(decoder.get(), bytes, content.size())));
+  const int64_t height = tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT);
+  const int64_t width = tj3Get(decoder.get(), TJPARAM_JPEGWIDTH);
+  ABSL_RETURN_IF_ERROR(CheckSize(height, width));
+  const int space = tj3Get(decoder.get(), TJPARAM_COLORSPACE);
+  const bool has_inks = space == TJCS_CMYK || space == TJCS_YCCK;
+  std::vector<uint8_t> pixels(height * width * (has_inks ? 4 : 3));
+  ABSL_RETURN_IF_ERROR(check(tj3Decompress8(decoder.get(), bytes, content.size(), pixels.data(), 0,
+                                            has_inks ? TJPF_CMYK : TJPF_RGB)));
+  return Upright(
+      {height, width,
+       has_inks ? RgbFromInks(pixels) : std::vector<float>(pixels.begin(), pixels.end())},
+      outline.metadata);
 }
 
 }  // namespace
@@ -108,7 +187,7 @@ bool LooksLikePicture(std::string_view content) {
 }
 
 absl::StatusOr<Picture> DecodePicture(std::string_view content) {
-  return content.starts_with(kPngMagic) ? DecodePng(content) : DecodeJpeg(content);
+  return content.starts_with(kPngMagic) ? PngReader(content).Decode() : DecodeJpeg(content);
 }
 
 }  // namespace quern::cli

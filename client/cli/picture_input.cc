@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/console.h"
+#include "client/cli/conversion.h"
 
 namespace quern::cli {
 namespace {
@@ -38,7 +39,13 @@ absl::StatusOr<Picture> Fit(const Picture& picture, int64_t height, int64_t widt
 
 absl::StatusOr<client::Tensor> PictureToTensor(const Picture& picture,
                                                std::span<const int64_t> shape,
-                                               const PictureOptions& options) {
+                                               const PictureOptions& options,
+                                               std::string_view datatype) {
+  const bool as_bytes = datatype == "UINT8";
+  if (!as_bytes && !datatype.starts_with("FP") && datatype != "BF16")
+    return Mistake("a picture does not fit an input of type ", datatype);
+  if (as_bytes && (options.mean != PictureOptions().mean || options.std != PictureOptions().std))
+    return Mistake("--mean and --std do not apply to an input of type UINT8");
   for (const std::vector<float>* values : {&options.mean, &options.std}) {
     if (values->size() != 1 && values->size() != 3) {
       return Mistake("--mean and --std take one value or three, got ", values->size());
@@ -63,14 +70,15 @@ absl::StatusOr<client::Tensor> PictureToTensor(const Picture& picture,
       const float value =
           channels == 3 ? rgb[c] : 0.299F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2];
       values[planar ? c * pixels + i : i * channels + c] =
-          (value / 255 - options.mean[c % options.mean.size()]) /
-          options.std[c % options.std.size()];
+          as_bytes ? std::round(value)
+                   : (value / 255 - options.mean[c % options.mean.size()]) /
+                         options.std[c % options.std.size()];
     }
   }
   std::vector<int64_t> result = {fitted.height, fitted.width};
   result.insert(planar ? result.begin() : result.end(), channels);
   if (shape.size() == 4) result.insert(result.begin(), 1);
-  return client::Tensor::FromFloats("", std::move(result), values);
+  return ConvertTensor(client::Tensor::FromFloats("", std::move(result), values), datatype);
 }
 
 }  // namespace quern::cli

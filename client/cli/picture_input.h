@@ -17,8 +17,10 @@ struct PictureOptions {
 };
 
 // `shape` is the model's: [N, C, H, W] or [N, H, W, C] with 1 or 3 channels, or the same without N.
+// A UINT8 input gets the pixels as they are, from 0 to 255.
 absl::StatusOr<client::Tensor> PictureToTensor(const Picture& picture,
                                                std::span<const int64_t> shape,
-                                               const PictureOptions& options);
+                                               const PictureOptions& options,
+                                               std::string_view datatype = "FP32");
 
 }  // namespace quern::cli

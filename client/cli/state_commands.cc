@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
+#include "client/cli/conversion.h"
 #include "client/cli/npy.h"
 #include "client/cli/tensor_text.h"
 
@@ -37,9 +38,14 @@ absl::Status SaveVariable(const v1::GetStateResponse& state, const std::string& 
 absl::Status AssignFile(const std::string& path, v1::Constant& variable) {
   ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
   ABSL_ASSIGN_OR_RETURN(client::Tensor tensor, ParseNpy(content), _.SetPrepend() << path << ": ");
-  v1::DataType type = v1::DATA_TYPE_UNSPECIFIED;
-  if (v1::DataType_Parse(absl::StrReplaceAll(tensor.datatype, {{"FP", "FLOAT"}}), &type))
-    variable.set_data_type(type);
+  const std::string datatype = ToTensor(variable).datatype;
+  // Floats might mean either the real values or the stored ones.
+  if (variable.has_quantization() && tensor.datatype != datatype) {
+    return Mistake(path, ": variable '", variable.name(), "' is quantized, so expected its stored ",
+                   datatype, " values, got ", tensor.datatype);
+  }
+  ABSL_ASSIGN_OR_RETURN(tensor, ConvertTensor(std::move(tensor), datatype),
+                        _.SetPrepend() << path << ": ");
   variable.clear_quantization();
   variable.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
   variable.set_data(std::move(tensor.data));
@@ -71,7 +77,7 @@ absl::Status GetState(const Session& session, const StateArguments& arguments) {
     if (!names.empty()) names.push_back(saves.back().first);
   }
   ABSL_ASSIGN_OR_RETURN(v1::GetStateResponse state,
-                        session.client.GetState(arguments.model, names));
+                        session.client.GetState(arguments.model, names, arguments.version));
   for (const auto& [name, path] : saves) ABSL_RETURN_IF_ERROR(SaveVariable(state, name, path));
   if (!names.empty())
     state.mutable_variables()->DeleteSubrange(static_cast<int>(arguments.items.size()),
@@ -93,18 +99,19 @@ absl::Status SetState(const Session& session, const StateArguments& arguments) {
   for (const std::string& item : arguments.items) {
     ABSL_ASSIGN_OR_RETURN((const auto [name, text]), SplitAssignment(item));
     ABSL_ASSIGN_OR_RETURN(const v1::GetStateResponse current,
-                          session.client.GetState(arguments.model, {name}));
+                          session.client.GetState(arguments.model, {name}, arguments.version));
     v1::Constant& variable = variables.emplace_back(current.variables(0));
     ABSL_RETURN_IF_ERROR(text.ends_with(".npy") ? AssignFile(text, variable)
                                                 : AssignNumbers(text, variable));
   }
-  ABSL_RETURN_IF_ERROR(session.client.SetState(arguments.model, variables));
+  ABSL_RETURN_IF_ERROR(session.client.SetState(arguments.model, variables, arguments.version));
   PrintLine(session.json ? "{}" : absl::StrCat("Set the state of ", arguments.model));
   return absl::OkStatus();
 }
 
 absl::Status ResetState(const Session& session, const StateArguments& arguments) {
-  ABSL_RETURN_IF_ERROR(session.client.ResetState(arguments.model, arguments.items));
+  ABSL_RETURN_IF_ERROR(
+      session.client.ResetState(arguments.model, arguments.items, arguments.version));
   PrintLine(session.json ? "{}" : absl::StrCat("Reset the state of ", arguments.model));
   return absl::OkStatus();
 }
