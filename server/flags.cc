@@ -5,6 +5,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "server/api/version.h"
 
@@ -36,14 +37,31 @@ void Require(const absl::Status& status) {
 void AddSize(CLI::App& app, const std::string& name, int64_t& bytes, const std::string& help) {
   app.add_option_function<std::string>(
          name,
-         [&bytes](const std::string& text) {
+         [&bytes, name](const std::string& text) {
            const absl::StatusOr<int64_t> parsed = ParseBytes(text);
-           Require(parsed.status());
+           if (!parsed.ok()) Require(InvalidArgument(name, ": ", parsed.status().message()));
            bytes = *parsed;
          },
          help)
       ->type_name("SIZE")
       ->default_str(bytes > 0 ? FormatBytes(bytes) : "");
+}
+
+// A number with no unit is refused, unless it has an implied one.
+void AddDuration(CLI::App& app, const std::string& name, absl::Duration& time,
+                 const std::string& help, const char* implied_unit = "") {
+  // gRPC counts milliseconds in an int.
+  static constexpr absl::Duration kLongest = absl::Milliseconds(INT32_MAX);
+  const auto parse = [&time, name, implied_unit](const std::string& text) {
+    const bool is_bare = std::ranges::all_of(text, absl::ascii_isdigit);
+    if (absl::ParseDuration(is_bare ? text + implied_unit : text, &time) &&
+        time >= absl::ZeroDuration() && time <= kLongest) {
+      return;
+    }
+    Require(InvalidArgument(name, ": expected a duration such as 30s, of up to 24 days, got '",
+                            text, "'"));
+  };
+  app.add_option_function<std::string>(name, parse, help)->type_name("DURATION");
 }
 
 void AddListening(CLI::App& app, Flags& flags) {
@@ -55,14 +73,13 @@ void AddListening(CLI::App& app, Flags& flags) {
   }
   app.add_option("--http-socket", flags.http.socket, "A Unix socket to serve HTTP on too");
   app.add_option("--grpc-socket", flags.grpc.socket, "A Unix socket to serve gRPC on too");
-  app.add_option_function<std::string>(
-      "--drain-time",
-      [&flags](const std::string& text) {
-        if (!absl::ParseDuration(text, &flags.drain_time) || flags.drain_time > absl::Hours(24))
-          Require(
-              InvalidArgument("--drain-time: expected a duration such as 30s, got '", text, "'"));
-      },
-      "How long calls may take to finish after SIGTERM (30s)");
+  AddDuration(app, "--drain-time", flags.drain_time,
+              "How long calls may take to finish after SIGTERM (30s)");
+  // Triton's flags take milliseconds.
+  AddDuration(app, "--grpc-max-connection-age", flags.connection_age.limit,
+              "When a client is asked to connect again, such as 60s; by default never", "ms");
+  AddDuration(app, "--grpc-max-connection-age-grace", flags.connection_age.grace,
+              "How long its calls may then take to finish; by default they have no limit", "ms");
 }
 
 void AddAccess(CLI::App& app, Flags& flags) {
@@ -110,6 +127,10 @@ void AddLimits(CLI::App& app, Flags& flags) {
 void AddModels(CLI::App& app, Flags& flags) {
   app.add_option("--model-repository", flags.models.repository,
                  "A folder of models in Triton's layout");
+  app.add_option("--strict-readiness", flags.strict_readiness,
+                 "false lets the daemon be ready although a model failed to load")
+      ->expected(0, 1)
+      ->default_str("true");
   app.add_option("--data-dir", flags.engine.data_folder,
                  "Where to keep what should outlive a restart");
   app.add_option("--import-cache", flags.cache_file,
@@ -126,6 +147,18 @@ void AddModels(CLI::App& app, Flags& flags) {
   app.add_flag_callback(
       "--reproducible", [&options] { options["reproducible"] = "true"; },
       "The same bits in every run, restart and batch");
+}
+
+// CLI11 passes over a variable whose value fails its flag's check. This has the flag refuse it.
+void RefuseDroppedVariables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string variable = option->get_envname();
+    const char* value = std::getenv(variable.c_str());
+    if (option->count() > 0 || value == nullptr || *value == '\0') continue;
+    // Kubernetes sets QUERN_GRPC_PORT=tcp://10.0.0.1:8001 for a Service named quern-grpc.
+    if (variable.ends_with("_PORT") && absl::StartsWith(value, "tcp://")) continue;
+    option->add_result(std::string(value))->run_callback();
+  }
 }
 
 }  // namespace
@@ -154,6 +187,7 @@ Flags Flags::Parse(int argc, char** argv) {
 
   try {
     app.parse(argc, argv);
+    RefuseDroppedVariables(app);
     Require(Policy::Parse(flags.models.default_options).status());
   } catch (const CLI::Success& request) {
     std::exit(app.exit(request));

@@ -9,7 +9,8 @@
 #include "server/api/core.h"
 #include "server/api/grpc/grpc_server.h"
 #include "server/api/http/http_server.h"
-#include "server/api/metrics_server.h"
+#include "server/api/http/metrics_server.h"
+#include "server/api/readiness_monitor.h"
 #include "server/engine/system/log.h"
 #include "server/engine/system/machine.h"
 #include "server/flags.h"
@@ -53,17 +54,18 @@ void ImportCacheFile(Engine& engine, const std::filesystem::path& file) {
 // Returns once the last call has finished.
 absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
                                  const sigset_t& stop_signals) {
-  ABSL_ASSIGN_OR_RETURN(const auto metrics, api::MetricsServer::Start(flags.metrics, core.models));
+  api::ReadinessMonitor readiness(core);
+  ABSL_ASSIGN_OR_RETURN(const auto metrics, api::StartMetricsServer(flags.metrics, core.models));
   ABSL_ASSIGN_OR_RETURN(const auto http, api::HttpServer::Start(flags.http, core));
-  ABSL_ASSIGN_OR_RETURN(const auto grpc, api::GrpcServer::Start(flags.grpc, core));
+  ABSL_ASSIGN_OR_RETURN(const auto grpc,
+                        api::GrpcServer::Start(flags.grpc, flags.connection_age, core, readiness));
   const auto address = [&](int port) { return api::Endpoint{flags.http.host, port}.Address(); };
   LogInfo(absl::StrCat("serving gRPC on ", address(grpc->port()), ", HTTP on ",
                        address(http->port()), " and metrics on ", address(metrics->port()),
                        " with ", core.models.engine().cpu().threads(), " threads"));
   std::jthread loader([&] {
     core.models.LoadAll({.cancelled = [&] { return core.stopping.stop_requested(); }});
-    grpc->ReportReadiness();
-    LogInfo(core.ready() ? "started, and ready" : "started, but not ready");
+    readiness.ReportStart();
   });
 
   int received = 0;
@@ -96,7 +98,7 @@ absl::Status Run(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const auto models, ModelRegistry::Open(engine, flags.models));
   if (!flags.cache_file.empty()) ImportCacheFile(engine, flags.cache_file);
   api::Core core{*models, std::move(access), api::SharedMemory(flags.allow_client_shm),
-                 flags.max_request_bytes};
+                 flags.max_request_bytes, flags.strict_readiness};
   ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, core, stop_signals));
   return models->SaveStates();
 }

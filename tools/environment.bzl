@@ -29,7 +29,7 @@ _LIBRARIES = {
     "onnx": struct(flags = ["-lonnx", "-lonnx_proto"], defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"]),
     "openssl": struct(flags = ["-lssl", "-lcrypto"]),
     "png": struct(packages = ["libpng"]),
-    "prometheus": struct(flags = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"]),
+    "prometheus": struct(flags = ["-lprometheus-cpp-core"]),
     "protobuf": struct(packages = ["protobuf"]),
     "simdjson": struct(flags = ["-lsimdjson"]),
     "spdlog": struct(flags = ["-lspdlog", "-lfmt"], defines = ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL"]),

@@ -24,6 +24,19 @@ bool IsLoopback(std::string_view host) {
          (inet_pton(AF_INET6, bare.c_str(), &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
 }
 
+std::string_view WithoutPort(std::string_view authority) {
+  return authority.substr(0, authority.ends_with(']') ? authority.size() : authority.rfind(':'));
+}
+
+// A proxy that adds no header still gives itself away, if it asks for its own name for the daemon.
+bool CameThroughProxy(const Arrival& arrival) {
+  const std::string_view host = WithoutPort(arrival.authority);
+  // A client that dials the unspecified address reaches its own machine.
+  const bool names_this_machine =
+      host.empty() || IsLoopback(host) || host == "0.0.0.0" || host == "[::]";
+  return arrival.has_proxy_header || !(arrival.on_unix_socket || names_this_machine);
+}
+
 absl::StatusOr<std::string> ReadToken(const std::filesystem::path& file) {
   if (file.empty()) return std::string();
   ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(file));
@@ -54,7 +67,8 @@ absl::StatusOr<Access> Access::Create(const Settings& settings, std::string_view
   return access;
 }
 
-absl::Status Access::Check(Role role, std::string_view authorization, bool on_unix_socket) const {
+absl::Status Access::Check(Role role, std::string_view authorization,
+                           const Arrival& arrival) const {
   if (role == Role::kAnyone || Presents(authorization, admin_token_)) return absl::OkStatus();
   const bool is_user = Presents(authorization, inference_token_);
   if (role == Role::kAdministrator && !admin_token_.empty()) {
@@ -64,17 +78,18 @@ absl::Status Access::Check(Role role, std::string_view authorization, bool on_un
   if (!is_user && !inference_token_.empty())
     return absl::UnauthenticatedError(
         "this call needs a valid token, as 'Authorization: Bearer TOKEN'");
-  // The peer's address says nothing, since a proxy makes every peer local.
-  if (role == Role::kUser || on_loopback_ || on_unix_socket || settings_.open_administration)
-    return absl::OkStatus();
+  if (role == Role::kUser || settings_.open_administration) return absl::OkStatus();
+  const bool is_private = on_loopback_ || arrival.on_unix_socket;
+  if (is_private && !CameThroughProxy(arrival)) return absl::OkStatus();
   return absl::PermissionDeniedError(
-      "administration is off on an address other than loopback; start quernd with "
-      "--admin-token-file or --open-administration");
+      absl::StrCat("administration is off ",
+                   is_private ? "through a proxy, or under a name other than localhost"
+                              : "on an address other than loopback",
+                   "; start quernd with --admin-token-file or --open-administration"));
 }
 
 absl::Status Access::CheckHost(std::string_view host_header) const {
-  const std::string_view host = host_header.substr(
-      0, host_header.ends_with(']') ? host_header.size() : host_header.rfind(':'));
+  const std::string_view host = WithoutPort(host_header);
   const auto names_it = [&](const std::string& allowed) {
     return absl::EqualsIgnoreCase(allowed, host);
   };

@@ -4,6 +4,7 @@
 #include <stop_token>
 
 #include "server/api/access.h"
+#include "server/api/failure_log.h"
 #include "server/api/shared_memory.h"
 #include "server/models/model_registry.h"
 
@@ -18,7 +19,9 @@ struct Caller {
 
 // What every transport serves.
 struct Core {
-  bool ready() const { return models.ready() && !stopping.stop_requested(); }
+  // UNAVAILABLE, with the reason, if a balancer should send its calls elsewhere.
+  absl::Status Readiness() const;
+  bool ready() const { return Readiness().ok(); }
   // A proxy that checks no readiness sends calls as soon as the port is open, so one about a model
   // that start-up has yet to load waits for it.
   void AwaitModel(std::string_view name, const Caller& caller) const {
@@ -30,7 +33,10 @@ struct Core {
   SharedMemory shared_memory;
   // Of one gRPC message or HTTP body.
   const int64_t max_request_bytes;
+  // Whether a model that failed to load keeps the daemon from being ready.
+  const bool strict_readiness = true;
   std::stop_source stopping;
+  mutable FailureLog failures;
 };
 
 }  // namespace quern::api

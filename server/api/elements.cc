@@ -1,6 +1,7 @@
 #include "server/api/elements.h"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace quern::api {
@@ -65,7 +66,10 @@ bool AppendElement(DataType type, Element element, std::string& data) {
   if (const uint64_t* large = std::get_if<uint64_t>(&element);
       large != nullptr && *large > INT64_MAX)
     return type == DataType::kUint64 && Append(*large, data);
-  if (std::holds_alternative<double>(element)) return false;
+  // From 2^53 on, a float may not be the integer that was written.
+  if (std::holds_alternative<double>(element) &&
+      (std::trunc(real) != real || std::abs(real) >= 0x1p53))
+    return false;
   const int64_t whole = std::visit([](auto value) { return static_cast<int64_t>(value); }, element);
   return Holds(type, whole) && Append(whole, data, ElementBytes(type));
 }

@@ -30,11 +30,12 @@ ADMINISTRATION = {
 }
 
 
-def denied_calls(daemon, token):
+def denied_calls(daemon, token, headers=(), options=()):
     """Makes every call that reflection lists, with an empty request."""
     metadata = [("authorization", f"Bearer {token}")] if token else []
+    metadata += headers
     calls, denied = set(), set()
-    with grpc.insecure_channel(daemon.address) as channel:
+    with grpc.insecure_channel(daemon.address, options) as channel:
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
         for service in ("inference.GRPCInferenceService", "quern.v1.Quern"):
             for method in pool.FindServiceByName(service).methods:
@@ -54,8 +55,8 @@ def denied_calls(daemon, token):
     return calls, denied
 
 
-def http_statuses(daemon, token):
-    headers = {"Authorization": f"bearer {token}"} if token else {}
+def http_statuses(daemon, token, **headers):
+    headers |= {"Authorization": f"bearer {token}"} if token else {}
     requests = [
         ("/v2/health/live", None),
         ("/v2/repository/index", {}),
@@ -116,6 +117,29 @@ def test_beyond_loopback_administration_has_to_be_opened(tmp_path):
             triton.InferenceServerClient(f"unix:{tmp_path}/grpc").unload_model("m")
     with Daemon("--host=0.0.0.0", "--open-administration") as daemon:
         assert http_statuses(daemon, None) == [200, 200, 404]
+
+
+def test_a_proxy_makes_no_stranger_an_administrator(tmp_path):
+    forwarded = [("x-forwarded-for", "192.0.2.7")]
+    with Daemon("--allowed-host=proxy.example", f"--grpc-socket={tmp_path}/grpc") as daemon:
+        for header in ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP"):
+            assert denied_calls(daemon, None, [(header.lower(), "a")])[1] == ADMINISTRATION
+            assert http_statuses(daemon, None, **{header: "a"}) == [200, 200, 403]
+        assert http_statuses(daemon, None, Host="proxy.example") == [200, 200, 403]
+        for authority, denied in [
+            ("quern", ADMINISTRATION),
+            ("localhost:1", set()),
+            ("0.0.0.0:1", set()),
+        ]:
+            options = [("grpc.default_authority", authority)]
+            assert denied_calls(daemon, None, options=options)[1] == denied
+        with refused("PERMISSION_DENIED", "through a proxy"):
+            triton.InferenceServerClient(f"unix:{tmp_path}/grpc").unload_model("m", dict(forwarded))
+    write_files(tmp_path, {"admin": "secret"})
+    for flag in ("--open-administration", f"--admin-token-file={tmp_path}/admin"):
+        with Daemon(flag) as daemon:
+            assert denied_calls(daemon, "secret", forwarded)[1] == set()
+            assert http_statuses(daemon, "secret", **dict(forwarded)) == [200, 200, 404]
 
 
 def test_a_web_page_cannot_drive_it():

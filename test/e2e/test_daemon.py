@@ -1,6 +1,7 @@
 """Starting, finding plugins and stopping."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -84,6 +85,8 @@ def test_a_signal_stops_it_cleanly_even_while_tuning(stop):
         ("--tuning=fast", "expected heuristic"),
         ("--memory-limit=lots", "512MiB"),
         ("--port=1", "--port"),
+        ("--drain-time=-1s", "--drain-time: expected a duration"),
+        ("--drain-time=30", "such as 30s"),
     ],
 )
 def test_a_bad_flag_gives_one_line(flag, message):
@@ -91,6 +94,63 @@ def test_a_bad_flag_gives_one_line(flag, message):
     assert result.returncode == 2
     assert message in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "max-queue-size=1k",
+        "threads=2.5",
+        "threads=-1",
+        "http-port=80000",
+        "grpc-port=:8001",
+        "metrics-port=off",
+        "max-nodes=0",
+        "max-nesting=deep",
+        "max-plans=1e3",
+        "log-level=INFO",
+        "log-format=ISO8601",
+        "memory-limit=lots",
+        "drain-time=soon",
+        "grpc-max-connection-age=-1",
+        "tuning=fast",
+        "reproducible=maybe",
+        "strict-readiness=maybe",
+        "open-administration=maybe",
+        "allow-client-shm=maybe",
+        "tls-key=server.key",
+    ],
+)
+def test_a_variable_gets_the_refusal_of_its_flag(setting):
+    def refusal(*flags, **variables):
+        # If the setting is passed over, the daemon stops at this folder instead of listening.
+        command = [DIST / "bin/quernd", "--model-repository=/dev/null", *flags]
+        result = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, timeout=30
+        )
+        assert result.returncode == 2
+        return result.stderr
+
+    name, value = setting.split("=")
+    variable = f"QUERN_{name.upper().replace('-', '_')}"
+    assert refusal(**{variable: value}) == refusal(f"--{setting}")
+
+
+def test_variables_that_are_not_meant_for_it_are_left_alone():
+    link = "tcp://10.96.0.7:8001"
+    variables = {
+        # What Kubernetes sets for Services named quern and quern-grpc.
+        "QUERN_PORT": link,
+        "QUERN_PORT_8001_TCP": link,
+        "QUERN_SERVICE_HOST": "10.96.0.7",
+        "QUERN_SERVICE_PORT_GRPC": "8001",
+        "QUERN_GRPC_PORT": link,
+        "QUERN_MAX_PLANS": "",
+        "QUERN_THREADS": "overridden",
+    }
+    command = [DIST / "bin/quernd", "--threads=1", "--model-repository=/dev/null"]
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, timeout=30)
+    assert b"--model-repository: cannot read" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -117,8 +177,13 @@ def test_json_logs_keep_names_as_text():
         with refused("UNIMPLEMENTED"):
             daemon.load(name, (graph := Builder()).model(graph.node("Magic", name="x\n{}")))
         records = [json.loads(line) for line in daemon.log.splitlines()]
-    assert f"loaded model '{name}'" in records[-2]["message"]
-    assert (records[-1]["level"], "'x\n{}'" in records[-1]["message"]) == ("warning", True)
+    loaded, failed = (
+        record
+        for record in records
+        if "gRPC" not in record["message"] and name in record["message"]
+    )
+    assert f"loaded model '{name}'" in loaded["message"]
+    assert (failed["level"], "'x\n{}'" in failed["message"]) == ("warning", True)
 
 
 def test_unix_sockets_are_shared_with_no_one_and_outlive_a_crash(tmp_path):

@@ -3,6 +3,7 @@
 import gzip
 
 import numpy as np
+import onnx
 import pytest
 from checks import refused, rest
 from harness import networks
@@ -26,6 +27,22 @@ def test_requests(small):
         status, reply = rest(small, "/v2/models/m/infer", body, **headers)
         assert (status, "--max-request-size is 1.0 MiB" in reply["error"]) == (413, True)
     small.client.unload_model("m")
+
+
+@pytest.mark.parametrize("limit", ["1MiB", "1000"])
+def test_the_command_loads_a_model_larger_than_one_request(tmp_path, limit):
+    model = networks.perceptron(640, 1)
+    assert len(model) > 1.5 * 2**20
+    (tmp_path / "whole.onnx").write_bytes(model)
+    onnx.save(onnx.load_from_string(model), tmp_path / "split.onnx", save_as_external_data=True)
+    with Daemon(f"--max-request-size={limit}", "--tuning=heuristic") as daemon:
+        for name in ("whole", "split"):
+            daemon.query("load", tmp_path / f"{name}.onnx")
+            assert daemon.query("plan", name)["weight_bytes"] == 640 * 640 * 4
+        # These are single messages.
+        for command in (["plan"], ["cache", "import"]):
+            refusal = daemon.run(*command, tmp_path / "whole.onnx").stderr
+            assert "raise quernd's --max-request-size" in refusal
 
 
 def test_uploads_and_graphs(small, tmp_path):

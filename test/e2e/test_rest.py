@@ -1,6 +1,11 @@
 """The protocol over HTTP."""
 
+import gzip
+import http.client
+import io
+import json
 import math
+import socket
 
 import numpy as np
 import pytest
@@ -10,6 +15,7 @@ from harness.daemon import tensors
 from harness.graphs import Builder, normal
 from harness.networks import scaler
 from harness.oracle import expected_outputs
+from PIL import Image
 from tritonclient.utils import InferenceServerException
 
 
@@ -110,11 +116,64 @@ def test_as_curl_sends_it(daemon):
     assert (status, reply["outputs"][0]["data"]) == (200, [2, 5, math.inf, -math.inf])
 
 
+def saved(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_nan_and_infinities_go_through_json_as_python_writes_them(daemon, dtype):
+    graph = Builder()
+    daemon.load("same", graph.model(graph.node("Identity", graph.input("x", [1, 4], dtype))))
+    values, name = [math.nan, math.inf, -math.inf, -0.0], 'NaN \\" Infinity, \\'
+    body = request(datatype=f"FP{8 * int(dtype[1])}", data=[values]) | {"id": name}
+    status, reply = rest(daemon, "/v2/models/same/infer", body)
+    assert (status, reply["id"], str(reply["outputs"][0]["data"])) == (200, name, str(values))
+
+
+def test_numbers_as_other_languages_write_them(daemon):
+    graph = Builder()
+    inputs = graph.input("x", [4], "f8"), graph.input("n", [2], "i8")
+    daemon.load("same", graph.model(*(graph.node("Identity", name) for name in inputs)))
+    body = """\ufeff {"inputs": [
+        {"name": "x", "datatype": "FP64", "shape": [4],
+         "data": [100000000000000000000, -9223372036854775809, "-Infinity", Inf]},
+        {"name": "n", "datatype": "INT64", "shape": [2],
+         "data": [3.0, 9223372036854775807]}]}\r\n"""
+    reply = rest(daemon, "/v2/models/same/infer", body.encode())[1]
+    assert [output["data"] for output in reply["outputs"]] == [
+        [1e20, -(2.0**63), -math.inf, math.inf],
+        [3, 2**63 - 1],
+    ]
+
+
 @pytest.mark.parametrize(
     ("body", "headers", "cause"),
     [
-        (b"{", {}, "expected a JSON object"),
-        (b"[" * 5000, {}, "expected a JSON object"),
+        (saved(lambda file: Image.new("L", (8, 8)).save(file, "JPEG")), {}, "got a JPEG picture"),
+        (saved(lambda file: Image.new("L", (8, 8)).save(file, "PNG")), {}, "got a PNG picture"),
+        (saved(lambda file: np.save(file, normal(1, 4))), {}, "got a .npy file"),
+        (gzip.compress(b"{}", mtime=0), {}, "no 'Content-Encoding: gzip'"),
+        ("{}".encode("utf-16"), {}, "UTF-16"),
+        ('{"id": "thé"}'.encode("latin-1"), {}, "not UTF-8"),
+        (b"", {}, "an empty body"),
+        (b"request.json", {}, "a body that starts 'request.json'"),
+        (b"{", {}, "with a bracket still open"),
+        (b'{"id": "a', {}, "the string at byte 7 has no closing quote"),
+        (b'{"id": None}', {}, "'None' at byte 7 is no JSON value"),
+        (b"{'id': 1}", {}, "at byte 1 is no JSON value"),
+        (b'{"id": 1e999}', {}, "'1e999' at byte 7"),
+        (b'{"id": [1,]}', {}, "a comma, a colon or a bracket"),
+        (b"{}\0\0\x80?", {}, "4 bytes follow its end at byte 2; binary tensors need the header"),
+        (b"\0\0\x80?", {"Inference-Header-Content-Length": "0"}, "of 0 is not supported"),
+        (b'{"id": ' + b"[" * 5000 + b"]" * 5000 + b"}", {}, "nested too deeply"),
+        (request(), {"Cookie": "a=" + "b" * 9000}, "the header 'Cookie' is too long"),
+        (b" " * (8 << 20), {"Cookie": "a=" + "b" * 9000}, "up to 8192 bytes, got 9008"),
+        (request(), {"Cookie": "a=" + "b" * 40_000}, "a header is malformed or too long"),
+        (request(), {f"X-{i}": "1" for i in range(101)}, "up to 100 headers"),
+        (request(datatype="INT32", data=[math.nan]), {}, "is no int32"),
+        (request(datatype="INT64", data=[2.0**53]), {}, "is no int64"),
         ({}, {}, "'inputs' is missing"),
         ({"inputs": [3]}, {}, "an object for each tensor"),
         (request(data=[1, 2, 3]), {}, "input 'x': expected 16 bytes"),
@@ -129,12 +188,34 @@ def test_as_curl_sends_it(daemon):
         (request(), {"Content-Encoding": "gzip"}, "Content-Encoding"),
         (request(), {"Content-Type": "multipart/form-data; boundary=x"}, "not a form"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_request_names_its_cause(daemon, body, headers, cause):
     daemon.load("rest", scaler(2))
     status, reply = rest(daemon, "/v2/models/rest/infer", body, **headers)
     assert status == 400
     assert cause in reply["error"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "cause"),
+    [
+        ("GET /v2/models/a b HTTP/1.1", 400, "no space in its path"),
+        ("PRI * HTTP/2.0", 400, "gRPC has a port of its own"),
+        (f"GET /v2?{'a' * 9000} HTTP/1.1", 414, "up to 8192 bytes, got 9004"),
+        ("GET /v2 HTTP/1.1\r\nRange: bytes=9000-", 416, "the Range header"),
+        ("POST /v2 HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked", 400, "got both"),
+        ("GET /v2/models/m/infer HTTP/1.1", 404, "it takes POST"),
+    ],
+    ids=range(6),
+)
+def test_a_request_that_reaches_no_route_names_its_cause(daemon, sent, status, cause):
+    with socket.create_connection(daemon.http_address.split(":"), timeout=60) as connection:
+        connection.sendall(f"{sent}\r\n\r\n".encode())
+        with http.client.HTTPResponse(connection) as reply:
+            reply.begin()
+            assert reply.status == status
+            assert cause in json.loads(reply.read())["error"]
 
 
 def test_paths_are_only_names(daemon):

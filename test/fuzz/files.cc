@@ -46,7 +46,7 @@ void ParseOption(std::string_view text) {
 
 void CheckHeaders(std::string_view text) {
   Daemon().access.CheckHost(text).IgnoreError();
-  Daemon().access.Check(api::Role::kAdministrator, text, false).IgnoreError();
+  Daemon().access.Check(api::Role::kAdministrator, text, {.authority = text}).IgnoreError();
   JsonString(text);
 }
 

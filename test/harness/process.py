@@ -26,9 +26,12 @@ class DaemonProcess:
         # The CPU, whatever hardware this machine has.
         variables = {**os.environ, **any_ports, "QUERN_DEVICE": "cpu", **(env or {})}
         self.process = subprocess.Popen(list(map(str, command)), stderr=self._log, env=variables)
-        ports = self.wait_for_log(r"gRPC on \S+:(\d+), HTTP on \S+:(\d+) and metrics on \S+:(\d+)")
-        self.address, self.http_address, self._metrics_address = (
-            f"127.0.0.1:{port}" for port in ports.groups()
+        ports = self.wait_for_log(
+            r"gRPC on (\S+):(\d+), HTTP on \S+:(\d+) and metrics on \S+:(\d+)"
+        )
+        host = ports[1] if ports[1].startswith("127.") else "127.0.0.1"
+        self.address, self.http_address, self.metrics_address = (
+            f"{host}:{port}" for port in ports.groups()[1:]
         )
         if wait:
             self.wait_for_log("started, ")
@@ -66,7 +69,7 @@ class DaemonProcess:
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
     def metrics(self) -> str:
-        connection = http.client.HTTPConnection(self._metrics_address, timeout=30)
+        connection = http.client.HTTPConnection(self.metrics_address, timeout=30)
         try:
             connection.request("GET", "/metrics")
             return connection.getresponse().read().decode()

@@ -8,9 +8,10 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
-#include "server/api/grpc/listening.h"
+#include "grpcpp/support/server_interceptor.h"
 #include "server/api/grpc/services.h"
-#include "utf8_validity.h"
+#include "server/api/readiness_monitor.h"
+#include "server/api/sockets.h"
 
 namespace quern::api {
 namespace {
@@ -29,39 +30,50 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Endpo
   return grpc::SslServerCredentials(options);
 }
 
+// gRPC refuses a message that it cannot decode before any service sees the call.
+class UnreadableMessageLog final : public grpc::experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit UnreadableMessageLog(FailureLog& log) : log_(log) {}
+
+  grpc::experimental::Interceptor* CreateServerInterceptor(
+      grpc::experimental::ServerRpcInfo* call) override {
+    // In a stream, no message is also how the client ends its side.
+    if (call->type() != grpc::experimental::ServerRpcInfo::Type::UNARY) return nullptr;
+    return new Watcher(log_, call->method());
+  }
+
+ private:
+  struct Watcher final : grpc::experimental::Interceptor {
+    Watcher(FailureLog& log, const char* method) : log(log), method(method) {}
+
+    void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
+      if (batch->QueryInterceptionHookPoint(
+              grpc::experimental::InterceptionHookPoints::POST_RECV_MESSAGE) &&
+          batch->GetRecvMessage() == nullptr) {
+        log.Record(absl::StrCat("a gRPC call of ", method),
+                   absl::InternalError("its message is not the protobuf that the call takes, or is "
+                                       "larger than --max-request-size"));
+      }
+      batch->Proceed();
+    }
+
+    FailureLog& log;
+    const char* method;
+  };
+
+  FailureLog& log_;
+};
+
 }  // namespace
 
-grpc::Status ToGrpc(const absl::Status& status) {
-  // Clients refuse more than 8 KiB of metadata, and escaping can triple a message.
-  constexpr size_t kMaxMessageBytes = 2500;
-  std::string_view message = status.message().substr(0, kMaxMessageBytes);
-  message = message.substr(0, utf8_range::SpanStructurallyValid(message));
-  return {static_cast<grpc::StatusCode>(status.code()),
-          absl::StrCat(message, message.size() < status.message().size() ? "..." : "")};
-}
-
-Caller CallerOf(const grpc::ServerContextBase& context) {
-  const auto deadline = context.deadline();
-  return {[&context] { return context.IsCancelled(); }, deadline == decltype(deadline)::max()
-                                                            ? absl::InfiniteFuture()
-                                                            : absl::FromChrono(deadline)};
-}
-
-absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& context, Role role) {
-  const auto& metadata = context.client_metadata();
-  const auto found = metadata.find("authorization");
-  const grpc::string_ref token = found != metadata.end() ? found->second : "";
-  return core.access.Check(role, {token.data(), token.size()},
-                           role == Role::kAdministrator && context.peer().starts_with("unix"));
-}
-
-GrpcServer::GrpcServer(Core& core) : core_(core) {}
+GrpcServer::GrpcServer(ReadinessMonitor& readiness) : readiness_(readiness) {}
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& endpoint,
-                                                              Core& core) {
+                                                              const ConnectionAge& age, Core& core,
+                                                              ReadinessMonitor& readiness) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  std::unique_ptr<GrpcServer> self(new GrpcServer(core));
+  std::unique_ptr<GrpcServer> self(new GrpcServer(readiness));
   self->services_.push_back(NewInferenceService(core));
   self->services_.push_back(NewQuernService(core));
 
@@ -75,26 +87,26 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
   // Otherwise a second daemon would silently take half of the first one's connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(static_cast<int>(core.max_request_bytes));
+  for (const auto& [name, time] : {std::pair(GRPC_ARG_MAX_CONNECTION_AGE_MS, age.limit),
+                                   {GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, age.grace}}) {
+    const int64_t millis = absl::ToInt64Milliseconds(absl::Ceil(time, absl::Milliseconds(1)));
+    if (millis > 0) builder.AddChannelArgument(name, static_cast<int>(millis));
+  }
+  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
+  interceptors.push_back(std::make_unique<UnreadableMessageLog>(core.failures));
+  builder.experimental().SetInterceptorCreators(std::move(interceptors));
   for (const auto& service : self->services_) builder.RegisterService(service.get());
   self->server_ = builder.BuildAndStart();
   if (self->server_ == nullptr) return endpoint.CannotListen("gRPC");
-  self->ReportReadiness();
-  for (Device* device : core.models.engine().devices()) {
-    device->health().OnLoss(
-        [health = self->server_->GetHealthCheckService()] { health->SetServingStatus(false); });
-  }
+  readiness.Listen([health = self->server_->GetHealthCheckService()](bool ready) {
+    health->SetServingStatus(ready);
+  });
   return self;
-}
-
-void GrpcServer::ReportReadiness() {
-  if (core_.ready()) server_->GetHealthCheckService()->SetServingStatus(true);
-  // It is asked again, since a device may have been lost meanwhile.
-  if (!core_.ready()) server_->GetHealthCheckService()->SetServingStatus(false);
 }
 
 void GrpcServer::Drain(absl::Time deadline) {
   if (server_ == nullptr || std::exchange(drained_, true)) return;
-  for (Device* device : core_.models.engine().devices()) device->health().OnLoss(nullptr);
+  readiness_.Listen(nullptr);
   server_->GetHealthCheckService()->Shutdown();
   // Long enough for a connection that has just opened to bring its call.
   constexpr absl::Duration kLinger = absl::Milliseconds(500);

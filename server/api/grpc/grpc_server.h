@@ -15,24 +15,30 @@ class Service;
 namespace quern::api {
 
 struct Core;
+class ReadinessMonitor;
 
 // Serves inference, Quern's own calls, health and reflection.
 class GrpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Endpoint& endpoint, Core& core);
+  // A client that must connect again looks its servers up again, and so finds new replicas.
+  struct ConnectionAge {
+    // For both, zero means no limit. The grace is how long the calls under way may then go on.
+    absl::Duration limit, grace;
+  };
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Endpoint& endpoint,
+                                                           const ConnectionAge& age, Core& core,
+                                                           ReadinessMonitor& readiness);
   ~GrpcServer();
 
   int port() const { return port_; }
-  // Brings the health service up to date with the core. Any thread may call it.
-  void ReportReadiness();
   // Takes no more calls, and returns once those under way have ended. They are cancelled at the
   // deadline.
   void Drain(absl::Time deadline);
 
  private:
-  explicit GrpcServer(Core& core);
+  explicit GrpcServer(ReadinessMonitor& readiness);
 
-  Core& core_;
+  ReadinessMonitor& readiness_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;

@@ -33,6 +33,8 @@ class InferenceService final : public Base {
 
   Status ServerMetadata(ServerContext* context, const pb::ServerMetadataRequest*,
                         pb::ServerMetadataResponse* response) override {
+    // Quern's client sizes the chunks of an upload by this.
+    context->AddInitialMetadata("quern-max-request-bytes", absl::StrCat(core_.max_request_bytes));
     return Guarded(core_, context, Role::kUser, response,
                    [&] { return api::ServerMetadata(core_); });
   }

@@ -23,8 +23,10 @@ class InferenceStream final : public StreamReactor {
         ends_on_error_(WantsStatuses(context)),
         on_stop_(core.stopping.get_token(),
                  [this] { Close(absl::UnavailableError("the server is stopping")); }) {
-    if (const absl::Status allowed = CheckAccess(core, context, Role::kUser); !allowed.ok())
+    if (const absl::Status allowed = CheckAccess(core, context, Role::kUser); !allowed.ok()) {
+      core.failures.Record("a gRPC stream", allowed);
       Close(allowed);
+    }
     const absl::MutexLock lock(mutex_);
     ReadIfThereIsRoom();
     answerer_ = std::jthread([this] { AnswerAll(); });
@@ -110,6 +112,11 @@ class InferenceStream final : public StreamReactor {
       Submit(item);
     }
     absl::StatusOr<inference::ModelInferResponse> answer = item.call->Finish();
+    if (!answer.ok()) {
+      core_.failures.Record(
+          absl::StrCat("a streamed request for model '", item.request.model_name(), "'"),
+          answer.status());
+    }
     if (abandoned_) return;
     if (!answer.ok() && ends_on_error_) return Abandon(answer.status());
     inference::ModelStreamInferResponse message;

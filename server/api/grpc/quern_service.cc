@@ -115,10 +115,12 @@ class QuernService final : public v1::Quern::Service {
   template <typename Question, typename Request, typename Response>
   Status AskModel(ServerContext* context, Question question, const Request& request,
                   Response* response) {
+    std::string_view version;
+    if constexpr (requires { request.model_version(); }) version = request.model_version();
     return GuardedWithModel(core_, context, Role::kAdministrator, request.model_name(), response,
                             [&]() -> absl::StatusOr<Response> {
                               ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
-                                                    models_.Find(request.model_name()));
+                                                    models_.Find(request.model_name(), version));
                               return question(*model, request);
                             });
   }

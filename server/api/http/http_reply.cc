@@ -31,13 +31,24 @@ bool ReadSwitch(const Message& message, const char* name, bool otherwise) {
   return found != message.parameters().end() ? found->second.bool_param() : otherwise;
 }
 
+bool WantsBinary(const inference::ModelInferRequest& request, std::string_view output) {
+  const bool all_binary = ReadSwitch(request, "binary_data_output", false);
+  for (const auto& asked : request.outputs()) {
+    if (asked.name() == output) return ReadSwitch(asked, "binary_data", all_binary);
+  }
+  return all_binary;
+}
+
 void AppendValue(bool truth, std::string& json) { json += truth ? "true" : "false"; }
 
 // JSON has no word for what is not finite, so these are Triton's.
 template <typename Number>
 void AppendValue(Number number, std::string& json) {
   char text[kMaxNumberBytes];
-  if (std::isfinite(number)) {
+  if (number == 0 && std::signbit(number)) {
+    // Parsers take "-0" for an integer, and drop its sign.
+    json += "-0.0";
+  } else if (std::isfinite(number)) {
     json.append(text, std::to_chars(text, std::end(text), number).ptr);
   } else {
     json += std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
@@ -92,7 +103,6 @@ absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest
   if (!response.id().empty()) absl::StrAppend(&json, R"("id":)", JsonString(response.id()), ",");
   absl::StrAppend(&json, R"("model_name":)", JsonString(response.model_name()),
                   R"(,"model_version":)", JsonString(response.model_version()), R"(,"outputs":[)");
-  const bool all_binary = ReadSwitch(request, "binary_data_output", false);
   std::vector<std::string_view> binary;
   for (int i = 0; i < response.outputs_size(); ++i) {
     const Tensor& tensor = response.outputs(i);
@@ -103,9 +113,7 @@ absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest
     // Triton's C++ client takes any parameters to mean binary data.
     if (tensor.parameters().contains(kRegionParameter)) {
       json.back() = '}';
-    } else if (i < request.outputs_size()
-                   ? ReadSwitch(request.outputs(i), "binary_data", all_binary)
-                   : all_binary) {
+    } else if (WantsBinary(request, tensor.name())) {
       absl::StrAppend(&json, R"("parameters":{"binary_data_size":)", data.size(), "}}");
       binary.push_back(data);
     } else {

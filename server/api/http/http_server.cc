@@ -1,7 +1,6 @@
 #include "server/api/http/http_server.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "httplib.h"
 #include "server/api/http/routes.h"
@@ -14,37 +13,7 @@ using httplib::Request;
 using httplib::Response;
 using Outcome = httplib::Server::HandlerResponse;
 
-constexpr int kMaxConnections = 2048;
-constexpr int kIdleSeconds = 75;
-constexpr size_t kMaxPathBytes = 1024;
-
-// The library's own pool can leave a connection waiting until another closes.
-class ThreadForEachConnection final : public httplib::TaskQueue {
- public:
-  bool enqueue(std::function<void()> serve) override {
-    connections_.remove_if([](const Connection& connection) { return connection.ended.load(); });
-    if (connections_.size() >= kMaxConnections) return false;
-    Connection& connection = connections_.emplace_back();
-    try {
-      connection.thread = std::jthread([&connection, serve = std::move(serve)] {
-        serve();
-        connection.ended = true;
-      });
-    } catch (const std::system_error&) {
-      connections_.pop_back();
-      return false;
-    }
-    return true;
-  }
-  void shutdown() override { connections_.clear(); }
-
- private:
-  struct Connection {
-    std::atomic<bool> ended = false;
-    std::jthread thread;
-  };
-  std::list<Connection> connections_;
-};
+constexpr size_t kMaxPathBytes = 1024, kMaxHeaderBytes = 8192;
 
 void Send(HttpReply reply, Response& response) {
   response.status = reply.status;
@@ -66,8 +35,15 @@ absl::Status Admit(const Core& core, const Request& request, bool on_unix_socket
   // Only browsers send these, and Quern serves no page of its own.
   if (request.has_header("Origin") || request.get_header_value("Sec-Fetch-Site", "none") != "none")
     return absl::PermissionDeniedError("requests from web pages are refused");
+  for (const auto& [name, value] : request.headers) {
+    if (const size_t bytes = name.size() + value.size(); bytes > kMaxHeaderBytes) {
+      return InvalidArgument("the header '", name.substr(0, 40), "' is too long: expected up to ",
+                             kMaxHeaderBytes, " bytes, got ", bytes);
+    }
+  }
+  const std::string host = request.get_header_value("Host");
   if (!on_unix_socket) {
-    ABSL_RETURN_IF_ERROR(core.access.CheckHost(request.get_header_value("Host")));
+    ABSL_RETURN_IF_ERROR(core.access.CheckHost(host));
   }
   if (request.path.size() > kMaxPathBytes ||
       std::ranges::any_of(request.path, absl::ascii_iscntrl) ||
@@ -76,8 +52,9 @@ absl::Status Admit(const Core& core, const Request& request, bool on_unix_socket
                            " bytes of UTF-8, with no control character");
   }
   ABSL_ASSIGN_OR_RETURN(const Role role, RoleForRoute(request.method, request.path));
-  ABSL_RETURN_IF_ERROR(
-      core.access.Check(role, request.get_header_value("Authorization"), on_unix_socket));
+  const auto is_sent = [&](const char* name) { return request.has_header(name); };
+  const Arrival arrival{on_unix_socket, std::ranges::any_of(Arrival::kProxyHeaders, is_sent), host};
+  ABSL_RETURN_IF_ERROR(core.access.Check(role, request.get_header_value("Authorization"), arrival));
   if (request.is_multipart_form_data()) return InvalidArgument("expected JSON, not a form");
   const uint64_t bytes = request.get_header_value_u64("Content-Length");
   return std::cmp_greater(bytes, core.max_request_bytes) ? TooLarge(core, bytes) : absl::OkStatus();
@@ -92,8 +69,11 @@ struct Body {
       if (status.ok()) text.append(data, bytes);
       return status.ok();
     });
-    if (!whole)
-      status.Update(InvalidArgument("the body is truncated, or not in its Content-Encoding"));
+    if (!whole) {
+      status.Update(InvalidArgument(
+          "the body is truncated, paused for ", absl::ToInt64Seconds(Listener::kPatience),
+          " s, or not in its Content-Encoding, which may be gzip or deflate"));
+    }
     return status;
   }
 
@@ -113,35 +93,30 @@ struct Body {
   Reservation reservation;
 };
 
-absl::StatusOr<std::unique_ptr<httplib::Server>> NewServer(const Endpoint::Tls& tls) {
-  if (tls.certificate.empty()) return std::make_unique<httplib::Server>();
-  for (const std::filesystem::path& file : {tls.certificate, tls.key, tls.client_ca}) {
-    ABSL_RETURN_IF_ERROR(file.empty() ? absl::OkStatus() : ReadFile(file).status());
+// Why the library refused a request that no handler has seen. It gives only a status.
+absl::Status LibraryRefusal(const Request& request, int status) {
+  if (status >= httplib::InternalServerError_500)
+    return absl::InternalError("the request could not be served, perhaps for lack of memory");
+  if (status == httplib::UriTooLong_414)
+    return InvalidArgument("expected a path and query of up to ", CPPHTTPLIB_REQUEST_URI_MAX_LENGTH,
+                           " bytes, got ", request.target.size());
+  if (status == httplib::RangeNotSatisfiable_416)
+    return InvalidArgument("the Range header cannot be satisfied");
+  if (request.path.empty()) {
+    return InvalidArgument(
+        "expected a request line such as 'GET /v2 HTTP/1.1', with no space in its path; gRPC has a "
+        "port of its own");
   }
-  // With a password of its own, OpenSSL does not ask the terminal for one.
-  auto server = std::make_unique<httplib::SSLServer>(
-      tls.certificate.c_str(), tls.key.c_str(),
-      tls.client_ca.empty() ? nullptr : tls.client_ca.c_str(), nullptr, "none");
-  if (server->is_valid()) return server;
-  return InvalidArgument(
-      "cannot use TLS: expected a PEM certificate in ", tls.certificate.string(),
-      ", and its unencrypted key in ", tls.key.string(),
-      tls.client_ca.empty() ? "" : ", and PEM certificates in " + tls.client_ca.string());
+  if (request.has_header("Content-Length") && request.has_header("Transfer-Encoding"))
+    return InvalidArgument("expected Content-Length or Transfer-Encoding, got both");
+  return InvalidArgument("a header is malformed or too long; expected up to ",
+                         CPPHTTPLIB_HEADER_MAX_COUNT, " headers of up to ", kMaxHeaderBytes,
+                         " bytes each");
 }
 
 }  // namespace
 
-HttpServer::HttpServer(Core& core) : core_(core) {}
-
-httplib::Server& HttpServer::Add(std::unique_ptr<httplib::Server> added, bool on_unix_socket) {
-  httplib::Server& server = *servers_.emplace_back(std::move(added));
-  server.new_task_queue = [] { return new ThreadForEachConnection; };
-  // The default is SO_REUSEPORT, with which a second daemon would share the port.
-  server.set_socket_options(
-      [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
-  server.set_tcp_nodelay(!on_unix_socket);
-  server.set_keep_alive_timeout(kIdleSeconds);
-  server.set_keep_alive_max_count(INT32_MAX);
+void HttpServer::AddHandlers(httplib::Server& server, bool on_unix_socket) {
   // A little more, so that Body's refusal, which has the figures, comes first.
   server.set_payload_max_length(core_.max_request_bytes + (1 << 20));
   const auto caller_of = [this](const Request& request) {
@@ -152,7 +127,7 @@ httplib::Server& HttpServer::Add(std::unique_ptr<httplib::Server> added, bool on
   server.set_pre_routing_handler(
       [this, caller_of, on_unix_socket](const Request& request, Response& response) {
         if (const absl::Status admitted = Admit(core_, request, on_unix_socket); !admitted.ok()) {
-          Send(HttpReply::Error(admitted), response);
+          Send(Refuse(core_, request.method, request.path, admitted), response);
           return Outcome::Handled;
         }
         // With the body unread, or it would take memory that the model needs to load.
@@ -171,44 +146,36 @@ httplib::Server& HttpServer::Add(std::unique_ptr<httplib::Server> added, bool on
                                   const httplib::ContentReader& reader) {
     Body body;
     const absl::Status read = body.Read(core_, reader);
-    Send(read.ok() ? serve(request, body.text) : HttpReply::Error(read), response);
+    Send(read.ok() ? serve(request, body.text) : Refuse(core_, request.method, request.path, read),
+         response);
   });
-  return server;
+  server.set_error_handler(httplib::Server::HandlerWithResponse([this](const Request& request,
+                                                                       Response& response) {
+    // Every reply of Quern's own has a type, even if it is empty.
+    const int status = response.status;
+    if (response.has_header("Content-Type") && status != httplib::RangeNotSatisfiable_416)
+      return Outcome::Unhandled;
+    Send(Refuse(core_, request.method, request.path, LibraryRefusal(request, status)), response);
+    response.status = status;
+    return Outcome::Handled;
+  }));
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Endpoint& endpoint,
                                                               Core& core) {
   std::unique_ptr<HttpServer> self(new HttpServer(core));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<httplib::Server> created, NewServer(endpoint.tls));
-  httplib::Server& tcp = self->Add(std::move(created), /*on_unix_socket=*/false);
-  const std::string host(absl::StripSuffix(absl::StripPrefix(endpoint.host, "["), "]"));
-  self->port_ = endpoint.port == 0                      ? tcp.bind_to_any_port(host)
-                : tcp.bind_to_port(host, endpoint.port) ? endpoint.port
-                                                        : -1;
-  if (self->port_ < 0) return endpoint.CannotListen("HTTP");
-  if (!endpoint.socket.empty()) {
-    ABSL_RETURN_IF_ERROR(endpoint.ClearSocket());
-    httplib::Server& local =
-        self->Add(std::make_unique<httplib::Server>(), /*on_unix_socket=*/true);
-    // It wants a port, and ignores it.
-    if (!local.set_address_family(AF_UNIX).bind_to_port(endpoint.socket, 1))
-      return endpoint.CannotListen("HTTP");
-    self->socket_ = endpoint.socket;
-  }
-  for (const std::unique_ptr<httplib::Server>& server : self->servers_) {
-    self->listeners_.emplace_back([&server] { server->listen_after_bind(); });
-    server->wait_until_ready();
-  }
+  ABSL_ASSIGN_OR_RETURN(self->listener_,
+                        Listener::Start(endpoint, "HTTP", [&](httplib::Server& server, bool local) {
+                          self->AddHandlers(server, local);
+                        }));
   return self;
 }
 
 void HttpServer::Stop(absl::Time deadline) {
-  if (deadline_micros_ != INT64_MAX) return;
+  // Long enough for a request that is cancelled at the deadline to tell its client so.
+  constexpr absl::Duration kTimeToReply = absl::Seconds(1);
   deadline_micros_ = absl::ToUnixMicros(deadline);
-  for (const std::unique_ptr<httplib::Server>& server : servers_) server->stop();
-  if (!socket_.empty()) unlink(socket_.c_str());
+  listener_->Stop(deadline + kTimeToReply);
 }
-
-HttpServer::~HttpServer() { Stop(absl::Now()); }
 
 }  // namespace quern::api

@@ -2,6 +2,7 @@
 
 #include "absl/strings/escaping.h"
 #include "server/api/elements.h"
+#include "server/api/http/json_text.h"
 #include "server/api/inference_messages.h"
 #include "simdjson.h"
 
@@ -10,11 +11,36 @@ namespace {
 
 namespace dom = simdjson::dom;
 
+// For the faults that ToStrictJson does not find.
+std::string_view Explain(simdjson::error_code error) {
+  switch (error) {
+    case simdjson::UTF8_ERROR:
+      return "it is not UTF-8 text";
+    case simdjson::STRING_ERROR:
+      return "a string has an escape that JSON lacks";
+    case simdjson::UNESCAPED_CHARS:
+      return "a string holds a line break or another control character";
+    case simdjson::NUMBER_ERROR:
+      return "a number is malformed";
+    case simdjson::DEPTH_ERROR:
+      return "it is nested too deeply";
+    case simdjson::MEMALLOC:
+      return "there is no memory to parse it";
+    default:
+      return "a comma, a colon or a bracket is missing or out of place";
+  }
+}
+
 absl::StatusOr<dom::object> ParseObject(dom::parser& parser, std::string_view json) {
+  ABSL_RETURN_IF_ERROR(CheckStartsAsObject(json));
   dom::object object;
-  const simdjson::error_code error = parser.parse(json.data(), json.size()).get(object);
+  // Nearly every request is strict JSON already, and is read only once.
+  if (parser.parse(json.data(), json.size()).get(object) == simdjson::SUCCESS) return object;
+  ABSL_ASSIGN_OR_RETURN(const std::string strict, ToStrictJson(json),
+                        _.SetPrepend() << "expected a JSON object: ");
+  const simdjson::error_code error = parser.parse(strict.data(), strict.size()).get(object);
   if (error == simdjson::SUCCESS) return object;
-  return InvalidArgument("expected a JSON object: ", simdjson::error_message(error));
+  return InvalidArgument("expected a JSON object: ", Explain(error));
 }
 
 // Leaves `value` alone if there is no such member.
@@ -42,6 +68,7 @@ std::optional<Element> AsElement(dom::element item) {
   if (item.is_int64()) return item.get_int64().value_unsafe();
   if (item.is_uint64()) return item.get_uint64().value_unsafe();
   if (item.is_double()) return item.get_double().value_unsafe();
+  if (item.is_string()) return ParseNonFinite(item.get_string().value_unsafe());
   return std::nullopt;
 }
 

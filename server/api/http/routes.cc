@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "google/protobuf/util/json_util.h"
 #include "server/api/http/json_requests.h"
+#include "server/api/http/json_text.h"
 #include "server/api/inference_messages.h"
 #include "server/api/model_messages.h"
 #include "server/api/plan_messages.h"
@@ -45,6 +46,7 @@ Answer Done(const absl::Status& status) {
 Answer Truth(bool value) { return HttpReply{value ? 200 : 400}; }
 
 absl::Status ParseBody(const Call& call, google::protobuf::Message& message) {
+  ABSL_RETURN_IF_ERROR(CheckStartsAsObject(call.json()));
   return google::protobuf::util::JsonStringToMessage(call.json(), &message,
                                                      {.ignore_unknown_fields = true});
 }
@@ -59,6 +61,11 @@ Answer Infer(const Call& call) {
     return InvalidArgument("expected an Inference-Header-Content-Length of at most ", body.size(),
                            ", got '", header, "'");
   }
+  if (json_bytes == 0 && !body.empty()) {
+    return InvalidArgument(
+        "an Inference-Header-Content-Length of 0 is not supported; describe the inputs in JSON");
+  }
+  ABSL_RETURN_IF_ERROR(CheckStartsAsObject(body.substr(0, json_bytes)));
   ABSL_ASSIGN_OR_RETURN(Reservation tree,
                         call.memory().Reserve(json_bytes * kParsedBytes, "the parsed JSON"));
   ABSL_ASSIGN_OR_RETURN(inference::ModelInferRequest request,
@@ -199,7 +206,11 @@ absl::StatusOr<Match> FindRoute(std::string_view method, std::string_view path) 
     if (route.method != method) continue;
     if (const std::optional<Match> match = MatchPath(route, parts)) return *match;
   }
-  return absl::NotFoundError(absl::StrCat("there is no route ", method, " ", path));
+  const auto* other = std::ranges::find_if(
+      kRoutes, [&](const Route& route) { return MatchPath(route, parts).has_value(); });
+  return absl::NotFoundError(
+      absl::StrCat("there is no route ", method, " ", path,
+                   other != std::end(kRoutes) ? absl::StrCat("; it takes ", other->method) : ""));
 }
 
 }  // namespace
@@ -216,12 +227,19 @@ void AwaitModelOfRoute(const Core& core, std::string_view method, std::string_vi
   if (match.ok() && match->route->awaits_model) core.AwaitModel(match->name, caller);
 }
 
+HttpReply Refuse(const Core& core, std::string_view method, std::string_view path,
+                 const absl::Status& status) {
+  core.failures.Record(path.empty() ? "an HTTP request" : absl::StrCat(method, " ", path), status);
+  return HttpReply::Error(status);
+}
+
 HttpReply ServeRoute(Core& core, const HttpRequest& request) {
   const absl::StatusOr<Match> match = FindRoute(request.method, request.path);
-  if (!match.ok()) return HttpReply::Error(match.status());
+  if (!match.ok()) return Refuse(core, request.method, request.path, match.status());
   Answer answer =
       match->route->serve({core, request, std::string(match->name), std::string(match->version)});
-  return answer.ok() ? *std::move(answer) : HttpReply::Error(answer.status());
+  return answer.ok() ? *std::move(answer)
+                     : Refuse(core, request.method, request.path, answer.status());
 }
 
 }  // namespace quern::api

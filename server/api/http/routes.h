@@ -18,6 +18,9 @@ absl::StatusOr<Role> RoleForRoute(std::string_view method, std::string_view path
 // Returns once start-up has loaded the model that the route needs, if it needs one.
 void AwaitModelOfRoute(const Core& core, std::string_view method, std::string_view path,
                        const Caller& caller);
+// Logs why a request failed, and gives the reply that says so.
+HttpReply Refuse(const Core& core, std::string_view method, std::string_view path,
+                 const absl::Status& status);
 // The caller must have the route's role.
 HttpReply ServeRoute(Core& core, const HttpRequest& request);
 

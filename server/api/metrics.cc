@@ -1,12 +1,10 @@
-#include "server/api/metrics_server.h"
+#include "server/api/metrics.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include "prometheus/collectable.h"
-#include "prometheus/exposer.h"
 #include "prometheus/metric_family.h"
-#include "server/engine/system/machine.h"
-#include "server/models/model_registry.h"
+#include "prometheus/text_serializer.h"
 
 namespace quern::api {
 namespace {
@@ -91,15 +89,33 @@ class Scrape {
   std::vector<MetricFamily> families;
 };
 
+// A device that is never idle gains one second each second, however many batches it runs at once.
+// Unlike the time in the queue, this leaves out the delay for which a batch waits to fill.
+double BusySeconds(const Statistics& counted, const Device& device) {
+  absl::Duration busy;
+  for (const auto& [samples, runs] : counted.runs_by_samples)
+    busy += runs.times.preparing + runs.times.computing + runs.times.delivering;
+  return absl::ToDoubleSeconds(busy / (device.side() == Side::kHost ? 1 : Accelerator::kStreams));
+}
+
+// As in Triton, the configuration's tags become labels that start with an underscore.
+Labels LabelsOf(const Model& model, Labels others = {}) {
+  others.push_back({"model", model.name()});
+  others.push_back({"version", absl::StrCat(model.version())});
+  for (const auto& [name, value] : model.config().metric_tags())
+    others.push_back({"_" + name, value});
+  std::ranges::sort(others, {}, &prometheus::ClientMetric::Label::name);
+  return others;
+}
+
 void AddModel(const Model& model, Scrape& scrape) {
   const Statistics counted = model.statistics();
-  const Labels labels = {{"model", model.name()}, {"version", absl::StrCat(model.version())}};
+  const Labels labels = LabelsOf(model);
   for (const ModelCounter& counter : kModelCounters)
     scrape.Add(counter.name, counter.help, MetricType::Counter, labels, counter.read(counted));
   for (size_t i = 0; i < counted.failures.size(); ++i) {
     scrape.Add("nv_inference_request_failure", "Requests that failed", MetricType::Counter,
-               {labels[0], {"reason", Statistics::kFailureNames[i]}, labels[1]},
-               counted.failures[i]);
+               LabelsOf(model, {{"reason", Statistics::kFailureNames[i]}}), counted.failures[i]);
   }
   scrape.Add("nv_inference_pending_request_count", "Requests in the queue", MetricType::Gauge,
              labels, counted.pending);
@@ -107,61 +123,38 @@ void AddModel(const Model& model, Scrape& scrape) {
              counted.total);
   scrape.Add("quern_queue_duration_seconds", "Their time waiting for the device", labels,
              counted.queueing);
+  const Device& device = model.program().device();
+  scrape.Add("quern_busy_seconds_total", "Time for which its batches took the whole device",
+             MetricType::Counter, LabelsOf(model, {{"device", device.name()}}),
+             BusySeconds(counted, device));
 }
 
-// Reads the numbers when scraped, so requests pay nothing for metrics.
-class Collector : public prometheus::Collectable {
- public:
-  explicit Collector(ModelRegistry& models) : models_(models) {}
-
-  std::vector<MetricFamily> Collect() const override {
-    Scrape scrape;
-    for (const std::shared_ptr<Model>& model : models_.Models()) AddModel(*model, scrape);
-    for (const DeviceMetric& metric : kDeviceMetrics) {
-      for (const Device* device : models_.engine().devices()) {
-        scrape.Add(metric.name, metric.help, metric.type, {{"device", device->name()}},
-                   metric.read(models_.engine().selector(*device)));
-      }
-    }
-    AddMachine(scrape);
-    return std::move(scrape.families);
-  }
-
- private:
-  void AddMachine(Scrape& scrape) const {
-    const absl::MutexLock lock(mutex_);
-    const MachineLoad now = ReadMachineLoad(), before = std::exchange(last_load_, now);
-    const auto ticks = static_cast<double>(std::max<int64_t>(now.ticks - before.ticks, 1));
-    scrape.Add("nv_cpu_utilization", "Of the machine since the last scrape, from 0 to 1",
-               MetricType::Gauge, {},
-               static_cast<double>(now.busy_ticks - before.busy_ticks) / ticks);
-    scrape.Add("nv_cpu_memory_used_bytes", "Of the machine", MetricType::Gauge, {}, now.used_bytes);
-    scrape.Add("nv_cpu_memory_total_bytes", "Of the machine", MetricType::Gauge, {},
-               now.total_bytes);
-  }
-
-  ModelRegistry& models_;
-  mutable absl::Mutex mutex_;
-  mutable MachineLoad last_load_ ABSL_GUARDED_BY(mutex_) = ReadMachineLoad();
-};
+void AddMachine(const MachineLoad& before, const MachineLoad& now, Scrape& scrape) {
+  const auto ticks = static_cast<double>(std::max<int64_t>(now.ticks - before.ticks, 1));
+  scrape.Add("nv_cpu_utilization", "Of the machine since the last scrape, from 0 to 1",
+             MetricType::Gauge, {},
+             static_cast<double>(now.busy_ticks - before.busy_ticks) / ticks);
+  scrape.Add("nv_cpu_memory_used_bytes", "Of the machine", MetricType::Gauge, {}, now.used_bytes);
+  scrape.Add("nv_cpu_memory_total_bytes", "Of the machine", MetricType::Gauge, {}, now.total_bytes);
+}
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Endpoint& endpoint,
-                                                                    ModelRegistry& models) {
-  std::unique_ptr<MetricsServer> self(new MetricsServer);
-  try {
-    self->exposer_ = std::make_unique<prometheus::Exposer>(endpoint.Address());
-  } catch (const std::exception&) {
-    return endpoint.CannotListen("metrics");
+std::string Metrics::Text() {
+  Scrape scrape;
+  for (const std::shared_ptr<Model>& model : models_.Models()) AddModel(*model, scrape);
+  for (const DeviceMetric& metric : kDeviceMetrics) {
+    for (const Device* device : models_.engine().devices()) {
+      scrape.Add(metric.name, metric.help, metric.type, {{"device", device->name()}},
+                 metric.read(models_.engine().selector(*device)));
+    }
   }
-  self->collector_ = std::make_shared<Collector>(models);
-  self->exposer_->RegisterCollectable(self->collector_);
-  return self;
+  {
+    const absl::MutexLock lock(mutex_);
+    const MachineLoad now = ReadMachineLoad();
+    AddMachine(std::exchange(last_load_, now), now, scrape);
+  }
+  return prometheus::TextSerializer().Serialize(scrape.families);
 }
-
-MetricsServer::~MetricsServer() = default;
-
-int MetricsServer::port() const { return exposer_->GetListeningPorts().front(); }
 
 }  // namespace quern::api

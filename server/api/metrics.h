@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "server/engine/system/machine.h"
+#include "server/models/model_registry.h"
+
+namespace quern::api {
+
+// Reads the numbers when it is scraped, so requests pay nothing for metrics. Thread-safe.
+class Metrics {
+ public:
+  explicit Metrics(const ModelRegistry& models) : models_(models) {}
+
+  // In Prometheus's text format.
+  std::string Text();
+
+ private:
+  const ModelRegistry& models_;
+  absl::Mutex mutex_;
+  MachineLoad last_load_ ABSL_GUARDED_BY(mutex_) = ReadMachineLoad();
+};
+
+}  // namespace quern::api
