@@ -1,15 +1,29 @@
-# For prometheus-adapter's Helm chart: the mean time that a pod's requests waited in the last minute.
+# For prometheus-adapter's Helm chart. Both metrics are of one pod, over the last minute.
 rules:
   custom:
-    - seriesQuery: quern_queue_duration_seconds_count{namespace!="",pod!=""}
+    # The share of the time for which its busiest device ran models. The time in the queue would
+    # not do, since a request waits there for its batch to fill even when the pod is idle.
+    - seriesQuery: quern_busy_seconds_total{namespace!="",pod!=""}
       resources:
         overrides:
           namespace: {resource: namespace}
           pod: {resource: pod}
       name:
-        as: quern_mean_queue_seconds
-      # An idle pod reads as 0, not as 0 / 0.
+        as: quern_busy_share
       metricsQuery: >-
-        sum(rate(quern_queue_duration_seconds_sum{<<.LabelMatchers>>}[1m])) by (<<.GroupBy>>) /
-        clamp_min(sum(rate(quern_queue_duration_seconds_count{<<.LabelMatchers>>}[1m]))
-        by (<<.GroupBy>>), 0.001)
+        max(sum(rate(quern_busy_seconds_total{<<.LabelMatchers>>}[1m])) by (<<.GroupBy>>, device))
+        by (<<.GroupBy>>)
+    # The share of its requests that a queue refused. The divisor is at least one request a second,
+    # so an idle pod reads as 0, and a lone refusal counts for little.
+    - seriesQuery: nv_inference_request_failure{namespace!="",pod!=""}
+      resources:
+        overrides:
+          namespace: {resource: namespace}
+          pod: {resource: pod}
+      name:
+        as: quern_refused_share
+      metricsQuery: >-
+        sum(rate(nv_inference_request_failure{<<.LabelMatchers>>,reason="REJECTED"}[1m]))
+        by (<<.GroupBy>>) / clamp_min(
+        sum(rate(nv_inference_request_failure{<<.LabelMatchers>>}[1m])) by (<<.GroupBy>>) +
+        sum(rate(nv_inference_request_success{<<.LabelMatchers>>}[1m])) by (<<.GroupBy>>), 1)

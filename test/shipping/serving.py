@@ -2,9 +2,11 @@
 
 import contextlib
 import socket
+import subprocess
 import time
 
 import tritonclient.grpc as triton
+from harness import ROOT
 from harness.daemon import tensors
 from harness.graphs import normal, relative_error
 from harness.oracle import expected_outputs
@@ -53,3 +55,17 @@ def stopped_afterwards(process):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def start_nginx(folder, ports, defaults=""):
+    """With the shipped site, on its own port and those of two replicas."""
+    site = (ROOT / "deploy/nginx/quern.conf").read_text()
+    for old, new in zip((8001, 8101, 8201), ports, strict=True):
+        site = site.replace(f"127.0.0.1:{old}", f"127.0.0.1:{new}")
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        "daemon off; user root; master_process off; pid nginx.pid; error_log stderr crit; events {}"
+        f"http {{ access_log off; {folders} {defaults}\n{site} }}"
+    )
+    return subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"])

@@ -39,6 +39,9 @@ def check_container(container, repository, tmp_path):
     assert all(f"Env:{variable['name']})" in HELP for variable in container.get("env", []))
     (writable,) = (m["mountPath"] for m in container["volumeMounts"] if not m.get("readOnly"))
     assert f"--data-dir={writable}" in container["args"]
+    # Clients find new pods, and no grace cuts their calls short.
+    ages = [flag.split("=")[0] for flag in container["args"] if "connection-age" in flag]
+    assert ages == ["--grpc-max-connection-age"]
     flags = [re.sub(r"port=\d+", "port=0", flag) for flag in container["args"]]
     flags = [re.sub("=(/mnt)?/(?=models|data)", f"={tmp_path}/", flag) for flag in flags]
     with Daemon(*flags) as daemon:
@@ -69,12 +72,16 @@ def test_the_deployment(folder, tag, repository, tmp_path):
     pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
     assert pause + drain < pod["spec"]["terminationGracePeriodSeconds"]
 
+    # Only one daemon on a folder can keep uploads and state there.
+    assert {"name": "data", "emptyDir": {}} in pod["spec"]["volumes"]
+
     adapter = (KUBERNETES / "prometheus-adapter-values.yaml").read_text()
-    (rule,) = yaml.safe_load(adapter)["rules"]["custom"]
-    (scaling,) = resources["HorizontalPodAutoscaler"][0]["metrics"]
-    assert scaling["pods"]["metric"]["name"] == rule["name"]["as"]
-    series = re.findall(r"(\w+)\{", rule["seriesQuery"] + rule["metricsQuery"])
-    assert [f"\n{name}{{" in metrics for name in series] == [True] * 3
+    rules = yaml.safe_load(adapter)["rules"]["custom"]
+    scalings = resources["HorizontalPodAutoscaler"][0]["metrics"]
+    assert [each["pods"]["metric"]["name"] for each in scalings] == [r["name"]["as"] for r in rules]
+    for rule in rules:
+        series = re.findall(r"(\w+)\{", rule["seriesQuery"] + rule["metricsQuery"])
+        assert {f"\n{name}{{" in metrics for name in series} == {True}
 
 
 def test_the_kserve_runtime(repository, tmp_path):

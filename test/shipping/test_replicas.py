@@ -1,36 +1,22 @@
 """Two daemons behind nginx, sharing a repository and an exported cache."""
 
 import contextlib
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import ROOT
 from harness.daemon import Daemon
 from serving import (
     assert_right,
     connect_when_ready,
     expected_answer,
     free_ports,
+    start_nginx,
     stopped_afterwards,
 )
 
 CLIENTS = 8
 RESTARTS = 6
-
-
-def start_nginx(folder, ports):
-    site = (ROOT / "deploy/nginx/quern.conf").read_text()
-    for old, new in zip((8001, 8101, 8201), ports, strict=True):
-        site = site.replace(f"127.0.0.1:{old}", f"127.0.0.1:{new}")
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-    (folder / "nginx.conf").write_text(
-        "daemon off; user root; master_process off; pid nginx.pid; error_log stderr crit; events {}"
-        f"http {{ access_log off; {folders}\n{site} }}"
-    )
-    return subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
 
 
 def wait_until_it_serves(replica, loads):

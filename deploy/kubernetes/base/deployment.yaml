@@ -31,6 +31,8 @@ spec:
             - --data-dir=/data
             - --import-cache=/models/algorithms.cache
             - --drain-time=30s
+            # A gRPC client finds new pods only when it connects again. Its calls are left to finish.
+            - --grpc-max-connection-age=60s
             - --log-format=json
           ports:
             - name: http
@@ -48,6 +50,7 @@ spec:
           livenessProbe:
             httpGet: {path: /v2/health/live, port: http}
             timeoutSeconds: 5
+          # It is not ready while a model has failed, so a broken update replaces no good pod.
           readinessProbe:
             httpGet: {path: /v2/health/ready, port: http}
             periodSeconds: 2
@@ -66,5 +69,6 @@ spec:
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: quern-models, readOnly: true}
+        # Each pod has its own, since only one daemon on a folder can keep uploads and state there.
         - name: data
           emptyDir: {}

@@ -16,7 +16,7 @@ spec:
             requests: {memory: 16Gi}
             limits: {memory: 16Gi, nvidia.com/gpu: 1}
           # Only a restart mends a lost GPU, and that shows as not being ready. The startup probe
-          # gives the models half an hour to load first.
+          # gives the models half an hour to load first, and restarts a pod whose models have not.
           startupProbe:
             httpGet: {path: /v2/health/ready, port: http}
             failureThreshold: 180

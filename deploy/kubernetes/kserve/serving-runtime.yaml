@@ -20,6 +20,7 @@ spec:
         - --import-cache=/mnt/models/algorithms.cache
         - --http-port=8080
         - --grpc-port=9000
+        - --grpc-max-connection-age=60s
       resources:
         requests: {cpu: "4", memory: 4Gi}
         limits: {cpu: "4", memory: 4Gi}
