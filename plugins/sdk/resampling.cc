@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <type_traits>
 
 namespace quern::sdk {
 
@@ -21,10 +22,12 @@ std::optional<Resampling> Resampling::Parse(const Problem& problem) {
   r.outside_ = operation->Floats("outside")[0];
   const std::vector<double>& region = operation->Floats("region");
   const Tensor& input = problem.tensors[0];
+  // Scales too near 1 to change any extent give a copy, as in ONNX Runtime.
+  const bool keeps_shape = input.shape == problem.output().shape;
   for (int64_t i = 0; i < input.rank(); ++i) {
     Axis axis{input.shape[i], problem.output().shape[i], input.strides[i],
               operation->Floats("scales")[i]};
-    axis.exact_ratio = axis.scale == 0;
+    axis.exact_ratio = axis.scale == 0 || keeps_shape;
     if (axis.exact_ratio)
       axis.scale = static_cast<double>(axis.output) / static_cast<double>(axis.input);
     if (r.crops())
@@ -58,26 +61,41 @@ double Resampling::TapCount() const {
   return count;
 }
 
-double Resampling::SourcePosition(const Axis& axis, int64_t position) const {
-  const auto x = static_cast<double>(position), input = static_cast<double>(axis.input);
-  const auto output = static_cast<double>(axis.output);
-  // Multiplying first keeps a position that falls exactly between two pixels exact.
-  const auto unscaled = [&](double value) {
-    return axis.exact_ratio ? value * input / output : value / axis.scale;
+template <typename Real>
+Real Resampling::SourcePositionIn(const Axis& axis, int64_t position) const {
+  const auto x = static_cast<Real>(position), input = static_cast<Real>(axis.input),
+             output = static_cast<Real>(axis.output), half = static_cast<Real>(0.5);
+  const Real scale = axis.exact_ratio ? output / input : static_cast<Real>(axis.scale);
+  const auto unscaled = [&](Real value) {
+    // In double, multiplying first keeps a position that falls exactly on a pixel exact.
+    return std::is_same_v<Real, double> && axis.exact_ratio ? value * input / output
+                                                            : value / scale;
   };
-  const double length = axis.exact_ratio ? output : axis.scale * input;
   if (crops()) {
-    const double span = axis.end - axis.start;
-    return axis.start * (input - 1) +
-           (axis.output == 1 ? span * (input - 1) / 2 : x * span * (input - 1) / (length - 1));
+    const auto start = static_cast<Real>(axis.start), end = static_cast<Real>(axis.end);
+    if (axis.output == 1) return half * (start + end) * (input - 1);
+    return start * (input - 1) + x * (end - start) * (input - 1) / (output - 1);
   }
-  if (coordinates_ == "TF_HALF_PIXEL_FOR_NN") return unscaled(x + 0.5);
+  if (coordinates_ == "TF_HALF_PIXEL_FOR_NN") return unscaled(x + half);
   if (coordinates_ == "ASYMMETRIC") return unscaled(x);
-  if (coordinates_ == "ALIGN_CORNERS") return axis.output == 1 ? 0 : x * (input - 1) / (length - 1);
+  if (coordinates_ == "ALIGN_CORNERS") return axis.output == 1 ? 0 : x * (input - 1) / (output - 1);
   if (coordinates_ == "PYTORCH_HALF_PIXEL" && axis.output == 1) return 0;
-  const double shift =
-      coordinates_ == "HALF_PIXEL_SYMMETRIC" ? input / 2 * (1 - output / length) : 0;
-  return shift + unscaled(x + 0.5) - 0.5;
+  if (coordinates_ == "HALF_PIXEL_SYMMETRIC" &&
+      (std::is_same_v<Real, float> || !axis.exact_ratio)) {
+    // ONNX Runtime rounds this sum only once.
+    const double shift = input / 2 * (1 - output / (scale * input));
+    return static_cast<Real>(shift + (static_cast<double>(x) + 0.5) / scale - 0.5);
+  }
+  return unscaled(x + half) - half;
+}
+
+double Resampling::SourcePosition(const Axis& axis, int64_t position) const {
+  // Which pixel is nearest, or inside a region, depends on the rounding: 1 / float(1/3) is 3 only
+  // in float32, which is what ONNX Runtime uses. A blend between given extents can be exact, and so
+  // must be an axis whose positions float32 cannot tell apart.
+  const bool exact =
+      (axis.exact_ratio && !nearest() && !crops()) || std::max(axis.input, axis.output) > 1 << 23;
+  return exact ? SourcePositionIn<double>(axis, position) : SourcePositionIn<float>(axis, position);
 }
 
 int64_t Resampling::NearestIndex(const Axis& axis, double source) const {
@@ -85,8 +103,10 @@ int64_t Resampling::NearestIndex(const Axis& axis, double source) const {
     return static_cast<int64_t>(axis.scale < 1 ? std::ceil(source) : std::floor(source));
   if (rounding_ == "FLOOR") return static_cast<int64_t>(std::floor(source));
   if (rounding_ == "CEIL") return static_cast<int64_t>(std::ceil(source));
-  return static_cast<int64_t>(rounding_ == "ROUND_PREFER_CEIL" ? std::floor(source + 0.5)
-                                                               : std::ceil(source - 0.5));
+  // A position this near to halfway is a tie that rounding has moved.
+  constexpr double kTie = 1e-6F;
+  return static_cast<int64_t>(rounding_ == "ROUND_PREFER_CEIL" ? std::floor(source + 0.5 + kTie)
+                                                               : std::ceil(source - 0.5 - kTie));
 }
 
 double Resampling::Weight(double distance) const {

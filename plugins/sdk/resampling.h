@@ -65,6 +65,8 @@ class Resampling {
   double outside() const { return outside_; }
 
  private:
+  template <typename Real>
+  Real SourcePositionIn(const Axis& axis, int64_t position) const;
   double SourcePosition(const Axis& axis, int64_t position) const;
   int64_t NearestIndex(const Axis& axis, double source) const;
   double Weight(double distance) const;
