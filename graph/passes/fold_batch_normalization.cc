@@ -6,9 +6,25 @@
 namespace quern {
 namespace {
 
-// y = x * scale + shift, for each channel.
+// y = (x - mean) * scale + bias, for each channel.
 struct Affine {
-  std::vector<double> scale, shift;
+  // Whether it is as good as x * scale + shift. Rounding those two terms costs |mean| / deviation
+  // units in the last place of a result of ordinary size.
+  bool MayMergeMean() const {
+    constexpr double kMaxDeviations = 16;
+    for (size_t c = 0; c < mean.size(); ++c) {
+      if (std::abs(mean[c]) > kMaxDeviations * deviation[c]) return false;
+    }
+    return true;
+  }
+
+  Floats Shift() const {
+    Floats shift = bias;
+    for (size_t c = 0; c < mean.size(); ++c) shift[c] -= mean[c] * scale[c];
+    return shift;
+  }
+
+  Floats mean, deviation, scale, bias;
 };
 
 bool HasConstantWeights(const Graph& graph, const Node& node) {
@@ -28,11 +44,20 @@ std::optional<Affine> ToAffine(const Graph& graph, const Node& node) {
   const size_t channels = gain.size();
   // With an open channel count, inference has not compared them yet.
   if (graph.values[node.output].type.shape[1] != std::ssize(gain)) return {};
-  Affine affine;
+  Affine affine{.mean = {mean.begin(), mean.end()}, .bias = {bias.begin(), bias.end()}};
   for (size_t c = 0; c < channels; ++c) {
-    affine.scale.push_back(gain[c] / std::sqrt(variance[c] + node.attributes.Float("epsilon")));
-    affine.shift.push_back(bias[c] - mean[c] * affine.scale[c]);
+    affine.deviation.push_back(std::sqrt(variance[c] + node.attributes.Float("epsilon")));
+    affine.scale.push_back(gain[c] / affine.deviation[c]);
+    // Infinities would meet in another order, and could give NaN.
+    if (!std::isfinite(static_cast<float>(affine.scale[c])) || !std::isfinite(mean[c])) return {};
   }
+  return affine;
+}
+
+// As a function of the convolution's sums, before its own bias.
+Affine OfSums(const Graph& graph, const Node& convolution, Affine affine) {
+  for (size_t c = 0; convolution.inputs.size() > 2 && c < affine.mean.size(); ++c)
+    affine.mean[c] -= Weights(graph, convolution, 2)[c];
   return affine;
 }
 
@@ -41,7 +66,7 @@ ValueId AddFloats(Graph& graph, std::string name, Dims shape, const std::vector<
                            *Tensor::FromDoubles({DataType::kFloat32, std::move(shape)}, values));
 }
 
-void FoldIntoConvolution(Graph& graph, Node& convolution, Affine affine) {
+void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine) {
   const Tensor filter = *graph.values[convolution.inputs[1]].constant;
   std::vector<float> scaled(filter.values<float>().begin(), filter.values<float>().end());
   const size_t channels = affine.scale.size(), per_channel = scaled.size() / channels;
@@ -49,59 +74,76 @@ void FoldIntoConvolution(Graph& graph, Node& convolution, Affine affine) {
     for (float& weight : std::span(scaled).subspan(c * per_channel, per_channel)) {
       weight = static_cast<float>(weight * affine.scale[c]);
     }
-    if (convolution.inputs.size() > 2) {
-      affine.shift[c] += Weights(graph, convolution, 2)[c] * affine.scale[c];
-    }
   }
   convolution.inputs = {
       convolution.inputs[0],
       graph.AddConstant(convolution.name + ".filter",
                         Tensor::FromFloats(filter.type().shape, scaled)),
-      AddFloats(graph, convolution.name + ".bias", {std::ssize(affine.shift)}, affine.shift),
+      AddFloats(graph, convolution.name + ".bias", {std::ssize(affine.scale)}, affine.Shift()),
   };
 }
 
-absl::Status ReplaceWithMultiplyAdd(Graph& graph, Node& node, const Affine& affine,
-                                    const OperatorRegistry& registry) {
-  Dims shape(graph.values[node.output].type.rank() - 1, 1);
+// One or two element-wise nodes, which can join the kernel before or after them.
+absl::StatusOr<std::vector<Node>> SpellOut(Graph& graph, const Node& node, const Affine& affine,
+                                           const Operator& elemwise) {
+  const TensorType type = graph.values[node.output].type;
+  Dims shape(type.rank() - 1, 1);
   shape[0] = std::ssize(affine.scale);
-  node.op = registry.Find("Elemwise");
-  ABSL_ASSIGN_OR_RETURN(node.attributes, CompleteAttributes(*node.op, {{"mode", "FUSE_MUL_ADD3"}}));
-  node.inputs = {node.inputs[0], AddFloats(graph, node.name + ".scale", shape, affine.scale),
-                 AddFloats(graph, node.name + ".shift", shape, affine.shift)};
-  return absl::OkStatus();
+  const auto list = [&](const char* suffix, const Floats& values) {
+    return AddFloats(graph, node.name + suffix, shape, values);
+  };
+  ABSL_ASSIGN_OR_RETURN(const Attributes multiply_add,
+                        CompleteAttributes(elemwise, {{"mode", "FUSE_MUL_ADD3"}}));
+  const ValueId x = node.inputs[0], scale = list(".scale", affine.scale);
+  if (affine.MayMergeMean()) {
+    const ValueId shift = list(".shift", affine.Shift());
+    return std::vector{Node{node.name, &elemwise, multiply_add, {x, scale, shift}, node.output}};
+  }
+  ABSL_ASSIGN_OR_RETURN(const Attributes subtract, CompleteAttributes(elemwise, {{"mode", "SUB"}}));
+  const std::string name = node.name + ".centred";
+  const ValueId mean = list(".mean", affine.mean), bias = list(".bias", affine.bias),
+                centred = graph.AddValue({name, type});
+  return std::vector{Node{name, &elemwise, subtract, {x, mean}, centred},
+                     Node{node.name, &elemwise, multiply_add, {centred, scale, bias}, node.output}};
 }
 
 }  // namespace
 
 absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context) {
   const std::vector<int> uses = CountUses(graph);
-  // For each value, the convolution that produces it, if its weights may be rewritten.
-  std::vector<Node*> convolutions(graph.values.size());
+  // For each value, where in `nodes` its convolution is, if that one's weights may be rewritten.
+  std::vector<std::optional<size_t>> convolutions(graph.values.size());
   // Nodes that share weights each get a copy of their own.
   int64_t allowance = MaxFoldedBytes(ConstantBytes(graph));
+  std::vector<Node> nodes;
   bool changed = false;
-  for (Node& node : graph.nodes) {
+  for (const Node& node : graph.nodes) {
     if (node.op->name == "Convolution" && uses[node.output] == 1 &&
         HasConstantWeights(graph, node)) {
-      convolutions[node.output] = &node;
+      convolutions[node.output] = nodes.size();
     }
     const std::optional<Affine> affine = ToAffine(graph, node);
-    if (!affine) continue;
-    Node* convolution = convolutions[node.inputs[0]];
-    allowance -= 2 * graph.values[node.inputs[1]].type.bytes();
-    if (convolution != nullptr) allowance -= graph.values[convolution->inputs[1]].type.bytes();
-    if (allowance < 0) break;
-    changed = true;
-    if (convolution != nullptr) {
-      FoldIntoConvolution(graph, *convolution, *affine);
-      convolution->output = node.output;
-      node.op = nullptr;
-    } else {
-      ABSL_RETURN_IF_ERROR(ReplaceWithMultiplyAdd(graph, node, *affine, context.operators));
+    const std::optional<size_t> source = affine ? convolutions[node.inputs[0]] : std::nullopt;
+    if (affine) allowance -= 3 * graph.values[node.inputs[1]].type.bytes();
+    if (source) allowance -= graph.values[nodes[*source].inputs[1]].type.bytes();
+    if (!affine || allowance < 0) {
+      nodes.push_back(node);
+      continue;
     }
+    changed = true;
+    if (source) {
+      Node& convolution = nodes[*source];
+      if (const Affine whole = OfSums(graph, convolution, *affine); whole.MayMergeMean()) {
+        FoldIntoConvolution(graph, convolution, whole);
+        convolution.output = node.output;
+        continue;
+      }
+    }
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Node> steps,
+                          SpellOut(graph, node, *affine, *context.operators.Find("Elemwise")));
+    nodes.insert(nodes.end(), steps.begin(), steps.end());
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
+  graph.nodes = std::move(nodes);
   return changed;
 }
 

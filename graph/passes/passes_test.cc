@@ -75,6 +75,17 @@ TEST(FoldBatchNormalization, LeavesAConvolutionThatOthersRead) {
             "c=Convolution y=FUSE_MUL_ADD3");
 }
 
+TEST(FoldBatchNormalization, SubtractsALargeMeanFirst) {
+  EXPECT_EQ(ListNodes(Optimized(R"(input x 1,2,4,4
+                                   const w 3,2,1,1
+                                   const s 3
+                                   const mean 3 2024
+                                   c = Convolution x w
+                                   y = BatchNormalization c s s mean s
+                                   output y)")),
+            "c=Convolution y.centred=SUB y=FUSE_MUL_ADD3");
+}
+
 TEST(FoldBatchNormalization, LeavesStatisticsThatArriveWithTheRequest) {
   EXPECT_EQ(
       ListNodes(Optimized("input x 1,3\n input s 3\n y = BatchNormalization x s s s s\n output y")),
