@@ -27,7 +27,7 @@ class Expression {
   Expression Apply(const std::string& mode, std::vector<ValueId> others = {}) const {
     return Emit("Elemwise", std::move(others), {{"mode", mode}});
   }
-  Expression To(DataType type) const { return {*emitter_, emitter_->Convert(id_, type)}; }
+  Expression To(DataType type) const { return {*emitter_, emitter_->ConvertLoosely(id_, type)}; }
   // A scalar of this one's type, and a list of int64.
   Expression Scalar(double value) const {
     return {*emitter_, emitter_->EmitScalar(value, data_type())};

@@ -15,6 +15,9 @@ struct Node {
   Attributes attributes;
   std::vector<ValueId> inputs;
   ValueId output = 0;
+  // For a TypeCvt to or from a 16-bit float that only serves a formula: a device that works in
+  // float32 need not round to 16 bits here. Stored graphs do not keep it.
+  bool may_skip_rounding = false;
 
   // Those of its inputs that a kernel reads.
   std::span<const ValueId> data_inputs() const {

@@ -83,8 +83,8 @@ absl::StatusOr<Graph> GraphBuilder::Finish(const std::vector<std::string>& outpu
   absl::flat_hash_set<ValueId> listed;
   for (const std::string& name : outputs) {
     ABSL_ASSIGN_OR_RETURN(const ValueId id, Find(name), _.SetPrepend() << "graph output: ");
-    if (!listed.insert(id).second) return InvalidArgument("output '", name, "' is listed twice");
-    graph_.outputs.push_back(id);
+    // Clients know outputs by name, so one that is listed twice is still one.
+    if (listed.insert(id).second) graph_.outputs.push_back(id);
   }
   return std::move(graph_);
 }

@@ -25,6 +25,9 @@ class GraphBuilder {
                                                std::vector<ValueId> inputs,
                                                Attributes attributes = {});
 
+  // For the node that was added last. See Node::may_skip_rounding.
+  void AllowSkippedRounding() { graph_.nodes.back().may_skip_rounding = true; }
+
   absl::Status Bind(const std::string& name, ValueId id);
   absl::StatusOr<ValueId> Find(std::string_view name) const;
   size_t node_count() const { return graph_.nodes.size(); }

@@ -21,13 +21,19 @@ ValueId NodeEmitter::Convert(ValueId input, DataType type) {
                {"zero_point", Dims{type.zero_point()}}});
 }
 
+ValueId NodeEmitter::ConvertLoosely(ValueId input, DataType type) {
+  const ValueId output = Convert(input, type);
+  if (output != input && status_.ok()) builder_.AllowSkippedRounding();
+  return output;
+}
+
 ValueId NodeEmitter::EmitScalar(double value, DataType type) {
   if ((IsInteger(type) || type == DataType::kBool) && std::abs(value) < 0x1p63) {
     const auto whole = static_cast<int64_t>(value);
     if (Holds(type, whole)) return EmitConstant(*Tensor::FromInts({type, {}}, {&whole, 1}));
   }
   const DataType written = type == DataType::kFloat32 ? type : DataType::kFloat64;
-  return Convert(EmitConstant(*Tensor::FromDoubles({written, {}}, {&value, 1})), type);
+  return ConvertLoosely(EmitConstant(*Tensor::FromDoubles({written, {}}, {&value, 1})), type);
 }
 
 ValueId NodeEmitter::EmitVariable(const std::string& name, Tensor initial) {

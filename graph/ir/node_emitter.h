@@ -38,6 +38,9 @@ class NodeEmitter {
   }
   // Emits nothing if the input has that type.
   ValueId Convert(ValueId input, DataType type);
+  // The same for a step of a formula, in which a 16-bit float may carry more bits than its type
+  // has.
+  ValueId ConvertLoosely(ValueId input, DataType type);
 
   ValueId EmitConstant(Tensor tensor) { return builder_.AddConstant(std::move(tensor)); }
   ValueId EmitInts(const Dims& values) { return EmitConstant(Tensor::FromInts(values)); }

@@ -123,6 +123,8 @@ struct Operator {
   // Whether to offer plugins this node together with the element-wise nodes after it.
   bool takes_epilogue = false;
   bool is_elementwise = false;
+  // Each element of the output is a copy of an input's, so a wider type would gain nothing.
+  bool only_copies = false;
   // Of the direct method. The default is one for each element of the largest operand.
   double (*flops)(NodeView) = nullptr;
   Float16Use (*float16_use)(const Attributes&) = [](const Attributes&) {

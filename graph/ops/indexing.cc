@@ -92,6 +92,7 @@ void AddIndexing(OperatorRegistry& registry) {
       .attributes = {{"axis", Dims{0}}},
       .infer = InferGather,
       .evaluate = EvaluateGather,
+      .only_copies = true,
   });
   registry.Add({
       .name = "Concat",

@@ -99,7 +99,8 @@ void AddSelection(OperatorRegistry& registry) {
                 .min_inputs = 3,
                 .max_inputs = 3,
                 .infer = InferSelect,
-                .evaluate = EvaluateSelect});
+                .evaluate = EvaluateSelect,
+                .only_copies = true});
   registry.Add({.name = "Branch",
                 .min_inputs = 3,
                 .max_inputs = 3,

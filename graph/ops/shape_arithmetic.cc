@@ -44,11 +44,6 @@ constexpr std::pair<std::string_view, Formula<float>> kFloatFormulas[] = {
     {"TRUE_DIV", [](float x, float y) { return x / y; }},
 };
 
-// As kernels treat them.
-float Flushed(float value) {
-  return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
-}
-
 // The results, of the formula that the node's mode names, over broadcast operands.
 template <typename Result, typename T, typename Read>
 std::optional<std::vector<Result>> Apply(
@@ -93,12 +88,10 @@ std::optional<Tensor> EvaluateElemwise(NodeView node) {
     return results ? std::optional(*Tensor::FromInts(node.output, *results)) : std::nullopt;
   }
   if (type != DataType::kFloat32) return {};
-  auto results = Apply<float, float>(node, kFloatFormulas, [](const Tensor& tensor, int64_t index) {
-    return Flushed(tensor.values<float>()[index]);
-  });
-  if (!results) return {};
-  std::ranges::transform(*results, results->begin(), Flushed);
-  return Tensor::FromFloats(node.output.shape, *results);
+  const auto results = Apply<float, float>(
+      node, kFloatFormulas,
+      [](const Tensor& tensor, int64_t index) { return tensor.values<float>()[index]; });
+  return results ? std::optional(Tensor::FromFloats(node.output.shape, *results)) : std::nullopt;
 }
 
 std::optional<Tensor> EvaluateTypeCvt(NodeView node) {

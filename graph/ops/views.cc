@@ -196,7 +196,9 @@ void AddViews(OperatorRegistry& registry) {
   });
   registry.Add({.name = "Identity", .infer = SameType, .view = ViewReshaped});
   // The scheduler inserts it where a view will not do.
-  registry.Add({.name = "Copy", .infer = SameType, .flops = [](NodeView) { return 0.0; }});
+  registry.Add({.name = "Copy", .infer = SameType, .only_copies = true, .flops = [](NodeView) {
+                  return 0.0;
+                }});
   registry.Add({
       .name = "Reshape",
       .min_inputs = 2,

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "graph/passes/passes.h"
 
 namespace quern {
@@ -19,47 +20,47 @@ bool FitsFloat16(const Tensor& constant) {
   return largest == 0 || (largest >= kSmallestNormal && largest <= kLargest);
 }
 
+bool Rearranges(const Operator& op) { return op.view != nullptr || op.parts != nullptr; }
+
+// Has chosen nodes read and give another type. Each value keeps its old form too, as a conversion
+// that is dead unless something still needs it.
 class Converter {
  public:
   Converter(Graph& graph, const OperatorRegistry& operators, DataType from, DataType to)
-      : graph_(graph), type_cvt_(operators.Find("TypeCvt")), from_(from), to_(to) {}
+      : graph_(graph),
+        type_cvt_(operators.Find("TypeCvt")),
+        identity_(operators.Find("Identity")),
+        from_(from),
+        to_(to) {}
 
-  absl::StatusOr<bool> Convert() && {
+  // `suits` chooses among the nodes that read the old type, and is told whether one of their inputs
+  // is already computed in the new one.
+  absl::StatusOr<bool> Convert(absl::FunctionRef<bool(const Node&, bool follows)> suits) && {
+    const size_t values = graph_.values.size();
     for (Node& node : std::exchange(graph_.nodes, {})) {
-      if (Suits(node)) {
+      for (ValueId& input : node.inputs) {
+        if (const auto same = same_.find(input); same != same_.end()) input = same->second;
+      }
+      const bool follows = std::ranges::any_of(node.data_inputs(),
+                                               [&](ValueId id) { return computed_.contains(id); });
+      if (node.may_skip_rounding && to_ == DataType::kFloat32) {
+        ABSL_RETURN_IF_ERROR(AddWithoutRounding(std::move(node), follows));
+      } else if (MayConvert(node) && suits(node, follows)) {
         ABSL_RETURN_IF_ERROR(AddConverted(std::move(node)));
       } else {
         graph_.nodes.push_back(std::move(node));
       }
     }
-    return !computed_.empty();
+    return graph_.values.size() != values || !computed_.empty();
   }
 
  private:
-  Float16Use UseOf(const Node& node) const {
-    if (node.op->view != nullptr || node.op->parts != nullptr) return Float16Use::kIfAnInputDoes;
-    const Float16Use use = node.op->float16_use(node.attributes);
-    // Whatever gives its inputs' type can do so in a wider one.
-    const bool widens = to_ == DataType::kFloat32 && node.op != type_cvt_ &&
-                        !node.op->is_from_plugin && !node.attributes.contains("result");
-    return widens ? std::max(use, Float16Use::kIfAnInputDoes) : use;
-  }
+  DataType TypeOf(ValueId id) const { return graph_.values[id].type.data_type; }
 
-  bool Suits(const Node& node) const {
-    const Value& output = graph_.values[node.output];
-    if (output.type.data_type != from_ || output.constant || node.op->has_side_effects)
-      return false;
-    const Float16Use use = UseOf(node);
-    const auto is_computed = [&](ValueId id) { return computed_.contains(id); };
-    const auto fits = [&](ValueId id) {
-      const Value& input = graph_.values[id];
-      if (!IsFloat(input.type.data_type)) return to_ == DataType::kFloat32;
-      return input.type.data_type == from_ &&
-             (to_ == DataType::kFloat32 || !input.constant || FitsFloat16(*input.constant));
-    };
-    return use != Float16Use::kNever &&
-           (use == Float16Use::kAlways || std::ranges::any_of(node.data_inputs(), is_computed)) &&
-           std::ranges::all_of(node.data_inputs(), fits);
+  bool MayConvert(const Node& node) const {
+    return node.op != type_cvt_ && !node.op->has_side_effects && !node.op->is_from_plugin &&
+           !graph_.values[node.output].constant &&
+           std::ranges::any_of(node.data_inputs(), [&](ValueId id) { return TypeOf(id) == from_; });
   }
 
   ValueId AddTwin(ValueId id) {
@@ -85,35 +86,97 @@ class Converter {
 
   absl::Status AddConverted(Node node) {
     for (ValueId& input : std::span(node.inputs).first(node.data_inputs().size())) {
-      if (graph_.values[input].type.data_type != from_) continue;
+      if (TypeOf(input) != from_) continue;
       if (!twins_.contains(input)) {
         ABSL_RETURN_IF_ERROR(AddConversion(input, AddTwin(input), to_));
       }
       input = twins_[input];
     }
+    ABSL_ASSIGN_OR_RETURN(const TensorType type,
+                          node.op->infer({node.attributes, graph_.InputsOf(node)}));
+    // A comparison, for one, gives the same type as before.
+    if (type.data_type == TypeOf(node.output)) return Add(std::move(node));
     const ValueId output = std::exchange(node.output, AddTwin(node.output));
     computed_.insert(output);
     ABSL_RETURN_IF_ERROR(Add(std::move(node)));
     return AddConversion(twins_[output], output, from_);
   }
 
+  absl::Status AddWithoutRounding(Node conversion, bool follows) {
+    const ValueId input = conversion.inputs[0], output = conversion.output;
+    if (TypeOf(output) == from_) {
+      computed_.insert(output);
+      if (TypeOf(input) == to_) {
+        twins_[output] = input;
+      } else {
+        ABSL_RETURN_IF_ERROR(AddConversion(input, AddTwin(output), to_));
+      }
+    } else if (follows) {
+      conversion.inputs[0] = twins_[input];
+      if (TypeOf(output) == to_) {
+        // The node stays only if it is a graph output, whose name must be kept.
+        same_[output] = twins_[input];
+        conversion = {conversion.name, identity_, {}, conversion.inputs, output};
+      }
+    }
+    return Add(std::move(conversion));
+  }
+
   Graph& graph_;
-  const Operator* const type_cvt_;
+  const Operator *const type_cvt_, *const identity_;
   const DataType from_, to_;
   // From a value to its form in the other type.
   absl::flat_hash_map<ValueId, ValueId> twins_;
   // The values that are mere conversions of their twins.
   absl::flat_hash_set<ValueId> computed_;
+  // From a conversion that is no longer needed to the value that it equals.
+  absl::flat_hash_map<ValueId, ValueId> same_;
 };
+
+absl::StatusOr<bool> Widen(Graph& graph, const PassContext& context, bool lone_nodes) {
+  bool changed = false;
+  for (const DataType narrow : {DataType::kFloat16, DataType::kBfloat16}) {
+    std::vector<bool> is_read(graph.values.size());
+    for (const Node& node : graph.nodes) {
+      for (ValueId input : node.data_inputs()) is_read[input] = true;
+    }
+    const auto suits = [&](const Node& node, bool follows) {
+      // A table is not widened just to pick a few rows from it.
+      const bool computes = !Rearranges(*node.op) && !node.op->only_copies &&
+                            graph.values[node.output].type.data_type == narrow;
+      return follows || (computes && (lone_nodes || is_read[node.output]));
+    };
+    ABSL_ASSIGN_OR_RETURN(
+        const bool widened,
+        Converter(graph, context.operators, narrow, DataType::kFloat32).Convert(suits));
+    changed |= widened;
+  }
+  return changed;
+}
 
 }  // namespace
 
 absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context) {
-  return Converter(graph, context.operators, DataType::kFloat32, DataType::kFloat16).Convert();
+  const auto fits = [&](ValueId id) {
+    const Value& value = graph.values[id];
+    return value.type.data_type == DataType::kFloat32 &&
+           (!value.constant || FitsFloat16(*value.constant));
+  };
+  const auto suits = [&](const Node& node, bool follows) {
+    const Float16Use use =
+        Rearranges(*node.op) ? Float16Use::kIfAnInputDoes : node.op->float16_use(node.attributes);
+    return (use == Float16Use::kAlways || (use == Float16Use::kIfAnInputDoes && follows)) &&
+           fits(node.output) && std::ranges::all_of(node.data_inputs(), fits);
+  };
+  return Converter(graph, context.operators, DataType::kFloat32, DataType::kFloat16).Convert(suits);
 }
 
 absl::StatusOr<bool> UseFloat32(Graph& graph, const PassContext& context) {
-  return Converter(graph, context.operators, DataType::kFloat16, DataType::kFloat32).Convert();
+  return Widen(graph, context, /*lone_nodes=*/false);
+}
+
+absl::StatusOr<bool> UseFloat32Throughout(Graph& graph, const PassContext& context) {
+  return Widen(graph, context, /*lone_nodes=*/true);
 }
 
 }  // namespace quern

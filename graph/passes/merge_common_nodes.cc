@@ -22,10 +22,10 @@ absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context) 
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = originals[input];
     if (node.op->has_side_effects) continue;
-    const auto [first, added] =
-        computations.try_emplace(absl::StrCat(node.op->name, " ", node.attributes.ToString(), " ",
-                                              absl::StrJoin(node.inputs, ",")),
-                                 node.output);
+    const auto [first, added] = computations.try_emplace(
+        absl::StrCat(node.op->name, " ", node.attributes.ToString(),
+                     node.may_skip_rounding ? " loosely " : " ", absl::StrJoin(node.inputs, ",")),
+        node.output);
     if (added) continue;
     // It stays only if it is a graph output, whose name must be kept.
     originals[node.output] = first->second;

@@ -29,7 +29,8 @@ absl::StatusOr<bool> FoldConstants(Graph& graph, const PassContext& context);
 absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context);
 
 // Moves a batch normalization with constant statistics into the weights of the convolution before
-// it. With no such convolution it becomes a multiply-add.
+// it. With no such convolution it becomes a multiply-add. A mean that is large against its
+// deviation would cancel in either form, and is subtracted first.
 absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context);
 
 // These four give nodes simpler forms, and leave dead ones behind.
@@ -47,9 +48,13 @@ absl::StatusOr<bool> SkipReinterpretations(Graph& graph, const PassContext& cont
 // graph's inputs, outputs and variables keep their types. It leaves dead nodes behind.
 absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context);
 
-// The reverse, for a device that is faster in float32: float16 convolutions and products work in
-// that, and so does all that follows them.
+// The reverse, for the CPU: what one node computes for another stays in float32, where the graph
+// says float16 or bfloat16. It is rounded only for an output, a side effect, a plugin's operator or
+// a conversion that asks for it. This decides results, so it comes before any other pass.
 absl::StatusOr<bool> UseFloat32(Graph& graph, const PassContext& context);
+
+// The same for the nodes that have no such neighbour, which only makes them faster.
+absl::StatusOr<bool> UseFloat32Throughout(Graph& graph, const PassContext& context);
 
 struct Pass {
   std::string_view name;
@@ -68,7 +73,7 @@ absl::Status Optimize(Graph& graph, const PassContext& context);
 // What follows for a graph that is to run on the CPU, which alone has kernels for the results.
 absl::Status OptimizeForCpu(Graph& graph, const PassContext& context);
 
-// Runs kUseFloat16 or kUseFloat32, and converts the weights once.
+// Runs one of the passes that change types, and converts the weights once.
 absl::Status ChangePrecision(const Pass& pass, Graph& graph, const PassContext& context);
 
 // Infers every node anew. One that fails is dropped if only a branch that is not taken needs it.

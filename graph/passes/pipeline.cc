@@ -40,7 +40,8 @@ absl::Status Optimize(Graph& graph, const PassContext& context) {
 }
 
 absl::Status OptimizeForCpu(Graph& graph, const PassContext& context) {
-  ABSL_RETURN_IF_ERROR(ChangePrecision(kUseFloat32, graph, context));
+  ABSL_RETURN_IF_ERROR(
+      ChangePrecision({"use-float32-throughout", UseFloat32Throughout}, graph, context));
   static constexpr Pass kPasses[] = {{"recognize-blocks", RecognizeBlocks}, kRemoveDeadNodes};
   return RunPasses(kPasses, graph, context);
 }

@@ -1,6 +1,7 @@
 #include "graph/scheduling/fusion.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/container/inlined_vector.h"
 #include "graph/ir/schedule.h"
@@ -93,7 +94,24 @@ class Grouper {
 
   bool MayJoin(const Node& head, const Node& node) const {
     return node.op->is_elementwise && !taken_[node.output] &&
-           TypeOf(node).shape == TypeOf(head).shape;
+           TypeOf(node).shape == TypeOf(head).shape &&
+           (head.op->is_elementwise || !UsesSubnormalNumber(node));
+  }
+
+  // A product may flush subnormal numbers, and would take with them one that guards a logarithm.
+  bool UsesSubnormalNumber(const Node& node) const {
+    const auto is_subnormal = [](double number) {
+      return std::fpclassify(static_cast<float>(number)) == FP_SUBNORMAL;
+    };
+    if (node.attributes.contains("parameters") &&
+        std::ranges::any_of(node.attributes.FloatList("parameters"), is_subnormal)) {
+      return true;
+    }
+    return std::ranges::any_of(node.inputs, [&](ValueId id) {
+      const Value& input = graph_.values[id];
+      return input.constant && input.type.data_type == DataType::kFloat32 &&
+             input.type.elements() == 1 && is_subnormal(input.constant->values<float>()[0]);
+    });
   }
 
   // The head and then its readers and theirs, in the graph's order, up to one that cannot join.
