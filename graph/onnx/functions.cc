@@ -1,9 +1,6 @@
 #include "graph/onnx/functions.h"
 
-#include <algorithm>
-
 #include "graph/ir/errors.h"
-#include "onnx/defs/schema.h"
 
 namespace quern::onnx_import {
 namespace {
@@ -34,52 +31,23 @@ void Substitute(Nodes& nodes, const Arguments& arguments, int64_t& budget) {
   }
 }
 
-absl::StatusOr<onnx::FunctionProto> StandardBody(const onnx::NodeProto& call, int64_t opset,
-                                                 const std::vector<onnx::TypeProto>& input_types) {
-  const onnx::OpSchema* schema =
-      onnx::OpSchemaRegistry::Schema(call.op_type(), static_cast<int>(opset));
-  if (schema == nullptr) return Unimplemented("opset ", opset, " has no such operator");
-  onnx::FunctionProto body;
-  // libonnx reports a malformed node by throwing.
-  try {
-    schema->Verify(call);
-    if (schema->HasFunction()) {
-      body = *schema->GetFunction();
-    } else if (!schema->BuildContextDependentFunction(
-                   onnx::FunctionBodyBuildContextImpl(call, input_types), body)) {
-      return InvalidArgument("ONNX does not define it for these inputs and attributes");
-    }
-  } catch (const std::exception& error) {
-    return InvalidArgument(error.what());
-  }
-  for (const auto& [name, declared] : schema->attributes()) {
-    if (declared.default_value.has_type()) *body.add_attribute_proto() = declared.default_value;
-  }
-  return body;
-}
-
 }  // namespace
 
 Functions::Functions(const onnx::ModelProto& model) {
   for (const onnx::FunctionProto& function : model.functions()) {
-    local_[{QualifiedName(function.domain(), function.name()), function.overload()}] = &function;
+    functions_[{QualifiedName(function.domain(), function.name()), function.overload()}] =
+        &function;
   }
 }
 
-const onnx::FunctionProto* Functions::FindLocal(const onnx::NodeProto& call) const {
-  const auto found = local_.find({OperatorName(call), call.overload()});
-  return found == local_.end() ? nullptr : found->second;
+const onnx::FunctionProto* Functions::Find(const onnx::NodeProto& call) const {
+  const auto found = functions_.find({OperatorName(call), call.overload()});
+  return found == functions_.end() ? nullptr : found->second;
 }
 
-bool Functions::Has(const onnx::NodeProto& call) const {
-  return FindLocal(call) != nullptr || std::ranges::count(kStandard, OperatorName(call)) != 0;
-}
-
-absl::StatusOr<onnx::FunctionProto> Functions::Instantiate(
-    const onnx::NodeProto& call, int64_t opset, const std::vector<onnx::TypeProto>& input_types) {
-  const onnx::FunctionProto* local = FindLocal(call);
-  ABSL_ASSIGN_OR_RETURN(onnx::FunctionProto body,
-                        local != nullptr ? *local : StandardBody(call, opset, input_types));
+absl::StatusOr<onnx::FunctionProto> Functions::Instantiate(const onnx::FunctionProto& function,
+                                                           const onnx::NodeProto& call) {
+  onnx::FunctionProto body = function;
   if (call.input_size() > body.input_size()) {
     return InvalidArgument("expected at most ", body.input_size(), " inputs, got ",
                            call.input_size());

@@ -127,7 +127,8 @@ class Importer {
                           FindAll({node.input().begin(), node.input().end()}, scope));
     if (node.domain() == kQuernDomain && node.op_type() == "Variable")
       return AddVariable(node, inputs, scope);
-    const bool is_call = functions_.Has(node) && !Lowerings().contains(OperatorName(node)) &&
+    const bool is_call = functions_.Find(node) != nullptr &&
+                         !Lowerings().contains(OperatorName(node)) &&
                          !IsPluginOperator(node, registry_);
     ABSL_ASSIGN_OR_RETURN(const Values outputs, OperatorName(node) == "If"
                                                     ? AddIf(node, inputs, scope)
@@ -192,11 +193,8 @@ class Importer {
 
   absl::StatusOr<Values> AddCall(const onnx::NodeProto& call, const Values& inputs,
                                  const Scope& caller) {
-    std::vector<onnx::TypeProto> types;
-    for (const std::optional<ValueId>& input : inputs)
-      types.push_back(input ? WriteType(builder_.value(*input).type) : onnx::TypeProto());
     ABSL_ASSIGN_OR_RETURN(onnx::FunctionProto body,
-                          functions_.Instantiate(call, caller.opset, types));
+                          functions_.Instantiate(*functions_.Find(call), call));
     ABSL_ASSIGN_OR_RETURN(const int64_t opset, ReadOpset(body.opset_import()));
     Scope scope{.opset = opset != 0 ? opset : caller.opset,
                 .depth = caller.depth + 1,
@@ -273,7 +271,6 @@ absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry&
 
 std::set<std::string> SupportedOnnxOperators() {
   std::set<std::string> names = {"If"};
-  for (std::string_view name : onnx_import::Functions::kStandard) names.emplace(name);
   for (const auto& [name, lowering] : onnx_import::Lowerings()) names.insert(name);
   return names;
 }

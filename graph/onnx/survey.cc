@@ -21,7 +21,7 @@ bool IsKnown(const onnx::NodeProto& node, const Functions& functions,
   if (node.domain() == kQuernDomain)
     return node.op_type() == "Variable" || registry.Find(node.op_type()) != nullptr;
   return OperatorName(node) == "If" || Lowerings().contains(OperatorName(node)) ||
-         functions.Has(node) || IsPluginOperator(node, registry);
+         functions.Find(node) != nullptr || IsPluginOperator(node, registry);
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
   const auto visit = [&](const onnx::NodeProto& node) {
     names.Update(CheckIsText(node.name()));
     for (const std::string& output : node.output()) names.Update(CheckIsText(output));
-    const onnx::FunctionProto* function = functions.FindLocal(node);
+    const onnx::FunctionProto* function = functions.Find(node);
     if (function != nullptr && !IsPluginOperator(node, registry) &&
         called.insert(function).second) {
       bodies.push_back(&function->node());

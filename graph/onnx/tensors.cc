@@ -122,15 +122,4 @@ absl::StatusOr<TensorType> ReadType(const onnx::TypeProto& stored) {
   return type;
 }
 
-onnx::TypeProto WriteType(const TensorType& type) {
-  onnx::TypeProto stored;
-  stored.mutable_tensor_type()->set_elem_type(type.data_type.storage());
-  onnx::TensorShapeProto& shape = *stored.mutable_tensor_type()->mutable_shape();
-  for (int64_t extent : type.shape) {
-    onnx::TensorShapeProto::Dimension& dimension = *shape.add_dim();
-    if (extent != kOpen) dimension.set_dim_value(extent);
-  }
-  return stored;
-}
-
 }  // namespace quern::onnx_import

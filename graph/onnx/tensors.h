@@ -13,6 +13,5 @@ absl::StatusOr<OnnxNode::AttributeMap> ReadAttributes(onnx::NodeProto& stored,
                                                       const ExternalData& external);
 
 absl::StatusOr<TensorType> ReadType(const onnx::TypeProto& stored);
-onnx::TypeProto WriteType(const TensorType& type);
 
 }  // namespace quern::onnx_import

@@ -1,4 +1,6 @@
 // Where they can, these avoid Select, which does not fuse with its neighbours.
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "graph/onnx/lowerings/formulas.h"
@@ -28,12 +30,22 @@ ValueId HardSigmoid(OnnxNode& node) {
   return line.Emit("Elemwise", {}, {{"mode", "CLAMP"}, {"parameters", Floats{0, 1}}});
 }
 
+ValueId PRelu(OnnxNode& node) {
+  const Expression x = node.Input(0), slope = node.Input(1);
+  const std::optional<Floats> known = KnownNumbers(slope);
+  if (known && std::ranges::all_of(*known, [](double value) { return std::isfinite(value); }))
+    return Min(x, 0) * slope + Max(x, 0);
+  // A slope that is not finite must not reach the positive elements.
+  return Less(0, x).Select(x, x * slope);
+}
+
 ValueId Shrink(OnnxNode& node) {
-  const Expression x = Widened(node.Input(0));
+  const Expression input = node.Input(0), real = Widened(input);
   const double bias = node.Float("bias", 0), bound = node.Float("lambd", 0.5);
-  return Less(x, -bound)
-      .Select(x + bias, Less(bound, x).Select(x - bias, x.Scalar(0)))
-      .To(node.Input(0).data_type());
+  const Expression x = KeepsIntegers(input, bias) ? input.To(DataType::kInt64) : real;
+  return Less(real, -bound)
+      .Select(x + bias, Less(bound, real).Select(x - bias, x.Scalar(0)))
+      .To(input.data_type());
 }
 
 ValueId Dropout(OnnxNode& node) {
@@ -68,9 +80,7 @@ void AddActivations(LoweringTable& table) {
   table["Mish"] = [](OnnxNode& node) {
     return Softplus(node.Input(0)).Apply("TANH") * node.Input(0);
   };
-  table["PRelu"] = [](OnnxNode& node) {
-    return Min(node.Input(0), 0) * node.Input(1) + Max(node.Input(0), 0);
-  };
+  table["PRelu"] = PRelu;
   table["Selu"] = [](OnnxNode& node) {
     return Elu(node.Input(0), node.Float("alpha", 1.67326319F)) * node.Float("gamma", 1.05070102F);
   };

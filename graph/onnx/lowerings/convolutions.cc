@@ -128,6 +128,27 @@ ValueId QLinearConv(OnnxNode& node) {
   return QuantizeOutput(node, Scaled(sums, x, filter), 6, DataType::kUint8);
 }
 
+// A depthwise convolution over the input and the positions that came before it.
+ValueId CausalConvWithState(OnnxNode& node) {
+  const Expression x = node.Input(0), filter = node.Input(1);
+  if (x.rank() != 3 || filter.rank() != 3) {
+    return node.Fail(InvalidArgument("expected shapes [N, C, L] and [C, 1, K], got ", x.type(),
+                                     " and ", filter.type()));
+  }
+  const bool activates = node.Choice("activation", "none", {"NONE", "SILU", "SWISH"}) != "NONE";
+  const Expression length = x.Extent(2), past_shape = x.ShapeWith(2, filter.Extent(2) - 1);
+  const Expression past =
+      node.HasInput(3) ? node.Input(3).Reshape({past_shape}) : x.Scalar(0).Broadcast(past_shape);
+  const Expression all = Concatenate({past, x}, 2);
+  node.AddOutput(all.Slice(2, length, all.Extent(2)));
+  // With no new position, the filter would not fit.
+  if (length.KnownValue() == 0) return x;
+  std::vector<ValueId> weights = {filter};
+  if (node.HasInput(2)) weights.push_back(node.Input(2));
+  const Expression y = all.Emit("Convolution", weights, {{"groups", Dims{filter.KnownExtent(0)}}});
+  return Branch(Equal(length, 0), x, activates ? y.Apply("SILU") : y);
+}
+
 // Samples the image at each tap's displaced position, and gives those to a 1x1 convolution.
 ValueId DeformConv(OnnxNode& node) {
   const Expression x = node.Input(0), filter = node.Input(1), offsets = Widened(node.Input(2));
@@ -169,6 +190,7 @@ ValueId DeformConv(OnnxNode& node) {
 }  // namespace
 
 void AddConvolutions(LoweringTable& table) {
+  table["CausalConvWithState"] = CausalConvWithState;
   table["Conv"] = [](OnnxNode& node) { return Convolve(node, /*transposed=*/false); };
   table["ConvInteger"] = ConvInteger;
   table["ConvTranspose"] = [](OnnxNode& node) { return Convolve(node, /*transposed=*/true); };

@@ -1,4 +1,6 @@
 // Arithmetic, logic and conversions, element by element.
+#include <numbers>
+
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 
@@ -23,13 +25,23 @@ ValueId Clip(OnnxNode& node) {
   return node.HasInput(2) ? Min(raised, node.Input(2)) : raised;
 }
 
+// Exact for a whole exponent, whatever its type.
+Expression IntegerPower(Expression base, Expression exponent) {
+  const DataType type = base.data_type();
+  const Expression exact =
+      base.To(DataType::kInt64).Apply("POW", {exponent.To(DataType::kInt64)}).To(type);
+  if (!IsFloat(exponent.data_type())) return exact;
+  const Expression real = exponent.To(DataType::kFloat64);
+  return Equal(real, real.Apply("FLOOR"))
+      .Select(exact, Widened(base).Apply("POW", {real}).To(type));
+}
+
 ValueId Pow(OnnxNode& node) {
   const Expression base = node.Input(0), exponent = node.Input(1);
   const DataType type = base.data_type();
-  if (!IsFloat(type)) return Widened(base).Apply("POW", {exponent.To(DataType::kFloat64)}).To(type);
-  const std::optional<Tensor> constant = exponent.constant();
-  if (constant && constant->type() == TensorType{DataType::kFloat32, {}})
-    return Power(base, constant->values<float>()[0]);
+  if (!IsFloat(type)) return IntegerPower(base, exponent);
+  const std::optional<Floats> known = exponent.rank() == 0 ? KnownNumbers(exponent) : std::nullopt;
+  if (known) return Power(base, known->front());
   // The base's type might round an odd exponent to an even one.
   const DataType common = exponent.data_type() == type ? type : DataType::kFloat64;
   return base.To(common).Apply("POW", {exponent.To(common)}).To(type);
@@ -38,7 +50,9 @@ ValueId Pow(OnnxNode& node) {
 ValueId Convert(OnnxNode& node, DataType type) {
   node.Ignore("saturate");  // These two concern only 8-bit floats.
   node.Ignore("round_mode");
-  return node.Input(0).To(type);
+  // A model that asks for a 16-bit float gets its rounding.
+  const bool narrows = IsFloat(type) && ElementBytes(type) == 2;
+  return narrows ? node.Wrap(node.Convert(node.Input(0), type)) : node.Input(0).To(type);
 }
 
 ValueId Cast(OnnxNode& node) {
@@ -54,7 +68,7 @@ Expression Fold(OnnxNode& node, const std::string& mode) {
 }
 
 ValueId IsInf(OnnxNode& node) {
-  const Expression x = node.Input(0);
+  const Expression x = AsStored(node.Input(0));
   // Nothing equals NaN.
   const auto is = [&](std::string_view wanted, double value) {
     return Equal(x, node.Flag(wanted, true) ? value : std::numeric_limits<double>::quiet_NaN());
@@ -66,22 +80,40 @@ Expression Sign(Expression x) {
   return Less(0, x).Select(x.Scalar(1), Less(x, 0).Select(x.Scalar(-1), x));
 }
 
+// Beyond 2^30, both Acosh and Asinh equal log(2x), and their formulas could overflow.
+Expression UnlessLarge(Expression x, Expression formula) {
+  return Less(0x1p30, x).Select(x.Apply("LOG") + std::numbers::ln2, formula);
+}
+
+Expression Acosh(Expression x) {
+  return UnlessLarge(x, (x - 1 + (x - 1).Apply("SQRT") * (x + 1).Apply("SQRT")).Apply("LOG1P"));
+}
+
 Expression Asinh(Expression x) {
-  // Through the reciprocal, so that nothing overflows.
-  const Expression size = x.Apply("ABS"), inverse = 1 / size;
-  return Sign(x) * (size + size / (inverse + (inverse * inverse + 1).Apply("SQRT"))).Apply("LOG1P");
+  const Expression size = x.Apply("ABS"), square = x * x;
+  return Sign(x) *
+         UnlessLarge(size, (size + square / ((square + 1).Apply("SQRT") + 1)).Apply("LOG1P"));
+}
+
+// These two go by half the argument, because exp(x) overflows before they do.
+Expression Cosh(Expression x) {
+  const Expression root = (x.Apply("ABS") / 2).Apply("EXP");
+  return root * (root / 2) + 0.5 / root / root;
+}
+
+Expression Sinh(Expression x) {
+  const Expression half = x / 2;
+  return (half.Apply("EXPM1") - (-half).Apply("EXPM1")) *
+         ((half.Apply("EXP") + (-half).Apply("EXP")) / 2);
 }
 
 // Each is worked out in float64, which leaves one rounding.
 constexpr std::pair<const char*, Expression (*)(Expression)> kRareFunctions[] = {
-    {"Acosh",
-     [](Expression x) {
-       return (x - 1 + (x - 1).Apply("SQRT") * (x + 1).Apply("SQRT")).Apply("LOG1P");
-     }},
+    {"Acosh", Acosh},
     {"Asinh", Asinh},
     {"Atanh", [](Expression x) { return (x.Apply("LOG1P") - (-x).Apply("LOG1P")) / 2; }},
-    {"Cosh", [](Expression x) { return (x.Apply("EXP") + (-x).Apply("EXP")) / 2; }},
-    {"Sinh", [](Expression x) { return (x.Apply("EXPM1") - (-x).Apply("EXPM1")) / 2; }},
+    {"Cosh", Cosh},
+    {"Sinh", Sinh},
     {"Tan", [](Expression x) { return x.Apply("SIN") / x.Apply("COS"); }},
 };
 
@@ -89,13 +121,13 @@ constexpr std::pair<const char*, Expression (*)(Expression)> kRareFunctions[] = 
 
 void AddElementwise(LoweringTable& table) {
   for (const auto& [name, mode] :
-       Modes{{"Abs", "ABS"},   {"Acos", "ACOS"},        {"Add", "ADD"},      {"And", "AND"},
-             {"Asin", "ASIN"}, {"BitwiseAnd", "AND"},   {"BitwiseOr", "OR"}, {"BitwiseXor", "XOR"},
-             {"Ceil", "CEIL"}, {"Cos", "COS"},          {"Equal", "EQ"},     {"Erf", "ERF"},
-             {"Exp", "EXP"},   {"Floor", "FLOOR"},      {"Less", "LT"},      {"LessOrEqual", "LEQ"},
-             {"Log", "LOG"},   {"Mul", "MUL"},          {"Neg", "NEGATE"},   {"Not", "NOT"},
-             {"Or", "OR"},     {"Round", "ROUND_EVEN"}, {"Sin", "SIN"},      {"Sqrt", "SQRT"},
-             {"Sub", "SUB"},   {"Xor", "XOR"}}) {
+       Modes{{"Abs", "ABS"},   {"Acos", "ACOS"},      {"Add", "ADD"},      {"And", "AND"},
+             {"Asin", "ASIN"}, {"BitwiseAnd", "AND"}, {"BitwiseOr", "OR"}, {"BitwiseXor", "XOR"},
+             {"Ceil", "CEIL"}, {"Cos", "COS"},        {"Equal", "EQ"},     {"Erf", "ERF"},
+             {"Exp", "EXP"},   {"Floor", "FLOOR"},    {"Less", "LT"},      {"LessOrEqual", "LEQ"},
+             {"Log", "LOG"},   {"Mul", "MUL"},        {"Neg", "NEGATE"},   {"Not", "NOT"},
+             {"Or", "OR"},     {"Sin", "SIN"},        {"Sqrt", "SQRT"},    {"Sub", "SUB"},
+             {"Xor", "XOR"}}) {
     table[name] = [mode](OnnxNode& node) { return node.Elemwise(mode, node.Inputs()); };
   }
   for (const auto& [name, mode] : Modes{{"Max", "MAX"}, {"Min", "MIN"}, {"Sum", "ADD"}}) {
@@ -126,7 +158,12 @@ void AddElementwise(LoweringTable& table) {
   };
   table["Pow"] = Pow;
   table["Reciprocal"] = [](OnnxNode& node) { return 1 / node.Input(0); };
-  table["Sign"] = [](OnnxNode& node) { return Sign(node.Input(0)); };
+  table["Round"] = [](OnnxNode& node) {
+    return AsStored(node.Input(0)).Apply("ROUND_EVEN").To(node.Input(0).data_type());
+  };
+  table["Sign"] = [](OnnxNode& node) {
+    return Sign(AsStored(node.Input(0))).To(node.Input(0).data_type());
+  };
   table["Where"] = [](OnnxNode& node) { return node.Emit("Select", node.Inputs()); };
 }
 

@@ -11,8 +11,23 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // For the steps of a formula: 16-bit floats become float32, and integers float64.
 Expression Widened(Expression x);
+// A 16-bit float as its type holds it, even on a device that works wider. The result is float32.
+// Other types stay as they are.
+Expression AsStored(Expression x);
+
+// Whether x is an integer and the number is whole, so that their arithmetic can be exact.
+bool KeepsIntegers(Expression x, double number);
+
+// The elements of a constant float, int32 or int64 tensor.
+std::optional<Floats> KnownNumbers(Expression x);
+
 Expression Power(Expression x, double exponent);
 Expression LeakyRelu(Expression x, double alpha);
+Expression LogSoftmax(Expression input, int64_t axis);
+
+// Given a sum of squares, which may have overflowed or vanished: a power of two by which to
+// multiply the terms so that it does neither.
+Expression SafeFactor(Expression sum_of_squares);
 
 // From 0 to before the extent, as int64. Those that count from the end are resolved, and any out of
 // range fails the run.

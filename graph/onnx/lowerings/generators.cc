@@ -1,4 +1,6 @@
 // Operators that make a tensor from a description of it.
+#include <numbers>
+
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 
@@ -30,6 +32,14 @@ ValueId EyeLike(OnnxNode& node) {
       .To(node.TypeAttribute("dtype", x.data_type()));
 }
 
+// Dividing each end by itself keeps their difference from overflowing.
+Expression StepsBetween(Expression start, Expression limit, Expression delta) {
+  const auto whole = [&](Expression x) { return Binary("FLOOR_DIV", x, delta); };
+  const Expression steps =
+      whole(limit) - whole(start) - whole(FloorMod(start, delta) - FloorMod(limit, delta));
+  return Equal(Less(start, limit), Less(0, delta)).Select(steps, steps.Scalar(0));
+}
+
 ValueId Progression(OnnxNode& node) {
   node.Ignore("stash_type");
   const DataType type = node.Input(0).data_type();
@@ -38,9 +48,21 @@ ValueId Progression(OnnxNode& node) {
     return IsFloat(type) ? Widened(scalar) : scalar.To(DataType::kInt64);
   };
   const Expression start = input(0), limit = input(1), delta = input(2);
-  const Expression count = IsFloat(type) ? ((limit - start) / delta).Apply("CEIL")
-                                         : -Binary("FLOOR_DIV", start - limit, delta);
+  const Expression count =
+      IsFloat(type) ? ((limit - start) / delta).Apply("CEIL") : StepsBetween(start, limit, delta);
   return (Max(count.AsCount(), 0).Iota().To(start.data_type()) * delta + start).To(type);
+}
+
+// a0 - a1 cos(t) + a2 cos(2t), as t goes once round.
+Lowering CosineWindow(double a0, double a1, double a2 = 0) {
+  return [=](OnnxNode& node) {
+    const Expression size = node.Input(0).AsCount();
+    const Expression period = node.Flag("periodic", true) ? size : size - 1;
+    const Expression angle =
+        size.Iota().To(DataType::kFloat64) * (2 * std::numbers::pi) / period.To(DataType::kFloat64);
+    return (a0 - angle.Apply("COS") * a1 + (angle * 2).Apply("COS") * a2)
+        .To(node.TypeAttribute("output_datatype", DataType::kFloat32));
+  };
 }
 
 Expression Random(OnnxNode& node, Expression shape, const std::string& distribution,
@@ -95,9 +117,12 @@ void AddGenerators(LoweringTable& table) {
     };
   }
   table["Bernoulli"] = Bernoulli;
+  table["BlackmanWindow"] = CosineWindow(0.42, 0.5, 0.08);
   table["Constant"] = Constant;
   table["ConstantOfShape"] = ConstantOfShape;
   table["EyeLike"] = EyeLike;
+  table["HammingWindow"] = CosineWindow(25.0 / 46, 21.0 / 46);
+  table["HannWindow"] = CosineWindow(0.5, 0.5);
   table["Multinomial"] = Multinomial;
   table["Range"] = Progression;
 }

@@ -17,12 +17,14 @@ using LoweringTable = std::map<std::string, Lowering, std::less<>>;
 const LoweringTable& Lowerings();
 
 void AddActivations(LoweringTable& table);
+void AddAttention(LoweringTable& table);
 void AddConvolutions(LoweringTable& table);
 void AddEinsum(LoweringTable& table);
 void AddElementwise(LoweringTable& table);
 void AddGenerators(LoweringTable& table);
 void AddImages(LoweringTable& table);
 void AddIndexing(LoweringTable& table);
+void AddLosses(LoweringTable& table);
 void AddNormalizations(LoweringTable& table);
 void AddPadding(LoweringTable& table);
 void AddPooling(LoweringTable& table);

@@ -41,10 +41,14 @@ ValueId BatchNormalization(OnnxNode& node) {
   const DataType type = node.Input(0).data_type();
   const DataType widest = std::ranges::max(
       {type, node.Input(1).data_type(), node.Input(3).data_type()}, {}, ElementBytes);
-  std::vector<ValueId> inputs = node.Inputs();
-  for (ValueId& input : inputs) input = node.Convert(input, widest);
-  return node.Convert(node.Emit("BatchNormalization", inputs, {{"epsilon", Floats{Epsilon(node)}}}),
-                      type);
+  std::vector<ValueId> statistics;
+  for (size_t i = 1; i < node.input_count(); ++i) statistics.push_back(node.Input(i).To(widest));
+  const Expression x = node.Input(0).To(widest);
+  // A vector is a batch with one channel.
+  const Expression y =
+      (x.rank() == 1 ? x.Unsqueeze({1}) : x)
+          .Emit("BatchNormalization", statistics, {{"epsilon", Floats{Epsilon(node)}}});
+  return (x.rank() == 1 ? y.Squeeze({1}) : y).To(type);
 }
 
 ValueId InstanceNormalization(OnnxNode& node) {
@@ -91,8 +95,9 @@ ValueId MeanVarianceNormalization(OnnxNode& node) {
 }
 
 ValueId LpNormalization(OnnxNode& node) {
-  const Expression x = Widened(node.Input(0));
   const Dims axes = {node.Int("axis", -1)};
+  const Expression given = Widened(node.Input(0)),
+                   x = given * SafeFactor(given.Reduce("SUM_SQR", axes));
   const int64_t order = node.Int("p", 2);
   if (order != 1 && order != 2)
     return node.Fail(InvalidArgument("expected p to be 1 or 2, got ", order));

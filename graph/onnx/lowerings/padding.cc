@@ -1,4 +1,4 @@
-// Pad, one axis at a time.
+// Padding and cropping, one axis at a time.
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 
@@ -30,6 +30,22 @@ Expression AllPads(OnnxNode& node, int64_t rank) {
   return node.List(Dims(2 * rank, 0)).Emit("Scatter", {Concatenate({axes, axes + rank}), pads});
 }
 
+Expression Padded(Expression x, int64_t axis, Expression before, Expression after,
+                  const std::string& mode, Expression value) {
+  if (before.KnownValue() == 0 && after.KnownValue() == 0) return x;
+  // Negative pads crop, and that comes first.
+  if (Min(before, after).KnownValue().value_or(-1) < 0) {
+    const Expression start = Max(-before, 0), end = x.Extent(axis) + Min(after, 0);
+    // What one side crops beyond the data comes off the other's padding.
+    before = Max(before, 0) + Min(end, 0);
+    after = Max(after, 0) + Min(x.Extent(axis) - start, 0);
+    x = x.Slice(axis, start, Max(end, 0));
+  }
+  if (mode == "CONSTANT") return Filled(x, axis, before, after, value);
+  const Expression extent = x.Extent(axis);
+  return x.Gather(Sources(mode, (before + extent + after).Iota() - before, extent), axis);
+}
+
 ValueId Pad(OnnxNode& node) {
   Expression x = node.Input(0);
   const int64_t rank = x.rank();
@@ -37,27 +53,33 @@ ValueId Pad(OnnxNode& node) {
   const Expression pads = AllPads(node, rank);
   const Expression value = node.InputOr(2, node.Float("value", 0), x.data_type()).AsScalar();
   for (int64_t axis = 0; axis < rank; ++axis) {
-    Expression before = pads.Part(0, axis, axis + 1),
-               after = pads.Part(0, rank + axis, rank + axis + 1);
-    if (before.KnownValue() == 0 && after.KnownValue() == 0) continue;
-    // Negative pads crop, and that comes first.
-    if (Min(before, after).KnownValue().value_or(-1) < 0) {
-      const Expression start = Max(-before, 0), end = x.Extent(axis) + Min(after, 0);
-      // What one side crops beyond the data comes off the other's padding.
-      before = Max(before, 0) + Min(end, 0);
-      after = Max(after, 0) + Min(x.Extent(axis) - start, 0);
-      x = x.Slice(axis, start, Max(end, 0));
-    }
-    const Expression extent = x.Extent(axis);
-    x = mode == "CONSTANT"
-            ? Filled(x, axis, before, after, value)
-            : x.Gather(Sources(mode, (before + extent + after).Iota() - before, extent), axis);
+    x = Padded(x, axis, pads.Part(0, axis, axis + 1), pads.Part(0, rank + axis, rank + axis + 1),
+               mode, value);
+  }
+  return x;
+}
+
+ValueId CenterCropPad(OnnxNode& node) {
+  Expression x = node.Input(0);
+  const absl::StatusOr<Dims> axes =
+      ResolveAxes(node.Take<Dims>("axes").value_or(Range(0, x.rank())), x.rank());
+  if (!axes.ok()) return node.Fail(axes.status());
+  const Expression extents =
+      node.Input(1).To(DataType::kInt64).Reshape({node.List({std::ssize(*axes)})});
+  for (int64_t i = 0; const int64_t axis : *axes) {
+    // The odd element is added or dropped at the end.
+    const Expression growth = extents.Part(0, i, i + 1) - x.Extent(axis), before = growth / 2;
+    x = Padded(x, axis, before, growth - before, "CONSTANT", x.Scalar(0));
+    ++i;
   }
   return x;
 }
 
 }  // namespace
 
-void AddPadding(LoweringTable& table) { table["Pad"] = Pad; }
+void AddPadding(LoweringTable& table) {
+  table["CenterCropPad"] = CenterCropPad;
+  table["Pad"] = Pad;
+}
 
 }  // namespace quern::onnx_import

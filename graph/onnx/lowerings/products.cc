@@ -66,19 +66,23 @@ ValueId MatMul(OnnxNode& node) {
                  [](int, Expression x) { return x; });
 }
 
-Expression Times(Expression x, double factor) {
-  if (factor == 1) return x;
-  return IsFloat(x.data_type()) ? x * factor : (Widened(x) * factor).To(x.data_type());
-}
+Expression Times(Expression x, double factor) { return factor == 1 ? x : x * factor; }
 
 ValueId Gemm(OnnxNode& node) {
   const bool transposed[] = {node.Flag("transA"), node.Flag("transB")};
   const double alpha = node.Float("alpha", 1), beta = node.Float("beta", 1);
-  const Expression product =
-      Times(Product(node, transposed[1] ? 0 : 1,
-                    [&](int index, Expression x) { return Matrix(x, transposed[index]); }),
-            alpha);
-  return !node.HasInput(2) || beta == 0 ? product : product + Times(node.Input(2), beta);
+  const Expression product = Product(node, transposed[1] ? 0 : 1, [&](int index, Expression x) {
+    return Matrix(x, transposed[index]);
+  });
+  const bool adds = node.HasInput(2) && beta != 0;
+  // Integers are exact with whole factors, and are otherwise truncated once, at the end.
+  const bool exact = KeepsIntegers(product, alpha) && (!adds || KeepsIntegers(product, beta));
+  const auto term = [&](Expression x, double factor) {
+    if (!IsInteger(x.data_type())) return Times(x, factor);
+    return Times(x.To(exact ? DataType::kInt64 : DataType::kFloat64), factor);
+  };
+  const Expression scaled = term(product, alpha);
+  return (adds ? scaled + term(node.Input(2), beta) : scaled).To(product.data_type());
 }
 
 ValueId QLinearMatMul(OnnxNode& node) {

@@ -36,9 +36,17 @@ ValueId QuantizeLinear(OnnxNode& node) {
   const Expression scale = Collapsed(node.Input(1));
   const Expression zero_point =
       Collapsed(node.InputOr(2, 0, node.TypeAttribute("output_dtype", DataType::kUint8)));
-  return Quantize(node.Input(0),
-                  granularity.Spread(scale.To(node.TypeAttribute("precision", scale.data_type()))),
-                  granularity.Spread(zero_point));
+  Expression real = node.Input(0), divisor = granularity.Spread(scale);
+  // 16-bit floats are divided in float32, as in ONNX Runtime, unless the node asks for less.
+  const DataType precision = node.TypeAttribute("precision", Widened(scale).data_type());
+  if (ElementBytes(precision) == 2) {
+    const auto rounded = [&](Expression x) { return node.Wrap(node.Convert(x, precision)); };
+    real = AsStored(rounded(real) / rounded(divisor));
+    divisor = real.Scalar(1);
+  } else {
+    divisor = divisor.To(precision);
+  }
+  return Quantize(real, divisor, granularity.Spread(zero_point));
 }
 
 ValueId DequantizeLinear(OnnxNode& node) {

@@ -1,5 +1,7 @@
 #include "graph/onnx/lowerings/quantized.h"
 
+#include "graph/onnx/lowerings/formulas.h"
+
 #include <algorithm>
 
 namespace quern::onnx_import {
@@ -74,8 +76,9 @@ Expression Quantized::Real() const {
 Expression Quantize(Expression real, Expression scale, Expression zero_point) {
   if (const std::optional<DataType> type = QuantizedType(scale, zero_point))
     return Reinterpret(real.To(*type));
+  const Expression divisor = Widened(scale);
   const Expression steps =
-      (real.To(scale.data_type()) / scale).To(DataType::kFloat32).Apply("ROUND_EVEN");
+      (real.To(divisor.data_type()) / divisor).To(DataType::kFloat32).Apply("ROUND_EVEN");
   return (steps + zero_point.To(DataType::kFloat32)).To(zero_point.data_type());
 }
 

@@ -31,6 +31,11 @@ Lowering Reduction(Formula formula) {
   };
 }
 
+Expression EuclideanNorm(const Reducer& reduce, Expression input) {
+  const Expression x = Widened(input), factor = SafeFactor(reduce("SUM_SQR", x));
+  return reduce("SUM_SQR", x * factor).Apply("SQRT") / factor;
+}
+
 Expression LogSumExp(const Reducer& reduce, Expression input) {
   const Expression x = Widened(input), largest = reduce("MAX", x);
   const Expression shift = Less(largest.Apply("ABS"), kInfinity).Select(largest, x.Scalar(0));
@@ -47,8 +52,10 @@ Expression TopIndices(Expression x, Expression count, int64_t axis, bool largest
 
 ValueId ArgExtreme(OnnxNode& node, bool largest) {
   const int64_t axis = node.Int("axis", 0);
-  const Expression index =
-      TopIndices(node.Input(0), node.List({1}), axis, largest, node.Flag("select_last_index"));
+  // NaN ranks above every number, and yet it is also the minimum, as in NumPy.
+  const bool negates = !largest && IsFloat(node.Input(0).data_type());
+  const Expression index = TopIndices(negates ? -node.Input(0) : node.Input(0), node.List({1}),
+                                      axis, largest || negates, node.Flag("select_last_index"));
   return node.Flag("keepdims", true) ? index : index.Squeeze({axis});
 }
 
@@ -79,11 +86,6 @@ Lowering OverClasses(Expression (*formula)(Expression, int64_t axis)) {
   };
 }
 
-Expression LogSoftmax(Expression input, int64_t axis) {
-  const Expression x = Widened(input), shifted = x - x.Reduce("MAX", {axis});
-  return (shifted - shifted.Apply("EXP").Reduce("SUM", {axis}).Apply("LOG")).To(input.data_type());
-}
-
 Expression Hardmax(Expression x, int64_t axis) {
   const Expression best = TopIndices(x, Min(x.Extent(axis), 1), axis, /*largest=*/true);
   return Equal(best, x.Extent(axis).Iota().Along(axis, x.rank())).To(x.data_type());
@@ -103,9 +105,7 @@ void AddReductions(LoweringTable& table) {
   }
   table["ReduceL1"] =
       Reduction([](const Reducer& reduce, Expression x) { return reduce("SUM", x.Apply("ABS")); });
-  table["ReduceL2"] = Reduction([](const Reducer& reduce, Expression x) {
-    return reduce("SUM_SQR", Widened(x)).Apply("SQRT");
-  });
+  table["ReduceL2"] = Reduction(EuclideanNorm);
   table["ReduceLogSum"] = Reduction(
       [](const Reducer& reduce, Expression x) { return reduce("SUM", Widened(x)).Apply("LOG"); });
   table["ReduceLogSumExp"] = Reduction(LogSumExp);
