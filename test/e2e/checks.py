@@ -108,6 +108,16 @@ def run_quern_node(daemon, op, *arrays, **attributes):
     return daemon.infer("node", inputs)["y"]
 
 
+def run_onnx_node(daemon, op, *arrays, opset=22, **attributes):
+    """None stands for an input that is left out."""
+    graph = Builder(opset)
+    names = [
+        "" if x is None else graph.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)
+    ]
+    daemon.load("node", graph.model(graph.node(op, *names, name="y", **attributes)))
+    return daemon.infer("node", {n: x for n, x in zip(names, arrays, strict=True) if n})["y"]
+
+
 def assert_plan_is_sound(plan):
     """Recomputes lifetimes from producers and last readers, and checks the arena against them."""
     buffers, steps = plan["buffers"], plan["steps"]

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from harness.oracle import expected_outputs
 from onnx import numpy_helper
 from tritonclient.utils import InferenceServerException
 
 FOLDERS = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
 # No engine draws the numbers that these expect. test_operators.py checks the distributions.
 RANDOM = "test_bernoulli"
+# These align corners with a fractional length of the output, which later releases of ONNX gave up.
+DELIBERATE = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 
 
 def read_tensors(folder, kind, names):
@@ -30,8 +33,13 @@ def check(daemon, folder):
             return False
         raise
     graph = onnx.load(file).graph
-    actual = daemon.infer("node", read_tensors(folder, "input", [x.name for x in graph.input]))
-    for name, expected in read_tensors(folder, "output", [y.name for y in graph.output]).items():
+    inputs = read_tensors(folder, "input", [x.name for x in graph.input])
+    if folder.name in DELIBERATE:
+        outputs = expected_outputs(file.read_bytes(), inputs)
+    else:
+        outputs = read_tensors(folder, "output", [y.name for y in graph.output])
+    actual = daemon.infer("node", inputs)
+    for name, expected in outputs.items():
         assert (actual[name].dtype, actual[name].shape) == (expected.dtype, expected.shape), name
         if expected.dtype.kind in "iub":
             np.testing.assert_array_equal(actual[name], expected, name)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from checks import assert_close, assert_matches_onnx_runtime, refused
+from checks import assert_close, assert_matches_onnx_runtime, refused, run_onnx_node
 from harness.graphs import Builder, normal
 from harness.oracle import expected_outputs
 from operator_cases import CASES, IMAGE, ints, one_node
@@ -146,13 +146,6 @@ def test_open_dimensions_with_shape_arithmetic_and_empty_batches(daemon):
     assert daemon.infer("checked", {"x": normal(0, 3, 8, 8)})["y"].shape == (0, 4, 16)
 
 
-def run_node(daemon, op, *arrays, **attributes):
-    graph = Builder()
-    inputs = {graph.input(f"x{i}", x.shape, x.dtype): x for i, x in enumerate(arrays)}
-    daemon.load("node", graph.model(graph.node(op, *inputs, name="y", **attributes)))
-    return daemon.infer("node", inputs)["y"]
-
-
 def test_quantizing_saturates_and_rounds_ties_to_even(daemon):
     x, scale, zero = (
         np.float32([-129, -128, 127, 128, 0.5, 1.5, -2.5, 1e30]),
@@ -161,7 +154,7 @@ def test_quantizing_saturates_and_rounds_ties_to_even(daemon):
     )
     expected = np.int8([-128, -128, 127, 127, 0, 2, -2, 127])
     np.testing.assert_array_equal(
-        run_node(daemon, "QuantizeLinear", x, np.array(scale), np.array(zero)),
+        run_onnx_node(daemon, "QuantizeLinear", x, np.array(scale), np.array(zero)),
         expected,
         strict=True,
     )
@@ -171,7 +164,7 @@ def test_quantizing_saturates_and_rounds_ties_to_even(daemon):
 
 def test_an_integer_dot_product_does_not_saturate(daemon):
     assert (
-        run_node(daemon, "MatMulInteger", np.uint8([210, 198, 234]), np.int8([-81, -80, 127]))
+        run_onnx_node(daemon, "MatMulInteger", np.uint8([210, 198, 234]), np.int8([-81, -80, 127]))
         == -3132
     )
 
@@ -207,7 +200,7 @@ def test_empty_inputs_are_ordinary(daemon, op):
 def test_normalizing_survives_a_large_mean(daemon):
     x = normal(3, 64) + 1000
     centred = np.float64(x) - np.float64(x).mean(-1, keepdims=True)
-    actual = run_node(daemon, "LayerNormalization", x, np.ones(64, np.float32), epsilon=0.0)
+    actual = run_onnx_node(daemon, "LayerNormalization", x, np.ones(64, np.float32), epsilon=0.0)
     np.testing.assert_allclose(actual, centred / centred.std(-1, keepdims=True), atol=1e-4)
 
 
@@ -222,7 +215,7 @@ def test_normalizing_survives_a_large_mean(daemon):
 )
 def test_an_index_out_of_range_fails_the_request(daemon, op, operands):
     with refused("INVALID_ARGUMENT", "out of range"):
-        run_node(daemon, op, *operands)
+        run_onnx_node(daemon, op, *operands)
 
 
 COUNT = 100_000
@@ -239,7 +232,7 @@ COUNT = 100_000
 )
 def test_random_operators_have_their_distributions(daemon, op, x, attributes, mean, variance):
     def draw(**seed):
-        return run_node(daemon, op, x, **attributes, **seed)
+        return run_onnx_node(daemon, op, x, **attributes, **seed)
 
     seeded = draw(seed=1.0)
     assert seeded.mean() == pytest.approx(mean, abs=5 * np.sqrt(variance / COUNT))
@@ -249,12 +242,12 @@ def test_random_operators_have_their_distributions(daemon, op, x, attributes, me
 
 
 def test_an_exponent_is_not_rounded_to_the_type_of_its_base(daemon):
-    assert run_node(daemon, "Pow", np.float16([-1]), ints(2049)) == -1
+    assert run_onnx_node(daemon, "Pow", np.float16([-1]), ints(2049)) == -1
 
 
 def test_an_absurd_box_is_refused_instead_of_sampled(daemon):
     box = np.float32([[0, 0, 1e5, 1e5]])
     with refused("INVALID_ARGUMENT", "box 0", "samples"):
-        run_node(
+        run_onnx_node(
             daemon, "RoiAlign", normal(1, 1, 2, 2), box, ints(0), output_height=64, output_width=64
         )

@@ -1,8 +1,10 @@
 """Graphs full of views, shared readers, in-place candidates and updates, on poisoned memory.
 
-Their values are small integers, so that every order of arithmetic gives the same bits.
+Their values are small multiples of a unit, or not finite, so that every order of arithmetic gives
+the same bits.
 """
 
+import dataclasses
 import random
 
 import numpy as np
@@ -13,18 +15,42 @@ from harness.graphs import Builder
 LIMIT = 60
 
 
+@dataclasses.dataclass(frozen=True)
+class Numbers:
+    dtype: type = np.float32
+    unit: float = 1
+    # The share of elements that are NaN or infinite.
+    holes: float = 0
+    # Products flush subnormal numbers and take no int64, and a variable would round float16.
+    has_products: bool = True
+    has_variables: bool = True
+
+
+PLAIN = Numbers()
+AWKWARD = {
+    "not finite": Numbers(holes=0.02),
+    "subnormal": Numbers(unit=2.0**-149, has_products=False),
+    "large integers": Numbers(np.int64, unit=2**54 + 1, has_products=False),
+    "float16": Numbers(np.float16, unit=2047, has_variables=False),
+}
+
+
 class RandomGraph:
     """Builds a graph, and beside it a NumPy function for each tensor."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, kind=PLAIN):
+        self.kind = kind
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.graph = Builder()
         self.steps = {}
         self.initial, self.updates = {}, {}
-        self.shapes = {self.graph.input(name, (2, 4, 3, 4)): (2, 4, 3, 4) for name in "xy"}
+        self.shapes = {
+            self.graph.input(name, (2, 4, 3, 4), kind.dtype): (2, 4, 3, 4) for name in "xy"
+        }
         makers = [self.view] * 3 + [self.elementwise] * 3 + [self.concat] * 2
-        makers += [self.convolution, self.reduce, self.update, self.constant]
+        makers += [self.convolution] * kind.has_products + [self.reduce]
+        makers += [self.update] * kind.has_variables + [self.constant]
         for _ in range(self.random.randint(5, 40)):
             self.random.choice(makers)(self.pick())
         names = list(self.shapes)
@@ -47,15 +73,25 @@ class RandomGraph:
         return self.graph.constant(values, np.int64)
 
     def small(self, shape):
-        return np.float32(self.numbers.integers(-2, 3, shape))
+        return self.kind.dtype(self.numbers.integers(-2, 3, shape))
+
+    def data(self, shape):
+        values = self.small(shape) * self.kind.dtype(self.kind.unit)
+        if self.kind.holes:
+            holes = self.numbers.random(shape) < self.kind.holes
+            values[holes] = self.numbers.choice([np.nan, np.inf, -np.inf], holes.sum())
+        return values
+
+    def tensor(self, values):
+        return self.graph.constant(values, self.kind.dtype)
 
     def bounded(self, x):
         bounds = [-LIMIT, LIMIT]
         return self.add("Elemwise", [x], lambda a: a.clip(*bounds), mode="CLAMP", parameters=bounds)
 
     def constant(self, x):
-        value = self.small(self.shapes[x])
-        name = self.graph.constant(value)
+        value = self.data(self.shapes[x])
+        name = self.tensor(value)
         self.shapes[name], self.steps[name] = value.shape, (lambda: value, [])
 
     def view(self, x):
@@ -96,7 +132,7 @@ class RandomGraph:
     def convolution(self, x):
         x, channels = self.bounded(x), self.shapes[x][1]
         weights = self.small((channels, channels))
-        filters = self.graph.constant(weights[..., None, None])
+        filters = self.tensor(weights[..., None, None])
         result = self.add(
             "Convolution", [x], lambda a: np.einsum("nchw,kc->nkhw", a, weights), filters
         )
@@ -107,25 +143,31 @@ class RandomGraph:
         self.add("Reduce", [x], lambda a: a.max(axis, keepdims=True), mode="MAX", axes=[axis])
 
     def update(self, x):
-        initial = self.small(self.shapes[x])
-        variable = self.graph.quern("Variable", self.graph.constant(initial))
+        initial = self.data(self.shapes[x])
+        variable = self.graph.quern("Variable", self.tensor(initial))
         self.shapes[variable], self.initial[variable] = initial.shape, initial
         # Some readers of the old value come before the update, and some after.
         self.view(variable)
+        bias = int(self.kind.unit == 1)
         self.updates[variable] = self.add(
-            "AddUpdate", [variable, x], lambda a, b: b - a + 1, alpha=-1.0, bias=1.0
+            "AddUpdate", [variable, x], lambda a, b: b - a + bias, alpha=-1.0, bias=float(bias)
         )
 
     def evaluate(self, inputs, state):
-        values = {**inputs, **state}
-        for name, (function, operands) in self.steps.items():
-            values[name] = function(*(values[operand] for operand in operands))
-        assert max(abs(value).max() for value in values.values()) < 2**24
+        def widened(value):
+            return np.float32(value) if value.dtype == np.float16 else value
+
+        values = {name: widened(value) for name, value in (inputs | state).items()}
+        with np.errstate(invalid="ignore"):
+            for name, (function, operands) in self.steps.items():
+                values[name] = widened(function(*(values[operand] for operand in operands)))
+        if self.kind.dtype != np.int64:
+            assert all((abs(value[np.isfinite(value)]) < 2**24).all() for value in values.values())
         return values, {variable: values[update] for variable, update in self.updates.items()}
 
 
-def check_random_graph(daemon, seed):
-    graph = RandomGraph(seed)
+def check_random_graph(daemon, seed, kind=PLAIN):
+    graph = RandomGraph(seed, kind)
     model = graph.graph.model(*sorted(graph.outputs))
     for name in ("true", "false"):
         daemon.load(name, model, optimize=name, poison="true", tuning="heuristic")
@@ -133,10 +175,10 @@ def check_random_graph(daemon, seed):
 
     state = graph.initial
     for _ in range(2):
-        inputs = {name: graph.small((2, 4, 3, 4)) for name in "xy"}
+        inputs = {name: graph.data((2, 4, 3, 4)) for name in "xy"}
         values, state = graph.evaluate(inputs, state)
         for name in ("true", "false"):
-            expected = {output: values[output] for output in graph.outputs}
+            expected = {output: kind.dtype(values[output]) for output in graph.outputs}
             np.testing.assert_equal(
                 daemon.infer(name, inputs), expected, f"seed {seed}, optimize={name}"
             )
@@ -150,3 +192,9 @@ def check_random_graph(daemon, seed):
 def test_optimizing_changes_no_result(daemon, seeds):
     for seed in seeds:
         check_random_graph(daemon, seed)
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_awkward_numbers_come_through(daemon, kind):
+    for seed in range(50):
+        check_random_graph(daemon, seed, AWKWARD[kind])

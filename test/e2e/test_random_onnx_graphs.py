@@ -23,12 +23,28 @@ SMOOTH = [
 ]
 
 
+class HalfBuilder(Builder):
+    """Rounds its data to float16, and stores it as the given type."""
+
+    def __init__(self, seed, dtype):
+        super().__init__(23, seed)
+        self.dtype = dtype
+
+    def input(self, name, shape):
+        return super().input(name, shape, self.dtype)
+
+    def constant(self, values, dtype=None):
+        if dtype is None:
+            values, dtype = np.float16(values), self.dtype
+        return super().constant(values, dtype)
+
+
 class RandomOnnxGraph:
     """Every tensor has rank 4. The first extent is a multiple of the batch, and is not tracked."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, graph=None, ranks=True):
         self.random = random.Random(seed)
-        self.graph = Builder(seed=seed)
+        self.graph = graph or Builder(23, seed)
         self.shapes = {self.graph.input("x", ["batch", 4, 6, 5]): [4, 6, 5]}
         makers = [
             self.unary,
@@ -45,8 +61,10 @@ class RandomOnnxGraph:
             self.product,
             self.resize,
             self.gather,
-            self.top,
             self.along,
+            self.standardize,
+            self.attend,
+            *[self.top] * ranks,
         ]
         for _ in range(self.random.randint(4, 20)):
             x = self.random.choice(list(self.shapes)[-3:])
@@ -138,15 +156,40 @@ class RandomOnnxGraph:
                 equation="ncik,ncjk->ncij",
             )
 
-    def resize(self, x, shape, _):
-        mode = self.random.choice(["nearest", "linear", "cubic"])
+    def standardize(self, x, shape, axis):
+        """Written out, with squares that float16 cannot hold."""
+        node, axes = self.graph.node, self.ints(axis + 1)
+        large = node("Mul", x, self.graph.constant(500))
+        centred = node("Sub", large, node("ReduceMean", large, axes))
+        variance = node("ReduceMean", node("Mul", centred, centred), axes)
         self.add(
-            [shape[0], 2 * shape[1], 2 * shape[2]],
+            shape, "Div", centred, node("Sqrt", node("Add", variance, self.graph.constant(3e4)))
+        )
+
+    def attend(self, x, shape, _):
+        mask = self.graph.constant(self.graph.random.random([shape[1]] * 2) < 0.4, np.bool_)
+        bounded = self.graph.node("Tanh", x)
+        self.add(shape, "Attention", bounded, bounded, self.twin(shape), mask)
+
+    def resize(self, x, shape, _):
+        # Most are not exact in float32. None leaves an axis empty.
+        choices = [2, 1.2, 5 / 3, 2.2] + [1 / 3, 0.6] * (min(shape[1:]) >= 3)
+        scales = np.float32([1, 1, *self.random.choices(choices, k=2)])
+        resized = np.int64(np.float32(shape) * scales[1:])
+        # ONNX Runtime refuses a graph if its inference, in float64, gives other extents.
+        if (resized != np.int64(np.float64(shape) * scales[1:])).any():
+            return
+        self.add(
+            resized.tolist(),
             "Resize",
             x,
             "",
-            self.graph.constant([1, 1, 2, 2]),
-            mode=mode,
+            self.graph.constant(scales, np.float32),
+            mode=self.random.choice(["nearest", "nearest", "linear", "cubic"]),
+            nearest_mode=self.random.choice(["floor", "ceil", "round_prefer_floor"]),
+            coordinate_transformation_mode=self.random.choice(
+                ["half_pixel", "asymmetric", "align_corners"]
+            ),
         )
 
     def gather(self, x, shape, axis):
@@ -171,6 +214,14 @@ class RandomOnnxGraph:
                 self.add(shape, self.random.choice(["Softmax", "LogSoftmax"]), x, axis=axis + 1)
 
 
+def assert_near(actual, expected, seed, tolerance=1e-4):
+    for name, want in expected.items():
+        scale = abs(want[np.isfinite(want)]).max(initial=1)
+        np.testing.assert_allclose(
+            actual[name], want, 0, tolerance * scale, err_msg=f"seed {seed}: {name}", strict=True
+        )
+
+
 @pytest.mark.parametrize(
     "seeds", [range(first, first + 100) for first in range(0, 400, 100)], ids=str
 )
@@ -180,14 +231,30 @@ def test_random_onnx_graphs(daemon, seeds):
         daemon.load("model", model, poison="true", tuning="heuristic")
         for batch in (1, 3):
             inputs = {"x": normal(batch, 4, 6, 5, seed=seed)}
-            actual = daemon.infer("model", inputs)
-            for name, expected in expected_outputs(model, inputs).items():
-                scale = abs(expected).max(initial=1)
-                np.testing.assert_allclose(
-                    actual[name],
-                    expected,
-                    0,
-                    1e-4 * scale,
-                    err_msg=f"seed {seed}: {name}",
-                    strict=True,
-                )
+            assert_near(daemon.infer("model", inputs), expected_outputs(model, inputs), seed)
+
+
+def test_a_float16_graph_is_the_float32_one_rounded_once(daemon):
+    for seed in range(100):
+        half, single = (RandomOnnxGraph(seed, HalfBuilder(seed, t)).model for t in ("f2", "f4"))
+        daemon.load("model", half, poison="true", tuning="heuristic", optimize=bool(seed % 4))
+        x = np.float16(normal(2, 4, 6, 5, seed=seed))
+        actual = {name: np.float32(y) for name, y in daemon.infer("model", {"x": x}).items()}
+        assert_near(actual, expected_outputs(single, {"x": np.float32(x)}), seed, 2**-11 + 1e-4)
+
+
+def test_nan_reaches_what_depends_on_it_and_stays_in_its_sample(daemon):
+    for seed in range(100):
+        # TopK may rightly leave a NaN out.
+        model = RandomOnnxGraph(seed, ranks=False).model
+        daemon.load("model", model, poison="true", tuning="heuristic")
+        x = normal(3, 4, 6, 5, seed=seed)
+        usual, place = expected_outputs(model, {"x": x}), random.Random(seed).randrange(x[0].size)
+        x[0].flat[place] += 10
+        moved = expected_outputs(model, {"x": x})
+        x[0].flat[place], x[2].flat[place] = np.nan, (-1) ** seed * np.inf
+        for name, actual in daemon.infer("model", {"x": x}).items():
+            first, second, _ = usual[name]
+            lost = np.isnan(actual[0]) | ~np.isclose(first, moved[name][0], 1e-3, 1e-3)
+            expected = np.stack([np.where(lost, np.nan, first), second])
+            assert_near({name: actual[:2]}, {name: expected}, seed)
