@@ -133,18 +133,26 @@ class Converter {
   absl::flat_hash_map<ValueId, ValueId> same_;
 };
 
+bool Computes(const Operator& op) { return !Rearranges(op) && !op.only_copies; }
+
+// For each value, whether its elements reach a node that computes with them.
+std::vector<bool> FindOperands(const Graph& graph) {
+  std::vector<bool> is_operand(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!Computes(*node->op) && !is_operand[node->output]) continue;
+    for (ValueId input : node->data_inputs()) is_operand[input] = true;
+  }
+  return is_operand;
+}
+
 absl::StatusOr<bool> Widen(Graph& graph, const PassContext& context, bool lone_nodes) {
   bool changed = false;
   for (const DataType narrow : {DataType::kFloat16, DataType::kBfloat16}) {
-    std::vector<bool> is_read(graph.values.size());
-    for (const Node& node : graph.nodes) {
-      for (ValueId input : node.data_inputs()) is_read[input] = true;
-    }
+    const std::vector<bool> is_operand = FindOperands(graph);
     const auto suits = [&](const Node& node, bool follows) {
       // A table is not widened just to pick a few rows from it.
-      const bool computes = !Rearranges(*node.op) && !node.op->only_copies &&
-                            graph.values[node.output].type.data_type == narrow;
-      return follows || (computes && (lone_nodes || is_read[node.output]));
+      const bool starts = Computes(*node.op) && graph.values[node.output].type.data_type == narrow;
+      return follows || (starts && (lone_nodes || is_operand[node.output]));
     };
     ABSL_ASSIGN_OR_RETURN(
         const bool widened,

@@ -101,7 +101,9 @@ def test_real_modes(daemon, dtype, arity):
     results = run_modes(daemon, REAL_MODES[arity], operands)
     for mode, formula in REAL_MODES[arity].items():
         with np.errstate(all="ignore"):
-            expected = formula(*(x.astype(np.float64) for x in operands))
+            # The rounding of a quotient decides which whole number it falls to.
+            divides = mode in ("FLOOR_DIV", "TRUNC_DIV") and dtype != np.float64
+            expected = formula(*(x.astype(np.float32 if divides else np.float64) for x in operands))
             expected = expected if expected.dtype == bool else expected.astype(dtype)
         assert results[mode].dtype == expected.dtype, mode
         tolerance = 4 * np.finfo(dtype).eps
