@@ -174,20 +174,28 @@ HWY_FLATTEN void TransformFilter(const float* taps, int64_t count, float* points
                                                           PointStorer(points + c, point_stride));
 }
 
+// Only a filter's corners come back exactly. Another tap that is within rounding of a round number
+// is set to it, since the difference shows in 0 times infinity, and in 1 times the lowest float.
+HWY_INLINE void RestoreRoundTaps(float* taps, int64_t tap_stride) {
+  Vector total = Splat(0);
+  for (int64_t tap = 0; tap < 9; ++tap)
+    total = hn::Add(total, hn::Abs(Whole().Load(taps + tap * tap_stride)));
+  const Vector noise = hn::Mul(total, Splat(0x1p-21F)), rounder = hn::Mul(total, Splat(0x1p12F));
+  for (int64_t tap : {1, 3, 4, 5, 7}) {
+    const Vector weight = Whole().Load(taps + tap * tap_stride);
+    const Vector round = hn::Sub(hn::Add(weight, rounder), rounder);
+    Whole().Store(hn::IfThenElse(hn::Lt(hn::AbsDiff(weight, round), noise), round, weight),
+                  taps + tap * tap_stride);
+  }
+}
+
 template <int kOutputs>
 HWY_FLATTEN void RecoverTaps(const float* points, int64_t point_stride, int64_t count, float* taps,
                              int64_t tap_stride) {
   for (int64_t c = 0; c < count; c += kLanes) {
     InTwoDimensions<typename Transform<kOutputs>::Taps>(PointLoader(points + c, point_stride),
                                                         PointStorer(taps + c, tap_stride));
-    // A zero comes back exactly, except at the centre. It matters to an input that is infinite.
-    Vector total = Splat(0);
-    for (int64_t tap = 0; tap < 9; ++tap)
-      total = hn::Add(total, hn::Abs(Whole().Load(taps + tap * tap_stride + c)));
-    float* centre = taps + 4 * tap_stride + c;
-    const Vector weight = Whole().Load(centre);
-    const auto is_noise = hn::Lt(hn::Abs(weight), hn::Mul(total, Splat(0x1p-21F)));
-    Whole().Store(hn::IfThenZeroElse(is_noise, weight), centre);
+    RestoreRoundTaps(taps + c, tap_stride);
   }
 }
 

@@ -30,8 +30,8 @@ struct WinogradOutputTile {
 struct WinogradTransforms {
   // Tap t of filter c is at taps[t * count + c]. `count` is a whole number of vectors.
   void (*filter)(const float* taps, int64_t count, float* points, int64_t point_stride);
-  // Undoes `filter`, to within the rounding of a filter's largest tap. Here tap t of filter c is at
-  // taps[t * tap_stride + c].
+  // Undoes `filter`, to within 2^-20 of the sum of a filter's magnitudes. Here tap t of filter c is
+  // at taps[t * tap_stride + c].
   void (*taps)(const float* points, int64_t point_stride, int64_t count, float* taps,
                int64_t tap_stride);
   // Writes whole vectors. Returns the largest sum of squares that a channel has over the tile.
