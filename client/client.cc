@@ -22,6 +22,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
                                            const Credentials& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(INT_MAX);
+  // gRPC sends a call again if it met a closing connection and never ran, but only if it has kept
+  // the request. By default it keeps 256 KiB, which is less than one picture.
+  arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, 64 << 20);
   const auto security =
       credentials.ca.empty()
           ? grpc::InsecureChannelCredentials()

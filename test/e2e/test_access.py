@@ -208,3 +208,21 @@ def test_tls_and_mutual_tls(keys):
             assert admits(daemon, keys, identity) == [identity == "client"] * 3
     assert "its unencrypted key" in failure_to_start(flags[0], f"--tls-key={keys}/client.key")
     assert "No such file" in failure_to_start(*flags, f"--tls-client-ca={keys}/absent")
+
+
+def test_the_clients_pem_files_as_people_save_them(keys, tmp_path, monkeypatch):
+    pem, ca = (keys / "server.pem").read_text(), tmp_path / "ca"
+    with Daemon(f"--tls-cert={keys}/server.pem", f"--tls-key={keys}/server.key") as daemon:
+        for newline in ("\r\n", "\r"):
+            ca.write_text(pem, encoding="utf-8-sig", newline=newline)
+            daemon.query("list", f"--tls-ca={ca}")
+        for content in (ssl.PEM_cert_to_DER_cert(pem), pem.encode("utf-16")):
+            ca.write_bytes(content)
+            assert (
+                "ca: expected a certificate in PEM" in daemon.run("list", f"--tls-ca={ca}").stderr
+            )
+        flags = [f"--{name}={keys}/server.pem" for name in ("tls-ca", "client-cert", "client-key")]
+        refusal = daemon.run("list", *flags).stderr
+        assert "expected an unencrypted key" in refusal
+        monkeypatch.setenv("QUERN_CLIENT_KEY", f"{keys}/server.pem")
+        assert daemon.run("list", *flags[:2]).stderr == refusal

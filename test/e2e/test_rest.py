@@ -139,7 +139,7 @@ def test_numbers_as_other_languages_write_them(daemon):
     body = """\ufeff {"inputs": [
         {"name": "x", "datatype": "FP64", "shape": [4],
          "data": [100000000000000000000, -9223372036854775809, "-Infinity", Inf]},
-        {"name": "n", "datatype": "INT64", "shape": [2],
+        {"name": "n", "datatype": "INT64", "shape": [2.0],
          "data": [3.0, 9223372036854775807]}]}\r\n"""
     reply = rest(daemon, "/v2/models/same/infer", body.encode())[1]
     assert [output["data"] for output in reply["outputs"]] == [

@@ -51,8 +51,7 @@ class UnreadableMessageLog final : public grpc::experimental::ServerInterceptorF
               grpc::experimental::InterceptionHookPoints::POST_RECV_MESSAGE) &&
           batch->GetRecvMessage() == nullptr) {
         log.Record(absl::StrCat("a gRPC call of ", method),
-                   absl::InternalError("its message is not the protobuf that the call takes, or is "
-                                       "larger than --max-request-size"));
+                   absl::InternalError("its message is not the protobuf that the call takes"));
       }
       batch->Proceed();
     }

@@ -107,8 +107,11 @@ absl::Status ReadInput(dom::object object, inference::ModelInferRequest::InferIn
   ABSL_ASSIGN_OR_RETURN(*tensor.mutable_datatype(), Read<std::string_view>(object, "datatype"));
   ABSL_ASSIGN_OR_RETURN(const dom::array shape, Read<dom::array>(object, "shape"));
   for (const dom::element extent : shape) {
-    if (!extent.is_int64()) return InvalidArgument("expected integers as its shape");
-    tensor.add_shape(extent.get_int64().value_unsafe());
+    const std::optional<Element> number = AsElement(extent);
+    std::string whole;
+    if (!number || !AppendElement(DataType::kInt64, *number, whole))
+      return InvalidArgument("expected integers as its shape");
+    tensor.add_shape(std::get<int64_t>(ElementAt(DataType::kInt64, whole, 0)));
   }
   if (tensor.parameters().contains(kRegionParameter)) return absl::OkStatus();
   if (const auto size = tensor.parameters().find("binary_data_size");
