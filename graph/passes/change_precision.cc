@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -138,9 +139,9 @@ bool Computes(const Operator& op) { return !Rearranges(op) && !op.only_copies; }
 // For each value, whether its elements reach a node that computes with them.
 std::vector<bool> FindOperands(const Graph& graph) {
   std::vector<bool> is_operand(graph.values.size());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!Computes(*node->op) && !is_operand[node->output]) continue;
-    for (ValueId input : node->data_inputs()) is_operand[input] = true;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (!Computes(*node.op) && !is_operand[node.output]) continue;
+    for (ValueId input : node.data_inputs()) is_operand[input] = true;
   }
   return is_operand;
 }
