@@ -22,7 +22,8 @@ struct Clamp {
 
 template <typename T>
 constexpr T HardSwish(T x) {
-  return x * Clamp{0, 6}(x + 3) / 6;
+  // Dividing first, it cannot overflow.
+  return x * (Clamp{0, 6}(x + 3) / 6);
 }
 
 // What follows a product: clamp(product + bias[channel] + addend). The indices are into the

@@ -23,7 +23,10 @@ struct Requantization {
   constexpr int8_t operator()(int32_t sum, int32_t bias, int8_t z) const {
     float t = sum_factor * static_cast<float>(sum) + bias_factor * static_cast<float>(bias) +
               z_factor * static_cast<float>(z);
-    if (hard_swish) t = HardSwish(t * output_scale) / output_scale;
+    if (hard_swish) {
+      const float x = t * output_scale;
+      t = x * Clamp{0, 6}(x + 3) / 6 / output_scale;
+    }
     // Adding 1.5 * 2^23 rounds to the nearest integer, and ties to even. NaN gives the lower bound.
     constexpr float kRounder = 0x1.8p23F;
     return static_cast<int8_t>((t >= low ? std::min(t, 127.0F) : low) + kRounder - kRounder);
