@@ -39,25 +39,39 @@ std::string Describe(const cudaDeviceProp& properties) {
                      Cudnn::Version(), Cublas::Version());
 }
 
+// UNAVAILABLE is for a machine without a GPU. One whose GPU cannot be used deserves a warning.
+int CountGpus() {
+  int count = 0, driver = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return count;
+  if (status == cudaSuccess || status == cudaErrorNoDevice)
+    throw sdk::Error(QUERN_UNAVAILABLE, cudaGetErrorString(cudaErrorNoDevice));
+  if (status == cudaErrorStubLibrary ||
+      (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0))
+    throw sdk::Error(QUERN_UNAVAILABLE, "there is no NVIDIA driver");
+  throw sdk::Error(QUERN_INTERNAL, status == cudaErrorInsufficientDriver
+                                       ? "the NVIDIA driver is too old for CUDA 13"
+                                       : cudaGetErrorString(status));
+}
+
 }  // namespace
 
 sdk::Devices Gpu::OpenAll() {
-  int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    throw sdk::Error(QUERN_UNAVAILABLE,
-                     status == cudaErrorInsufficientDriver
-                         ? "there is no NVIDIA driver, or it is too old for CUDA 13"
-                         : cudaGetErrorString(status));
-  }
+  const int count = CountGpus();
   sdk::Devices gpus;
-  for (int index = 0; index < count; ++index) {
-    cudaDeviceProp properties{};
-    Check(cudaGetDeviceProperties(&properties, index), "read a GPU's properties");
-    if (properties.major >= kLeastCapability)
-      gpus.push_back(std::make_unique<Gpu>(index, properties));
+  try {
+    for (int index = 0; index < count; ++index) {
+      cudaDeviceProp properties{};
+      Check(cudaGetDeviceProperties(&properties, index), "read a GPU's properties");
+      if (properties.major >= kLeastCapability)
+        gpus.push_back(std::make_unique<Gpu>(index, properties));
+    }
+  } catch (const sdk::Error& error) {
+    // There is a GPU, so a missing library is a fault.
+    throw sdk::Error(QUERN_INTERNAL, error.what());
   }
   if (gpus.empty())
-    throw sdk::Error(QUERN_UNAVAILABLE, "there is no GPU of compute capability 8.0 or later");
+    throw sdk::Error(QUERN_UNIMPLEMENTED, "there is no GPU of compute capability 8.0 or later");
   return gpus;
 }
 

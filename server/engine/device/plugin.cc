@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "graph/ir/errors.h"
 #include "server/engine/device/health.h"
@@ -36,11 +37,25 @@ bool IsTruncatedElf(std::string_view content) {
          header.e_shoff + size_t{header.e_shnum} * header.e_shentsize > content.size();
 }
 
-absl::StatusOr<const QuernPluginApi*> QueryApi(const std::filesystem::path& path) {
+// A plugin cannot say that the machine lacks its hardware if its libraries are missing too. So its
+// file may hold the name of the driver's library, and where that is absent nothing is amiss.
+absl::Status LoadFailure(std::string_view content, const std::string& reason) {
+  constexpr std::string_view kMarker = "QUERN_DRIVER=";
+  const size_t marker = content.find(kMarker);
+  if (marker == std::string_view::npos || !absl::StrContains(reason, "cannot open shared object"))
+    return InvalidArgument(reason);
+  content.remove_prefix(marker + kMarker.size());
+  const std::string driver(content.substr(0, content.find('\0')));
+  if (dlopen(driver.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr) return InvalidArgument(reason);
+  return absl::UnavailableError(absl::StrCat("there is no driver (", driver, "), and ", reason));
+}
+
+absl::StatusOr<const QuernPluginApi*> QueryApi(const std::filesystem::path& path,
+                                               std::string_view content) {
   // Never closed, because static destructors in unloaded code crash at exit. Links are resolved so
   // that it finds the libraries beside it.
   void* library = dlopen(std::filesystem::canonical(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return InvalidArgument(dlerror());
+  if (library == nullptr) return LoadFailure(content, dlerror());
   auto* query =
       reinterpret_cast<decltype(&quern_plugin_query)>(dlsym(library, "quern_plugin_query"));
   if (query == nullptr) return InvalidArgument("not a plugin: it lacks quern_plugin_query");
@@ -84,7 +99,7 @@ absl::Status CheckOperatorsAreNew(const Plugin& plugin, const Plugins& others) {
 absl::StatusOr<std::shared_ptr<const Plugin>> Plugin::Load(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
   if (IsTruncatedElf(content)) return InvalidArgument("the file is truncated");
-  ABSL_ASSIGN_OR_RETURN(const QuernPluginApi* api, QueryApi(path));
+  ABSL_ASSIGN_OR_RETURN(const QuernPluginApi* api, QueryApi(path, content));
   QuernPlugin* handle = nullptr;
   ABSL_RETURN_IF_ERROR(Health(api->name).Invoke(api->open, &handle));
   std::shared_ptr<Plugin> plugin(new Plugin(*api, handle));
@@ -122,8 +137,9 @@ absl::Status Plugin::FindDevices() {
 
 PluginSet LoadPlugins(const std::filesystem::path& folder) {
   PluginSet plugins;
-  const auto skip = [&](const std::filesystem::path& path, std::string_view reason) {
-    LogWarning(absl::StrCat("skipped plugin ", path.string(), ": ", reason));
+  const auto skip = [&](const std::filesystem::path& path, std::string_view reason,
+                        bool is_sound = false) {
+    (is_sound ? LogInfo : LogWarning)(absl::StrCat("skipped plugin ", path.string(), ": ", reason));
     plugins.skipped.push_back({path, std::string(reason)});
   };
   std::error_code error;
@@ -136,7 +152,7 @@ PluginSet LoadPlugins(const std::filesystem::path& folder) {
   for (const std::filesystem::path& path : paths) {
     absl::StatusOr<std::shared_ptr<const Plugin>> plugin = Plugin::Load(path);
     if (!plugin.ok()) {
-      skip(path, plugin.status().message());
+      skip(path, plugin.status().message(), absl::IsUnavailable(plugin.status()));
       continue;
     }
     const std::string_view name = (*plugin)->name();
