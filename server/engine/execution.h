@@ -18,12 +18,14 @@ class Execution {
   absl::Status RunStep(size_t index);
   absl::StatusOr<double> TimeStep(size_t index);
 
+  Turn& TurnOn(Side side);
+  std::byte* arena(Side side) const { return arenas_[side]; }
+
  private:
   Execution(const Plan& plan, std::span<const void* const> inputs, std::span<Output> outputs)
       : plan_(plan), inputs_(inputs), outputs_(outputs) {}
 
   bool IsRecordable(size_t index) const;
-  Turn& TurnOn(Side side);
   std::byte* Address(const Schedule::Operand& operand) const;
   absl::Status Transfer(const Schedule::Step& step);
   absl::Status CallKernel(size_t index);

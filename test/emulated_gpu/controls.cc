@@ -21,6 +21,12 @@ bool FileExists(const std::string& name) {
   return Folder() != nullptr && std::filesystem::exists(std::filesystem::path(Folder()) / name);
 }
 
+std::string FirstLine(const std::string& name) {
+  std::string line;
+  if (FileExists(name)) std::getline(std::ifstream(std::filesystem::path(Folder()) / name), line);
+  return line;
+}
+
 void Trace(const std::string& line) {
   if (Folder() != nullptr)
     std::ofstream(std::string(Folder()) + "/trace", std::ios::app) << line + "\n";

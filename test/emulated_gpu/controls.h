@@ -2,10 +2,12 @@
 //
 //   QUERN_EMULATED_GPUS     how many there are (1)
 //   QUERN_EMULATED_BYTES    the memory that each really has, whatever it reports (1 GiB)
+//   QUERN_EMULATED_DRIVER   the CUDA version that the driver supports, or 0 for no driver
 //   QUERN_EMULATED_FOLDER   where the files below lie
 //
 //   hold          while it exists, waits for work do not return
 //   fault-N       GPU N's next work poisons its context
+//   wrong         makes kernels give wrong answers, as faults.h says
 //   no-capture    captures fail
 //   trace         gets "GPU STREAM WORK" for each thing enqueued
 #pragma once
@@ -17,6 +19,8 @@ namespace quern::emulation {
 
 int64_t Setting(const char* variable, int64_t otherwise);
 bool FileExists(const std::string& name);
+// Empty if there is no such file.
+std::string FirstLine(const std::string& name);
 void Trace(const std::string& line);
 
 // Ends the process if the plugin or the host has broken one of CUDA's rules.

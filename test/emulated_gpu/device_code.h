@@ -6,17 +6,19 @@
 
 #include <cstdint>
 #include <functional>
+#include <typeinfo>
 
 namespace quern::emulation {
 
-cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread);
+cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, std::function<void()> thread,
+                         const char* name);
 void Barrier();
 
 // The kernel gets a copy of its argument, as on a GPU.
 template <typename Argument>
 cudaError_t LaunchKernel(const cudaLaunchConfig_t* config, void (*kernel)(Argument),
                          const Argument& argument) {
-  return LaunchKernel(*config, [kernel, argument] { kernel(argument); });
+  return LaunchKernel(*config, [kernel, argument] { kernel(argument); }, typeid(Argument).name());
 }
 
 }  // namespace quern::emulation

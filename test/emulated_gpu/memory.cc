@@ -58,6 +58,14 @@ void Memory::Access::OpenAll() {
   for (auto& allocation : memory_.allocations_) SetOpen(allocation, true);
 }
 
+std::vector<std::span<char>> Memory::Access::All() const {
+  std::vector<std::span<char>> all;
+  all.reserve(memory_.allocations_.size());
+  for (const auto& [start, allocation] : memory_.allocations_)
+    all.emplace_back(start, allocation.bytes);
+  return all;
+}
+
 void Memory::Access::Open(const void* begin, size_t bytes) {
   const char* first = static_cast<const char*>(begin);
   constexpr const char* kOutside = "a copy or a fill reaches outside this GPU's allocations";

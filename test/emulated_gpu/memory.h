@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <span>
+#include <vector>
 
 namespace quern::emulation {
 
@@ -22,6 +24,7 @@ class Memory {
     ~Access();
 
     void OpenAll();
+    std::vector<std::span<char>> All() const;
     // The range must lie within one allocation.
     void Open(const void* begin, size_t bytes);
 

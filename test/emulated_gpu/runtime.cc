@@ -52,16 +52,18 @@ cudaError_t Delete(T* object) {
 }  // namespace
 
 cudaError_t quern::emulation::LaunchKernel(const cudaLaunchConfig_t& config,
-                                           std::function<void()> thread) {
+                                           std::function<void()> thread, const char* name) {
   const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
   if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024)
     return cudaErrorInvalidConfiguration;
   return EnqueueKernel(
       config.stream, 3e-4 + blocks * 1e-6,
-      [blocks, threads, thread = std::move(thread)] { RunGrid(blocks, threads, thread); });
+      [blocks, threads, thread = std::move(thread)] { RunGrid(blocks, threads, thread); }, name);
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (Setting("QUERN_EMULATED_DRIVER", CUDART_VERSION) < CUDART_VERSION)
+    return cudaErrorInsufficientDriver;
   *count = static_cast<int>(Setting("QUERN_EMULATED_GPUS", 1));
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -76,7 +78,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = static_cast<int>(Setting("QUERN_EMULATED_DRIVER", CUDART_VERSION));
+  return cudaSuccess;
+}
+
 cudaError_t cudaRuntimeGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;

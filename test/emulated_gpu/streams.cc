@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "test/emulated_gpu/controls.h"
+#include "test/emulated_gpu/faults.h"
 
 namespace quern::emulation {
 
@@ -34,13 +35,14 @@ cudaError_t Enqueue(cudaStream_t stream, const char* name, std::vector<Task> tas
   return cudaSuccess;
 }
 
-cudaError_t EnqueueKernel(cudaStream_t stream, double seconds, std::function<void()> kernel) {
-  const auto work = [kernel = std::move(kernel)](Memory::Access& memory) {
+cudaError_t EnqueueKernel(cudaStream_t stream, double seconds, std::function<void()> kernel,
+                          const char* name) {
+  const auto work = [kernel = std::move(kernel), name](Memory::Access& memory) {
     // Kernels share their thread numbers and shared memory, whichever GPU they are on.
     static std::mutex one_at_a_time;
     const std::scoped_lock lock(one_at_a_time);
     memory.OpenAll();
-    kernel();
+    RunWithAnyFault(name, memory, kernel);
   };
   return Enqueue(stream, "kernel", {{work, seconds}});
 }

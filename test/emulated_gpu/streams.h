@@ -33,8 +33,9 @@ Gpu*& CurrentGpu();
 bool& IsCapturing();
 
 cudaError_t Enqueue(cudaStream_t stream, const char* name, std::vector<Task> tasks);
-// For what may touch any of the GPU's memory.
-cudaError_t EnqueueKernel(cudaStream_t stream, double seconds, std::function<void()> kernel);
+// For what may touch any of the GPU's memory. Faults are planted by `name`.
+cudaError_t EnqueueKernel(cudaStream_t stream, double seconds, std::function<void()> kernel,
+                          const char* name = "library");
 // Runs the stream's tasks until it has done this many.
 cudaError_t Drain(cudaStream_t stream, size_t count);
 
