@@ -144,9 +144,8 @@ absl::StatusOr<v1::ExportModelResponse> Export(const Model& model,
 }
 
 absl::StatusOr<v1::GetStateResponse> Get(const Model& model, const v1::GetStateRequest& request) {
-  ABSL_ASSIGN_OR_RETURN(
-      const NamedTensors values,
-      GetState(model.program(), *model.state(), {request.names().begin(), request.names().end()}));
+  ABSL_ASSIGN_OR_RETURN(const NamedTensors values,
+                        model.state().Get({request.names().begin(), request.names().end()}));
   v1::GetStateResponse response;
   for (const auto& [name, value] : values)
     *response.add_variables() = ToProto(name, value.type(), value.bytes());
@@ -160,14 +159,13 @@ absl::StatusOr<v1::SetStateResponse> Set(const Model& model, const v1::SetStateR
                           _.SetPrepend() << "variable '" << variable.name() << "': ");
     values.emplace_back(variable.name(), std::move(value));
   }
-  ABSL_RETURN_IF_ERROR(SetState(model.program(), *model.state(), values));
+  ABSL_RETURN_IF_ERROR(model.state().Set(values));
   return v1::SetStateResponse();
 }
 
 absl::StatusOr<v1::ResetStateResponse> Reset(const Model& model,
                                              const v1::ResetStateRequest& request) {
-  ABSL_RETURN_IF_ERROR(ResetState(model.program(), *model.state(),
-                                  {request.names().begin(), request.names().end()}));
+  ABSL_RETURN_IF_ERROR(model.state().Reset({request.names().begin(), request.names().end()}));
   return v1::ResetStateResponse();
 }
 

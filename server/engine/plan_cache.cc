@@ -31,8 +31,17 @@ absl::StatusOr<SharedPlan> PlanCache::Build(const Key& key, const Compilation& c
   return std::make_shared<const Plan>(std::move(plan));
 }
 
+absl::StatusOr<SharedPlan> PlanCache::BuildAndCheck(const Key& key,
+                                                    const Tuner::Conditions* tuning) {
+  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, Build(key, {policy_, &packed_weights_, tuning}));
+  ABSL_RETURN_IF_ERROR(tuning != nullptr
+                           ? cross_check_.Check(*plan, tuning->priority, tuning->observer.cancelled)
+                           : cross_check_.Check(*plan, Priority::kRequest, [] { return false; }));
+  return plan;
+}
+
 absl::StatusOr<SharedPlan> PlanCache::Declare(const Key& key, const Tuner::Conditions& tuning) {
-  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, Build(key, {policy_, &packed_weights_, &tuning}));
+  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, BuildAndCheck(key, &tuning));
   const absl::MutexLock lock(mutex_);
   entries_[key] = {.plan = plan, .declared = true};
   return plan;
@@ -46,18 +55,37 @@ absl::StatusOr<SharedPlan> PlanCache::Get(const Key& key) {
       return found->second.plan;
     }
   }
-  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, Build(key, {policy_, &packed_weights_}));
+  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, BuildAndCheck(key, nullptr));
   const absl::MutexLock lock(mutex_);
   Admit(key, plan);
   return plan;
 }
 
+SharedPlan PlanCache::Peek(const Key& key) const {
+  const absl::MutexLock lock(mutex_);
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? nullptr : found->second.plan;
+}
+
 absl::StatusOr<SharedPlan> PlanCache::Preview(const Key& key, bool runnable) {
-  {
-    const absl::MutexLock lock(mutex_);
-    if (const auto found = entries_.find(key); found != entries_.end()) return found->second.plan;
-  }
+  if (SharedPlan kept = Peek(key)) return kept;
   return Build(key, {policy_, runnable ? &packed_weights_ : nullptr});
+}
+
+absl::StatusOr<SharedPlan> PlanCache::Rehearse(const Key& key, const Observer& observer) {
+  if (SharedPlan kept = Peek(key)) return kept;
+  // The first plan to use the shared weights is the one that leaves room for them all.
+  PackedWeights weights;
+  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, Build(key, {policy_, &weights}));
+  ABSL_RETURN_IF_ERROR(cross_check_.Check(*plan, Priority::kBackground, observer.cancelled));
+  return plan;
+}
+
+void PlanCache::Clear() {
+  // They are freed outside the lock, since an accelerator may make that wait.
+  std::map<Key, Entry> dropped;
+  const absl::MutexLock lock(mutex_);
+  dropped.swap(entries_);
 }
 
 void PlanCache::Admit(const Key& key, const SharedPlan& plan) {
@@ -93,7 +121,7 @@ void PlanCache::TuneWhenIdle(const std::function<bool()>& cancelled) {
                                  .weight_bytes = weight_bytes_,
                                  .observer{.cancelled = cancelled}};
   while (const std::optional<Key> key = TakeUntunedKey()) {
-    absl::StatusOr<SharedPlan> plan = Build(*key, {policy_, &packed_weights_, &tuning});
+    absl::StatusOr<SharedPlan> plan = BuildAndCheck(*key, &tuning);
     absl::Status status = plan.status();
     if (plan.ok()) {
       const absl::MutexLock lock(mutex_);

@@ -7,10 +7,12 @@
 
 #include "absl/synchronization/mutex.h"
 #include "server/engine/compiler.h"
+#include "server/engine/cross_check.h"
 
 namespace quern {
 
 // The plans of one stage of a graph, for its recent signatures. Thread-safe.
+// A plan for an accelerator is kept only once it has passed a CrossCheck.
 class PlanCache : public std::enable_shared_from_this<PlanCache> {
  public:
   struct Key {
@@ -40,6 +42,12 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   // `runnable`, it may lack kernels and packed weights.
   absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Key& key, bool runnable);
 
+  // Checks the plan that Get would give, but keeps no new one.
+  absl::StatusOr<std::shared_ptr<const Plan>> Rehearse(const Key& key, const Observer& observer);
+
+  // Drops every plan.
+  void Clear();
+
  private:
   struct Entry {
     std::shared_ptr<const Plan> plan;
@@ -50,6 +58,10 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
 
   absl::StatusOr<std::shared_ptr<const Plan>> Build(const Key& key,
                                                     const Compilation& compilation) const;
+  absl::StatusOr<std::shared_ptr<const Plan>> BuildAndCheck(const Key& key,
+                                                            const Tuner::Conditions* tuning);
+  // Null if there is none. It does not count as a use.
+  std::shared_ptr<const Plan> Peek(const Key& key) const;
   // Only the first time, since shapes may change with every request.
   void ReportFallbacks(const Plan& plan) const;
   void Admit(const Key& key, const std::shared_ptr<const Plan>& plan)
@@ -64,6 +76,7 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   const Policy policy_;
   const int64_t weight_bytes_;
   PackedWeights packed_weights_;
+  CrossCheck cross_check_;
   mutable std::atomic<bool> reported_fallbacks_ = false;
 
   mutable absl::Mutex mutex_;

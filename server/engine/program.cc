@@ -38,13 +38,26 @@ std::map<std::string, std::string> TakePins(const Graph& stage,
   return taken;
 }
 
+// Unlike zeros, they leave something for a search to find and for a mask to keep.
+absl::StatusOr<Tensor> Ones(const TensorType& type) {
+  return IsFloat(type.data_type)
+             ? Tensor::FromDoubles(type, std::vector<double>(type.elements(), 1))
+             : Tensor::FromInts(type, Dims(type.elements(), 1));
+}
+
+void KeepWeightsOnDisk(Engine& engine, Graph& graph) {
+  if (const absl::Status moved = MoveWeightsToDisk(graph, engine.data_folder()); !moved.ok())
+    LogInfo(absl::StrCat("keeping the original weights in memory: ", moved.message()));
+}
+
 }  // namespace
 
-Program::Program(Engine& engine, Device& device, Graph graph, Policy policy)
+Program::Program(Engine& engine, Device& device, Graph graph, Policy policy, std::string name)
     : engine_(engine),
       device_(device),
       graph_(std::move(graph)),
       policy_(std::move(policy)),
+      name_(std::move(name)),
       weight_bytes_(ConstantBytes(graph_)),
       staged_(SplitIntoStages(graph_)),
       plans_(staged_.stages.size()) {
@@ -57,17 +70,17 @@ Program::Program(Engine& engine, Device& device, Graph graph, Policy policy)
     plans_[i] =
         std::make_shared<PlanCache>(engine, std::move(stage), std::move(own), weight_bytes_);
   }
-  for (const Variable& variable : graph_.variables)
-    variables_.push_back(VariableStore::Identity::Of(graph_, variable));
 }
 
-absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph graph,
-                                                         Policy policy) {
+absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph graph, Policy policy,
+                                                         std::string name) {
   ABSL_ASSIGN_OR_RETURN(Device * device, engine.FindAccelerator(policy.device));
   if (device == nullptr) device = &engine.cpu();
   const PassContext context{engine.operators(),
                             [&](const Graph& part) { return EvaluateConstants(engine, part); }};
   const bool on_cpu = device->side() == Side::kHost;
+  std::optional<Graph> imported;
+  if (!on_cpu && policy.device == "auto") KeepWeightsOnDisk(engine, imported.emplace(graph));
   // This decides results, so it does not depend on `optimize`, and precedes constant folding.
   if (on_cpu) {
     ABSL_RETURN_IF_ERROR(RunPasses({&kUseFloat32, 1}, graph, context));
@@ -79,10 +92,10 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
   } else if (!on_cpu && policy.precision == Policy::Precision::kFloat16) {
     ABSL_RETURN_IF_ERROR(ChangePrecision(kUseFloat16, graph, context));
   }
-  if (const absl::Status moved = MoveWeightsToDisk(graph, engine.data_folder()); !moved.ok())
-    LogInfo(absl::StrCat("keeping the original weights in memory: ", moved.message()));
+  KeepWeightsOnDisk(engine, graph);
   std::unique_ptr<Program> program(
-      new Program(engine, *device, std::move(graph), std::move(policy)));
+      new Program(engine, *device, std::move(graph), std::move(policy), std::move(name)));
+  program->imported_ = std::move(imported);
   ABSL_ASSIGN_OR_RETURN(program->declared_,
                         ParseSignatures(program->policy_.shapes, program->graph_),
                         _.SetPrepend() << "option 'shapes': ");
@@ -93,7 +106,35 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
   return program;
 }
 
+bool Program::ShouldMove(const absl::Status& status) const {
+  return imported_ && IsDisagreement(status);
+}
+
+absl::Status Program::MoveToCpu(const absl::Status& disagreement) {
+  const absl::MutexLock lock(move_mutex_);
+  if (on_cpu_) return absl::OkStatus();
+  Policy policy = policy_;
+  policy.device = engine_.cpu().name();
+  // They name the accelerator's steps and algorithms.
+  policy.pins.clear();
+  ABSL_ASSIGN_OR_RETURN(on_cpu_, Create(engine_, *imported_, std::move(policy), name_),
+                        _.SetPrepend() << disagreement.message() << "; and on the CPU: ");
+  LogWarning(absl::StrCat("moving ", name_, " to the CPU: ", disagreement.message()));
+  active_ = on_cpu_.get();
+  for (const std::shared_ptr<PlanCache>& plans : plans_) plans->Clear();
+  device_.ReleaseArenas();
+  return absl::OkStatus();
+}
+
 absl::Status Program::Prepare(const Observer& observer) {
+  absl::Status prepared = PrepareOnDevice(observer);
+  if (!ShouldMove(prepared)) return prepared;
+  ABSL_RETURN_IF_ERROR(MoveToCpu(prepared));
+  reservation_.reset();
+  return active().PrepareOnDevice(observer);
+}
+
+absl::Status Program::PrepareOnDevice(const Observer& observer) {
   // A variable has its initial value and its current one.
   int64_t state_bytes = 0;
   for (const Variable& variable : graph_.variables)
@@ -120,7 +161,42 @@ absl::Status Program::Prepare(const Observer& observer) {
       return observer.cancelled() ? absl::CancelledError("cancelled") : absl::OkStatus();
     }));
   }
+  if (device_.side() != Side::kHost && (signatures.empty() || plans_.size() > 1)) {
+    ABSL_RETURN_IF_ERROR(
+        Rehearse(signatures.empty() ? GuessSignatures(graph_) : signatures, observer));
+  }
   return engine_.FlushCaches();
+}
+
+absl::Status Program::Rehearse(const std::vector<Signature>& signatures, const Observer& observer) {
+  std::vector<Tensor> variables;
+  variables.reserve(graph_.variables.size());
+  for (const Variable& variable : graph_.variables) variables.push_back(variable.initial);
+  const auto run = [&](const Signature& signature) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(Narrow(graph_, signature).status());
+    std::vector<Reservation> reservations;
+    std::vector<Tensor> ones;
+    std::vector<const void*> inputs;
+    for (size_t i = 0; i < signature.size(); ++i) {
+      const TensorType type{graph_.values[graph_.inputs[i]].type.data_type, signature[i]};
+      ABSL_ASSIGN_OR_RETURN(
+          reservations.emplace_back(),
+          engine_.cpu().memory().Reserve(type.bytes() + type.elements() * 8, "a rehearsal"));
+      ABSL_ASSIGN_OR_RETURN(const Tensor input, Ones(type));
+      inputs.push_back(ones.emplace_back(input).bytes().data());
+    }
+    const auto source = [&](PlanCache& plans, const PlanCache::Key& key) {
+      return plans.Rehearse(key, observer);
+    };
+    return RunStages(signature, inputs, variables, {observer.cancelled, INT64_MAX}, source)
+        .status();
+  };
+  for (const Signature& signature : signatures) {
+    absl::Status ran = run(signature);
+    if (ran.ok() || IsDisagreement(ran) || absl::IsCancelled(ran)) return ran;
+  }
+  // The graph takes none of the guesses. Its plans are still checked when requests bring shapes.
+  return device_.health().status();
 }
 
 void Program::ReleaseArenas() {
@@ -143,11 +219,11 @@ PlanCache::Key Program::FirstKey(Signature signature) const {
 
 absl::StatusOr<std::shared_ptr<const Plan>> Program::Preview(const Signature& signature,
                                                              bool runnable) const {
-  return plans_[0]->Preview(FirstKey(signature), runnable);
+  return active().plans_[0]->Preview(FirstKey(signature), runnable);
 }
 
 absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, const Caller& caller,
-                               Result& result) {
+                               PlanSource source, Result& result) {
   const absl::Time start = absl::Now();
   const StagedGraph::Stage& stage = staged_.stages[index];
   PlanCache::Key key;
@@ -161,7 +237,7 @@ absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, const Cal
   std::shared_ptr<const Plan> plan;
   std::vector<Output> outputs;
   const auto prepare = [&]() -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(plan, plans_[index]->Get(key));
+    ABSL_ASSIGN_OR_RETURN(plan, source(*plans_[index], key));
     ABSL_ASSIGN_OR_RETURN(outputs, plan->AllocateOutputs());
     return absl::OkStatus();
   };
@@ -194,22 +270,32 @@ absl::Status Program::RunStage(size_t index, std::vector<Slot>& slots, const Cal
 
 absl::StatusOr<Program::Result> Program::Run(const Signature& signature,
                                              std::span<const void* const> inputs,
-                                             VariableStore& store,
-                                             const Caller& caller) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  const absl::Time start = absl::Now();
-  const absl::MutexLockMaybe lock(variables_.empty() ? nullptr : &store.mutex);
-  Result result{.queueing = absl::Now() - start};
+                                             std::span<const Tensor> variables,
+                                             const Caller& caller) {
+  const auto source = [](PlanCache& plans, const PlanCache::Key& key) { return plans.Get(key); };
+  absl::StatusOr<Result> result = active().RunStages(signature, inputs, variables, caller, source);
+  if (!ShouldMove(result.status())) return result;
+  // A request waits for no tuning, so the CPU's plans are made as those of any new shape are.
+  ABSL_RETURN_IF_ERROR(MoveToCpu(result.status()));
+  return active().RunStages(signature, inputs, variables, caller, source);
+}
+
+absl::StatusOr<Program::Result> Program::RunStages(const Signature& signature,
+                                                   std::span<const void* const> inputs,
+                                                   std::span<const Tensor> variables,
+                                                   const Caller& caller, PlanSource source) {
+  Result result;
   std::vector<Slot> slots(staged_.slot_count);
   for (size_t i = 0; i < inputs.size(); ++i) {
     slots[i] = {{graph_.values[graph_.inputs[i]].type.data_type, signature[i]}, inputs[i]};
   }
-  for (size_t i = 0; i < variables_.size(); ++i) {
-    const Tensor& value = CurrentValue(i, store);
+  for (size_t i = 0; i < variables.size(); ++i) {
+    const Tensor& value = variables[i];
     const void* data = value.bytes().data();
     slots[inputs.size() + i] = {value.type(), data};
   }
   for (size_t i = 0; i < plans_.size(); ++i)
-    ABSL_RETURN_IF_ERROR(RunStage(i, slots, caller, result));
+    ABSL_RETURN_IF_ERROR(RunStage(i, slots, caller, source, result));
   int64_t output_bytes = 0;
   for (size_t slot : staged_.output_slots) output_bytes += slots[slot].type.bytes();
   if (output_bytes > caller.max_output_bytes) {
@@ -217,15 +303,15 @@ absl::StatusOr<Program::Result> Program::Run(const Signature& signature,
                                                      ", and a reply holds ",
                                                      FormatBytes(caller.max_output_bytes)));
   }
-  if (!variables_.empty() && caller.has_left()) return absl::CancelledError("cancelled");
+  if (!variables.empty() && caller.has_left()) return absl::CancelledError("cancelled");
 
-  for (size_t i = 0; i < variables_.size(); ++i) {
+  for (size_t i = 0; i < variables.size(); ++i) {
     const std::optional<size_t> slot = staged_.update_slots[i];
     if (!slot) continue;
     Output& next = slots[*slot].owned;
     const bool returned = std::ranges::count(staged_.output_slots, *slot) != 0;
-    store.values.insert_or_assign(
-        variables_[i], *Tensor::FromBytes(next.type, returned ? next.data : std::move(next.data)));
+    result.next_values.emplace_back(
+        i, *Tensor::FromBytes(next.type, returned ? next.data : std::move(next.data)));
   }
   for (size_t slot : staged_.output_slots) result.outputs.push_back(std::move(slots[slot].owned));
   return result;

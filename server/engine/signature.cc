@@ -1,6 +1,8 @@
 #include "server/engine/signature.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -43,6 +45,29 @@ Signature DefaultSignature(const Graph& graph) {
     if (!shape.empty() && shape[0] == kOpen) shape[0] = 1;
   }
   return signature;
+}
+
+std::vector<Signature> GuessSignatures(const Graph& graph) {
+  constexpr double kMaxElements = 1 << 20;
+  std::vector<Signature> guesses;
+  // The first suits most images and sequences, and the second networks that shrink an image far.
+  for (int64_t extent : {32, 224, 4, 1}) {
+    for (int64_t batch : {int64_t{1}, extent}) {
+      Signature guess;
+      double open_elements = 0;
+      for (ValueId input : graph.inputs) {
+        Dims& shape = guess.emplace_back(graph.values[input].type.shape);
+        if (IsStatic(std::span(shape))) continue;
+        if (shape[0] == kOpen) shape[0] = batch;
+        std::ranges::replace(shape, kOpen, extent);
+        open_elements +=
+            std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>());
+      }
+      if ((extent == 1 || open_elements <= kMaxElements) && std::ranges::count(guesses, guess) == 0)
+        guesses.push_back(std::move(guess));
+    }
+  }
+  return guesses;
 }
 
 bool IsStatic(const Signature& signature) {

@@ -45,8 +45,7 @@ absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget
   return absl::OkStatus();
 }
 
-absl::Status RunTogether(Program& program, VariableStore& state, MemoryBudget& memory,
-                         Batch batch) {
+absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, Batch batch) {
   const absl::Time start = absl::Now();
   const bool alone = batch.size() == 1;
   Signature signature = batch[0]->signature;
@@ -63,9 +62,17 @@ absl::Status RunTogether(Program& program, VariableStore& state, MemoryBudget& m
     return std::ranges::all_of(batch, [](const Work* work) { return work->has_left(); });
   };
   const absl::Duration joining = absl::Now() - start;
-  ABSL_ASSIGN_OR_RETURN(Program::Result result,
-                        program.Run(signature, inputs, state, {all_have_left, kMaxOutputBytes}));
-  const absl::Time computed = absl::Now();
+  Program::Result result;
+  absl::Duration waiting;
+  absl::Time computed;
+  ABSL_RETURN_IF_ERROR(
+      state.Update([&](std::span<const Tensor> variables) -> absl::StatusOr<Program::NextValues> {
+        waiting = absl::Now() - start - joining;
+        ABSL_ASSIGN_OR_RETURN(
+            result, program.Run(signature, inputs, variables, {all_have_left, kMaxOutputBytes}));
+        computed = absl::Now();
+        return std::move(result.next_values);
+      }));
   if (alone) {
     batch[0]->outputs = std::move(result.outputs);
   } else {
@@ -73,7 +80,7 @@ absl::Status RunTogether(Program& program, VariableStore& state, MemoryBudget& m
   }
   const RunTimes times{joining + result.planning, result.computing, absl::Now() - computed};
   for (Work* work : batch) {
-    work->start = start + result.queueing;
+    work->start = start + waiting + result.queueing;
     work->times = times;
   }
   return absl::OkStatus();
@@ -81,7 +88,7 @@ absl::Status RunTogether(Program& program, VariableStore& state, MemoryBudget& m
 
 }  // namespace
 
-void RunBatch(Program& program, VariableStore& state, MemoryBudget& memory, Batch batch,
+void RunBatch(Program& program, State& state, MemoryBudget& memory, Batch batch,
               absl::FunctionRef<void(int64_t samples, const RunTimes&)> on_run) {
   const absl::Status status = RunTogether(program, state, memory, batch);
   if (status.ok()) {

@@ -3,6 +3,7 @@
 
 #include "server/engine/program.h"
 #include "server/models/scheduling/scheduler.h"
+#include "server/models/state.h"
 #include "server/models/statistics.h"
 
 namespace quern {
@@ -20,8 +21,7 @@ struct Work : Scheduler::Job {
 
 // Joins their inputs along the first axis, and cuts the outputs apart. If that fails they run one
 // by one, so that each gets its own outcome. `on_run` hears of every run that succeeds.
-void RunBatch(Program& program, VariableStore& state, MemoryBudget& memory,
-              std::span<Work* const> batch,
+void RunBatch(Program& program, State& state, MemoryBudget& memory, std::span<Work* const> batch,
               absl::FunctionRef<void(int64_t samples, const RunTimes&)> on_run);
 
 }  // namespace quern

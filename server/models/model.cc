@@ -1,7 +1,6 @@
 #include "server/models/model.h"
 
 #include "server/engine/system/log.h"
-#include "server/models/state.h"
 
 namespace quern {
 namespace {
@@ -60,7 +59,7 @@ Options Model::Host::WithDefaults(Options options) const {
 absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std::string& name,
                                                      int64_t version, Graph graph,
                                                      const ModelLayout& layout,
-                                                     std::shared_ptr<VariableStore> state,
+                                                     std::shared_ptr<VariableStore> store,
                                                      const Observer& observer) {
   std::shared_ptr<Model> model(new Model(host.engine.cpu()));
   model->config_ = layout.config;
@@ -81,17 +80,14 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
     rules.max_batch = 0;
   }
   ABSL_ASSIGN_OR_RETURN(model->program_,
-                        Program::Create(host.engine, std::move(graph), std::move(policy)));
+                        Program::Create(host.engine, std::move(graph), std::move(policy),
+                                        absl::StrCat("model '", name, "'")));
+  ABSL_ASSIGN_OR_RETURN(model->state_,
+                        State::Claim(std::move(store), version, model->program_->graph()));
   ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer));
-  ClaimState(*model->program_, *state);
-  model->state_ = std::move(state);
   model->scheduler_ = &host.scheduler(model->program_->device());
   model->line_.emplace(std::move(rules), has_state, std::bind_front(&Model::Run, model.get()));
   return model;
-}
-
-Model::~Model() {
-  if (state_) ReleaseState(*program_, *state_);
 }
 
 Statistics Model::statistics() const {

@@ -27,9 +27,8 @@ class Model {
   static absl::StatusOr<std::shared_ptr<Model>> Create(const Host& host, const std::string& name,
                                                        int64_t version, Graph graph,
                                                        const ModelLayout& layout,
-                                                       std::shared_ptr<VariableStore> state,
+                                                       std::shared_ptr<VariableStore> store,
                                                        const Observer& observer);
-  ~Model();
 
   const std::string& name() const { return config_.name(); }
   int64_t version() const { return version_; }
@@ -38,7 +37,7 @@ class Model {
   bool has_batch_axis() const { return config_.max_batch_size() > 0; }
   const Ports& ports() const { return ports_; }
   Program& program() const { return *program_; }
-  const std::shared_ptr<VariableStore>& state() const { return state_; }
+  State& state() const { return *state_; }
   Statistics statistics() const;
 
  private:
@@ -52,7 +51,7 @@ class Model {
   int64_t version_ = 1;
   Ports ports_;
   std::unique_ptr<Program> program_;
-  std::shared_ptr<VariableStore> state_;
+  std::unique_ptr<State> state_;
   Scheduler* scheduler_ = nullptr;
   std::optional<Scheduler::Line> line_;
 

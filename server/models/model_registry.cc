@@ -12,7 +12,6 @@
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
 #include "server/engine/system/text.h"
-#include "server/models/state.h"
 
 namespace quern {
 namespace {
@@ -44,6 +43,13 @@ ExternalData WithinLimit(ExternalData read, int64_t limit) {
         absl::StrCat("the upload has at least ", FormatBytes(*total), ", and --max-upload-size is ",
                      FormatBytes(limit)));
   };
+}
+
+// The last step of a load, since it may drop values that the new graphs do not declare.
+absl::Status HandOverState(const ModelVersions& versions) {
+  std::map<int64_t, VariableStore::Declarations> declared;
+  for (const auto& [number, model] : versions) declared[number] = model->state().variables();
+  return versions.begin()->second->state().store()->Serve(declared);
 }
 
 // Parsing leaves holes in the heap that the allocator would otherwise keep.
@@ -89,6 +95,7 @@ absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engin
   if (!engine.data_folder().empty()) {
     ABSL_ASSIGN_OR_RETURN(self->store_, ModelStore::Open(engine.data_folder()),
                           _.SetPrepend() << "--data-dir: ");
+    if (const absl::Status owned = self->store_->Own(); !owned.ok()) LogInfo(owned.message());
     ABSL_ASSIGN_OR_RETURN(std::set<std::string> stored, self->store_->Names());
     names.merge(stored);
   }
@@ -125,30 +132,71 @@ std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
   return engine().data_folder() / "state" / name / "variables";
 }
 
+absl::StatusOr<std::shared_ptr<StateLog>> ModelRegistry::OpenState(const std::string& name) {
+  if (const absl::Status owned = store_->Own(); !owned.ok()) {
+    TakeOverLater(name);
+    return absl::Status(owned.code(), absl::StrCat("it has variables, but ", owned.message()));
+  }
+  return StateLog::Open(StateFile(name), state_syncer_);
+}
+
+absl::Status ModelRegistry::RemoveState(const std::string& name) const {
+  std::error_code absent;
+  // If another daemon owns the folder, the state is that daemon's.
+  if (!std::filesystem::exists(StateFile(name), absent) || !store_->Own().ok())
+    return absl::OkStatus();
+  return StateLog::Remove(StateFile(name));
+}
+
 absl::Status ModelRegistry::SaveStates() const {
   absl::Status status;
-  for (const std::shared_ptr<Model>& model : Models()) {
-    if (store_) status.Update(SaveState(*model->state(), StateFile(model->name())));
-  }
+  for (const std::shared_ptr<Model>& model : Models())
+    status.Update(model->state().store()->Sync());
   return status;
+}
+
+void ModelRegistry::TakeOverLater(const std::string& name) {
+  // A thread that waited for the lock itself could not be stopped.
+  constexpr absl::Duration kBetweenTries = absl::Milliseconds(250);
+  const absl::MutexLock lock(mutex_);
+  if (!taking_over_.insert(name).second) return;
+  takeovers_.Post(absl::Now() + kBetweenTries, [this, name](const std::stop_token& stop) {
+    TryToTakeOver(name, {.cancelled = [&] { return stop.stop_requested(); }});
+  });
+}
+
+void ModelRegistry::TryToTakeOver(const std::string& name, const Observer& observer) {
+  const NameLock turn(*this, name, Change::kTakeOver);
+  {
+    const absl::MutexLock lock(mutex_);
+    taking_over_.erase(name);
+    if (!failures_.contains(name)) return;
+  }
+  if (!store_->Own().ok()) return TakeOverLater(name);
+  if (IsStored(name) || InRepository(name)) return LoadFromDisk(name, observer);
+  // It was an upload, which the last owner has unloaded.
+  {
+    const absl::MutexLock lock(mutex_);
+    failures_.erase(name);
+  }
+  ReportChange();
 }
 
 absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
                                                    const absl::StatusOr<ModelSource>& source,
-                                                   const Observer& observer) const {
+                                                   const Observer& observer) {
   ABSL_RETURN_IF_ERROR(source.status());
-  auto state = std::make_shared<VariableStore>();
-  if (const auto replaced = Find(name); replaced.ok()) {
-    state = (*replaced)->state();
-  } else if (store_) {
-    ABSL_RETURN_IF_ERROR(RestoreState(*state, StateFile(name)));
-  }
+  VariableStore::Opener open;
+  if (store_) open = [this, name] { return OpenState(name); };
+  const absl::StatusOr<std::shared_ptr<Model>> replaced = Find(name);
+  const std::shared_ptr<VariableStore> state =
+      replaced.ok() ? (*replaced)->state().store() : std::make_shared<VariableStore>(name, open);
   return LoadVersions(host_, settings_.graph_limits, name, *source, state, observer);
 }
 
 absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& name,
                                                            ModelSource source,
-                                                           const Observer& observer) const {
+                                                           const Observer& observer) {
   source.read = WithinLimit(std::move(source.read), settings_.max_upload_bytes);
   if (!store_) return Build(name, source, observer);
   ABSL_ASSIGN_OR_RETURN(const ModelStore::Commit commit, store_->Record(name, source));
@@ -161,6 +209,9 @@ absl::Status ModelRegistry::Load(const std::string& name, Origin origin,
                                  absl::FunctionRef<absl::StatusOr<ModelVersions>()> build) {
   const absl::Time start = absl::Now();
   absl::StatusOr<ModelVersions> versions = build();
+  if (versions.ok()) {
+    if (const absl::Status handed = HandOverState(*versions); !handed.ok()) versions = handed;
+  }
   if (versions.ok()) {
     const absl::MutexLock lock(mutex_);
     models_[name].swap(*versions);
@@ -197,16 +248,19 @@ void ModelRegistry::ReportChange() const {
   if (listener_) listener_();
 }
 
-void ModelRegistry::LoadIfAwaited(const std::string& name, const Observer& observer) {
-  const NameLock turn(*this, name);
-  // A client may have loaded or unloaded it meanwhile.
-  if (!IsAwaited(name)) return;
+void ModelRegistry::LoadFromDisk(const std::string& name, const Observer& observer) {
   Load(name, Origin::kDisk, [&] {
     return Build(
         name,
         IsStored(name) ? store_->Read(name) : ModelSource::FromFolder(settings_.repository / name),
         observer);
   }).IgnoreError();
+}
+
+void ModelRegistry::LoadIfAwaited(const std::string& name, const Observer& observer) {
+  const NameLock turn(*this, name);
+  // A client may have loaded or unloaded it meanwhile.
+  if (IsAwaited(name)) LoadFromDisk(name, observer);
 }
 
 void ModelRegistry::LoadAll(const Observer& observer) {
@@ -266,9 +320,13 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
   }
   const Origin origin = config_json ? Origin::kClient : Origin::kDisk;
   return Load(name, origin, [&]() -> absl::StatusOr<ModelVersions> {
+    if (IsStored(name) && (listed || config_json)) {
+      ABSL_RETURN_IF_ERROR(store_->Own());
+    }
     ABSL_ASSIGN_OR_RETURN(
         ModelSource source,
         listed ? ModelSource::FromFolder(settings_.repository / name) : store_->Read(name));
+    if (!listed && !config_json) return Build(name, source, observer);
     if (config_json) source.config_json = std::move(config_json);
     if (!listed) return BuildAndStore(name, std::move(source), observer);
     ABSL_ASSIGN_OR_RETURN(ModelVersions versions, Build(name, source, observer));
@@ -292,12 +350,13 @@ absl::Status ModelRegistry::Unload(const std::string& name) {
     awaited_.erase(name);
     failures_.erase(name);
   }
+  if (!versions.empty()) versions.begin()->second->state().store()->Close();
   versions.clear();
   engine().ReleaseArenas();
   ReturnFreedMemory();
   LogInfo(absl::StrCat("unloaded model '", name, "'"));
   ReportChange();
-  return store_ ? RemoveFile(StateFile(name)) : absl::OkStatus();
+  return store_ ? RemoveState(name) : absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name,

@@ -24,7 +24,9 @@ class ModelRegistry {
     int64_t max_upload_bytes = int64_t{64} << 30;
     size_t max_queue_size = 1024;
   };
-  // Fails if it cannot read the repository, or write to the engine's data folder.
+  // Fails if it cannot read the repository, or write to the engine's data folder. While another
+  // daemon owns that folder, uploads and models with variables are refused. Those on disk then load
+  // by themselves when the owner has gone.
   static absl::StatusOr<std::unique_ptr<ModelRegistry>> Open(Engine& engine,
                                                              const Settings& settings);
 
@@ -46,7 +48,7 @@ class ModelRegistry {
   // Requests that have started still finish. Its upload and its saved state go too.
   absl::Status Unload(const std::string& name);
 
-  // For a clean stop. A model of the same name gets the state back when it is next loaded.
+  // For a clean stop. State is written as it changes, and this waits until it is on the disk.
   absl::Status SaveStates() const;
 
   // The handle keeps the model alive. An empty version means the highest.
@@ -70,7 +72,7 @@ class ModelRegistry {
  private:
   // Changes to one name take turns, so that each hands its state on to the next.
   class NameLock;
-  enum class Change { kLoad, kUnload };
+  enum class Change { kLoad, kUnload, kTakeOver };
   // Only a model that fails as it lies on disk counts as a failure of the daemon's.
   enum class Origin { kDisk, kClient };
 
@@ -79,23 +81,32 @@ class ModelRegistry {
   absl::Status Load(const std::string& name, Origin origin,
                     absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
   void ReportChange() const;
+  void LoadFromDisk(const std::string& name, const Observer& observer);
   void LoadIfAwaited(const std::string& name, const Observer& observer);
   absl::StatusOr<ModelVersions> Build(const std::string& name,
                                       const absl::StatusOr<ModelSource>& source,
-                                      const Observer& observer) const;
+                                      const Observer& observer);
   absl::StatusOr<ModelVersions> BuildAndStore(const std::string& name, ModelSource source,
-                                              const Observer& observer) const;
+                                              const Observer& observer);
   absl::StatusOr<std::set<std::string>> RepositoryNames() const;
   bool InRepository(const std::string& name) const;
   bool IsStored(const std::string& name) const { return store_ && store_->Has(name); }
   bool IsLoading(std::string_view name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  // Only with a data folder.
+
+  // These are only for a daemon with a data folder.
   std::filesystem::path StateFile(std::string_view name) const;
+  absl::StatusOr<std::shared_ptr<StateLog>> OpenState(const std::string& name);
+  absl::Status RemoveState(const std::string& name) const;
+  // Loads a model that has failed for want of the folder, once the other daemon has gone.
+  void TakeOverLater(const std::string& name);
+  void TryToTakeOver(const std::string& name, const Observer& observer);
 
   const Settings settings_;
   std::map<const Device*, Scheduler> schedulers_;
   const Model::Host host_;
   std::optional<ModelStore> store_;
+  // Before the models, whose state logs use it.
+  JobQueue state_syncer_;
   std::atomic<bool> started_ = false;
 
   mutable absl::Mutex listener_mutex_;
@@ -109,6 +120,10 @@ class ModelRegistry {
   size_t awaiting_calls_ ABSL_GUARDED_BY(mutex_) = 0;
   // Only of models on disk, so that failed uploads leave nothing.
   std::map<std::string, std::string, std::less<>> failures_ ABSL_GUARDED_BY(mutex_);
+  // The models for which `takeovers_` has a job.
+  std::set<std::string> taking_over_ ABSL_GUARDED_BY(mutex_);
+  // Last, so that it stops first.
+  JobQueue takeovers_;
 };
 
 }  // namespace quern

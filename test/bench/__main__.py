@@ -17,6 +17,7 @@ from bench import comparison, report
 from bench.load import under_load
 from bench.peers import PACKAGES
 from bench.serving import overhead
+from bench.state import keeping_state
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
 from bench.workloads import PER_SAMPLE, UNTUNED, WORKLOADS, tokens
 
@@ -47,6 +48,10 @@ def serving(_: argparse.Namespace) -> None:
 
 def load(_: argparse.Namespace) -> None:
     under_load()
+
+
+def state(_: argparse.Namespace) -> None:
+    keeping_state()
 
 
 def winograd(arguments: argparse.Namespace) -> None:
@@ -152,7 +157,7 @@ def lengths(_: argparse.Namespace) -> None:
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (models, serving, load, winograd, loading, arenas, planning, lengths)
+        for section in (models, serving, load, state, winograd, loading, arenas, planning, lengths)
     }
     names = [workload.name for workload in WORKLOADS]
     parser = argparse.ArgumentParser(

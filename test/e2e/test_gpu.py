@@ -1,5 +1,6 @@
 """Placement, copies, streams and faults, on the CUDA plugin's own sources over an emulated GPU."""
 
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ SMALL = {"x": normal(1, 3, 20, 20)}
 class GpuDaemon(Daemon):
     """test/emulated_gpu/controls.h explains the folder's files."""
 
-    def __init__(self, folder, *flags, gpus=1, real_bytes=1 << 30):
+    def __init__(self, folder, *flags, gpus=1, real_bytes=1 << 30, **variables):
         self.folder = folder
         (plugins := folder / "plugins").mkdir(exist_ok=True)
         for plugin in (EMULATED, DIST / "lib/quern/plugins/libquern_cpu.so"):
@@ -35,6 +36,7 @@ class GpuDaemon(Daemon):
             "QUERN_EMULATED_GPUS": str(gpus),
             "QUERN_EMULATED_BYTES": str(real_bytes),
             "QUERN_EMULATED_FOLDER": str(folder),
+            **variables,
         }
         super().__init__(f"--plugin-dir={plugins}", "--tuning=heuristic", *flags, env=env)
 
@@ -341,12 +343,17 @@ def test_a_fault_fails_readiness_and_spares_other_devices(tmp_path):
             assert_close(daemon.infer(device, SMALL), expected_outputs(model, SMALL))
 
 
+def complaints(daemon):
+    return re.findall(r"^.*\b(?:warning|error) .*$", daemon.log, re.MULTILINE)
+
+
 def test_without_a_gpu_it_says_why_and_serves_on_the_cpu():
     hidden = {"CUDA_VISIBLE_DEVICES": "", "QUERN_DEVICE": "auto"}
     with Daemon(env=hidden) as daemon:
         [skipped] = daemon.query("devices")["skipped_plugins"]
         assert "driver" in skipped["reason"] or "no CUDA-capable device" in skipped["reason"]
         assert sum("cuda" in line.lower() for line in daemon.log.splitlines()) == 1
+        assert complaints(daemon) == []
         assert_matches_onnx_runtime(daemon, small_network(), SMALL)
         with refused("FAILED_PRECONDITION", "no device 'cuda:0'", skipped["reason"]):
             daemon.load("model", small_network(), device="cuda:0")
@@ -356,10 +363,32 @@ def test_without_a_gpu_it_says_why_and_serves_on_the_cpu():
     assert "no device 'cuda'" in result.stderr.splitlines()[-1]
 
 
-def test_without_cudnn_the_plugin_is_skipped_by_that_name(plugin_folder):
-    folder = plugin_folder()
+@pytest.mark.parametrize(
+    ("machine", "cause", "warns"),
+    [
+        ({"gpus": 0}, "no CUDA-capable device", False),
+        ({"QUERN_EMULATED_DRIVER": "0"}, "no NVIDIA driver", False),
+        ({"QUERN_EMULATED_DRIVER": "12040"}, "too old", True),
+    ],
+)
+def test_only_a_gpu_that_cannot_be_used_is_worth_a_warning(tmp_path, machine, cause, warns):
+    with GpuDaemon(tmp_path, **machine) as daemon:
+        assert len(complaints(daemon)) == warns
+        with refused("FAILED_PRECONDITION", "no device 'cuda:0'", cause):
+            daemon.load("model", small_network(), device="cuda:0")
+
+
+@pytest.mark.parametrize("library", ["libcudnn.so.9", "libcudart.so.13"])
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_a_missing_library_is_a_warning_only_beside_a_driver(plugin_folder, library, has_driver):
+    folder, missing = plugin_folder(), library.replace("lib", "not")
     content = (DIST / "lib/quern/plugins/libquern_cuda.so").read_bytes()
-    (folder / "libquern_cuda.so").write_bytes(content.replace(b"libcudnn.so.9", b"libcudnn.so.0"))
+    # Whatever this machine has, every machine has the first of these and none the second.
+    driver = b"libdl.so.2\0\0" if has_driver else b"libnone.so.1"
+    content = content.replace(b"=libcuda.so.1", b"=" + driver)
+    (folder / "libquern_cuda.so").write_bytes(content.replace(library.encode(), missing.encode()))
     with Daemon(f"--plugin-dir={folder}", "--device=auto") as daemon:
-        assert "libcudnn.so.0: cannot open shared object file" in daemon.log
+        assert len(complaints(daemon)) == has_driver
         assert_matches_onnx_runtime(daemon, small_network(), SMALL)
+        with refused("FAILED_PRECONDITION", f"{missing}: cannot open shared object file"):
+            daemon.load("model", small_network(), device="cuda:0")

@@ -55,10 +55,14 @@ def test_a_damaged_or_foreign_cache_costs_a_warning_and_a_retune(tmp_path):
 
 
 def test_two_daemons_share_a_cache(tmp_path):
-    with Daemon(f"--data-dir={tmp_path}") as one, Daemon(f"--data-dir={tmp_path}") as other:
-        one.load("model", NETWORK)
-        other.load("model", NETWORK)
-        assert trials(other) == 0
+    (repository := tmp_path / "repository").mkdir()
+    flags = f"--data-dir={tmp_path}/data", f"--model-repository={repository}"
+    with Daemon(*flags) as owner, Daemon(*flags) as other:
+        (repository / "model/1").mkdir(parents=True)
+        (repository / "model/1/model.onnx").write_bytes(NETWORK)
+        for daemon in (other, owner):
+            daemon.client.load_model("model")
+        assert trials(other) > trials(owner) == 0
 
 
 def test_cache_commands(tmp_path):

@@ -10,7 +10,7 @@
 #include "proto/algorithm_cache.pb.h"
 #include "proto/state.pb.h"
 #include "server/engine/system/text.h"
-#include "server/models/state.h"
+#include "server/models/state_log.h"
 #include "test/fuzz/fixture.h"
 #include "test/fuzz/targets.h"
 
@@ -65,8 +65,8 @@ void ReadCache(std::string_view file) {
 }
 
 void ReadState(std::string_view file) {
-  VariableStore store;
-  RestoreState(store, Store("state", file) / "state").IgnoreError();
+  JobQueue syncer;
+  StateLog::Open(Store("state", file) / "state", syncer).IgnoreError();
 }
 
 void ReadStoredModel(std::string_view file) {
@@ -86,7 +86,7 @@ void ReadCacheRecords(std::string_view records) {
 
 void ReadVariables(std::string_view variables) {
   v1::StateFile file;
-  file.set_format_version(kStateFormatVersion);
+  file.set_format_version(1);
   file.set_checksum(Checksum(variables));
   file.set_variables(variables);
   ReadState(file.SerializeAsString());

@@ -11,7 +11,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.seconds > 0:
         traffic.run(arguments.seconds, arguments.clients)
-    kills.run(arguments.kills)
+    kills.during_uploads(arguments.kills)
+    kills.during_updates(arguments.kills)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -24,9 +25,7 @@ absl::Status Failure(std::string_view action, const fs::path& path, int code = e
 
 // Creates it if need be. Other processes wait until it is closed.
 absl::StatusOr<File> LockFolder(const fs::path& path) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (error) return Failure("create", path, error.value());
+  ABSL_RETURN_IF_ERROR(CreateFolder(path));
   ABSL_ASSIGN_OR_RETURN(File folder, File::Open(path, O_RDONLY | O_DIRECTORY));
   if (flock(folder.descriptor(), LOCK_EX) != 0) return Failure("lock", path);
   return folder;
@@ -79,6 +78,44 @@ absl::Status File::Write(int64_t offset, std::string_view bytes) const {
     offset += count;
   }
   return absl::OkStatus();
+}
+
+absl::Status File::Truncate(int64_t bytes) const {
+  return ftruncate(descriptor_, bytes) == 0 ? absl::OkStatus() : Failure("write to", path_);
+}
+
+absl::Status File::Sync() const {
+  return fsync(descriptor_) == 0 ? absl::OkStatus() : Failure("sync", path_);
+}
+
+bool File::IsAtItsPath() const {
+  struct stat opened{}, named{};
+  return fstat(descriptor_, &opened) == 0 && stat(path_.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+absl::Status File::MoveTo(const fs::path& path) {
+  if (std::rename(path_.c_str(), path.c_str()) != 0) return Failure("write", path);
+  path_ = path;
+  return absl::OkStatus();
+}
+
+absl::Status CreateFolder(const fs::path& path) {
+  std::error_code error;
+  std::vector<fs::path> missing;
+  for (fs::path folder = fs::absolute(path, error);
+       folder.has_relative_path() && !fs::exists(folder, error); folder = folder.parent_path()) {
+    missing.push_back(folder);
+  }
+  fs::create_directories(path, error);
+  if (error) return Failure("create", path, error.value());
+  for (const fs::path& folder : missing) ABSL_RETURN_IF_ERROR(SyncFolder(folder.parent_path()));
+  return absl::OkStatus();
+}
+
+absl::Status SyncFolder(const fs::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const File folder, File::Open(path, O_RDONLY | O_DIRECTORY));
+  return folder.Sync();
 }
 
 absl::StatusOr<Draft> Draft::Create(const fs::path& folder) {
@@ -134,8 +171,7 @@ absl::Status ReplaceFile(const fs::path& path, absl::FunctionRef<std::string()> 
 absl::Status RemoveFile(const fs::path& path) {
   if (unlink(path.c_str()) != 0)
     return errno == ENOENT ? absl::OkStatus() : Failure("remove", path);
-  ABSL_ASSIGN_OR_RETURN(const File folder, LockFolder(path.parent_path()));
-  return fsync(folder.descriptor()) == 0 ? absl::OkStatus() : Failure("remove", path);
+  return SyncFolder(path.parent_path());
 }
 
 }  // namespace quern

@@ -29,6 +29,14 @@ class File {
   // INVALID_ARGUMENT if it ends sooner.
   absl::StatusOr<std::string> Read(int64_t offset, int64_t length) const;
   absl::Status Write(int64_t offset, std::string_view bytes) const;
+  absl::Status Truncate(int64_t bytes) const;
+  // Returns once what was written is on the disk.
+  absl::Status Sync() const;
+
+  // False if it has been removed or replaced since it was opened.
+  bool IsAtItsPath() const;
+  // Renames it, in place of any other file. No other thread may be using it.
+  absl::Status MoveTo(const std::filesystem::path& path);
 
  private:
   int descriptor_;
@@ -53,6 +61,11 @@ class Draft {
   File file_;
   int64_t bytes_ = 0;
 };
+
+// Creates it and its parents if need be, so that a power cut does not undo that.
+absl::Status CreateFolder(const std::filesystem::path& path);
+// Returns once the names in it are on the disk.
+absl::Status SyncFolder(const std::filesystem::path& path);
 
 // What stored files guard their contents with, so it never changes.
 uint64_t Checksum(std::string_view bytes);

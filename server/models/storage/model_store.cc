@@ -1,7 +1,9 @@
 #include "server/models/storage/model_store.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
+#include <cerrno>
 #include <cstring>
 #include <memory>
 
@@ -106,7 +108,18 @@ class Recorder {
 absl::StatusOr<ModelStore> ModelStore::Open(const fs::path& data_folder) {
   ModelStore store(data_folder);
   ABSL_RETURN_IF_ERROR(Draft::Create(store.drafts_).status());
+  ABSL_ASSIGN_OR_RETURN(File lock, File::Open(data_folder / "owner.lock", O_RDWR | O_CREAT));
+  store.lock_ = std::make_shared<const File>(std::move(lock));
   return store;
+}
+
+absl::Status ModelStore::Own() const {
+  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
+  if (const int code = errno; code != EWOULDBLOCK)
+    return absl::ErrnoToStatus(code, absl::StrCat("cannot lock ", lock_->path().string()));
+  return absl::FailedPreconditionError(
+      absl::StrCat("another daemon is using --data-dir ", lock_->path().parent_path().string(),
+                   ", and only one at a time can keep uploads and state there"));
 }
 
 absl::StatusOr<std::set<std::string>> ModelStore::Names() const {
@@ -132,11 +145,14 @@ absl::StatusOr<ModelSource> ModelStore::Read(const std::string& name) const {
 }
 
 absl::Status ModelStore::Remove(const std::string& name) const {
+  if (!Has(name)) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(Own());
   return RemoveFile(models_ / name);
 }
 
 absl::StatusOr<ModelStore::Commit> ModelStore::Record(const std::string& name,
                                                       ModelSource& source) const {
+  ABSL_RETURN_IF_ERROR(Own());
   ABSL_ASSIGN_OR_RETURN(Draft draft, Draft::Create(drafts_));
   const auto recorder = std::make_shared<Recorder>(std::move(draft), source);
   source.read = [recorder](const ExternalRange& range) { return recorder->Read(range); };

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "server/engine/system/files.h"
 #include "server/models/storage/model_source.h"
 
 namespace quern {
@@ -7,11 +10,16 @@ namespace quern {
 inline constexpr uint32_t kStoredModelFormatVersion = 1;
 
 // Keeps uploads across restarts, one file each, as proto/stored_model.proto describes. A name must
-// be fit for a file. Thread-safe, and processes may share the folder.
+// be fit for a file. Thread-safe. Any process may read them, but only the folder's owner changes
+// them.
 class ModelStore {
  public:
   // Fails if it cannot write there.
   static absl::StatusOr<ModelStore> Open(const std::filesystem::path& data_folder);
+
+  // Makes this the owner of the data folder for as long as it lives, or fails if another is. Remove
+  // and Record call it.
+  absl::Status Own() const;
 
   absl::StatusOr<std::set<std::string>> Names() const;
   bool Has(const std::string& name) const;
@@ -28,6 +36,8 @@ class ModelStore {
       : models_(data_folder / "models"), drafts_(data_folder / "drafts") {}
 
   std::filesystem::path models_, drafts_;
+  // The owner has it locked. It is a file, since a folder's lock does not reach across NFS.
+  std::shared_ptr<const File> lock_;
 };
 
 }  // namespace quern
