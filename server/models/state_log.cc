@@ -212,7 +212,8 @@ absl::StatusOr<std::shared_ptr<StateLog>> StateLog::Open(const std::filesystem::
   std::shared_ptr<StateLog> log(new StateLog(path, syncer));
   absl::StatusOr<File> file = File::Open(path, O_RDWR);
   if (absl::IsNotFound(file.status())) return log;
-  ABSL_RETURN_IF_ERROR(file.ok() ? log->Load(*std::move(file)) : file.status());
+  ABSL_RETURN_IF_ERROR(file.status());
+  ABSL_RETURN_IF_ERROR(log->Load(std::make_shared<const File>(*std::move(file))));
   return log;
 }
 
@@ -225,9 +226,9 @@ StateLog::~StateLog() {
   if (const absl::Status synced = Sync(); !synced.ok()) LogError(synced.message());
 }
 
-absl::Status StateLog::Load(File opened) {
+absl::Status StateLog::Load(std::shared_ptr<const File> opened) {
   const absl::MutexLock lock(mutex_);
-  contents_.file = std::make_shared<const File>(std::move(opened));
+  contents_.file = std::move(opened);
   const File& file = *contents_.file;
   ABSL_ASSIGN_OR_RETURN(const int64_t file_bytes, file.Size());
   LogHeader header{};
@@ -371,8 +372,10 @@ void StateLog::WriteEventually(StateChange change) {
 
 void StateLog::ScheduleSync(absl::Duration delay) {
   if (std::exchange(sync_posted_, true)) return;
-  syncer_.Post(absl::Now() + delay, [self = shared_from_this()](const std::stop_token&) {
-    const absl::Status synced = self->Sync();
+  syncer_.Post(absl::Now() + delay, [weak = weak_from_this()](const std::stop_token&) {
+    // One that has gone was synced as it went.
+    const std::shared_ptr<StateLog> self = weak.lock();
+    const absl::Status synced = self ? self->Sync() : absl::OkStatus();
     if (synced.ok()) return;
     LogError(synced.message());
     const absl::MutexLock lock(self->mutex_);

@@ -95,7 +95,7 @@ class StateLog : public std::enable_shared_from_this<StateLog> {
 
   StateLog(std::filesystem::path path, JobQueue& syncer)
       : path_(std::move(path)), syncer_(syncer) {}
-  absl::Status Load(File file);
+  absl::Status Load(std::shared_ptr<const File> opened);
   bool HasRoomFor(const StateChange& change) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Store(const StateChange& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Rewrite(StateChange change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

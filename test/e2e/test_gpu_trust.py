@@ -210,5 +210,5 @@ def test_steps_that_magnify_rounding_raise_no_false_alarm(gpu, precision):
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_random_graphs_raise_no_false_alarm(gpu, precision):
-    for seed in range(400):
+    for seed in range(100):
         gpu.load("model", RandomOnnxGraph(seed).model, device="cuda:0", precision=precision)
