@@ -14,6 +14,7 @@ from harness.graphs import Builder, normal
 from harness.zoo import RESNET_50
 
 from bench import comparison, report
+from bench.builds import compare_builds
 from bench.load import under_load
 from bench.peers import PACKAGES
 from bench.serving import overhead
@@ -172,6 +173,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="of turns, for a model and batch")
     parser.add_argument("--rounds", type=int, default=7, help="of turns, for a Winograd layer")
     parser.add_argument(
+        "--beside",
+        type=Path,
+        metavar="DIST",
+        help="instead, time the models beside this other build of Quern",
+    )
+    parser.add_argument(
         "--publish",
         action="store_true",
         help="then redraw the docs from the latest result for each model",
@@ -182,6 +189,10 @@ def main() -> None:
     print(
         processor, *(f"{name} {version(package)}" for name, package in PACKAGES.items()), sep="; "
     )
+    if arguments.beside:
+        chosen = [workload for workload in WORKLOADS if workload.name in arguments.models]
+        compare_builds(arguments.beside, chosen, max(arguments.threads), arguments.seconds)
+        return
     for name in arguments.only:
         sections[name](arguments)
     if arguments.publish:

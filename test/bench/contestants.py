@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from harness import DIST
 from harness.daemon import Daemon
 from harness.graphs import Array
 
@@ -111,8 +112,10 @@ def start_peer(
     return Contestant(name, threads, pid, answer, turn, interpreter_bytes)
 
 
-def start_quern(stack: ExitStack, work: Work, threads: int) -> tuple[Contestant, Daemon]:
-    daemon = stack.enter_context(Daemon(f"--threads={threads}"))
+def start_quern(
+    stack: ExitStack, work: Work, threads: int, dist: Path = DIST
+) -> tuple[Contestant, Daemon]:
+    daemon = stack.enter_context(Daemon(f"--threads={threads}", dist=dist))
     shapes = " ".join(f"{k}={','.join(map(str, v.shape))}" for k, v in work.inputs.items())
     daemon.query("load", work.file, "--name=model", *([] if work.staged else ["--shape", shapes]))
     answer = next(iter(daemon.infer("model", work.inputs).values()))

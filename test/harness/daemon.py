@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy.typing as npt
 import tritonclient.grpc as triton
 from tritonclient.utils import np_to_triton_dtype
 
+from harness import DIST
 from harness.graphs import Arrays
 from harness.process import DaemonProcess
 
@@ -24,9 +26,13 @@ def tensors(inputs: Arrays, protocol: Any = triton, **options: Any) -> list[Any]
 
 class Daemon(DaemonProcess):
     def __init__(
-        self, *flags: object, env: Mapping[str, str] | None = None, wait: bool = True
+        self,
+        *flags: object,
+        env: Mapping[str, str] | None = None,
+        wait: bool = True,
+        dist: Path = DIST,
     ) -> None:
-        super().__init__(*flags, env=env, wait=wait)
+        super().__init__(*flags, env=env, wait=wait, dist=dist)
         self.client = triton.InferenceServerClient(self.address)
 
     def __exit__(self, *details: object) -> None:

@@ -18,10 +18,15 @@ class DaemonProcess:
     """A context manager. The flags are quernd's. It waits for the models on disk to load."""
 
     def __init__(
-        self, *flags: object, env: Mapping[str, str] | None = None, wait: bool = True
+        self,
+        *flags: object,
+        env: Mapping[str, str] | None = None,
+        wait: bool = True,
+        dist: Path = DIST,
     ) -> None:
+        self._dist = dist
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 (closed on exit)
-        command = [DIST / "bin/quernd", *flags]
+        command = [dist / "bin/quernd", *flags]
         any_ports = {f"QUERN_{name}_PORT": "0" for name in ("GRPC", "HTTP", "METRICS")}
         # The CPU, whatever hardware this machine has.
         variables = {**os.environ, **any_ports, "QUERN_DEVICE": "cpu", **(env or {})}
@@ -85,7 +90,7 @@ class DaemonProcess:
         return sum(map(float, samples))
 
     def command(self, *arguments: object) -> list[str]:
-        return [*map(str, (DIST / "bin/quern", *arguments)), "--server", self.address]
+        return [*map(str, (self._dist / "bin/quern", *arguments)), "--server", self.address]
 
     def run(self, *arguments: object) -> subprocess.CompletedProcess[str]:
         """Runs the `quern` command."""
