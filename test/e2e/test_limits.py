@@ -82,4 +82,4 @@ def test_the_same_failing_load_a_thousand_times(tmp_path):
             resident.append(daemon.resident_bytes())
         assert min(resident[-100:]) < max(resident[:100]) + (4 << 20)
         assert (daemon.metric("quern_memory_used_bytes"), daemon.query("list")["models"]) == (0, [])
-    assert [file for file in tmp_path.rglob("*") if file.is_file()] == []
+    assert [file.name for file in tmp_path.rglob("*") if file.is_file()] == ["owner.lock"]
