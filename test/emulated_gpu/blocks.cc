@@ -49,7 +49,8 @@ void ServeKernels() {
   }
 }
 
-void EnterRunning() {
+// It never returns, so the guards around a sanitized frame would stay on the scheduler's stack.
+__attribute__((no_sanitize("address"))) void EnterRunning() {
   if (std::exchange(running->started, true)) Jump(running->resume_at);
   constexpr size_t kStackBytes = 256 << 10;
   ucontext_t context;
