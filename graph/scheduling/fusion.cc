@@ -100,7 +100,7 @@ class Grouper {
 
   // A product may flush subnormal numbers, and would take with them one that guards a logarithm.
   bool UsesSubnormalNumber(const Node& node) const {
-    const auto is_subnormal = [](double number) {
+    const auto is_subnormal = [](auto number) {
       return std::fpclassify(static_cast<float>(number)) == FP_SUBNORMAL;
     };
     if (node.attributes.contains("parameters") &&
@@ -110,7 +110,7 @@ class Grouper {
     return std::ranges::any_of(node.inputs, [&](ValueId id) {
       const Value& input = graph_.values[id];
       return input.constant && input.type.data_type == DataType::kFloat32 &&
-             input.type.elements() == 1 && is_subnormal(input.constant->values<float>()[0]);
+             std::ranges::any_of(input.constant->values<float>(), is_subnormal);
     });
   }
 

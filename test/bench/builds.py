@@ -12,7 +12,7 @@ from bench.contestants import start_quern
 from bench.timing import Table, ms
 from bench.workloads import Workload
 
-# Each daemon tunes for itself and gets other pages of memory, which moves its time by several percent.
+# Each daemon tunes for itself and gets other pages, which moves its time by several percent.
 DAEMONS = 3
 
 

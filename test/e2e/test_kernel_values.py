@@ -37,7 +37,8 @@ def test_a_subnormal_survives_beside_a_product(daemon, product, guard, channels)
     else:
         weights = graph.weights(channels, channels // groups, 3, 3)
         sums = graph.node("Conv", x, weights, pads=[1] * 4, group=groups)
-    y = graph.node("Log", graph.node(guard, sums, graph.constant(TINY)))
+    least = graph.constant(np.full(channels if guard == "Add" else (), TINY))
+    y = graph.node("Log", graph.node(guard, sums, least))
     actual = run(daemon, graph, y, {x: np.zeros(shape, np.float32)})
     np.testing.assert_allclose(actual, np.log(TINY), rtol=1e-6)
 

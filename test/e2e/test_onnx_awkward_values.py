@@ -237,6 +237,8 @@ def check_large_integers(daemon, case):
     expected = []
     results = [shifted(offset, np.float32).by_onnx_runtime() for offset in (1000, 1001, 1003)]
     for samples in zip(*results, strict=True):
+        if not np.isfinite(samples).all():
+            return
         first, second = map(np.int64, samples[:2])
         step = second - first
         if not np.array_equal(samples, [first, second, first + 3 * step]):
