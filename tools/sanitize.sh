@@ -44,7 +44,8 @@ sanitize() {
     sanitized_e2e asan "$@"
   fi
   [[ $which != address ]] || return 0
-  concurrent=(test/e2e/test_{daemon,dynamic_shapes,fusion,gpu,life_cycle,limits,repository,rest}.py
+  concurrent=(test/e2e/test_{connections,daemon,dynamic_shapes,failure_log,fusion,gpu,gpu_trust}.py
+    test/e2e/test_{kept_state,life_cycle,limits,readiness,repository,rest}.py
     test/e2e/test_{scheduling,shared_memory,state,storage,tuning,under_load}.py)
   (($#)) || sanitized_bazel tsan test //server/... //test/conformance:cpu_test
   (($#)) || set -- "${concurrent[@]}"
