@@ -62,16 +62,24 @@ std::string Scattered(const Array& array, const Problem::Operand& tensor) {
   return memory;
 }
 
+// The error of a float32 result, as a share of its magnitude. A hazard can leave one term, such as
+// the bias, far above all the others, and then every addition rounds at that term's size.
+double RelativeRounding(const TestCase& test, const Array& expected) {
+  const double terms = test.problem().Flops() / 2 / static_cast<double>(expected.values.size());
+  return test.hazard().empty() ? 1e-6 : std::max(1e-6, 2e-7 * std::sqrt(terms));
+}
+
 // `largest` is of all the magnitudes.
-double Tolerance(const Array& expected, size_t i, double largest, const Candidate& candidate) {
+double Tolerance(const Array& expected, size_t i, double largest, double relative_rounding,
+                 const Candidate& candidate) {
   // An integer must be a nearest one.
   if (!IsFloat(expected.type)) return 0.500001;
   // With ten bits, two truncated factors cost 2^-9.
   const bool ten_bits =
       expected.type == DataType::kFloat16 || candidate.Is(QUERN_ALGORITHM_REDUCED_PRECISION);
   // The last terms are two steps between subnormals.
-  const double rounding =
-      ten_bits ? 2e-3 * expected.magnitudes[i] + 1e-7 : 1e-6 * expected.magnitudes[i] + 3e-45;
+  const double rounding = ten_bits ? 2e-3 * expected.magnitudes[i] + 1e-7
+                                   : relative_rounding * expected.magnitudes[i] + 3e-45;
   if (candidate.category != QUERN_CATEGORY_WINOGRAD) return rounding;
   // Winograd mixes the errors of a whole tile, and amplifies them. Still, an output answers to its
   // own window, however large the inputs beside it are.
@@ -79,9 +87,11 @@ double Tolerance(const Array& expected, size_t i, double largest, const Candidat
                   1e-3 * expected.window_magnitudes[i] + rounding);
 }
 
-std::string Compare(std::string memory, const Problem::Operand& tensor, const Array& expected,
+std::string Compare(std::string memory, const TestCase& test, const Array& expected,
                     const Candidate& candidate) {
+  const Problem::Operand& tensor = test.problem().output();
   const double largest = std::ranges::max(expected.magnitudes);
+  const double relative_rounding = RelativeRounding(test, expected);
   const int64_t bytes = ElementBytes(tensor.data_type);
   const std::vector<int64_t> offsets = Offsets(tensor.layout);
   for (size_t i = 0; i < expected.values.size(); ++i) {
@@ -91,7 +101,7 @@ std::string Compare(std::string memory, const Problem::Operand& tensor, const Ar
       std::memcpy(&value, element, sizeof(T));
       return static_cast<double>(value);
     });
-    const double tolerance = Tolerance(expected, i, largest, candidate);
+    const double tolerance = Tolerance(expected, i, largest, relative_rounding, candidate);
     const bool close = std::isfinite(want) ? std::abs(got - want) <= tolerance
                                            : got == want || (std::isnan(got) && std::isnan(want));
     if (!close) return absl::StrFormat("element %d is %.9g instead of %.9g", i, got, want);
@@ -199,8 +209,7 @@ absl::StatusOr<std::string> Check(Device& device, const TestCase& test, const Ar
       if (second && candidate.Is(QUERN_ALGORITHM_REPRODUCIBLE)) {
         return "gave other bits in a second run";
       }
-      if (std::string fault = Compare(output, problem.output(), expected, candidate);
-          !fault.empty())
+      if (std::string fault = Compare(output, test, expected, candidate); !fault.empty())
         return fault;
       first = output;
     }
