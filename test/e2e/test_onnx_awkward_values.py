@@ -237,7 +237,7 @@ def check_large_integers(daemon, case):
     expected = []
     results = [shifted(offset, np.float32).by_onnx_runtime() for offset in (1000, 1001, 1003)]
     for samples in zip(*results, strict=True):
-        if not np.isfinite(samples).all():
+        if not np.all(np.abs(samples) < 2.0**63):
             return
         first, second = map(np.int64, samples[:2])
         step = second - first
