@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "client/cli/console.h"
 #include "client/cli/picture_input.h"
+#include "client/cli/request_choice.h"
 #include "client/client.h"
 
 namespace quern::cli {
@@ -42,8 +43,15 @@ absl::Status Devices(const Session& session);
 absl::Status Ready(const Session& session);
 // To a .quern or a .txtpb file.
 absl::Status Export(const Session& session, const std::string& name, const std::string& file);
-absl::Status Plan(const Session& session, const std::string& model_or_file,
-                  const std::string& shapes, const client::Options& options);
+
+struct PlanArguments {
+  std::string model_or_file;
+  RequestChoice request;
+  client::Options options;
+  // Passes' names with commas between them, or "all".
+  std::string dump_passes;
+};
+absl::Status Plan(const Session& session, const PlanArguments& arguments);
 
 struct StateArguments {
   std::string model, version;
@@ -58,8 +66,10 @@ absl::Status ResetState(const Session& session, const StateArguments& arguments)
 
 struct InferArguments {
   std::string model;
+  // As ReadInputs takes them.
+  std::vector<std::string> inputs;
   // Each is FILE or NAME=FILE.
-  std::vector<std::string> inputs, outputs;
+  std::vector<std::string> outputs;
   PictureOptions picture;
   std::string labels_file;
   // 0 prints classes only for a picture or with labels.
@@ -72,7 +82,7 @@ absl::Status Infer(const Session& session, const InferArguments& arguments);
 struct ProfileArguments {
   // One of these two is set.
   std::string model, op;
-  std::string shapes;
+  RequestChoice request;
   // Such as "1,3,8,8", "int8:4,4" or "const:64,3,3,3".
   std::vector<std::string> operands;
   // Such as "strides=2,2".
@@ -82,7 +92,7 @@ struct ProfileArguments {
   std::string trace_file;
 };
 absl::Status Profile(const Session& session, const ProfileArguments& arguments);
-absl::Status Report(const Session& session, const std::string& model, const std::string& shapes,
+absl::Status Report(const Session& session, const std::string& model, const RequestChoice& request,
                     const std::string& file);
 
 absl::Status ListCache(const Session& session);

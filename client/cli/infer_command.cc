@@ -4,10 +4,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "client/cli/classes.h"
 #include "client/cli/commands.h"
 #include "client/cli/conversion.h"
+#include "client/cli/inputs.h"
 #include "client/cli/npy.h"
 #include "client/cli/tensor_text.h"
 #include "google/protobuf/struct.pb.h"
@@ -16,8 +16,6 @@ namespace quern::cli {
 namespace {
 
 using client::Tensor;
-using TensorMetadata = inference::ModelMetadataResponse::TensorMetadata;
-using TensorList = google::protobuf::RepeatedPtrField<TensorMetadata>;
 
 struct NamedFile {
   const TensorMetadata* tensor;
@@ -25,39 +23,20 @@ struct NamedFile {
 };
 
 // Each argument is NAME=FILE, or a FILE for the tensor at its position.
-absl::StatusOr<std::vector<NamedFile>> MatchFiles(const std::vector<std::string>& arguments,
-                                                  const TensorList& tensors,
-                                                  std::string_view role) {
+absl::StatusOr<std::vector<NamedFile>> MatchOutputs(const std::vector<std::string>& arguments,
+                                                    const TensorList& outputs) {
   std::vector<NamedFile> files;
   for (const std::string& argument : arguments) {
-    const auto named = std::ranges::find_if(tensors, [&](const TensorMetadata& tensor) {
-      return argument.starts_with(tensor.name() + "=");
-    });
-    if (named != tensors.end()) {
-      files.push_back({&*named, argument.substr(named->name().size() + 1)});
-    } else if (std::ssize(files) < tensors.size() &&
+    if (const TensorMetadata* named = NamedBy(argument, outputs)) {
+      files.push_back({named, argument.substr(named->name().size() + 1)});
+    } else if (std::ssize(files) < outputs.size() &&
                (argument.find('=') == std::string::npos || std::filesystem::exists(argument))) {
-      files.push_back({&tensors[static_cast<int>(files.size())], argument});
+      files.push_back({&outputs[static_cast<int>(files.size())], argument});
     } else {
-      const auto name = [](std::string* out, const TensorMetadata& tensor) {
-        *out += tensor.name();
-      };
-      return Mistake("'", argument, "' matches no ", role, "; the model's are ",
-                     absl::StrJoin(tensors, ", ", name));
+      return MatchesNothing(argument, outputs, "output");
     }
   }
   return files;
-}
-
-absl::StatusOr<Tensor> DecodeInput(std::string_view content, const TensorMetadata& wanted,
-                                   const PictureOptions& options) {
-  if (LooksLikeNpy(content)) {
-    ABSL_ASSIGN_OR_RETURN(Tensor array, ParseNpy(content));
-    return ConvertTensor(std::move(array), wanted.datatype());
-  }
-  if (!LooksLikePicture(content)) return Mistake("it is no .npy, JPEG or PNG file");
-  ABSL_ASSIGN_OR_RETURN(const Picture picture, DecodePicture(content));
-  return PictureToTensor(picture, wanted.shape(), options, wanted.datatype());
 }
 
 // For each row of scores along the last axis that is longer than 1.
@@ -158,28 +137,20 @@ absl::StatusOr<Outcome> TimeRequests(const client::Client& client, const InferAr
 absl::Status Infer(const Session& session, const InferArguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(const inference::ModelMetadataResponse model,
                         session.client.Metadata(arguments.model));
-  ABSL_ASSIGN_OR_RETURN(const auto input_files,
-                        MatchFiles(arguments.inputs, model.inputs(), "input"));
-  ABSL_ASSIGN_OR_RETURN(const auto output_files,
-                        MatchFiles(arguments.outputs, model.outputs(), "output"));
+  ABSL_ASSIGN_OR_RETURN(const auto output_files, MatchOutputs(arguments.outputs, model.outputs()));
   std::vector<std::string> labels;
   if (!arguments.labels_file.empty()) {
     ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(arguments.labels_file));
     ABSL_ASSIGN_OR_RETURN(labels, ParseLabels(content),
                           _.SetPrepend() << arguments.labels_file << ": ");
   }
-  std::vector<Tensor> inputs;
-  bool classify = arguments.top > 0 || arguments.softmax || !labels.empty();
-  for (const auto& [tensor, path] : input_files) {
-    ABSL_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
-    ABSL_ASSIGN_OR_RETURN(inputs.emplace_back(), DecodeInput(content, *tensor, arguments.picture),
-                          _.SetPrepend() << path << ": ");
-    inputs.back().name = tensor->name();
-    classify |= LooksLikePicture(content) && model.outputs(0).shape_size() == 2;
-  }
+  ABSL_ASSIGN_OR_RETURN(const Inputs inputs,
+                        ReadInputs(arguments.inputs, model.inputs(), arguments.picture));
+  const bool classify = arguments.top > 0 || arguments.softmax || !labels.empty() ||
+                        (inputs.has_picture && model.outputs(0).shape_size() == 2);
 
   ABSL_ASSIGN_OR_RETURN(Outcome outcome,
-                        TimeRequests(session.client, arguments, inputs, model.outputs()));
+                        TimeRequests(session.client, arguments, inputs.tensors, model.outputs()));
   for (const auto& [tensor, path] : output_files) {
     const auto output = std::ranges::find(outcome.outputs, tensor->name(), &Tensor::name);
     if (output == outcome.outputs.end()) return Mistake("the reply lacks '", tensor->name(), "'");

@@ -1,4 +1,5 @@
 // The `quern` command's arguments.
+#include <array>
 #include <functional>
 
 #include "CLI/CLI.hpp"
@@ -81,6 +82,7 @@ class CommandLine {
     AddOption(command, "tuning", "heuristic, cache or profile");
     AddOption(command, "tuning_budget", "The longest to spend tuning, such as 30s");
     AddOption(command, "optimize", "false computes each node as written, into memory of its own");
+    AddOption(command, "disable_passes", "Passes to leave out, with commas between them");
     AddOption(command, "require", "Attributes that every algorithm must have");
     AddOption(command, "forbid", "Attributes that no algorithm may have");
     AddOption(command, "workspace_limit",
@@ -105,6 +107,26 @@ class CommandLine {
         ->each([&shapes, separator](const std::string& text) {
           absl::StrAppend(&shapes, shapes.empty() ? "" : separator, text);
         });
+  }
+
+  // Returns the options that it adds, which exclude each other.
+  static std::array<CLI::Option*, 3> AddRequestChoice(CLI::App& command, RequestChoice& choice) {
+    CLI::Option* shapes =
+        AddShapes(command, choice.shapes, " ",
+                  "Input shapes such as x=8,3,224,224, or named axes such as sequence_length=128");
+    CLI::Option* file =
+        command
+            .add_option_function<std::string>(
+                "--request", [&choice](const std::string& path) { choice.npz_file = path; },
+                "A .npz file of inputs, to follow through every stage")
+            ->excludes(shapes);
+    CLI::Option* last =
+        command
+            .add_flag(
+                "--last", choice.last,
+                "Follow the last request served, on made-up data; needs the administration token")
+            ->excludes(shapes, file);
+    return {shapes, file, last};
   }
 
   void AddModelCommands() {
@@ -137,10 +159,12 @@ class CommandLine {
   }
 
   void AddInfer() {
-    CLI::App& infer = Add(app_, "infer", "Run a model on .npy, JPEG or PNG files",
+    CLI::App& infer = Add(app_, "infer", "Run a model on .npz, .npy, JPEG or PNG files",
                           [this](const Session& session) { return Infer(session, infer_); });
     infer.add_option("model", infer_.model)->required();
-    infer.add_option("inputs", infer_.inputs, "FILE, in the model's order, or NAME=FILE");
+    infer.add_option("inputs", infer_.inputs,
+                     "FILE.npz with inputs by name, FILE in the model's order, NAME=FILE, or "
+                     "values such as NAME=16000, NAME=1,2,3 or NAME=true");
     infer
         .add_option("-o,--output", infer_.outputs,
                     "Write an output to [NAME=]FILE.npy; may be repeated")
@@ -178,12 +202,11 @@ class CommandLine {
           return Profile(session, profile_);
         });
     CLI::Option* model = profile.add_option("model", profile_.model);
-    CLI::Option* shapes =
-        AddShapes(profile, profile_.shapes, " ", "The model's input shapes, such as x=8,3,224,224");
-    profile.add_flag("--brief", profile_.brief, "Leave out the tables of candidates");
+    const auto [shapes, file, last] = AddRequestChoice(profile, profile_.request);
+    profile.add_flag("--brief", profile_.brief, "One screen: where the time goes, and what to try");
     profile.add_option("--trace", profile_.trace_file, "Also write a timeline for Perfetto");
     CLI::Option* op = profile.add_option("--op", profile_.op, "An operator, such as Convolution")
-                          ->excludes(model, shapes);
+                          ->excludes(model, shapes, file, last);
     profile
         .add_option("--input", profile_.operands, "[const:][TYPE:]EXTENTS, for each of its inputs")
         ->needs(op);
@@ -194,20 +217,25 @@ class CommandLine {
 
   void AddPlan() {
     CLI::App& plan =
-        Add(app_, "plan", "Show where each tensor will lie, without running anything",
-            [this](const Session& session) { return Plan(session, model_, shapes_, options_); });
-    plan.add_option("model", model_, "A loaded model, or a file")->required();
-    AddShapes(plan, shapes_, " ", "The input shapes, such as x=8,3,224,224");
+        Add(app_, "plan", "Show where each tensor will lie", [this](const Session& session) {
+          plan_.options = options_;
+          return Plan(session, plan_);
+        });
+    plan.add_option("model", plan_.model_or_file, "A loaded model, or a file")->required();
+    AddRequestChoice(plan, plan_.request);
+    plan.add_option(
+        "--dump-passes", plan_.dump_passes,
+        "List a file's graph after these passes, with commas between them, or after all");
     AddPolicyOptions(plan);
   }
 
   void AddReport() {
-    CLI::App& report =
-        Add(app_, "report", "Write a model's plan and profile as one web page",
-            [this](const Session& session) { return Report(session, model_, shapes_, file_); });
+    CLI::App& report = Add(
+        app_, "report", "Write a model's plan and profile as one web page",
+        [this](const Session& session) { return Report(session, model_, report_request_, file_); });
     report.add_option("model", model_)->required();
     report.add_option("-o,--output", file_, "The HTML file")->required();
-    AddShapes(report, shapes_, " ", "The input shapes, such as x=8,3,224,224");
+    AddRequestChoice(report, report_request_);
   }
 
   void AddState() {
@@ -256,6 +284,8 @@ class CommandLine {
   client::Options options_;
   InferArguments infer_;
   ProfileArguments profile_;
+  PlanArguments plan_;
+  RequestChoice report_request_;
   StateArguments state_;
 };
 

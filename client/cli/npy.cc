@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -86,8 +87,10 @@ absl::StatusOr<client::Tensor> ParseNpy(std::string_view content) {
     return description.size() >= 5 && description.substr(2, 2) == entry.first &&
            description[4] == description[0];
   });
-  if (type == std::end(kTypes))
-    return Mistake("expected an array of numbers, got dtype ", description);
+  if (type == std::end(kTypes)) {
+    return Mistake("expected an array of numbers, got dtype ", description,
+                   absl::StrContains(description, "|O") ? ", which is pickled Python objects" : "");
+  }
 
   client::Tensor tensor{.datatype = std::string(type->second)};
   ABSL_ASSIGN_OR_RETURN(tensor.shape, ParseShape(shape));

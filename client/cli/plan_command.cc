@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 
 namespace quern::cli {
@@ -44,21 +45,7 @@ void PrintSteps(const v1::PlanModelResponse& plan) {
   PrintTable(std::move(rows));
 }
 
-}  // namespace
-
-absl::Status Plan(const Session& session, const std::string& model_or_file,
-                  const std::string& shapes, const client::Options& options) {
-  v1::PlanModelRequest request;
-  request.set_shapes(shapes);
-  request.mutable_options()->insert(options.begin(), options.end());
-  if (MeansFile(session, model_or_file)) {
-    request.set_file_name(std::filesystem::path(model_or_file).filename().string());
-    ABSL_ASSIGN_OR_RETURN(*request.mutable_file(), ReadFile(model_or_file));
-  } else {
-    request.set_model_name(model_or_file);
-  }
-  ABSL_ASSIGN_OR_RETURN(const v1::PlanModelResponse plan, session.client.Plan(request));
-  if (session.json) return PrintJson(plan);
+void PrintStage(const v1::PlanModelResponse& plan) {
   PrintTensors(plan);
   PrintLine("");
   PrintSteps(plan);
@@ -76,9 +63,52 @@ absl::Status Plan(const Session& session, const std::string& model_or_file,
   PrintLine(absl::StrCat("Largest workspace ", FormatBytes(plan.workspace_bytes()), "; weights ",
                          FormatBytes(plan.weight_bytes()), ", and ",
                          FormatBytes(plan.packed_weight_bytes()), " packed"));
-  if (plan.later_stages() > 0) {
-    PrintLine(absl::StrCat("Later stages, which are planned during a run: ", plan.later_stages()));
+}
+
+void PrintDump(const v1::PassDump& dump) {
+  PrintLine(absl::StrCat("After pass ", dump.pass()));
+  // The indent keeps a name with a line break in it from passing for a heading.
+  for (std::string_view line : absl::StrSplit(dump.graph(), '\n', absl::SkipEmpty()))
+    PrintLine(absl::StrCat("  ", line));
+  PrintLine("");
+}
+
+absl::StatusOr<v1::PlanModelRequest> PlanRequestFor(const Session& session,
+                                                    const PlanArguments& arguments) {
+  const std::string& target = arguments.model_or_file;
+  if (!MeansFile(session, target)) {
+    if (!arguments.dump_passes.empty())
+      return Mistake("--dump-passes needs a file, since a loaded model's passes have already run");
+    ABSL_ASSIGN_OR_RETURN(v1::ProfileModelRequest request,
+                          ToProfileRequest(session.client, target, arguments.request));
+    return ToPlanRequest(std::move(request));
   }
+  if (arguments.request.npz_file || arguments.request.last)
+    return Mistake("--request and --last need a loaded model, and '", target, "' is not one");
+  v1::PlanModelRequest request;
+  request.set_file_name(std::filesystem::path(target).filename().string());
+  ABSL_ASSIGN_OR_RETURN(*request.mutable_file(), ReadFile(target));
+  request.set_shapes(arguments.request.shapes);
+  request.set_dump_passes(arguments.dump_passes);
+  return request;
+}
+
+}  // namespace
+
+absl::Status Plan(const Session& session, const PlanArguments& arguments) {
+  ABSL_ASSIGN_OR_RETURN(v1::PlanModelRequest request, PlanRequestFor(session, arguments));
+  request.mutable_options()->insert(arguments.options.begin(), arguments.options.end());
+  ABSL_ASSIGN_OR_RETURN(const v1::PlanModelResponse plan, session.client.Plan(request));
+  if (session.json) return PrintJson(plan);
+  for (const v1::PassDump& dump : plan.dumps()) PrintDump(dump);
+  if (!plan.later_plans().empty()) PrintLine("Stage 0");
+  PrintStage(plan);
+  for (int i = 0; i < plan.later_plans_size(); ++i) {
+    PrintLine("");
+    PrintLine(absl::StrCat("Stage ", i + 1));
+    PrintStage(plan.later_plans(i));
+  }
+  if (plan.later_stages() > 0) PrintLine(LaterStagesNote(plan.later_stages()));
   return absl::OkStatus();
 }
 

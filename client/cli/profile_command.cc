@@ -7,7 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/brief_profile.h"
 #include "client/cli/commands.h"
+#include "client/cli/profile_totals.h"
 #include "client/cli/trace.h"
 
 namespace quern::cli {
@@ -65,9 +67,8 @@ absl::StatusOr<v1::Profile> Measure(const client::Client& client,
   ProgressLine line;
   if (arguments.op.empty()) {
     if (arguments.model.empty()) return Mistake("expected a model's name, or --op");
-    v1::ProfileModelRequest request;
-    request.set_model_name(arguments.model);
-    request.set_shapes(arguments.shapes);
+    ABSL_ASSIGN_OR_RETURN(const v1::ProfileModelRequest request,
+                          ToProfileRequest(client, arguments.model, arguments.request));
     return client.Profile(request, ShowOn(line));
   }
   v1::ProfileOperatorRequest request;
@@ -94,21 +95,40 @@ void PrintCandidates(const v1::NodeProfile& node) {
   PrintTable(std::move(rows), "  ");
 }
 
-void PrintNodes(const v1::Profile& profile) {
-  std::vector<Row> rows = {
-      {"NODE", "OPERATORS", "DEVICE", "ALGORITHM", ">TIME", ">SHARE", ">GFLOP/S", "WHY"}};
+// Nodes with the same problem and choice share a table.
+void PrintAllCandidates(const v1::Profile& profile) {
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> names;
+  for (const v1::NodeProfile& node : profile.nodes())
+    names[{node.problem(), node.algorithm()}].push_back(node.name());
   for (const v1::NodeProfile& node : profile.nodes()) {
-    rows.push_back({node.name(), absl::StrJoin(node.operators(), "+"), node.device(),
-                    node.algorithm(), FormatSeconds(node.seconds()),
-                    absl::StrFormat("%.1f%%", 100 * node.share()),
+    const auto sharing = names.extract({node.problem(), node.algorithm()});
+    if (sharing.empty() || node.candidates().empty()) continue;
+    PrintLine(absl::StrJoin(sharing.mapped(), ", "));
+    PrintLine("  " + node.problem());
+    PrintCandidates(node);
+    PrintLine("");
+  }
+}
+
+void PrintNodes(const v1::Profile& profile) {
+  std::vector<Row> rows = {{">STAGE", ">RUNS", "NODE", "OPERATORS", "DEVICE", "ALGORITHM", ">TIME",
+                            ">SHARE", ">GFLOP/S", "WHY"}};
+  for (const v1::NodeProfile& node : profile.nodes()) {
+    rows.push_back({absl::StrCat(node.stage()), absl::StrCat(node.runs()), node.name(),
+                    absl::StrJoin(node.operators(), "+"), node.device(), node.algorithm(),
+                    FormatSeconds(node.seconds()), FormatShare(node.share()),
                     absl::StrFormat("%.1f", node.gflops()), node.reason()});
+  }
+  if (!HasStagesOrLoops(profile)) {
+    for (Row& row : rows) row.erase(row.begin(), row.begin() + 2);
   }
   PrintTable(std::move(rows));
   PrintLine(absl::StrCat("Total ", FormatSeconds(profile.seconds()), " for ", profile.shapes()));
-  if (profile.later_stages() > 0) {
-    PrintLine(
-        absl::StrCat("Later stages, which are planned during a run: ", profile.later_stages()));
+  if (profile.planning_seconds() > 0) {
+    PrintLine(absl::StrCat("Planning ", FormatSeconds(profile.planning_seconds()),
+                           " more, in the first request with these shapes"));
   }
+  if (profile.later_stages() > 0) PrintLine(LaterStagesNote(profile.later_stages()));
 }
 
 }  // namespace
@@ -120,19 +140,12 @@ absl::Status Profile(const Session& session, const ProfileArguments& arguments) 
     ABSL_RETURN_IF_ERROR(WriteFile(arguments.trace_file, trace));
   }
   if (session.json) return PrintJson(profile);
-  // Nodes with the same problem and choice share a table.
-  std::map<std::pair<std::string, std::string>, std::vector<std::string>> names;
-  for (const v1::NodeProfile& node : profile.nodes())
-    names[{node.problem(), node.algorithm()}].push_back(node.name());
-  for (const v1::NodeProfile& node : profile.nodes()) {
-    const std::vector<std::string>& sharing = names[{node.problem(), node.algorithm()}];
-    if (arguments.brief || sharing[0] != node.name()) continue;
-    PrintLine(absl::StrJoin(sharing, ", "));
-    PrintLine("  " + node.problem());
-    PrintCandidates(node);
-    PrintLine("");
+  if (arguments.brief) {
+    PrintBriefProfile(profile);
+  } else {
+    PrintAllCandidates(profile);
+    PrintNodes(profile);
   }
-  PrintNodes(profile);
   return absl::OkStatus();
 }
 

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <map>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/memory_chart.h"
+#include "client/cli/profile_totals.h"
 #include "client/cli/report_style.h"
 
 namespace quern::cli {
@@ -16,27 +18,48 @@ Html Number(std::string_view tag, const std::string& text) {
   return Html::Tag(tag, {{"class", "number"}}, text);
 }
 
+Html Figure(const char* name, const std::string& value) {
+  return Plain("div", Plain("dt", name) + Plain("dd", value));
+}
+
+Html MemoryFigures(const v1::PlanModelResponse& plan) {
+  return Figure("Steps", absl::StrCat(plan.steps_size())) +
+         Figure("Arena", FormatBytes(plan.arena_bytes())) +
+         Figure("Its lower bound", FormatBytes(plan.lower_bound_bytes())) +
+         Figure("Weights", FormatBytes(plan.weight_bytes())) +
+         Figure("Packed weights", FormatBytes(plan.packed_weight_bytes()));
+}
+
+// Stages may share weights, so their memory is given with each and is not summed.
 Html Totals(const v1::PlanModelResponse& plan, const v1::Profile& profile) {
-  const auto total = [](const char* name, const std::string& value) {
-    return Plain("div", Plain("dt", name) + Plain("dd", value));
-  };
-  return Plain("dl", total("Time", FormatSeconds(profile.seconds())) +
-                         total("Steps", absl::StrCat(plan.steps_size())) +
-                         total("Arena", FormatBytes(plan.arena_bytes())) +
-                         total("Its lower bound", FormatBytes(plan.lower_bound_bytes())) +
-                         total("Weights", FormatBytes(plan.weight_bytes())) +
-                         total("Packed weights", FormatBytes(plan.packed_weight_bytes())));
+  return Plain("dl", Figure("Time", FormatSeconds(profile.seconds())) +
+                         Figure("Planning", FormatSeconds(profile.planning_seconds())) +
+                         (plan.later_plans().empty()
+                              ? MemoryFigures(plan)
+                              : Figure("Stages", absl::StrCat(plan.later_plans_size() + 1))));
+}
+
+Html StageHeading(int64_t stage) { return Plain("h3", absl::StrCat("Stage ", stage)); }
+
+Html StagesLeftOut(uint32_t count) {
+  return count > 0 ? Plain("p", LaterStagesNote(count)) : Html();
 }
 
 Html MemorySection(const v1::PlanModelResponse& plan) {
   const auto key = [](const char* kind, const char* meaning) {
     return Html::Tag("span", {{"class", absl::StrCat("key ", kind)}}, meaning);
   };
-  return Plain("h2", "Memory plan") +
-         Plain("p", "Offsets in the arena. Point at a box for its name." +
-                        key("activation", "activation") + key("in-place", "written in place") +
-                        key("workspace", "workspace")) +
-         MemoryChart(plan);
+  Html section =
+      Plain("h2", "Memory plan") +
+      Plain("p", "Offsets in the arena. Point at a box for its name." +
+                     key("activation", "activation") + key("in-place", "written in place") +
+                     key("workspace", "workspace"));
+  for (int i = 0; i <= plan.later_plans_size(); ++i) {
+    const v1::PlanModelResponse& stage = i == 0 ? plan : plan.later_plans(i - 1);
+    if (!plan.later_plans().empty()) section += StageHeading(i) + Plain("dl", MemoryFigures(stage));
+    section += MemoryChart(stage);
+  }
+  return section + StagesLeftOut(plan.later_stages());
 }
 
 std::string Verdict(const v1::NodeProfile& node, const v1::CandidateProfile& candidate) {
@@ -49,6 +72,7 @@ std::string Verdict(const v1::NodeProfile& node, const v1::CandidateProfile& can
 }
 
 Html Candidates(const v1::NodeProfile& node) {
+  if (node.candidates().empty()) return Plain("div", Plain("p", "It has no candidates."));
   std::vector<v1::CandidateProfile> ranked(node.candidates().begin(), node.candidates().end());
   std::ranges::stable_sort(ranked, {}, [](const v1::CandidateProfile& candidate) {
     return std::tuple(!candidate.chosen(), !candidate.has_seconds(), candidate.seconds());
@@ -73,30 +97,34 @@ Html LayersSection(const v1::Profile& profile) {
                 Number("span", "Step") + Plain("span", "Layer") + Plain("span", "Operators") +
                     Plain("span", "Algorithm") + Number("span", "Time") + Number("span", "Share"));
   const auto costliest = std::ranges::max_element(profile.nodes(), {}, &v1::NodeProfile::seconds);
-  for (int step = 0; step < profile.nodes_size(); ++step) {
-    const v1::NodeProfile& node = profile.nodes(step);
-    const std::string width =
-        absl::StrFormat("width:%.1f%%", 100 * node.share() / costliest->share());
+  const bool has_stages = StageCount(profile) > 1;
+  std::map<uint32_t, int> next_steps;
+  for (int i = 0; i < profile.nodes_size(); ++i) {
+    const v1::NodeProfile& node = profile.nodes(i);
+    if (has_stages && (i == 0 || profile.nodes(i - 1).stage() != node.stage()))
+      section += StageHeading(node.stage());
+    // The numbers are those of the stage's chart, in which the host's nodes have no step.
+    const std::string step =
+        node.algorithm() == "host" ? "" : absl::StrCat(next_steps[node.stage()]++);
+    const std::string runs = node.runs() > 1 ? absl::StrCat(" (", node.runs(), " runs)") : "";
+    const std::string width = absl::StrFormat(
+        "width:%.1f%%", node.share() > 0 ? 100 * node.share() / costliest->share() : 0);
     const Html content =
-        Plain("summary", Number("span", absl::StrCat(step)) + Plain("span", node.name()) +
+        Plain("summary", Number("span", step) + Plain("span", node.name() + runs) +
                              Plain("span", absl::StrJoin(node.operators(), " + ")) +
                              Plain("span", node.algorithm()) +
                              Number("span", FormatSeconds(node.seconds())) +
-                             Number("span", absl::StrFormat("%.1f%%", 100 * node.share())) +
+                             Number("span", FormatShare(node.share())) +
                              Html::Tag("span", {{"class", "bar"}, {"style", width}})) +
         Candidates(node);
     section += &node == &*costliest ? Html::Tag("details", {{"open", ""}}, content)
                                     : Plain("details", content);
   }
-  return section;
+  return section + StagesLeftOut(profile.later_stages());
 }
 
 Html Page(const std::string& model, const v1::PlanModelResponse& plan, const v1::Profile& profile) {
-  std::string about = absl::StrCat("On ", plan.device(), ", for ", plan.shapes(), ".");
-  if (plan.later_stages() > 0) {
-    absl::StrAppend(&about, " Later stages, which are planned during a run and are not shown: ",
-                    plan.later_stages(), ".");
-  }
+  const std::string about = absl::StrCat("On ", plan.device(), ", for ", plan.shapes(), ".");
   return Html::Verbatim("<!doctype html>\n") +
          Html::Tag(
              "html", {{"lang", "en"}},
@@ -107,20 +135,17 @@ Html Page(const std::string& model, const v1::PlanModelResponse& plan, const v1:
 
 }  // namespace
 
-absl::Status Report(const Session& session, const std::string& model, const std::string& shapes,
+absl::Status Report(const Session& session, const std::string& model, const RequestChoice& request,
                     const std::string& file) {
-  v1::ProfileModelRequest measure;
-  measure.set_model_name(model);
-  measure.set_shapes(shapes);
+  ABSL_ASSIGN_OR_RETURN(v1::ProfileModelRequest measure,
+                        ToProfileRequest(session.client, model, request));
   v1::Profile profile;
   {
     ProgressLine line;
     ABSL_ASSIGN_OR_RETURN(profile, session.client.Profile(measure, ShowOn(line)));
   }
-  v1::PlanModelRequest describe;
-  describe.set_model_name(model);
-  describe.set_shapes(shapes);
-  ABSL_ASSIGN_OR_RETURN(const v1::PlanModelResponse plan, session.client.Plan(describe));
+  ABSL_ASSIGN_OR_RETURN(const v1::PlanModelResponse plan,
+                        session.client.Plan(ToPlanRequest(std::move(measure))));
   return Deliver(session, file, Page(model, plan, profile).markup());
 }
 

@@ -15,6 +15,7 @@ body { font: 14px/1.45 system-ui, sans-serif; max-width: 1080px; margin: 24px au
        overflow-wrap: anywhere; }
 h1 { margin: 0; }
 h2 { margin: 22px 0 2px; font-size: 17px; }
+h3 { margin: 14px 0 2px; font-size: 14px; }
 p { margin: 2px 0 8px; color: var(--quiet); }
 dl { display: flex; flex-wrap: wrap; gap: 8px 44px; margin: 12px 0; }
 dt { color: var(--quiet); }

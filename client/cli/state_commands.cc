@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/conversion.h"
+#include "client/cli/literal.h"
 #include "client/cli/npy.h"
 #include "client/cli/tensor_text.h"
 
@@ -53,16 +53,10 @@ absl::Status AssignFile(const std::string& path, v1::Constant& variable) {
 }
 
 absl::Status AssignNumbers(std::string_view text, v1::Constant& variable) {
-  const bool real = v1::DataType_Name(variable.data_type()).find("FLOAT") != std::string::npos;
-  variable.clear_data();
-  for (std::string_view item : absl::StrSplit(text, ',')) {
-    if (real ? absl::SimpleAtod(item, variable.mutable_floats()->Add())
-             : absl::SimpleAtoi(item, variable.mutable_ints()->Add())) {
-      continue;
-    }
-    return Mistake("variable '", variable.name(), "': expected ", real ? "numbers" : "integers",
-                   " or a .npy file, got '", text, "'");
-  }
+  ABSL_ASSIGN_OR_RETURN(client::Tensor tensor,
+                        ParseLiteral(text, ToTensor(variable).datatype, variable.shape()),
+                        _.SetPrepend() << "variable '" << variable.name() << "': ");
+  variable.set_data(std::move(tensor.data));
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
 namespace quern::cli {
@@ -33,7 +34,11 @@ google::protobuf::Struct TraceOf(const v1::Profile& profile) {
     const double duration = std::ceil(node.seconds() * 8e6) / 8;
     add({{"ph", "X"}, {"name", node.name()}, {"cat", absl::StrJoin(node.operators(), "+")}},
         {{"pid", 1}, {"tid", track->second}, {"ts", microseconds}, {"dur", duration}},
-        {{"algorithm", node.algorithm()}, {"reason", node.reason()}, {"problem", node.problem()}});
+        {{"algorithm", node.algorithm()},
+         {"reason", node.reason()},
+         {"problem", node.problem()},
+         {"stage", absl::StrCat(node.stage())},
+         {"runs", absl::StrCat(node.runs())}});
     microseconds += duration;
   }
   return trace;

@@ -4,6 +4,7 @@
 
 #include "client/cli/classes.h"
 #include "client/cli/npy.h"
+#include "client/cli/npz.h"
 #include "client/cli/picture_input.h"
 #include "client/cli/tensor_text.h"
 #include "graph/serialization/graph_file.h"
@@ -139,7 +140,8 @@ void StoredFile(std::string_view bytes) {
 
 void ClientFile(std::string_view bytes) {
   RunOneOf(
-      {ReadNpy, ReadPicture, [](std::string_view text) { cli::ParseLabels(text).IgnoreError(); }},
+      {ReadNpy, ReadPicture, [](std::string_view text) { cli::ParseLabels(text).IgnoreError(); },
+       [](std::string_view file) { cli::ParseNpz(file).IgnoreError(); }},
       bytes);
 }
 

@@ -253,6 +253,7 @@ def client_files() -> list[bytes]:
         [saved(picture.convert(mode).save, "PNG") for mode in ("L", "P", "RGBA", "I;16")]
         + [saved(picture.convert(mode).save, "JPEG", exif=sideways) for mode in ("L", "RGB")],
         ["\ufeffcat\r\ndog\n"],
+        [saved(save, x=arrays[0], y=arrays[1]) for save in (np.savez, np.savez_compressed)],
     )
 
 
