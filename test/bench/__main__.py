@@ -10,17 +10,19 @@ from pathlib import Path
 import numpy as np
 from harness import networks, zoo
 from harness.daemon import Daemon
+from harness.field import tokens
 from harness.graphs import Builder, normal
 from harness.zoo import RESNET_50
 
 from bench import comparison, report
 from bench.builds import compare_builds
+from bench.engine import ROW_CHOICES, beside_targets
 from bench.load import under_load
 from bench.peers import PACKAGES
 from bench.serving import overhead
 from bench.state import keeping_state
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
-from bench.workloads import PER_SAMPLE, UNTUNED, WORKLOADS, tokens
+from bench.workloads import FIELD, PER_SAMPLE, UNTUNED, WORKLOADS
 
 IMAGE = {"image": normal(1, 3, 224, 224)}
 
@@ -30,7 +32,7 @@ def models(arguments: argparse.Namespace) -> None:
     table = Table("Engine time in ms", "Batch", "Threads", *report.HEADINGS)
     for batch, workload in itertools.product(arguments.batches, WORKLOADS):
         # These are there to show that the gains carry over, and one setting does for that.
-        brief = workload.group in (PER_SAMPLE, UNTUNED)
+        brief = workload.group in (PER_SAMPLE, UNTUNED, FIELD)
         if workload.name not in arguments.models or (batch > 1 and (brief or workload.only_batch)):
             continue
         threads = [max(arguments.threads)] if brief else arguments.threads
@@ -53,6 +55,10 @@ def load(_: argparse.Namespace) -> None:
 
 def state(_: argparse.Namespace) -> None:
     keeping_state()
+
+
+def engine(arguments: argparse.Namespace) -> None:
+    beside_targets(arguments.rows, max(arguments.threads))
 
 
 def winograd(arguments: argparse.Namespace) -> None:
@@ -136,7 +142,7 @@ def planning(_: argparse.Namespace) -> None:
 def lengths(_: argparse.Namespace) -> None:
     table = Table(
         "MiniLM with a new sequence length in every request",
-        *("Requests", "Planning", "Engine", "Planning adds", "Resident memory"),
+        *("Requests", "Planning", "Running", "Planning adds", "Resident memory"),
     )
     random = np.random.default_rng(0)
     with Daemon() as daemon:
@@ -158,7 +164,18 @@ def lengths(_: argparse.Namespace) -> None:
 def main() -> None:
     sections = {
         section.__name__: section
-        for section in (models, serving, load, state, winograd, loading, arenas, planning, lengths)
+        for section in (
+            models,
+            engine,
+            serving,
+            load,
+            state,
+            winograd,
+            loading,
+            arenas,
+            planning,
+            lengths,
+        )
     }
     names = [workload.name for workload in WORKLOADS]
     parser = argparse.ArgumentParser(
@@ -167,6 +184,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=sections, default=sections)
     parser.add_argument(
         "--models", nargs="+", choices=names, default=names, metavar="MODEL", help=", ".join(names)
+    )
+    parser.add_argument(
+        "--rows",
+        nargs="+",
+        choices=ROW_CHOICES,
+        default=ROW_CHOICES,
+        metavar="ROW",
+        help=f"of the engine section: {', '.join(ROW_CHOICES)}",
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])

@@ -10,15 +10,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from harness import ROOT
+from harness.field import INT8_SPREADS
 from harness.graphs import Array, relative_error
 
 from bench.contestants import Contestant, convert_for_mnn, start_peer, start_quern
 from bench.peers import MNN, ONNX_RUNTIME, OPENVINO, PEERS
-from bench.timing import TOLERANCE
-from bench.workloads import Workload
+from bench.workloads import Work, Workload
 
-# A rounding that falls the other way is a whole step, so even exact 8-bit engines drift apart.
-QUANTIZED_TOLERANCE = 2e-2
 MIN_ROUNDS = 3
 
 
@@ -69,15 +67,12 @@ def compare(
             for contestant in field:
                 contestant.times += contestant.turn()
             rounds += 1
-        tolerance = QUANTIZED_TOLERANCE if work.quantized else TOLERANCE
         results = [
-            _result(
-                workload.name, batch, {c.name: c for c in field if c.threads == threads}, tolerance
-            )
+            _result(workload.name, batch, {c.name: c for c in field if c.threads == threads}, work)
             for threads in thread_counts
         ]
-        # A profile covers one stage, and takes memory of its own.
-        if not work.staged and not work.quantized:
+        # A profile takes memory of its own, and it is of the declared shapes.
+        if work.declare_shapes and not work.quantized:
             nodes = daemon.query("profile", "model")["nodes"]
             at_peak = sum(1e9 * node["gflops"] * node["seconds"] for node in nodes) / fma_peak()
             for result in results:
@@ -85,11 +80,14 @@ def compare(
         return results
 
 
-def _result(workload: str, batch: int, field: dict[str, Contestant], tolerance: float) -> Result:
+def _result(workload: str, batch: int, field: dict[str, Contestant], work: Work) -> Result:
     quern = field["Quern"]
-    errors = {name: _error(c.answer, field[ONNX_RUNTIME].answer) for name, c in field.items()}
+    expected, tolerance = field[ONNX_RUNTIME].answer, work.tolerance
+    if work.float_answer is not None:
+        expected, tolerance = work.float_answer, INT8_SPREADS * _error(expected, work.float_answer)
+    errors = {name: _error(c.answer, expected) for name, c in field.items()}
     if not errors["Quern"] <= tolerance:
-        raise SystemExit(f"{workload} differs from ONNX Runtime by {errors['Quern']:.2g}")
+        raise SystemExit(f"{workload} has an error of {errors['Quern']:.2g}, over {tolerance:.2g}")
     seconds = {name: statistics.median(c.times) for name, c in field.items()}
     return Result(
         workload,

@@ -16,7 +16,7 @@ from harness.daemon import Daemon
 from harness.graphs import Array
 
 from bench import peers
-from bench.timing import wait_until_tuned, wall_seconds
+from bench.timing import engine_seconds, wait_until_tuned, wall_seconds
 from bench.workloads import Work
 
 TURN_SECONDS = 0.06
@@ -117,19 +117,20 @@ def start_quern(
 ) -> tuple[Contestant, Daemon]:
     daemon = stack.enter_context(Daemon(f"--threads={threads}", dist=dist))
     shapes = " ".join(f"{k}={','.join(map(str, v.shape))}" for k, v in work.inputs.items())
-    daemon.query("load", work.file, "--name=model", *([] if work.staged else ["--shape", shapes]))
-    answer = next(iter(daemon.infer("model", work.inputs).values()))
-    # Stages are tuned once they have run, while the daemon is idle.
-    if work.staged:
+    declared = ["--shape", shapes] if work.declare_shapes else []
+    daemon.query("load", work.file, "--name=model", *declared)
+    answer = daemon.infer("model", work.inputs)[work.output]
+    # Other shapes are tuned once they have run, while the daemon is idle.
+    if not declared:
         wait_until_tuned(daemon)
 
     def turn() -> list[float]:
         client_times = []
 
         def run() -> float:
-            before = daemon.statistics("model").compute_infer.ns
+            before = engine_seconds(daemon, "model")
             client_times.append(wall_seconds(lambda: daemon.infer("model", work.inputs)))
-            return float(daemon.statistics("model").compute_infer.ns - before) / 1e9
+            return engine_seconds(daemon, "model") - before
 
         times = take_turn(run)
         quern.client_times += client_times[-len(times) :]

@@ -9,7 +9,7 @@ from harness.graphs import Array, Arrays
 
 from bench.workloads import Work
 
-# Computes the first output, in the model's layout.
+# Computes every output, and returns the one that is compared, in the model's layout.
 Inference = Callable[[], Array]
 
 ONNX_RUNTIME, OPENVINO, MNN = "ONNX Runtime", "OpenVINO", "MNN"
@@ -31,7 +31,8 @@ def onnx_runtime(work: Work, threads: int, _: Path) -> Inference:
     options.add_session_config_entry("session.x64quantprecision", str(int(work.quantized)))
     options.add_free_dimension_override_by_name("batch", len(next(iter(inputs.values()))))
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, inputs)[0]
+    outputs = [work.output, *work.other_outputs]
+    return lambda: session.run(outputs, inputs)[0]
 
 
 def openvino(work: Work, threads: int, _: Path) -> Inference:
@@ -48,7 +49,7 @@ def openvino(work: Work, threads: int, _: Path) -> Inference:
         "INFERENCE_PRECISION_HINT": "f32",
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[work.output]
 
 
 def convert_for_mnn(work: Work, scratch: Path) -> None:
@@ -69,7 +70,10 @@ def mnn(work: Work, threads: int, scratch: Path) -> Inference:
         ({"backend": 0, "numThread": threads, "precision": "high"},)
     )
     module = nn.load_module_from_file(
-        str(scratch / "model.mnn"), list(inputs), [work.output], runtime_manager=manager
+        str(scratch / "model.mnn"),
+        list(inputs),
+        [work.output, *work.other_outputs],
+        runtime_manager=manager,
     )
     variables = [
         expr.const(array.astype(kind), list(array.shape), expr.NCHW, element)

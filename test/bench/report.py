@@ -9,7 +9,7 @@ from harness import ROOT
 
 from bench.comparison import Result
 from bench.peers import MNN, ONNX_RUNTIME, PEERS
-from bench.workloads import CLASSIC, MORE, PER_SAMPLE, UNTUNED, WORKLOADS
+from bench.workloads import CLASSIC, FIELD, MORE, PER_SAMPLE, UNTUNED, WORKLOADS
 
 ENGINES = [*PEERS, "Quern"]
 HEADINGS = ["Model", *ENGINES, "Speed-up", "Over MNN", "At the client", "Of peak", "Error"]
@@ -94,7 +94,7 @@ def publish(results: Sequence[Result]) -> None:
         return _table(HEADINGS, map(cells, rows)) + (summary and f"\n{summary}\n")
 
     headline, others = select(1, 2, CLASSIC, MORE), select(1, 2, UNTUNED)
-    per_sample = select(32, 2, PER_SAMPLE)
+    per_sample, field = select(32, 2, PER_SAMPLE), select(1, 2, FIELD)
     mean = f"The geometric mean of the first seven is **{_mean(select(1, 2, CLASSIC))}**."
     memory = (
         [
@@ -115,6 +115,7 @@ def publish(results: Sequence[Result]) -> None:
         "per-sample filters": timings(
             per_sample, f"The geometric mean is **{_mean(per_sample)}**."
         ),
+        "the field": timings(field, f"The geometric mean is **{_mean(field)}**."),
         "memory": _table(["Model", *ENGINES, "Quern, warm"], memory),
     }
     for name, text in sections.items():

@@ -11,7 +11,7 @@ from harness.daemon import Daemon
 from harness.graphs import Builder, normal
 from tritonclient.grpc import service_pb2
 
-from bench.timing import Table, wall_seconds
+from bench.timing import Table, engine_seconds, wall_seconds
 
 ROUNDS, CALLS = 60, 25
 
@@ -54,8 +54,7 @@ def overhead() -> None:
                 for call, own in zip(calls, samples, strict=True):
                     own.extend(wall_seconds(call) for _ in range(CALLS))
             bare, served = map(statistics.median, samples)
-            computing = daemon.statistics(model).compute_infer
-            engine = computing.ns / computing.count / 1e9
+            engine = engine_seconds(daemon, model) / (ROUNDS * CALLS)
             table.row(
                 name,
                 *(

@@ -15,11 +15,17 @@ Runner = Callable[[], float]
 TOLERANCE = 1e-4
 
 
+def engine_seconds(daemon: Daemon, name: str) -> float:
+    """The total of the model's requests so far. Their planning is in `compute_input`."""
+    totals = daemon.statistics(name)
+    return float(totals.compute_input.ns + totals.compute_infer.ns) / 1e9
+
+
 def quern_runner(daemon: Daemon, name: str, inputs: Arrays) -> Runner:
     def run() -> float:
-        before = daemon.statistics(name).compute_infer.ns
+        before = engine_seconds(daemon, name)
         daemon.infer(name, inputs)
-        return float(daemon.statistics(name).compute_infer.ns - before) / 1e9
+        return engine_seconds(daemon, name) - before
 
     return run
 

@@ -1,14 +1,21 @@
 """What the engines are timed on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from harness import zoo
-from harness.graphs import Arrays, Builder, normal
+from harness.field import FIELD_MODELS, FLOAT16_TOLERANCE, FieldModel, Kind, tokens
+from harness.graphs import Array, Arrays, Builder, normal
+from harness.oracle import expected_outputs
 from harness.quantizers import quantized_resnet
+
+from bench.timing import TOLERANCE
+
+# A rounding that falls the other way is a whole step, so even exact 8-bit engines drift apart.
+QUANTIZED_TOLERANCE = 2e-2
 
 
 @dataclass
@@ -17,14 +24,19 @@ class Work:
 
     file: Path
     inputs: Arrays
-    # The name of the first.
+    # The output by which the engines' answers are compared.
     output: str = "logits"
     # Set if the peers need the same computation in another form.
     peer_file: Path | None = None
     peer_inputs: Arrays | None = None
     quantized: bool = False
-    # Some of its shapes depend on data.
-    staged: bool = False
+    # Whether Quern is told the request's shapes at load.
+    declare_shapes: bool = True
+    # The peers compute these too, as Quern does.
+    other_outputs: Sequence[str] = ()
+    tolerance: float = TOLERANCE
+    # Set for dynamic int8. Errors are then measured from this, and bounded by ONNX Runtime's.
+    float_answer: Array | None = None
 
 
 @dataclass
@@ -41,18 +53,16 @@ def images(model: str, batch: int, _: Path, input_name: str = "image") -> Work:
     return Work(zoo.fetch(model) / "model.onnx", {input_name: normal(batch, 3, 224, 224)})
 
 
-def tokens(batch: int, length: int) -> Arrays:
-    ids = np.random.default_rng(0).integers(1000, 30_000, (batch, length))
-    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-
-
 def minilm(batch: int, _: Path) -> Work:
     return Work(zoo.fetch(zoo.MINILM) / "model.onnx", tokens(batch, 128), "last_hidden_state")
 
 
 def piper(_: int, __: Path) -> Work:
     return Work(
-        zoo.fetch(zoo.PIPER) / "model.onnx", zoo.real_inputs(zoo.PIPER)[-1], "output", staged=True
+        zoo.fetch(zoo.PIPER) / "model.onnx",
+        zoo.real_inputs(zoo.PIPER)[-1],
+        "output",
+        declare_shapes=False,
     )
 
 
@@ -60,8 +70,26 @@ def resnet_int8(batch: int, scratch: Path) -> Work:
     file = scratch / "int8.onnx"
     if not file.exists():
         file.write_bytes(quantized_resnet("QDQ"))
+    inputs = {"image": np.resize(zoo.resnet_photos(), (batch, 3, 224, 224))}
+    return Work(file, inputs, quantized=True, tolerance=QUANTIZED_TOLERANCE)
+
+
+def from_the_field(model: FieldModel, _: int, __: Path) -> Work:
+    """It is loaded as people load it, with no shapes declared."""
+    request = model.requests()[-1]
+    float_answers = expected_outputs(str(model.original()), request)
+    # A detector's near ties may change places, which leaves only its sorted scores as they were.
+    output = "scores" if model.kind is Kind.DETECTOR else next(iter(float_answers))
+    quantized = model.kind is Kind.DYNAMIC_INT8
     return Work(
-        file, {"image": np.resize(zoo.resnet_photos(), (batch, 3, 224, 224))}, quantized=True
+        model.file(),
+        request,
+        output,
+        quantized=quantized,
+        declare_shapes=False,
+        other_outputs=[name for name in float_answers if name != output],
+        tolerance=FLOAT16_TOLERANCE if model.kind is Kind.FLOAT16 else TOLERANCE,
+        float_answer=float_answers[output] if quantized else None,
     )
 
 
@@ -74,19 +102,20 @@ def per_sample_filters(channels: int, side: int, taps: int, batch: int, scratch:
     }
     own = Builder()
     operands = [own.input(name, array.shape) for name, array in inputs.items()]
-    (scratch / "own.onnx").write_bytes(own.model(own.quern("BatchConvBias", *operands, pads=pads)))
+    output = own.quern("BatchConvBias", *operands, pads=pads, name="y")
+    (scratch / "own.onnx").write_bytes(own.model(output))
     stacked = {
         "x": inputs["x"].reshape(1, -1, side, side),
         "filters": inputs["filters"].reshape(-1, channels, taps, taps),
     }
     peer = Builder()
     operands = [peer.input(name, array.shape) for name, array in stacked.items()]
-    grouped = peer.node("Conv", *operands, pads=pads, group=batch)
+    grouped = peer.node("Conv", *operands, pads=pads, group=batch, name=output)
     (scratch / "peer.onnx").write_bytes(peer.model(grouped))
-    return Work(scratch / "own.onnx", inputs, grouped, scratch / "peer.onnx", stacked)
+    return Work(scratch / "own.onnx", inputs, output, scratch / "peer.onnx", stacked)
 
 
-CLASSIC, MORE, PER_SAMPLE, UNTUNED = "classic", "more", "per-sample", "others"
+CLASSIC, MORE, PER_SAMPLE, UNTUNED, FIELD = "classic", "more", "per-sample", "others", "field"
 
 WORKLOADS = [
     *(
@@ -125,5 +154,9 @@ WORKLOADS = [
             "ResNeXt-50": "resnext50_32x4d",
             "ShuffleNetV2": "shufflenet_v2_x1_0",
         }.items()
+    ),
+    *(
+        Workload(model.name, FIELD, partial(from_the_field, model), only_batch=1)
+        for model in FIELD_MODELS
     ),
 ]

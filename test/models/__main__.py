@@ -1,8 +1,9 @@
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,33 +11,23 @@ import onnx
 from bench.timing import Table
 from harness import zoo
 from harness.daemon import Daemon
-from harness.graphs import Array, Arrays, Builder, normal, relative_error
-from harness.oracle import expected_outputs
+from harness.field import FIELD_MODELS, FieldModel, Kind
+from harness.graphs import Arrays, Builder, normal
 from harness.quantizers import quantized_resnet
 from onnx.external_data_helper import set_external_data
 
 from models.float64 import float64_outputs
-
-# Returns the figure to show, and whether it is good enough.
-Judge = Callable[[Array, Array], tuple[str, bool]]
-
-
-def close(actual: Array, expected: Array) -> tuple[str, bool]:
-    error = relative_error(actual, expected)
-    return f"error {error:.0e}", error <= 1e-4
-
-
-def aligned(actual: Array, expected: Array) -> tuple[str, bool]:
-    """A rounding that falls the other way is a whole step, so quantized models drift apart."""
-    norms = np.linalg.norm(actual, axis=-1) * np.linalg.norm(expected, axis=-1)
-    cosine = float(((actual * expected).sum(-1) / norms).min())
-    return f"cosine {cosine:.4f}", cosine >= 0.99
-
-
-def same_class(actual: Array, expected: Array) -> tuple[str, bool]:
-    figure, good = aligned(actual, expected)
-    classes = actual.argmax(-1).tolist()
-    return f"{figure}, classes {classes}", good and classes == expected.argmax(-1).tolist()
+from models.judges import (
+    Judge,
+    Review,
+    aligned,
+    beside_float_model,
+    close,
+    close_in_float16,
+    each_output,
+    same_class,
+    same_detections,
+)
 
 
 @dataclass
@@ -44,30 +35,31 @@ class Case:
     name: str
     file: Path
     requests: Sequence[Arrays]
-    judge: Judge = close
-    oracle: Callable[[str, Arrays], dict[str, Array]] = expected_outputs
+    review: Review
 
 
 def resnet(scratch: Path) -> Iterator[Case]:
     photos = zoo.resnet_photos()
     requests = [{"image": batch} for batch in (photos[:1], photos)]
-    yield Case("ResNet-50", zoo.fetch(zoo.RESNET_50) / "model.onnx", requests)
+    yield Case("ResNet-50", zoo.fetch(zoo.RESNET_50) / "model.onnx", requests, each_output())
     for form in ("QDQ", "QOperator"):
         file = scratch / "int8.onnx"
         file.write_bytes(quantized_resnet(form))
-        yield Case(f"ResNet-50, int8, {form}", file, requests, same_class)
+        yield Case(f"ResNet-50, int8, {form}", file, requests, each_output(same_class))
 
 
 def published(
     name: str, file: str = "model.onnx", judge: Judge = close
 ) -> Callable[[Path], list[Case]]:
-    return lambda _: [Case(f"{name}, {file}", zoo.fetch(name) / file, zoo.real_inputs(name), judge)]
+    return lambda _: [
+        Case(f"{name}, {file}", zoo.fetch(name) / file, zoo.real_inputs(name), each_output(judge))
+    ]
 
 
 def piper(_: Path) -> Iterator[Case]:
     """Its vocoder magnifies rounding, so that ONNX Runtime's own can take half of the bound."""
     file, requests = zoo.fetch(zoo.PIPER) / "model.onnx", zoo.real_inputs(zoo.PIPER)
-    yield Case(f"{zoo.PIPER}, beside float64", file, requests, oracle=float64_outputs)
+    yield Case(f"{zoo.PIPER}, beside float64", file, requests, each_output(oracle=float64_outputs))
 
 
 def huge(scratch: Path) -> Iterator[Case]:
@@ -86,10 +78,21 @@ def huge(scratch: Path) -> Iterator[Case]:
     file.write_bytes(
         graph.model(graph.node("Gather", "table", graph.input("ids", ["n"], np.int64)))
     )
-    yield Case("2.25 GiB of external data", file, [{"ids": np.array([1, rows - 1, -2])}])
+    requests = [{"ids": np.array([1, rows - 1, -2])}]
+    yield Case("2.25 GiB of external data", file, requests, each_output())
 
 
-MODELS = {
+def from_the_field(model: FieldModel, _: Path) -> Iterator[Case]:
+    reviews: dict[Kind, Review] = {
+        Kind.FLOAT32: each_output(),
+        Kind.FLOAT16: each_output(close_in_float16),
+        Kind.DYNAMIC_INT8: beside_float_model(model.original()),
+        Kind.DETECTOR: same_detections,
+    }
+    yield Case(model.name, model.file(), model.requests(), reviews[model.kind])
+
+
+MODELS: dict[str, Callable[[Path], Iterable[Case]]] = {
     "resnet": resnet,
     "vit": published(zoo.VIT),
     "detr": published(zoo.DETR),
@@ -97,24 +100,20 @@ MODELS = {
     "minilm-int8": published(zoo.MINILM, "model_quantized.onnx", aligned),
     "piper": piper,
     "huge": huge,
+    **{model.name.lower(): partial(from_the_field, model) for model in FIELD_MODELS},
 }
 
 
 def check(daemon: Daemon, case: Case, table: Table) -> bool:
-    daemon.query("load", case.file, "--name=model")
+    loaded = daemon.run("load", case.file, "--name=model")
+    if loaded.returncode != 0:
+        table.row(case.name, "", "", " ".join(loaded.stderr.split()), "REFUSED")
+        return False
     agreed = True
     for request in case.requests:
-        outputs = daemon.infer("model", request)
-        for name, expected in case.oracle(str(case.file), request).items():
-            actual = outputs[name]
-            fits = actual.shape == expected.shape
-            figure, good = (
-                case.judge(actual, expected) if fits else (f"not {expected.shape}", False)
-            )
-            shape = list(next(iter(request.values())).shape)
-            table.row(
-                case.name, shape, f"{name} {list(actual.shape)}", figure, "ok" if good else "FAILED"
-            )
+        shape = list(next(iter(request.values())).shape)
+        for output, figure, good in case.review(case.file, request, daemon.infer("model", request)):
+            table.row(case.name, shape, output, figure, "ok" if good else "FAILED")
             agreed &= good
     daemon.client.unload_model("model")
     return agreed
@@ -130,7 +129,7 @@ def main() -> None:
     with Daemon() as daemon, tempfile.TemporaryDirectory() as scratch:
         cases = (case for name in names for case in MODELS[name](Path(scratch)))
         verdicts = [check(daemon, case, table) for case in cases]
-    sys.exit(0 if all(verdicts) else "Some answers differ.")
+    sys.exit(0 if all(verdicts) else "Some models were refused, or their answers differ.")
 
 
 main()
