@@ -112,10 +112,12 @@ void AddLimits(CLI::App& app, Flags& flags) {
   AddSize(app, "--max-request-size", flags.max_request_bytes, "Of one gRPC message or HTTP body");
   AddSize(app, "--max-upload-size", models.max_upload_bytes, "Of one model's files together");
   AddSize(app, "--max-tensor-size", engine.limits.tensor_bytes, "Of one tensor");
+  AddSize(app, "--weight-cache-size", engine.limits.weight_cache_bytes,
+          "Of the packed weights in --data-dir");
   const CLI::Range positive(1, INT32_MAX);
   app.add_option("--max-nodes", models.graph_limits.nodes, "Of one graph")->check(positive);
   // Each level takes some of the stack.
-  app.add_option("--max-nesting", models.graph_limits.nesting, "Of functions and branches")
+  app.add_option("--max-nesting", models.graph_limits.nesting, "Of functions, branches and loops")
       ->check(CLI::Range(0, 256));
   app.add_option("--max-queue-size", models.max_queue_size,
                  "Requests that may wait for one version of a model")

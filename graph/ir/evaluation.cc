@@ -99,14 +99,14 @@ std::optional<Tensor> Evaluate(const Operator& op, NodeView node) {
 
 Dims EvaluateInPart(const Operator& op, NodeView node) {
   if (!IsSmallList(node.output)) return {};
-  if (op.name == "Shape") {
+  if (op.reads_only_shape) {
     Dims extents = node.inputs[0]->type.shape;
     std::ranges::replace(extents, kOpen, kUnknownElement);
     return extents;
   }
-  if (op.view != nullptr || op.parts != nullptr || op.name == "Gather")
+  if (op.view != nullptr || op.parts != nullptr || op.picks_elements)
     return MoveElements(op, node);
-  return op.is_elementwise || op.name == "Select" ? CombineElements(op, node) : Dims();
+  return op.is_elementwise || op.broadcasts ? CombineElements(op, node) : Dims();
 }
 
 }  // namespace quern

@@ -61,8 +61,6 @@ Expression Expression::Along(int64_t axis, int64_t rank) const {
 }
 
 Expression Branch(Expression condition, Expression if_true, Expression if_false) {
-  if (const std::optional<int64_t> known = condition.KnownValue())
-    return *known != 0 ? if_true : if_false;
   return if_true.Emit("Branch", {if_false, condition});
 }
 

@@ -8,16 +8,17 @@
 #include "graph/ir/evaluation.h"
 
 namespace quern {
-namespace {
 
-absl::StatusOr<TensorType> InferType(const Operator& op, Inference inference) {
-  ABSL_RETURN_IF_ERROR(CheckInputCount(op, inference.inputs.size()));
-  ABSL_ASSIGN_OR_RETURN(TensorType type, op.infer(inference));
-  ABSL_RETURN_IF_ERROR(CheckShape(type.shape)).SetPrepend() << "output ";
-  return type;
+size_t Node::FirstInputOf(size_t body) const {
+  if (op->host_action == HostAction::kLoop) return 0;
+  return body == 0 ? 1 : 1 + bodies[0]->inputs.size();
 }
 
-}  // namespace
+bool Node::HasSideEffects() const {
+  return op->has_side_effects || std::ranges::any_of(bodies, [](const Body& body) {
+           return std::ranges::any_of(body->nodes, &Node::HasSideEffects);
+         });
+}
 
 ValueId Graph::AddValue(Value value) {
   values.push_back(std::move(value));
@@ -36,6 +37,19 @@ std::vector<const Value*> Graph::InputsOf(const Node& node) const {
   return result;
 }
 
+const InputTraits& Graph::TraitsOf(ValueId input) const {
+  static const InputTraits none;
+  const auto found = input_traits.find(input);
+  return found == input_traits.end() ? none : found->second;
+}
+
+void VisitGraphs(const Graph& graph, const std::function<void(const Graph&)>& visit) {
+  visit(graph);
+  for (const Node& node : graph.nodes) {
+    for (const Body& body : node.bodies) VisitGraphs(*body, visit);
+  }
+}
+
 std::vector<int> CountUses(const Graph& graph) {
   std::vector<int> uses(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -47,17 +61,28 @@ std::vector<int> CountUses(const Graph& graph) {
 
 std::vector<const Node*> FindProducers(const Graph& graph) {
   std::vector<const Node*> producers(graph.values.size());
-  for (const Node& node : graph.nodes) producers[node.output] = &node;
+  for (const Node& node : graph.nodes) {
+    for (ValueId output : node.outputs) producers[output] = &node;
+  }
   return producers;
 }
 
+std::vector<Tensor> ListConstants(const Graph& graph) {
+  absl::flat_hash_set<const Tensor::Storage*> listed;
+  std::vector<Tensor> constants;
+  const auto add = [&](const std::optional<Tensor>& constant) {
+    if (constant && listed.insert(&constant->storage()).second) constants.push_back(*constant);
+  };
+  VisitGraphs(graph, [&](const Graph& part) {
+    for (const Value& value : part.values) add(value.constant);
+  });
+  for (const auto& [input, traits] : graph.input_traits) add(traits.default_value);
+  return constants;
+}
+
 int64_t ConstantBytes(const Graph& graph) {
-  absl::flat_hash_set<const void*> counted;
   int64_t bytes = 0;
-  for (const Value& value : graph.values) {
-    if (value.constant && counted.insert(value.constant->bytes().data()).second)
-      bytes += value.type.bytes();
-  }
+  for (const Tensor& constant : ListConstants(graph)) bytes += constant.type().bytes();
   return bytes;
 }
 
@@ -65,18 +90,37 @@ std::string ErrorPrefix(std::string_view node, std::string_view op) {
   return absl::StrCat("node '", node, "' (", op, "): ");
 }
 
-void TakeBranch(const Graph& graph, Node& node) {
-  if (!node.op->is_branch) return;
-  const std::optional<Tensor>& condition = graph.values[node.inputs[2]].constant;
-  if (!condition || condition->bytes().size() != 1) return;
-  node.inputs[0] = node.inputs[1] = node.inputs[condition->bytes()[0] != 0 ? 0 : 1];
+absl::StatusOr<std::vector<ValueType>> InferTypes(const Operator& op, Inference inference) {
+  ABSL_RETURN_IF_ERROR(CheckInputCount(op, inference.inputs.size()));
+  for (const Value* input : inference.inputs) {
+    if (op.runs_on_host() || input->form.is_plain()) continue;
+    return InvalidArgument("expected '", input->name, "' to be a tensor of known rank, got ",
+                           input->full_type().ToString());
+  }
+  std::vector<ValueType> types;
+  if (op.infer_all != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(types, op.infer_all(inference));
+  } else {
+    ABSL_ASSIGN_OR_RETURN(types.emplace_back().tensor, op.infer(inference));
+  }
+  if (types.empty()) return InvalidArgument("it has no output");
+  for (const ValueType& type : types)
+    ABSL_RETURN_IF_ERROR(CheckShape(type.tensor.shape)).SetPrepend() << "output ";
+  return types;
 }
 
 absl::Status InferNode(Graph& graph, Node& node) {
-  TakeBranch(graph, node);
+  ABSL_ASSIGN_OR_RETURN(std::vector<ValueType> types,
+                        InferTypes(*node.op, {node.attributes, graph.InputsOf(node), node.bodies}));
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (i == node.outputs.size()) node.outputs.push_back(graph.AddValue({}));
+    Value& result = graph.values[node.outputs[i]];
+    result.form = types[i].form;
+    if (result.form.tensors == Form::Tensors::kTyped) result.type = std::move(types[i].tensor);
+  }
+  if (node.op->infer_all != nullptr) return absl::OkStatus();
   const std::vector<const Value*> inputs = graph.InputsOf(node);
-  Value& output = graph.values[node.output];
-  ABSL_ASSIGN_OR_RETURN(output.type, InferType(*node.op, {node.attributes, inputs}));
+  Value& output = graph.values[node.output()];
   const NodeView view{node.attributes, inputs, output.type};
   output.constant = Evaluate(*node.op, view);
   output.known_part = output.constant ? Dims() : EvaluateInPart(*node.op, view);
@@ -86,6 +130,7 @@ absl::Status InferNode(Graph& graph, Node& node) {
 }
 
 bool IsShapeArithmetic(const Graph& graph, const Node& node) {
+  if (node.op->infer_all != nullptr) return false;
   // Whether a rule can evaluate a node depends on types alone, so zeros stand in for the data.
   std::deque<Value> stand_ins;
   std::vector<const Value*> inputs = graph.InputsOf(node);
@@ -98,7 +143,7 @@ bool IsShapeArithmetic(const Graph& graph, const Node& node) {
   const bool shape_is_fixed = std::ranges::all_of(
       node.shape_inputs(), [&](ValueId id) { return graph.values[id].constant.has_value(); });
   return shape_is_fixed &&
-         Evaluate(*node.op, {node.attributes, inputs, graph.values[node.output].type});
+         Evaluate(*node.op, {node.attributes, inputs, graph.values[node.output()].type});
 }
 
 absl::Status Verify(const Graph& graph) {
@@ -113,12 +158,16 @@ absl::Status Verify(const Graph& graph) {
     for (ValueId input : node.inputs) {
       if (!available(input)) return broken(input, "is read before it is computed");
     }
-    if (computed[node.output]) return broken(node.output, "is computed twice");
-    computed[node.output] = true;
     Attributes attributes = node.attributes;
-    const absl::StatusOr<TensorType> type = InferType(*node.op, {attributes, graph.InputsOf(node)});
-    if (!type.ok()) return broken(node.output, type.status().message());
-    if (*type != graph.values[node.output].type) return broken(node.output, "has a stale type");
+    const absl::StatusOr<std::vector<ValueType>> types =
+        InferTypes(*node.op, {attributes, graph.InputsOf(node), node.bodies});
+    if (!types.ok()) return broken(node.output(), types.status().message());
+    for (size_t i = 0; i < types->size(); ++i) {
+      const ValueId output = node.outputs[i];
+      if (computed[output]) return broken(output, "is computed twice");
+      computed[output] = true;
+      if ((*types)[i] != graph.values[output].full_type()) return broken(output, "has a stale type");
+    }
   }
   for (ValueId output : graph.outputs) {
     if (!available(output)) return broken(output, "is never computed");

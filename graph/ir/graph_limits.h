@@ -17,4 +17,9 @@ inline absl::Status TooManyNodes(const GraphLimits& limits) {
       absl::StrCat("the model has more than ", limits.nodes, " nodes (--max-nodes)"));
 }
 
+inline absl::Status TooDeeplyNested(const GraphLimits& limits) {
+  return absl::ResourceExhaustedError(absl::StrCat("functions, branches and loops nest more than ",
+                                                   limits.nesting, " deep (--max-nesting)"));
+}
+
 }  // namespace quern

@@ -17,6 +17,9 @@ class NodeEmitter {
   NodeEmitter(GraphBuilder& builder, std::string name)
       : builder_(builder), name_(std::move(name)) {}
 
+  GraphBuilder& builder() const { return builder_; }
+  const std::string& name() const { return name_; }
+
   Value Describe(ValueId id) const { return builder_.value(id); }
   TensorType Type(ValueId id) const { return builder_.value(id).type; }
   std::optional<Tensor> Constant(ValueId id) const { return builder_.value(id).constant; }

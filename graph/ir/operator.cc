@@ -35,6 +35,12 @@ absl::Status Conform(const AttributeSchema& schema, AttributeValue& value) {
 
 }  // namespace
 
+bool Operator::Shows(std::string_view attribute, const AttributeValue& value) const {
+  return std::ranges::none_of(attributes, [&](const AttributeSchema& schema) {
+    return schema.is_later_addition && schema.name == attribute && schema.default_value == value;
+  });
+}
+
 void OperatorRegistry::Add(Operator op) {
   std::string name = op.name;
   operators_.emplace(std::move(name), std::move(op));

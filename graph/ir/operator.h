@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,10 +13,12 @@
 #include "graph/ir/attributes.h"
 #include "graph/ir/layout.h"
 #include "graph/ir/tensor.h"
+#include "graph/ir/value_type.h"
 
 namespace quern {
 
 class NodeEmitter;
+struct Graph;
 
 // An index into Graph::values.
 using ValueId = int32_t;
@@ -28,7 +31,10 @@ struct Value {
     return known_part.empty() ? Dims(type.elements(), kUnknownElement) : known_part;
   }
 
+  ValueType full_type() const { return {type, form}; }
+
   std::string name;
+  // Unless the form is typed, this is at most what the file declares for an input or an output.
   TensorType type;
   // Present if the data is known without running the graph.
   std::optional<Tensor> constant;
@@ -36,7 +42,11 @@ struct Value {
   bool is_variable = false;
   // For a list of extents of which some are open: its elements, with kUnknownElement for those.
   Dims known_part;
+  Form form;
 };
+
+// A graph inside a node. It reads nothing but its own inputs and constants.
+using Body = std::shared_ptr<const Graph>;
 
 // A node as its operator's rules see it.
 struct NodeView {
@@ -46,6 +56,7 @@ struct NodeView {
 
   const Attributes& attributes;
   std::span<const Value* const> inputs;
+  // The first, if it has several.
   const TensorType& output;
 };
 
@@ -55,6 +66,7 @@ struct Inference {
   // counted from the end. Inferring again must change nothing.
   Attributes& attributes;
   std::span<const Value* const> inputs;
+  std::span<const Body> bodies;
 
   const TensorType& input(size_t index) const { return inputs[index]->type; }
 };
@@ -67,6 +79,9 @@ struct AttributeSchema {
   std::vector<std::string> choices;
   // Only the operator's `expand` reads it, and nodes do not keep it.
   bool only_for_expansion = false;
+  // Set this for an attribute that joins a released operator. Plugins refuse attributes that they
+  // do not know, so they are told of this one only where it differs from its default.
+  bool is_later_addition = false;
 };
 
 // The order in memory that suits an operator's first input and its output.
@@ -80,8 +95,25 @@ enum class PreferredOrder {
 // When a float32 node works in float16, in a model that asks for that.
 enum class Float16Use { kNever, kIfAnInputDoes, kAlways };
 
-// Everything that the host knows about an operator. A node has one output; an operator with more
-// expands into several nodes.
+// What the host does itself, between two stages, in place of a kernel.
+enum class HostAction {
+  kNone,
+  kIf,
+  kLoop,
+  kDeferred,
+  kSequenceConstruct,
+  kSequenceAt,
+  kSequenceInsert,
+  kSequenceErase,
+  kSequenceLength,
+  kSplitToSequence,
+  kConcatFromSequence,
+  kOptional,
+  kOptionalHasElement,
+  kOptionalGetElement,
+};
+
+// Everything that the host knows about an operator.
 struct Operator {
   std::string name;
   uint32_t version = 1;
@@ -96,9 +128,11 @@ struct Operator {
   bool updates_variable = false;
   // The output has an extent that only the kernel finds out, which inference leaves open.
   bool has_data_dependent_shape = false;
-  // The output is input 0 or input 1, as input 2 says. Once that is known both become the chosen
-  // one, and the other is neither inferred nor computed.
-  bool is_branch = false;
+  // The output lists the extents of input 0, whose data is not read.
+  bool reads_only_shape = false;
+  HostAction host_action = HostAction::kNone;
+  // The attribute, if any, whose text stands for the operator in reports.
+  std::string label_attribute;
   // Only its plugin knows which types it takes, so its inputs are never converted.
   bool is_from_plugin = false;
 
@@ -109,6 +143,8 @@ struct Operator {
 
   // Checks the node and gives its output's type. The other rules see only nodes that passed.
   std::function<absl::StatusOr<TensorType>(Inference)> infer;
+  // In its place, for an operator with several outputs or with a host action.
+  absl::StatusOr<std::vector<ValueType>> (*infer_all)(Inference) = nullptr;
 
   // For shape arithmetic: the output, if it can be had without a kernel.
   std::optional<Tensor> (*evaluate)(NodeView) = nullptr;
@@ -117,6 +153,12 @@ struct Operator {
   std::optional<Layout> (*view)(NodeView, const Layout& input) = nullptr;
   // For an output that is only its inputs put together: where each lies within it.
   std::vector<Layout> (*parts)(NodeView, const Layout& output) = nullptr;
+  // For a view that only reorders axes: the input's axis for each of the output's.
+  const Dims& (*permutation)(const Attributes&) = nullptr;
+  // Each element of the output is one of input 0, at a place that the other inputs decide.
+  bool picks_elements = false;
+  // Each element of the output follows from those at its place in the inputs, which broadcast.
+  bool broadcasts = false;
 
   // The rest concerns operators with neither `view` nor `parts`, which run as kernels.
   PreferredOrder preferred_order = PreferredOrder::kRowMajor;
@@ -130,6 +172,14 @@ struct Operator {
   Float16Use (*float16_use)(const Attributes&) = [](const Attributes&) {
     return Float16Use::kNever;
   };
+
+  bool runs_on_host() const { return host_action != HostAction::kNone; }
+  // "RELU" or "Convolution".
+  const std::string& Label(const Attributes& given) const {
+    return label_attribute.empty() ? name : given.Text(label_attribute);
+  }
+  // Whether plugins and tuning records are told of this attribute.
+  bool Shows(std::string_view attribute, const AttributeValue& value) const;
 };
 
 // Rewrites the attributes of a stored node for the next version of its operator.

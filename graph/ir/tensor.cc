@@ -44,23 +44,16 @@ struct HeapStorage : Tensor::Storage {
 
 }  // namespace
 
-Tensor::Tensor(TensorType type, std::string bytes) : type_(std::move(type)) {
+Tensor::Bytes Tensor::Bytes::OnHeap(std::string bytes) {
   auto storage = std::make_shared<HeapStorage>();
-  bytes_ = storage->bytes = std::move(bytes);
-  storage_ = std::move(storage);
+  const std::string_view data = storage->bytes = std::move(bytes);
+  return {std::move(storage), data};
 }
 
-Tensor Tensor::MovedTo(std::shared_ptr<const Storage> storage, const char* data) const {
-  Tensor result = *this;
-  result.storage_ = std::move(storage);
-  result.bytes_ = {data, bytes_.size()};
-  return result;
-}
-
-absl::StatusOr<Tensor> Tensor::FromBytes(TensorType type, std::string bytes) {
+absl::StatusOr<Tensor> Tensor::FromBytes(TensorType type, Bytes bytes) {
   ABSL_RETURN_IF_ERROR(CheckStaticShape(type.shape));
-  if (std::ssize(bytes) != type.bytes()) {
-    return InvalidArgument(type, " needs ", type.bytes(), " bytes, got ", bytes.size());
+  if (std::ssize(bytes.data) != type.bytes()) {
+    return InvalidArgument(type, " needs ", type.bytes(), " bytes, got ", bytes.data.size());
   }
   return Tensor(std::move(type), std::move(bytes));
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,12 +19,37 @@ class Tensor {
   class Storage {
    public:
     virtual ~Storage() = default;
-    // Gives up whatever memory it can restore on demand.
+    // Whether the bytes are mapped from a file, and so take memory only while they are read.
+    virtual bool is_on_disk() const { return false; }
+    // Hints that they will not be read for a while, and that they are about to be.
     virtual void PageOut() const {}
+    virtual void PageIn() const {}
+
+    // Remembers what `compute` gives the first time.
+    const std::string& Digest(const std::function<std::string()>& compute) const {
+      const std::scoped_lock lock(digest_mutex_);
+      if (digest_.empty()) digest_ = compute();
+      return digest_;
+    }
+
+   private:
+    mutable std::mutex digest_mutex_;
+    mutable std::string digest_;
+  };
+
+  // All that one storage holds.
+  struct Bytes {
+    static Bytes OnHeap(std::string bytes);
+
+    std::shared_ptr<const Storage> storage;
+    std::string_view data;
   };
 
   // Takes over little-endian bytes, checking the shape and their number.
-  static absl::StatusOr<Tensor> FromBytes(TensorType type, std::string bytes);
+  static absl::StatusOr<Tensor> FromBytes(TensorType type, Bytes bytes);
+  static absl::StatusOr<Tensor> FromBytes(TensorType type, std::string bytes) {
+    return FromBytes(std::move(type), Bytes::OnHeap(std::move(bytes)));
+  }
 
   // There must be a value for each element.
   static Tensor FromFloats(Dims shape, std::span<const float> values);
@@ -41,11 +68,7 @@ class Tensor {
     return result;
   }
 
-  // The same value, read from a copy at `data` that the storage holds.
-  Tensor MovedTo(std::shared_ptr<const Storage> storage, const char* data) const;
-  // A hint that its bytes will not be read for a while.
-  void PageOut() const { storage_->PageOut(); }
-
+  const Storage& storage() const { return *storage_; }
   const TensorType& type() const { return type_; }
   std::string_view bytes() const { return bytes_; }
 
@@ -57,7 +80,10 @@ class Tensor {
   absl::StatusOr<Dims> ToInts() const;
 
  private:
-  Tensor(TensorType type, std::string bytes);
+  Tensor(TensorType type, Bytes bytes)
+      : type_(std::move(type)), storage_(std::move(bytes.storage)), bytes_(bytes.data) {}
+  Tensor(TensorType type, std::string bytes)
+      : Tensor(std::move(type), Bytes::OnHeap(std::move(bytes))) {}
 
   TensorType type_;
   std::shared_ptr<const Storage> storage_;

@@ -1,7 +1,9 @@
 #include "graph/memory/arena_planner.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 namespace quern {
@@ -14,18 +16,6 @@ constexpr size_t kOverlapVisitBudget = 1 << 20;
 
 int64_t Aligned(int64_t bytes) {
   return (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
-}
-
-int64_t LowerBound(std::span<const Block> blocks) {
-  std::vector<std::pair<int64_t, int64_t>> changes;
-  for (const Block& block : blocks) {
-    changes.emplace_back(block.first_step, Aligned(block.bytes));
-    changes.emplace_back(block.last_step + 1, -Aligned(block.bytes));
-  }
-  std::ranges::sort(changes);
-  int64_t live = 0, peak = 0;
-  for (const auto& [step, change] : changes) peak = std::max(peak, live += change);
-  return peak;
 }
 
 struct Overlaps {
@@ -86,8 +76,49 @@ ArenaLayout PlaceInOrder(std::span<const Block> blocks, const Overlaps& overlaps
 
 }  // namespace
 
+int64_t ArenaLowerBound(std::span<const Block> blocks) {
+  int64_t steps = 0;
+  for (const Block& block : blocks) steps = std::max(steps, block.last_step + 1);
+  std::vector<int64_t> changes(steps + 1);
+  for (const Block& block : blocks) {
+    changes[block.first_step] += Aligned(block.bytes);
+    changes[block.last_step + 1] -= Aligned(block.bytes);
+  }
+  int64_t live = 0, peak = 0;
+  for (int64_t change : changes) peak = std::max(peak, live += change);
+  return peak;
+}
+
+Stacking::Stacking(std::span<const Block> blocks, const ArenaLayout& layout) {
+  std::vector<uint32_t> upwards(blocks.size());
+  std::iota(upwards.begin(), upwards.end(), 0);
+  std::ranges::stable_sort(upwards, {}, [&](uint32_t i) { return layout.offsets[i]; });
+  // From each step on, until the next entry: the highest block so far.
+  std::map<int64_t, std::optional<uint32_t>> skyline = {{0, std::nullopt}};
+  const auto cut_at = [&](int64_t step) {
+    return skyline.try_emplace(step, std::prev(skyline.upper_bound(step))->second).first;
+  };
+  for (uint32_t block : upwards) {
+    const auto begin = cut_at(blocks[block].first_step), end = cut_at(blocks[block].last_step + 1);
+    for (auto below = begin; below != end; ++below) {
+      if (below->second) contacts_.push_back({block, *below->second});
+    }
+    begin->second = block;
+    skyline.erase(std::next(begin), end);
+  }
+}
+
+ArenaLayout Stacking::Restack(std::span<const Block> blocks) const {
+  ArenaLayout layout{std::vector<int64_t>(blocks.size()), 0, ArenaLowerBound(blocks)};
+  const auto top = [&](size_t i) { return layout.offsets[i] + Aligned(blocks[i].bytes); };
+  for (const auto [upper, lower] : contacts_)
+    layout.offsets[upper] = std::max(layout.offsets[upper], top(lower));
+  for (size_t i = 0; i < blocks.size(); ++i) layout.bytes = std::max(layout.bytes, top(i));
+  return layout;
+}
+
 ArenaLayout PlanArena(std::span<const Block> blocks) {
-  const int64_t lower_bound = LowerBound(blocks);
+  const int64_t lower_bound = ArenaLowerBound(blocks);
   const Overlaps overlaps = FindOverlaps(blocks);
   std::vector<size_t> order;
   for (size_t i = 0; i < blocks.size(); ++i) {

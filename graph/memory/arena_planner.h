@@ -28,4 +28,24 @@ struct ArenaLayout {
 // large blocks first, then retries a few times with those that set the peak placed earlier.
 ArenaLayout PlanArena(std::span<const Block> blocks);
 
+int64_t ArenaLowerBound(std::span<const Block> blocks);
+
+// Which blocks of a layout lie on which. It lays out blocks with the same lifetimes and other
+// sizes in linear time, and about as tightly if the sizes keep their proportions.
+class Stacking {
+ public:
+  Stacking() = default;
+  Stacking(std::span<const Block> blocks, const ArenaLayout& layout);
+
+  ArenaLayout Restack(std::span<const Block> blocks) const;
+
+ private:
+  struct Contact {
+    uint32_t upper, lower;
+  };
+
+  // All of a block's as the upper one come before any as the lower one.
+  std::vector<Contact> contacts_;
+};
+
 }  // namespace quern

@@ -11,6 +11,10 @@ class Functions {
  public:
   explicit Functions(const onnx::ModelProto& model);
 
+  void CopyInto(onnx::ModelProto& model) const {
+    for (const auto& [name, function] : functions_) *model.add_functions() = *function;
+  }
+
   // Null if the model defines none.
   const onnx::FunctionProto* Find(const onnx::NodeProto& call) const;
 

@@ -22,6 +22,13 @@ inline std::string OperatorName(const onnx::NodeProto& node) {
 }
 const std::string& NodeName(const onnx::NodeProto& node);
 
+inline constexpr std::string_view kOperatorsWithBodies[] = {"If", "Loop", "Scan", "SequenceMap"};
+bool HasBodies(const onnx::NodeProto& node);
+
+// Its inputs, and the tensors around it that its bodies read.
+std::vector<std::string_view> NamesRead(const onnx::NodeProto& node);
+std::vector<std::string> OutputNames(const onnx::GraphProto& graph);
+
 // The node, and those of the graphs in its attributes.
 void VisitNested(const onnx::NodeProto& node,
                  const std::function<void(const onnx::NodeProto&)>& visit);

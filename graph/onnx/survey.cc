@@ -20,7 +20,7 @@ bool IsKnown(const onnx::NodeProto& node, const Functions& functions,
              const OperatorRegistry& registry) {
   if (node.domain() == kQuernDomain)
     return node.op_type() == "Variable" || registry.Find(node.op_type()) != nullptr;
-  return OperatorName(node) == "If" || Lowerings().contains(OperatorName(node)) ||
+  return HasBodies(node) || Lowerings().contains(OperatorName(node)) ||
          functions.Find(node) != nullptr || IsPluginOperator(node, registry);
 }
 
@@ -36,30 +36,40 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
   absl::Status names;
   for (const auto& input : graph.input()) names.Update(CheckIsText(input.name()));
   for (const auto& initializer : graph.initializer()) names.Update(CheckIsText(initializer.name()));
-  std::vector<const Nodes*> bodies = {&graph.node()};
+  // Those in a branch come last, so that a function counts as needed if anything else calls it.
+  std::vector<const Nodes*> needed = {&graph.node()}, in_branches;
   std::set<const onnx::FunctionProto*> called;
   std::set<std::string> lacking;
   std::vector<std::string> missing;
-  const auto visit = [&](const onnx::NodeProto& node) {
+  const auto visit = [&](const onnx::NodeProto& node, std::vector<const Nodes*>& alongside) {
     names.Update(CheckIsText(node.name()));
     for (const std::string& output : node.output()) names.Update(CheckIsText(output));
+    for (const onnx::AttributeProto& attribute : node.attribute()) {
+      if (attribute.has_g())
+        (OperatorName(node) == "If" ? in_branches : alongside).push_back(&attribute.g().node());
+    }
     const onnx::FunctionProto* function = functions.Find(node);
     if (function != nullptr && !IsPluginOperator(node, registry) &&
         called.insert(function).second) {
-      bodies.push_back(&function->node());
+      alongside.push_back(&function->node());
       for (const onnx::AttributeProto& default_value : function->attribute_proto())
-        bodies.push_back(&default_value.g().node());
+        in_branches.push_back(&default_value.g().node());
     }
     if (!IsKnown(node, functions, registry) && lacking.insert(OperatorName(node)).second) {
       missing.push_back(absl::StrCat(OperatorName(node), " (node '", NodeName(node), "')"));
     }
   };
-  while (!bodies.empty()) {
-    const Nodes& body = *bodies.back();
-    bodies.pop_back();
-    for (const onnx::NodeProto& node : body) VisitNested(node, visit);
-  }
-  if (!names.ok() || missing.empty()) return names;
+  const auto visit_all = [&](std::vector<const Nodes*>& bodies) {
+    while (!bodies.empty()) {
+      const Nodes& body = *bodies.back();
+      bodies.pop_back();
+      for (const onnx::NodeProto& node : body) visit(node, bodies);
+    }
+  };
+  visit_all(needed);
+  const bool can_run = missing.empty();
+  visit_all(in_branches);
+  if (!names.ok() || can_run) return names;
   return Unimplemented("unsupported operators: ", absl::StrJoin(missing, ", "));
 }
 

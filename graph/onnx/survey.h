@@ -6,7 +6,7 @@
 namespace quern::onnx_import {
 
 // Looks over all that the graph can reach before any of it is lowered, so that one error can list
-// every operator that is missing.
+// every operator that is missing. One that only a branch uses is no error by itself.
 absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
                     const OperatorRegistry& registry);
 

@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "graph/onnx/lowerings/data_types.h"
+#include "graph/onnx/nodes.h"
 #include "utf8_validity.h"
 
 namespace quern::onnx_import {
@@ -40,19 +41,19 @@ absl::StatusOr<ExternalRange> ReadRange(const onnx::TensorProto& stored, const T
 }
 
 absl::StatusOr<Tensor> ReadExternal(const onnx::TensorProto& stored, const TensorType& type,
-                                    const ExternalData& external) {
+                                    const GraphSource& source) {
   ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
   if (!IsStatic(type.shape)) return InvalidArgument("expected fixed extents, got ", type);
   ABSL_ASSIGN_OR_RETURN(const ExternalRange range, ReadRange(stored, type));
-  if (!external)
+  if (!source.external_data)
     return InvalidArgument("its data is in '", range.location,
                            "', which did not come with the model");
-  ABSL_ASSIGN_OR_RETURN(std::string bytes, external(range));
+  ABSL_ASSIGN_OR_RETURN(Tensor::Bytes bytes, source.external_data(range));
   return Tensor::FromBytes(type, std::move(bytes));
 }
 
 absl::StatusOr<OnnxNode::AttributeMap::mapped_type> ReadAttribute(onnx::AttributeProto& stored,
-                                                                  const ExternalData& external) {
+                                                                  TensorTable& tensors) {
   switch (stored.type()) {
     case onnx::AttributeProto::INT:
       return Dims{stored.i()};
@@ -67,21 +68,23 @@ absl::StatusOr<OnnxNode::AttributeMap::mapped_type> ReadAttribute(onnx::Attribut
     case onnx::AttributeProto::STRINGS:
       return OnnxNode::Texts(stored.strings().begin(), stored.strings().end());
     case onnx::AttributeProto::TENSOR:
-      return ReadTensor(*stored.mutable_t(), external);
+      return tensors.Read(*stored.mutable_t());
     default:
       return Unimplemented("unsupported type ",
                            onnx::AttributeProto::AttributeType_Name(stored.type()));
   }
 }
 
-}  // namespace
+const onnx::TypeProto& WithoutOptional(const onnx::TypeProto& stored) {
+  return stored.has_optional_type() ? stored.optional_type().elem_type() : stored;
+}
 
-absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const ExternalData& external) {
+absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const GraphSource& source) {
   ABSL_ASSIGN_OR_RETURN(const DataType data_type, ReadDataType(stored.data_type()));
   const TensorType type{data_type, {stored.dims().begin(), stored.dims().end()}};
   if (stored.data_location() == onnx::TensorProto::EXTERNAL)
-    return ReadExternal(stored, type, external);
-  if (stored.has_raw_data()) return Tensor::FromBytes(type, std::move(*stored.mutable_raw_data()));
+    return ReadExternal(stored, type, source);
+  if (stored.has_raw_data()) return Tensor::FromBytes(type, source.inline_data(std::move(*stored.mutable_raw_data())));
   switch (data_type.storage()) {
     case DataType::kFloat32:
       return Tensor::FromDoubles(type,
@@ -99,27 +102,63 @@ absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const ExternalData&
   }
 }
 
+}  // namespace
+
+// ONNX's segments were never put to use, so the field is free for the number.
+void TensorTable::ReferTo(size_t number, onnx::TensorProto& stored) {
+  onnx::TensorProto reference;
+  reference.set_name(stored.name());
+  reference.mutable_segment()->set_begin(static_cast<int64_t>(number));
+  reference.mutable_segment()->set_end(-1);
+  stored.Swap(&reference);
+}
+
+absl::StatusOr<Tensor> TensorTable::Read(onnx::TensorProto& stored) {
+  if (stored.segment().end() == -1) {
+    const auto number = static_cast<size_t>(stored.segment().begin());
+    if (number < tensors_.size() && tensors_[number]) return *tensors_[number];
+    return InvalidArgument("it is a segment of no tensor");
+  }
+  ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(stored, source_));
+  ReferTo(tensors_.size(), stored);
+  Add(tensor);
+  return tensor;
+}
+
 absl::StatusOr<OnnxNode::AttributeMap> ReadAttributes(onnx::NodeProto& stored,
-                                                      const ExternalData& external) {
+                                                      TensorTable& tensors) {
   OnnxNode::AttributeMap attributes;
   for (onnx::AttributeProto& attribute : *stored.mutable_attribute()) {
-    ABSL_ASSIGN_OR_RETURN(attributes[attribute.name()], ReadAttribute(attribute, external),
+    // Optional's only attribute gives a type that Quern works out by itself.
+    if (attribute.has_tp() && stored.op_type() == "Optional") continue;
+    // The importer lowers bodies.
+    if (attribute.has_g() && HasBodies(stored)) continue;
+    ABSL_ASSIGN_OR_RETURN(attributes[attribute.name()], ReadAttribute(attribute, tensors),
                           _.SetPrepend() << "attribute '" << attribute.name() << "': ");
   }
   return attributes;
 }
 
-absl::StatusOr<TensorType> ReadType(const onnx::TypeProto& stored) {
-  if (!stored.has_tensor_type())
-    return Unimplemented("only tensors are supported, not sequences, maps or optionals");
-  const onnx::TypeProto::Tensor& tensor = stored.tensor_type();
-  if (!tensor.has_shape()) return Unimplemented("it declares no rank");
-  TensorType type;
-  ABSL_ASSIGN_OR_RETURN(type.data_type, ReadDataType(tensor.elem_type()));
-  for (const onnx::TensorShapeProto::Dimension& dimension : tensor.shape().dim()) {
-    type.shape.push_back(dimension.has_dim_value() ? dimension.dim_value() : kOpen);
-  }
+absl::StatusOr<ValueType> ReadType(const onnx::TypeProto& stored) {
+  if (!WithoutOptional(stored).has_tensor_type())
+    return Unimplemented("requests and replies can hold only tensors, not sequences or maps");
+  const onnx::TypeProto::Tensor& tensor = WithoutOptional(stored).tensor_type();
+  ValueType type{.form = {.is_optional = stored.has_optional_type()}};
+  if (!tensor.has_shape()) type.form.tensors = Form::Tensors::kAny;
+  ABSL_ASSIGN_OR_RETURN(type.tensor.data_type, ReadDataType(tensor.elem_type()));
+  for (const onnx::TensorShapeProto::Dimension& dimension : tensor.shape().dim())
+    type.tensor.shape.push_back(dimension.has_dim_value() ? dimension.dim_value() : kOpen);
   return type;
+}
+
+std::vector<std::string> ReadAxisNames(const onnx::TypeProto& stored) {
+  std::vector<std::string> names;
+  for (const auto& dimension : WithoutOptional(stored).tensor_type().shape().dim()) {
+    // They are only hints, so one that no reply could carry is dropped.
+    const bool is_text = utf8_range::IsStructurallyValid(dimension.dim_param());
+    names.push_back(is_text ? dimension.dim_param() : "");
+  }
+  return names;
 }
 
 }  // namespace quern::onnx_import

@@ -136,6 +136,7 @@ void AddElemwise(OperatorRegistry& registry) {
       .name = "Elemwise",
       .max_inputs = 4,
       .attributes = {{"mode", "ADD", modes}, {"parameters", Floats()}},
+      .label_attribute = "mode",
       .infer = InferElemwise,
       .evaluate = EvaluateElemwise,
       .preferred_order = PreferredOrder::kShared,

@@ -9,6 +9,8 @@ inline constexpr int64_t kAnyNumber = 1 << 16;
 
 void AddArithmetic(OperatorRegistry& registry);
 void AddBatchConvolution(OperatorRegistry& registry);
+void AddContainers(OperatorRegistry& registry);
+void AddControlFlow(OperatorRegistry& registry);
 void AddConversions(OperatorRegistry& registry);
 void AddConvolutions(OperatorRegistry& registry);
 void AddDetection(OperatorRegistry& registry);

@@ -84,7 +84,7 @@ std::vector<Layout> ConcatParts(NodeView node, const Layout& output) {
 }  // namespace
 
 void AddIndexing(OperatorRegistry& registry) {
-  registry.Add({.name = "Shape", .infer = InferShape, .evaluate = EvaluateShape});
+  registry.Add({.name = "Shape", .reads_only_shape = true, .infer = InferShape, .evaluate = EvaluateShape});
   registry.Add({
       .name = "Gather",
       .min_inputs = 2,
@@ -92,6 +92,7 @@ void AddIndexing(OperatorRegistry& registry) {
       .attributes = {{"axis", Dims{0}}},
       .infer = InferGather,
       .evaluate = EvaluateGather,
+      .picks_elements = true,
       .only_copies = true,
   });
   registry.Add({

@@ -36,26 +36,9 @@ std::optional<Tensor> EvaluateSelect(NodeView node) {
   return *Tensor::FromBytes(node.output, std::move(bytes));
 }
 
-absl::StatusOr<TensorType> InferBranch(Inference node) {
-  const Value& condition = *node.inputs[2];
-  ABSL_RETURN_IF_ERROR(CheckCondition(condition));
-  if (!Compatible(condition.type.elements(), 1))
-    return InvalidArgument("expected one condition, got ", condition.type);
-  TensorType output = node.input(0);
-  const TensorType& other = node.input(1);
-  if (other.data_type != output.data_type || other.rank() != output.rank()) {
-    return Unimplemented(
-        "unless the condition is known at load, both branches must give one type and rank, not ",
-        output, " and ", other);
-  }
-  for (int64_t axis = 0; axis < output.rank(); ++axis) {
-    if (output.shape[axis] != other.shape[axis]) output.shape[axis] = kOpen;
-  }
-  return output;
-}
-
 // Of a list of one, or kOpen.
 absl::StatusOr<int64_t> ReadCount(const Value& list) {
+  if (list.type.shape == Dims{kOpen}) return ListLength(list);
   if (list.type.shape != Dims{1})
     return InvalidArgument("expected '", list.name, "' to list one count, got ", list.type);
   if (!list.constant) return kOpen;
@@ -100,14 +83,8 @@ void AddSelection(OperatorRegistry& registry) {
                 .max_inputs = 3,
                 .infer = InferSelect,
                 .evaluate = EvaluateSelect,
+                .broadcasts = true,
                 .only_copies = true});
-  registry.Add({.name = "Branch",
-                .min_inputs = 3,
-                .max_inputs = 3,
-                .first_shape_input = 2,
-                .is_branch = true,
-                .infer = InferBranch,
-                .view = ViewReshaped});
   registry.Add({.name = "Iota",
                 .first_shape_input = 0,
                 .infer = InferIota,

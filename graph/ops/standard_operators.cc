@@ -8,6 +8,8 @@ OperatorRegistry StandardOperators() {
   OperatorRegistry registry;
   ops::AddArithmetic(registry);
   ops::AddBatchConvolution(registry);
+  ops::AddContainers(registry);
+  ops::AddControlFlow(registry);
   ops::AddConversions(registry);
   ops::AddConvolutions(registry);
   ops::AddDetection(registry);
@@ -45,6 +47,8 @@ absl::StatusOr<DataType> CommonFloatType(const Inference& node) {
 absl::StatusOr<int64_t> ListLength(const Value& list) {
   const TensorType& type = list.type;
   if (type.rank() == 1 && type.shape[0] != kOpen && type.shape[0] <= kMaxRank) return type.shape[0];
+  if (type.shape == Dims{kOpen})
+    return NeedsExtents("expected '", list.name, "' to be a list of fixed length, got ", type);
   return InvalidArgument("expected '", list.name, "' to be a list of fixed length, at most ",
                          kMaxRank, ", got ", type);
 }

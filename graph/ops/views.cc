@@ -136,6 +136,8 @@ absl::StatusOr<std::vector<Cut>> ReadCuts(std::span<const Value* const> inputs) 
   ABSL_ASSIGN_OR_RETURN(const int64_t count, ListLength(*inputs[1]));
   std::optional<Dims> lists[] = {{}, {}, RowMajor(count), Dims(count, 1)};
   for (size_t i = 1; i < inputs.size(); ++i) {
+    ABSL_RETURN_IF_ERROR(inputs[i]->type.shape == Dims{kOpen} ? ListLength(*inputs[i]).status()
+                                                              : absl::OkStatus());
     if (inputs[i]->type.shape != Dims{count}) {
       return InvalidArgument("expected '", inputs[i]->name, "' to list ", count, " values, got ",
                              inputs[i]->type);
@@ -233,6 +235,7 @@ void AddViews(OperatorRegistry& registry) {
       .view = [](NodeView node, const Layout& input) -> std::optional<Layout> {
         return input.Transposed(node.attributes.Ints("permutation"));
       },
+      .permutation = [](const Attributes& given) -> const Dims& { return given.Ints("permutation"); },
   });
 }
 

@@ -59,8 +59,8 @@ class Converter {
   DataType TypeOf(ValueId id) const { return graph_.values[id].type.data_type; }
 
   bool MayConvert(const Node& node) const {
-    return node.op != type_cvt_ && !node.op->has_side_effects && !node.op->is_from_plugin &&
-           !graph_.values[node.output].constant &&
+    return node.op != type_cvt_ && !node.op->has_side_effects && !node.op->is_from_plugin && !node.op->runs_on_host() &&
+           !graph_.values[node.output()].constant &&
            std::ranges::any_of(node.data_inputs(), [&](ValueId id) { return TypeOf(id) == from_; });
   }
 
@@ -82,7 +82,7 @@ class Converter {
                 type_cvt_,
                 std::move(attributes),
                 {from},
-                to});
+                {to}});
   }
 
   absl::Status AddConverted(Node node) {
@@ -93,18 +93,23 @@ class Converter {
       }
       input = twins_[input];
     }
-    ABSL_ASSIGN_OR_RETURN(const TensorType type,
-                          node.op->infer({node.attributes, graph_.InputsOf(node)}));
-    // A comparison, for one, gives the same type as before.
-    if (type.data_type == TypeOf(node.output)) return Add(std::move(node));
-    const ValueId output = std::exchange(node.output, AddTwin(node.output));
-    computed_.insert(output);
+    ABSL_ASSIGN_OR_RETURN(const std::vector<ValueType> types,
+                          InferTypes(*node.op, {node.attributes, graph_.InputsOf(node)}));
+    std::vector<ValueId> converted;
+    for (size_t i = 0; i < types.size(); ++i) {
+      // A comparison, for one, gives the same type as before.
+      if (types[i].tensor.data_type == TypeOf(node.outputs[i])) continue;
+      computed_.insert(converted.emplace_back(node.outputs[i]));
+      node.outputs[i] = AddTwin(node.outputs[i]);
+    }
     ABSL_RETURN_IF_ERROR(Add(std::move(node)));
-    return AddConversion(twins_[output], output, from_);
+    for (ValueId output : converted)
+      ABSL_RETURN_IF_ERROR(AddConversion(twins_[output], output, from_));
+    return absl::OkStatus();
   }
 
   absl::Status AddWithoutRounding(Node conversion, bool follows) {
-    const ValueId input = conversion.inputs[0], output = conversion.output;
+    const ValueId input = conversion.inputs[0], output = conversion.output();
     if (TypeOf(output) == from_) {
       computed_.insert(output);
       if (TypeOf(input) == to_) {
@@ -117,7 +122,7 @@ class Converter {
       if (TypeOf(output) == to_) {
         // The node stays only if it is a graph output, whose name must be kept.
         same_[output] = twins_[input];
-        conversion = {conversion.name, identity_, {}, conversion.inputs, output};
+        conversion = {conversion.name, identity_, {}, conversion.inputs, {output}};
       }
     }
     return Add(std::move(conversion));
@@ -140,7 +145,7 @@ bool Computes(const Operator& op) { return !Rearranges(op) && !op.only_copies; }
 std::vector<bool> FindOperands(const Graph& graph) {
   std::vector<bool> is_operand(graph.values.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (!Computes(*node.op) && !is_operand[node.output]) continue;
+    if (!Computes(*node.op) && !is_operand[node.output()]) continue;
     for (ValueId input : node.data_inputs()) is_operand[input] = true;
   }
   return is_operand;
@@ -152,8 +157,8 @@ absl::StatusOr<bool> Widen(Graph& graph, const PassContext& context, bool lone_n
     const std::vector<bool> is_operand = FindOperands(graph);
     const auto suits = [&](const Node& node, bool follows) {
       // A table is not widened just to pick a few rows from it.
-      const bool starts = Computes(*node.op) && graph.values[node.output].type.data_type == narrow;
-      return follows || (starts && (lone_nodes || is_operand[node.output]));
+      const bool starts = Computes(*node.op) && graph.values[node.output()].type.data_type == narrow;
+      return follows || (starts && (lone_nodes || is_operand[node.output()]));
     };
     ABSL_ASSIGN_OR_RETURN(
         const bool widened,
@@ -175,7 +180,7 @@ absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context) {
     const Float16Use use =
         Rearranges(*node.op) ? Float16Use::kIfAnInputDoes : node.op->float16_use(node.attributes);
     return (use == Float16Use::kAlways || (use == Float16Use::kIfAnInputDoes && follows)) &&
-           fits(node.output) && std::ranges::all_of(node.data_inputs(), fits);
+           fits(node.output()) && std::ranges::all_of(node.data_inputs(), fits);
   };
   return Converter(graph, context.operators, DataType::kFloat32, DataType::kFloat16).Convert(suits);
 }

@@ -43,7 +43,7 @@ std::optional<Affine> ToAffine(const Graph& graph, const Node& node) {
              mean = Weights(graph, node, 3), variance = Weights(graph, node, 4);
   const size_t channels = gain.size();
   // With an open channel count, inference has not compared them yet.
-  if (graph.values[node.output].type.shape[1] != std::ssize(gain)) return {};
+  if (graph.values[node.output()].type.shape[1] != std::ssize(gain)) return {};
   Affine affine{.mean = {mean.begin(), mean.end()}, .bias = {bias.begin(), bias.end()}};
   for (size_t c = 0; c < channels; ++c) {
     affine.deviation.push_back(std::sqrt(variance[c] + node.attributes.Float("epsilon")));
@@ -66,7 +66,7 @@ ValueId AddFloats(Graph& graph, std::string name, Dims shape, const std::vector<
                            *Tensor::FromDoubles({DataType::kFloat32, std::move(shape)}, values));
 }
 
-void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine) {
+void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine, const PassContext& context) {
   const Tensor filter = *graph.values[convolution.inputs[1]].constant;
   std::vector<float> scaled(filter.values<float>().begin(), filter.values<float>().end());
   const size_t channels = affine.scale.size(), per_channel = scaled.size() / channels;
@@ -75,10 +75,11 @@ void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine) 
       weight = static_cast<float>(weight * affine.scale[c]);
     }
   }
+  filter.storage().PageOut();
   convolution.inputs = {
       convolution.inputs[0],
       graph.AddConstant(convolution.name + ".filter",
-                        Tensor::FromFloats(filter.type().shape, scaled)),
+                        context.keep(Tensor::FromFloats(filter.type().shape, scaled))),
       AddFloats(graph, convolution.name + ".bias", {std::ssize(affine.scale)}, affine.Shift()),
   };
 }
@@ -86,7 +87,7 @@ void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine) 
 // One or two element-wise nodes, which can join the kernel before or after them.
 absl::StatusOr<std::vector<Node>> SpellOut(Graph& graph, const Node& node, const Affine& affine,
                                            const Operator& elemwise) {
-  const TensorType type = graph.values[node.output].type;
+  const TensorType type = graph.values[node.output()].type;
   Dims shape(type.rank() - 1, 1);
   shape[0] = std::ssize(affine.scale);
   const auto list = [&](const char* suffix, const Floats& values) {
@@ -97,14 +98,14 @@ absl::StatusOr<std::vector<Node>> SpellOut(Graph& graph, const Node& node, const
   const ValueId x = node.inputs[0], scale = list(".scale", affine.scale);
   if (affine.MayMergeMean()) {
     const ValueId shift = list(".shift", affine.Shift());
-    return std::vector{Node{node.name, &elemwise, multiply_add, {x, scale, shift}, node.output}};
+    return std::vector{Node{node.name, &elemwise, multiply_add, {x, scale, shift}, node.outputs}};
   }
   ABSL_ASSIGN_OR_RETURN(const Attributes subtract, CompleteAttributes(elemwise, {{"mode", "SUB"}}));
   const std::string name = node.name + ".centred";
   const ValueId mean = list(".mean", affine.mean), bias = list(".bias", affine.bias),
                 centred = graph.AddValue({name, type});
-  return std::vector{Node{name, &elemwise, subtract, {x, mean}, centred},
-                     Node{node.name, &elemwise, multiply_add, {centred, scale, bias}, node.output}};
+  return std::vector{Node{name, &elemwise, subtract, {x, mean}, {centred}},
+                     Node{node.name, &elemwise, multiply_add, {centred, scale, bias}, node.outputs}};
 }
 
 }  // namespace
@@ -118,9 +119,9 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
   std::vector<Node> nodes;
   bool changed = false;
   for (const Node& node : graph.nodes) {
-    if (node.op->name == "Convolution" && uses[node.output] == 1 &&
+    if (node.op->name == "Convolution" && uses[node.output()] == 1 &&
         HasConstantWeights(graph, node)) {
-      convolutions[node.output] = nodes.size();
+      convolutions[node.output()] = nodes.size();
     }
     const std::optional<Affine> affine = ToAffine(graph, node);
     const std::optional<size_t> source = affine ? convolutions[node.inputs[0]] : std::nullopt;
@@ -134,8 +135,8 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
     if (source) {
       Node& convolution = nodes[*source];
       if (const Affine whole = OfSums(graph, convolution, *affine); whole.MayMergeMean()) {
-        FoldIntoConvolution(graph, convolution, whole);
-        convolution.output = node.output;
+        FoldIntoConvolution(graph, convolution, whole, context);
+        convolution.outputs = node.outputs;
         continue;
       }
     }

@@ -1,7 +1,8 @@
 #include <algorithm>
+#include <ranges>
 
 #include "graph/passes/passes.h"
-#include "graph/passes/subgraph.h"
+#include "graph/ir/subgraph.h"
 
 namespace quern {
 namespace {
@@ -13,8 +14,8 @@ std::vector<int64_t> FindFoldable(const Graph& graph, int64_t all_constant_bytes
     if (graph.values[id].constant) stored[id] = graph.values[id].type.bytes();
   }
   for (const Node& node : graph.nodes) {
-    const TensorType& type = graph.values[node.output].type;
-    if (node.op->has_side_effects || !IsStatic(type.shape)) continue;
+    const TensorType& type = graph.values[node.output()].type;
+    if (node.op->has_side_effects || node.op->infer_all != nullptr || !IsStatic(type.shape)) continue;
     if (std::ranges::any_of(node.inputs, [&](ValueId input) { return stored[input] < 0; }))
       continue;
     // It has to wait for the next round.
@@ -25,7 +26,7 @@ std::vector<int64_t> FindFoldable(const Graph& graph, int64_t all_constant_bytes
     for (ValueId input : node.inputs)
       sources = std::min(sources + stored[input], all_constant_bytes);
     if (node.op->view != nullptr || type.bytes() <= MaxFoldedBytes(sources)) {
-      stored[node.output] = std::min(sources, type.bytes());
+      stored[node.output()] = std::min(sources, type.bytes());
     }
   }
   return stored;
@@ -37,13 +38,38 @@ std::vector<ValueId> FindResults(const Graph& graph, const std::vector<int64_t>&
   for (ValueId output : graph.outputs) wanted[output] = true;
   std::vector<ValueId> results;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (stored[node->output] < 0 || (wanted[node->output] && node->op->view != nullptr)) {
+    if (stored[node->output()] < 0 || (wanted[node->output()] && node->op->view != nullptr)) {
       for (ValueId input : node->inputs) wanted[input] = true;
-    } else if (wanted[node->output] && !graph.values[node->output].constant) {
-      results.push_back(node->output);
+    } else if (wanted[node->output()] && !graph.values[node->output()].constant) {
+      results.push_back(node->output());
     }
   }
   return results;
+}
+
+// Takes from the end of `results` what fits in a modest amount of memory, and computes it.
+absl::Status FoldSome(Graph& graph, std::vector<ValueId>& results, const PassContext& context) {
+  constexpr int64_t kEnoughBytes = 32 << 20;
+  std::vector<ValueId> taken;
+  std::vector<bool> needed(graph.values.size());
+  for (int64_t bytes = 0; !results.empty() && bytes < kEnoughBytes; results.pop_back()) {
+    needed[taken.emplace_back(results.back())] = true;
+    bytes += graph.values[results.back()].type.bytes();
+  }
+  const auto must_run = [&](const Node& node) {
+    return needed[node.output()] && !graph.values[node.output()].constant;
+  };
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (!must_run(node)) continue;
+    for (ValueId input : node.inputs) needed[input] = true;
+  }
+  Subgraph part(graph);
+  for (const Node& node : graph.nodes | std::views::filter(must_run)) part.AddNode(node);
+  for (ValueId result : taken) part.AddOutput(result);
+  ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, context.evaluate(part.graph()));
+  for (size_t i = 0; i < taken.size(); ++i)
+    graph.values[taken[i]].constant = context.keep(std::move(tensors[i]));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -53,19 +79,11 @@ absl::StatusOr<bool> FoldConstants(Graph& graph, const PassContext& context) {
   // A folded shape can make further nodes static, and so foldable.
   for (bool changed = false;; changed = true) {
     const std::vector<int64_t> stored = FindFoldable(graph, all_constant_bytes);
-    const std::vector<ValueId> results = FindResults(graph, stored);
+    std::vector<ValueId> results = FindResults(graph, stored);
     if (results.empty()) return changed;
-    Subgraph constant_part(graph);
-    for (const Node& node : graph.nodes) {
-      if (stored[node.output] >= 0 && !graph.values[node.output].constant)
-        constant_part.AddNode(node);
-    }
-    for (ValueId result : results) constant_part.AddOutput(result);
-    ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, context.evaluate(constant_part.graph()));
-    for (size_t i = 0; i < results.size(); ++i)
-      graph.values[results[i]].constant = std::move(tensors[i]);
+    while (!results.empty()) ABSL_RETURN_IF_ERROR(FoldSome(graph, results, context));
     std::erase_if(graph.nodes,
-                  [&](const Node& node) { return graph.values[node.output].constant.has_value(); });
+                  [&](const Node& node) { return graph.values[node.output()].constant.has_value(); });
     ABSL_RETURN_IF_ERROR(InferNodes(graph));
   }
 }

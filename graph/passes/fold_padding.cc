@@ -36,7 +36,7 @@ bool TakeZeros(const Matcher& matcher, ValueId& image, Dims& pads) {
 std::optional<Replacement> PaddedConvolution(const Matcher& matcher, const Node& node) {
   // A quantized convolution pads with its zero point.
   if (node.op->name != "Convolution" || node.attributes.Text("padding") != "EXPLICIT" ||
-      !IsFloat(matcher.value(node.output).type.data_type)) {
+      !IsFloat(matcher.value(node.output()).type.data_type)) {
     return {};
   }
   ValueId image = node.inputs[0];

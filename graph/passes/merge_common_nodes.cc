@@ -21,15 +21,15 @@ absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context) 
   bool changed = false;
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) input = originals[input];
-    if (node.op->has_side_effects) continue;
+    if (node.op->has_side_effects || node.op->infer_all != nullptr) continue;
     const auto [first, added] = computations.try_emplace(
         absl::StrCat(node.op->name, " ", node.attributes.ToString(),
                      node.may_skip_rounding ? " loosely " : " ", absl::StrJoin(node.inputs, ",")),
-        node.output);
+        node.output());
     if (added) continue;
     // It stays only if it is a graph output, whose name must be kept.
-    originals[node.output] = first->second;
-    node = {node.name, context.operators.Find("Identity"), {}, {first->second}, node.output};
+    originals[node.output()] = first->second;
+    node = {node.name, context.operators.Find("Identity"), {}, {first->second}, node.outputs};
     changed = true;
   }
   return changed;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "graph/ir/graph.h"
+#include "graph/ir/problem.h"
 
 namespace quern {
 
@@ -13,6 +14,10 @@ struct PassContext {
   const OperatorRegistry& operators;
   // Runs a static graph that has no inputs. The engine supplies it, so no kernel is written twice.
   std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&)> evaluate;
+  // Whether the device that will run the graph has a kernel for this.
+  std::function<bool(const Problem&)> has_kernel = [](const Problem&) { return true; };
+  // Gives an equal tensor that is cheaper to keep for as long as the model lives.
+  std::function<Tensor(Tensor)> keep = [](Tensor tensor) { return tensor; };
 };
 
 // The most that a pass may make out of constants of this size, so that a tiny graph cannot become a
@@ -37,7 +42,7 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
 
 // Finds SILU, GELU and H_SWISH where exporters have spelled them out.
 absl::StatusOr<bool> RecognizeActivations(Graph& graph, const PassContext& context);
-// The same for LayerNormalization and Attention.
+// The same for LayerNormalization and Attention, if the device has kernels for them.
 absl::StatusOr<bool> RecognizeBlocks(Graph& graph, const PassContext& context);
 // Has a convolution pad its own input, in place of a concatenation with zeros.
 absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
@@ -56,35 +61,11 @@ absl::StatusOr<bool> UseFloat32(Graph& graph, const PassContext& context);
 // The same for the nodes that have no such neighbour, which only makes them faster.
 absl::StatusOr<bool> UseFloat32Throughout(Graph& graph, const PassContext& context);
 
-struct Pass {
-  std::string_view name;
-  absl::StatusOr<bool> (*run)(Graph&, const PassContext&);
-};
-inline constexpr Pass kRemoveDeadNodes{"remove-dead-nodes", RemoveDeadNodes};
-inline constexpr Pass kUseFloat16{"use-float16", UseFloat16},
-    kUseFloat32{"use-float32", UseFloat32};
-
-// Verifies the graph after each change, and names the pass that broke it.
-absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassContext& context);
-
-// What is done once at load, whatever the input shapes will be.
-absl::Status Optimize(Graph& graph, const PassContext& context);
-
-// What follows for a graph that is to run on the CPU, which alone has kernels for the results.
-absl::Status OptimizeForCpu(Graph& graph, const PassContext& context);
-
-// Runs one of the passes that change types, and converts the weights once.
-absl::Status ChangePrecision(const Pass& pass, Graph& graph, const PassContext& context);
-
-// Infers every node anew. One that fails is dropped if only a branch that is not taken needs it.
+// Infers every node anew.
 absl::Status InferNodes(Graph& graph);
 
-// A copy inferred anew, given a shape for each input that may close some of its open extents.
+// A copy inferred anew, given a shape for each input that may close some of its open extents. An
+// input of any rank stays as it is.
 absl::StatusOr<Graph> Narrow(Graph graph, std::span<const Dims> input_shapes);
-
-// A copy of one stage in which shapes are static and their arithmetic is gone. An input whose data
-// decides a shape must have been given it as its constant.
-absl::StatusOr<Graph> Specialize(Graph graph, std::span<const Dims> input_shapes,
-                                 const OperatorRegistry& registry);
 
 }  // namespace quern

@@ -49,7 +49,7 @@ TEST(UseFloat16, SpreadsFromConvolutionsToWhatToleratesIt) {
   std::vector<std::string> in_float16;
   for (const Node& node : graph.nodes) {
     if (node.op->name != "TypeCvt" &&
-        graph.values[node.output].type.data_type == DataType::kFloat16)
+        graph.values[node.output()].type.data_type == DataType::kFloat16)
       in_float16.push_back(node.name);
   }
   EXPECT_THAT(in_float16, testing::ElementsAre("c", "sum", "flat"));

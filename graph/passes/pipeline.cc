@@ -1,22 +1,139 @@
+#include "graph/passes/pipeline.h"
+
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "graph/passes/passes.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "graph/ir/control_flow.h"
 
 namespace quern {
 namespace {
 
-absl::Status InferNamed(Graph& graph, Node& node) {
-  ABSL_RETURN_IF_ERROR(InferNode(graph, node)).SetPrepend()
-      << ErrorPrefix(node.name, node.op->name);
+constexpr Pass kRemoveDeadNodes{"remove-dead-nodes", RemoveDeadNodes},
+    kFoldConstants{"fold-constants", FoldConstants}, kUseFloat16{"use-float16", UseFloat16},
+    kUseFloat32{"use-float32", UseFloat32},
+    kUseFloat32Throughout{"use-float32-throughout", UseFloat32Throughout};
+
+constexpr Pass kSimplifications[] = {
+    kFoldConstants,
+    {"merge-common-nodes", MergeCommonNodes},
+    kRemoveDeadNodes,
+    {"fold-batch-normalization", FoldBatchNormalization},
+    {"recognize-activations", RecognizeActivations},
+    {"fold-padding", FoldPadding},
+    {"skip-reinterpretations", SkipReinterpretations},
+    kRemoveDeadNodes,
+};
+constexpr Pass kRecognition[] = {{"recognize-blocks", RecognizeBlocks}, kRemoveDeadNodes};
+
+PassNames AllPassNames() {
+  PassNames names;
+  for (const Pass& pass : {kUseFloat16, kUseFloat32, kUseFloat32Throughout}) names.emplace(pass.name);
+  for (const Pass& pass : kSimplifications) names.emplace(pass.name);
+  for (const Pass& pass : kRecognition) names.emplace(pass.name);
+  return names;
+}
+
+// Runs one of the passes that change types, and converts the weights once.
+absl::Status ChangePrecision(const Pipeline& pipeline, const Pass& pass, Graph& graph,
+                             const PassContext& context) {
+  const size_t values = graph.values.size();
+  ABSL_RETURN_IF_ERROR(pipeline.RunPasses({{pass}}, graph, context));
+  if (graph.values.size() == values) return absl::OkStatus();
+  return pipeline.RunPasses({{kRemoveDeadNodes, kFoldConstants, kRemoveDeadNodes}}, graph, context);
+}
+
+absl::Status RunOnNodes(const Pipeline& pipeline, Graph& graph, const PassContext& context) {
+  using enum Pipeline::Floats;
+  // This decides results, so it does not depend on `optimize`, and precedes constant folding.
+  if (pipeline.floats == kFloat32) {
+    ABSL_RETURN_IF_ERROR(pipeline.RunPasses({{kUseFloat32}}, graph, context));
+  }
+  ABSL_RETURN_IF_ERROR(pipeline.RunPasses({{kRemoveDeadNodes}}, graph, context));
+  if (pipeline.optimize) {
+    ABSL_RETURN_IF_ERROR(pipeline.RunPasses(kSimplifications, graph, context));
+  }
+  if (pipeline.floats == kFloat16 || (pipeline.floats == kFloat32 && pipeline.optimize)) {
+    ABSL_RETURN_IF_ERROR(ChangePrecision(
+        pipeline, pipeline.floats == kFloat16 ? kUseFloat16 : kUseFloat32Throughout, graph, context));
+  }
+  return pipeline.optimize ? pipeline.RunPasses(kRecognition, graph, context) : absl::OkStatus();
+}
+
+void KeepConstants(Graph& graph, const PassContext& context) {
+  // The originals stay alive meanwhile, so that no other takes the address of one.
+  absl::flat_hash_map<const Tensor::Storage*, std::pair<Tensor, Tensor>> kept;
+  for (Value& value : graph.values) {
+    if (!value.constant) continue;
+    const Tensor::Storage* storage = &value.constant->storage();
+    if (!kept.contains(storage)) kept.try_emplace(storage, *value.constant, context.keep(*value.constant));
+    value.constant = kept.at(storage).second.Reinterpreted(value.type);
+  }
+}
+
+// Tells a body what has become known of the values that it reads from around it, which are its
+// inputs from `first_captured` on. Returns the arguments that it still takes.
+std::vector<ValueId> Inform(Graph& body, const Graph& outer, std::span<const ValueId> arguments,
+                            size_t first_captured) {
+  std::vector<ValueId> inputs, still_taken;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    Value& parameter = body.values[body.inputs[i]];
+    const Value& argument = outer.values[arguments[i]];
+    if (i >= first_captured && parameter.form.is_plain()) {
+      parameter.type = argument.type;
+      parameter.constant = argument.constant;
+    }
+    if (parameter.constant) continue;
+    inputs.push_back(body.inputs[i]);
+    still_taken.push_back(arguments[i]);
+  }
+  body.inputs = std::move(inputs);
+  return still_taken;
+}
+
+absl::Status RunOnBodies(const Pipeline& pipeline, const Graph& outer, Node& node,
+                         const PassContext& context) {
+  const bool is_loop = node.op->host_action == HostAction::kLoop;
+  std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + (is_loop ? 0 : 1));
+  std::vector<Body> bodies;
+  for (size_t i = 0; i < node.bodies.size(); ++i) {
+    Graph body = *node.bodies[i];
+    const std::vector<ValueId> arguments =
+        Inform(body, outer, std::span(node.inputs).subspan(node.FirstInputOf(i), body.inputs.size()),
+               is_loop ? 2 + node.attributes.Int("carried") : 0);
+    absl::Status status = InferNodes(body);
+    if (status.ok() && body.failure.ok()) status = pipeline.Run(body, context);
+    if (!status.ok() && (is_loop || !IsGraphsFault(status))) return status;
+    bodies.push_back(status.ok() ? std::make_shared<const Graph>(std::move(body))
+                                 : FailingBranch(i == 0, status));
+    if (status.ok()) inputs.insert(inputs.end(), arguments.begin(), arguments.end());
+  }
+  node.inputs = std::move(inputs);
+  node.bodies = std::move(bodies);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassContext& context) {
+absl::StatusOr<PassNames> ParsePassNames(std::string_view text) {
+  const PassNames all = AllPassNames();
+  if (text == "all") return all;
+  PassNames names;
+  for (std::string_view name : absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    if (!all.contains(name))
+      return InvalidArgument("expected some of the passes ", absl::StrJoin(all, ", "), ", got '", name, "'");
+    names.emplace(name);
+  }
+  return names;
+}
+
+absl::Status Pipeline::RunPasses(std::span<const Pass> passes, Graph& graph,
+                                 const PassContext& context) const {
   for (const Pass& pass : passes) {
+    if (disabled.contains(pass.name)) continue;
     ABSL_ASSIGN_OR_RETURN(const bool changed, pass.run(graph, context));
+    if (after_pass) after_pass(pass.name, graph);
     if (!changed) continue;
     ABSL_RETURN_IF_ERROR(Verify(graph)).SetPrepend()
         << "pass " << pass.name << " broke the graph: ";
@@ -24,99 +141,18 @@ absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassCon
   return absl::OkStatus();
 }
 
-absl::Status Optimize(Graph& graph, const PassContext& context) {
-  static constexpr Pass kPasses[] = {
-      kRemoveDeadNodes,
-      {"fold-constants", FoldConstants},
-      {"merge-common-nodes", MergeCommonNodes},
-      kRemoveDeadNodes,
-      {"fold-batch-normalization", FoldBatchNormalization},
-      {"recognize-activations", RecognizeActivations},
-      {"fold-padding", FoldPadding},
-      {"skip-reinterpretations", SkipReinterpretations},
-      kRemoveDeadNodes,
-  };
-  return RunPasses(kPasses, graph, context);
-}
-
-absl::Status OptimizeForCpu(Graph& graph, const PassContext& context) {
-  ABSL_RETURN_IF_ERROR(
-      ChangePrecision({"use-float32-throughout", UseFloat32Throughout}, graph, context));
-  static constexpr Pass kPasses[] = {{"recognize-blocks", RecognizeBlocks}, kRemoveDeadNodes};
-  return RunPasses(kPasses, graph, context);
-}
-
-absl::Status ChangePrecision(const Pass& pass, Graph& graph, const PassContext& context) {
-  const size_t values = graph.values.size();
-  ABSL_RETURN_IF_ERROR(RunPasses({&pass, 1}, graph, context));
-  if (graph.values.size() == values) return absl::OkStatus();
-  static constexpr Pass kPasses[] = {
-      kRemoveDeadNodes,
-      {"fold-constants", FoldConstants},
-      kRemoveDeadNodes,
-  };
-  return RunPasses(kPasses, graph, context);
-}
-
-absl::Status InferNodes(Graph& graph) {
-  // A failure matters only once it is clear that no branch leaves it behind.
-  absl::flat_hash_map<ValueId, absl::Status> failures;
+absl::Status Pipeline::Run(Graph& graph, const PassContext& context) const {
+  ABSL_RETURN_IF_ERROR(RunOnNodes(*this, graph, context));
+  KeepConstants(graph, context);
+  if (std::ranges::all_of(graph.nodes, [](const Node& node) { return node.bodies.empty(); }))
+    return absl::OkStatus();
+  // In order, since what one body turns out to give is what a later one is told.
   for (Node& node : graph.nodes) {
-    absl::Status status;
-    if (!failures.empty()) {
-      if (node.op->is_branch && !failures.contains(node.inputs[2])) TakeBranch(graph, node);
-      for (ValueId input : node.inputs) {
-        if (const auto failed = failures.find(input); failed != failures.end())
-          status.Update(failed->second);
-      }
-    }
-    if (status.ok()) status = InferNamed(graph, node);
-    if (status.ok()) continue;
-    if (node.op->has_side_effects) return status;
-    failures[node.output] = status;
+    absl::Status status = node.bodies.empty() ? absl::OkStatus() : RunOnBodies(*this, graph, node, context);
+    if (status.ok()) status = InferNode(graph, node);
+    ABSL_RETURN_IF_ERROR(status).SetPrepend() << ErrorPrefix(node.name, node.op->name);
   }
-  for (ValueId output : graph.outputs) {
-    if (failures.contains(output)) return failures[output];
-  }
-  std::erase_if(graph.nodes, [&](const Node& node) { return failures.contains(node.output); });
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Graph> Narrow(Graph graph, std::span<const Dims> input_shapes) {
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    Value& input = graph.values[graph.inputs[i]];
-    const Dims& shape = input_shapes[i];
-    if (!Compatible(input.type.shape, shape)) {
-      return InvalidArgument("input '", input.name, "': expected shape ",
-                             ToString(input.type.shape), ", got ", ToString(shape));
-    }
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] != kOpen) input.type.shape[axis] = shape[axis];
-    }
-    ABSL_RETURN_IF_ERROR(CheckShape(input.type.shape)).SetPrepend()
-        << "input '" << input.name << "': ";
-  }
-  ABSL_RETURN_IF_ERROR(InferNodes(graph));
-  return graph;
-}
-
-absl::StatusOr<Graph> Specialize(Graph graph, std::span<const Dims> input_shapes,
-                                 const OperatorRegistry& registry) {
-  ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), input_shapes));
-  for (ValueId id : graph.inputs) {
-    const Value& input = graph.values[id];
-    if (IsStatic(input.type.shape)) continue;
-    return InvalidArgument("input '", input.name, "': expected every extent to be given, got ",
-                           ToString(input.type.shape));
-  }
-  ABSL_RETURN_IF_ERROR(RemoveDeadNodes(graph, {registry}).status());
-  const auto is_known = [&](ValueId id) { return graph.values[id].constant.has_value(); };
-  for (const Node& node : graph.nodes) {
-    if (std::ranges::all_of(node.shape_inputs(), is_known)) continue;
-    return InvalidArgument(ErrorPrefix(node.name, node.op->name),
-                           "its shape depends on the data of an input, which only a request gives");
-  }
-  return graph;
+  return RunPasses({{kRemoveDeadNodes}}, graph, context);
 }
 
 }  // namespace quern

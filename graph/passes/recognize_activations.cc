@@ -35,7 +35,7 @@ std::string_view FindMode(const Matcher& matcher, ValueId x, ValueId gate, doubl
 }
 
 std::optional<Replacement> GatedActivation(const Matcher& matcher, const Node& node) {
-  const Matcher::Scaled whole = matcher.WithoutFactor(node.output);
+  const Matcher::Scaled whole = matcher.WithoutFactor(node.output());
   const Node* product = matcher.Elemwise(whole.x, "MUL");
   if (product == nullptr || matcher.value(whole.x).type.data_type != DataType::kFloat32) return {};
   for (size_t i : {0, 1}) {

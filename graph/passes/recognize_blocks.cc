@@ -6,7 +6,7 @@ namespace quern {
 namespace {
 
 bool IsFloat32(const Matcher& matcher, const Node& node) {
-  return matcher.value(node.output).type.data_type == DataType::kFloat32;
+  return matcher.value(node.output()).type.data_type == DataType::kFloat32;
 }
 
 // x, for its mean along the last axis.
@@ -27,8 +27,8 @@ bool IsSquare(const Matcher& matcher, ValueId id, ValueId x) {
 
 // The divisor, for x / divisor or x * (1 / divisor).
 std::optional<ValueId> Divisor(const Matcher& matcher, const Node& node) {
-  if (matcher.Elemwise(node.output, "TRUE_DIV") != nullptr) return node.inputs[1];
-  if (matcher.Elemwise(node.output, "MUL") == nullptr) return {};
+  if (matcher.Elemwise(node.output(), "TRUE_DIV") != nullptr) return node.inputs[1];
+  if (matcher.Elemwise(node.output(), "MUL") == nullptr) return {};
   const Node* inverse = matcher.Elemwise(node.inputs[1], "TRUE_DIV");
   if (inverse == nullptr || matcher.Scalar(inverse->inputs[0]) != 1) return {};
   return inverse->inputs[1];
@@ -42,7 +42,7 @@ std::optional<Replacement> Standardization(const Matcher& matcher, const Node& n
   if (!centred || !root || Averaged(matcher, centred->inputs[1]) != centred->inputs[0]) return {};
   const std::optional<Matcher::Shifted> variance = matcher.WithoutTerm(root->inputs[0]);
   const std::optional<ValueId> square = variance ? Averaged(matcher, variance->x) : std::nullopt;
-  if (!square || !IsSquare(matcher, *square, centred->output)) return {};
+  if (!square || !IsSquare(matcher, *square, centred->output())) return {};
   return Replacement{
       "LayerNormalization", {centred->inputs[0]}, {{"epsilon", Floats{variance->term}}}};
 }
@@ -53,7 +53,7 @@ std::optional<Replacement> NormalizationParameter(const Matcher& matcher, const 
   const std::string& mode = node.attributes.Text("mode");
   for (size_t i : {0, 1}) {
     const Node* normalization = matcher.Producer(node.inputs[i], "LayerNormalization");
-    if (normalization == nullptr || !matcher.IsReadOnce(normalization->output)) continue;
+    if (normalization == nullptr || !matcher.IsReadOnce(normalization->output())) continue;
     std::vector<ValueId> inputs = normalization->inputs;
     // An open extent might turn out to be 1, and be broadcast.
     const Dims channels = {matcher.value(inputs[0]).type.shape.back()};
@@ -98,7 +98,7 @@ std::optional<Replacement> Attention(const Matcher& matcher, const Node& node) {
   const std::optional<ValueId> guarded = WithNansZeroed(matcher, node.inputs[0]);
   const Node* softmax = matcher.Producer(guarded.value_or(node.inputs[0]), "Softmax");
   if (softmax == nullptr ||
-      softmax->attributes.Int("axis") != matcher.value(softmax->output).type.rank() - 1) {
+      softmax->attributes.Int("axis") != matcher.value(softmax->output()).type.rank() - 1) {
     return {};
   }
   std::optional<Replacement> attention = Scores(matcher, softmax->inputs[0]);
@@ -113,10 +113,29 @@ std::optional<Replacement> Attention(const Matcher& matcher, const Node& node) {
   return attention;
 }
 
+// Whether the device has a kernel for the operator, as it shows on a small case.
+bool DeviceRuns(const PassContext& context, std::string_view name, const std::vector<Dims>& shapes) {
+  const Operator& op = *context.operators.Find(name);
+  Problem problem{.input_count = shapes.size() - 1,
+                  .operations = {{&op, *CompleteAttributes(op, {})}}};
+  for (const Dims& shape : shapes) {
+    Problem::Operation& operation = problem.operations[0];
+    (problem.tensors.size() < problem.input_count ? operation.inputs : operation.outputs)
+        .push_back(problem.tensors.size());
+    problem.tensors.push_back({DataType::kFloat32, Layout::Dense(shape)});
+  }
+  return context.has_kernel(problem);
+}
+
 }  // namespace
 
 absl::StatusOr<bool> RecognizeBlocks(Graph& graph, const PassContext& context) {
-  return Rewrite(graph, context, {{Standardization, NormalizationParameter, Attention}});
+  const Dims rows = {2, 16, 64}, columns = {2, 64, 16};
+  std::vector<Rule> rules;
+  if (DeviceRuns(context, "LayerNormalization", {rows, rows}))
+    rules = {Standardization, NormalizationParameter};
+  if (DeviceRuns(context, "Attention", {rows, columns, rows, rows})) rules.push_back(Attention);
+  return Rewrite(graph, context, rules);
 }
 
 }  // namespace quern

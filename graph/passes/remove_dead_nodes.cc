@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <ranges>
 
@@ -8,8 +9,8 @@ namespace quern {
 absl::StatusOr<bool> RemoveDeadNodes(Graph& graph, const PassContext& /*context*/) {
   std::vector<bool> needed(graph.values.size());
   const auto must_run = [&](const Node& node) {
-    return node.op->has_side_effects ||
-           (needed[node.output] && !graph.values[node.output].constant);
+    const auto is_awaited = [&](ValueId id) { return needed[id] && !graph.values[id].constant; };
+    return std::ranges::any_of(node.outputs, is_awaited) || node.HasSideEffects();
   };
   for (ValueId output : graph.outputs) needed[output] = true;
   for (const Node& node : graph.nodes | std::views::reverse) {

@@ -54,14 +54,14 @@ absl::StatusOr<bool> Rewrite(Graph& graph, const PassContext& context,
       std::optional<Replacement> found = rule(matcher, node);
       if (!found) continue;
       Node next{
-          node.name, context.operators.Find(found->op), {}, std::move(found->inputs), node.output};
+          node.name, context.operators.Find(found->op), {}, std::move(found->inputs), node.outputs};
       ABSL_ASSIGN_OR_RETURN(next.attributes,
                             CompleteAttributes(*next.op, std::move(found->attributes)));
       DropExpansionAttributes(*next.op, next.attributes);
       const absl::StatusOr<TensorType> type =
           next.op->infer({next.attributes, graph.InputsOf(next)});
-      if (!type.ok() || *type != graph.values[node.output].type) continue;
-      if (found->op == "Identity") sources[node.output] = next.inputs[0];
+      if (!type.ok() || *type != graph.values[node.output()].type) continue;
+      if (found->op == "Identity") sources[node.output()] = next.inputs[0];
       node = std::move(next);
       changed = true;
     }

@@ -3,137 +3,229 @@
 #include <algorithm>
 #include <ranges>
 
-#include "graph/passes/subgraph.h"
+#include "absl/container/flat_hash_set.h"
+#include "graph/ir/subgraph.h"
 
 namespace quern {
 namespace {
 
-// Keeps the work linear, however long a chain of branches is.
-constexpr size_t kMaxGuards = 32;
+// Works out in which stage each node of a graph runs.
+class Timetable {
+ public:
+  struct Timing {
+    // The stage that computes the value, or before which the host does.
+    size_t stage = 0;
+    // The first stages that can be planned knowing its shape, and its data.
+    size_t shape = 0, data = 0;
+    bool is_from_stage = false;
+  };
 
-struct Timing {
-  // The stage that computes the value, and the first that can be planned knowing its shape or data.
-  size_t stage = 0, shape = 0, data = 0;
+  explicit Timetable(const Graph& graph) : graph_(graph), timings_(graph.values.size()) {
+    for (const Node& node : graph.nodes) {
+      if (node.op->host_action == HostAction::kIf) TryToJoinStage(node);
+      const Timing timing = RunsBetweenStages(node) ? BetweenStages(node) : InStage(node);
+      for (ValueId output : node.outputs) timings_[output] = timing;
+      is_one_stage_ &= timing.is_from_stage && timing.shape == 0;
+    }
+  }
+
+  const Timing& operator[](ValueId id) const { return timings_[id]; }
+  bool RunsBetweenStages(const Node& node) const {
+    return node.op->runs_on_host() && !deciding_inputs_.contains(&node);
+  }
+
+  // For each of `inputs`, whether its data decides a shape among the nodes of one stage.
+  std::vector<bool> FindDeciding(std::span<const Node* const> nodes,
+                                 std::span<const ValueId> inputs) const {
+    absl::flat_hash_set<ValueId> deciding;
+    for (const Node* node : nodes | std::views::reverse) {
+      const bool evaluated = deciding.contains(node->output()) && !node->op->reads_only_shape;
+      const std::span<const ValueId> read = evaluated ? node->inputs : DecidingInputs(*node);
+      deciding.insert(read.begin(), read.end());
+    }
+    std::vector<bool> result;
+    result.reserve(inputs.size());
+    for (ValueId input : inputs) result.push_back(deciding.contains(input));
+    return result;
+  }
+
+ private:
+  std::span<const ValueId> DecidingInputs(const Node& node) const {
+    const auto found = deciding_inputs_.find(&node);
+    return found == deciding_inputs_.end() ? node.shape_inputs() : found->second;
+  }
+
+  void TryToJoinStage(const Node& choice) {
+    // A branch with weights stays a part of its own, so that a load can warm it up.
+    constexpr int64_t kMaxConstantBytes = 64 << 10;
+    const auto is_plain = [&](ValueId id) { return graph_.values[id].form.is_plain(); };
+    if (!std::ranges::all_of(choice.inputs, is_plain) ||
+        !std::ranges::all_of(choice.outputs, is_plain) ||
+        !IsStatic(graph_.values[choice.inputs[0]].type.shape)) {
+      return;
+    }
+    std::vector<ValueId> deciding = {choice.inputs[0]};
+    for (size_t i = 0; i < choice.bodies.size(); ++i) {
+      const Graph& body = *choice.bodies[i];
+      if (ConstantBytes(body) > kMaxConstantBytes) return;
+      const Timetable inner(body);
+      if (!inner.is_one_stage_) return;
+      std::vector<const Node*> nodes;
+      nodes.reserve(body.nodes.size());
+      for (const Node& node : body.nodes) nodes.push_back(&node);
+      const std::vector<bool> decides = inner.FindDeciding(nodes, body.inputs);
+      for (size_t j = 0; j < decides.size(); ++j) {
+        if (decides[j]) deciding.push_back(choice.inputs[choice.FirstInputOf(i) + j]);
+      }
+    }
+    deciding_inputs_[&choice] = std::move(deciding);
+  }
+
+  Timing BetweenStages(const Node& node) const {
+    size_t stage = 0;
+    for (ValueId input : node.inputs)
+      stage = std::max(stage, timings_[input].stage + (timings_[input].is_from_stage ? 1 : 0));
+    return {stage, stage, stage};
+  }
+
+  Timing InStage(const Node& node) const {
+    size_t stage = 0, inputs_known = 0;
+    for (ValueId input : node.inputs) {
+      stage = std::max({stage, timings_[input].stage, timings_[input].shape});
+      inputs_known = std::max(inputs_known, timings_[input].data);
+    }
+    for (ValueId input : DecidingInputs(node)) stage = std::max(stage, timings_[input].data);
+    const bool planned =
+        node.op->reads_only_shape || (inputs_known <= stage && IsShapeArithmetic(graph_, node));
+    return {.stage = stage,
+            .shape = stage + (node.op->has_data_dependent_shape ? 1 : 0),
+            .data = stage + (planned ? 0 : 1),
+            .is_from_stage = true};
+  }
+
+  const Graph& graph_;
+  std::vector<Timing> timings_;
+  // For each If that is part of a stage.
+  absl::flat_hash_map<const Node*, std::vector<ValueId>> deciding_inputs_;
+  bool is_one_stage_ = true;
 };
 
-bool ReadsOnlyShape(const Node& node) { return node.op->name == "Shape"; }
+class StageCutter {
+ public:
+  explicit StageCutter(const Graph& graph) : graph_(graph), timetable_(graph) {}
 
-// For each value, the conditions of the branches without which nothing reads it.
-std::vector<std::vector<ValueId>> FindGuards(const Graph& graph) {
-  std::vector<std::vector<ValueId>> guards(graph.values.size());
-  std::vector<bool> read(graph.values.size());
-  for (ValueId output : graph.outputs) read[output] = true;
-  for (const Node& node : graph.nodes | std::views::reverse) {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      std::vector<ValueId> own = guards[node.output];
-      if (node.op->is_branch && i < 2 && own.size() < kMaxGuards) own.push_back(node.inputs[2]);
-      const ValueId input = node.inputs[i];
-      if (read[input])
-        std::erase_if(own,
-                      [&](ValueId guard) { return std::ranges::count(guards[input], guard) == 0; });
-      guards[input] = std::move(own);
-      read[input] = true;
+  StagedGraph Cut() && {
+    for (ValueId input : graph_.inputs) slots_[input] = staged_.slot_count++;
+    for (const Variable& variable : graph_.variables) slots_[variable.value] = staged_.slot_count++;
+    for (const Node& node : graph_.nodes) {
+      const size_t index = timetable_[node.output()].stage;
+      if (index >= rounds_.size()) rounds_.resize(index + 1, {.stage = Subgraph(graph_)});
+      Round& round = rounds_[index];
+      (timetable_.RunsBetweenStages(node) ? round.host_nodes : round.nodes).push_back(&node);
+      if (!timetable_.RunsBetweenStages(node)) round.stage.AddNode(node);
+    }
+    staged_.result_slots = SlotsOf(graph_.outputs);
+    for (const Node& node : graph_.nodes) {
+      if (node.op->updates_variable) {
+        staged_.updated_variables.push_back(slots_[node.inputs[0]] - graph_.inputs.size());
+        staged_.result_slots.push_back(SlotOf(node.output()));
+      }
+      // Only an output can be sized by its kernel, even if nothing reads it.
+      if (node.op->has_data_dependent_shape) SlotOf(node.output());
+      if (timetable_.RunsBetweenStages(node)) SlotsOf(node.inputs);
+    }
+    for (Round& round : rounds_) round.slots.inputs = SlotsOf(round.stage.inputs());
+    for (Round& round : rounds_) AddParts(round);
+    MarkDyingSlots();
+    return std::move(staged_);
+  }
+
+ private:
+  // A stage, and what the host does before it.
+  struct Round {
+    std::vector<const Node*> host_nodes, nodes;
+    Subgraph stage;
+    StagedGraph::Slots slots;
+  };
+
+  // A value that a stage computes becomes an output of that stage.
+  size_t SlotOf(ValueId id) {
+    const auto [entry, added] = slots_.try_emplace(id, staged_.slot_count);
+    if (!added) return entry->second;
+    if (timetable_[id].is_from_stage) {
+      Round& round = rounds_[timetable_[id].stage];
+      round.stage.AddOutput(id);
+      round.slots.outputs.push_back(staged_.slot_count);
+    } else if (graph_.values[id].constant) {
+      staged_.constants.emplace_back(staged_.slot_count, *graph_.values[id].constant);
+    }
+    return staged_.slot_count++;
+  }
+
+  std::vector<size_t> SlotsOf(std::span<const ValueId> ids) {
+    std::vector<size_t> slots;
+    slots.reserve(ids.size());
+    for (ValueId id : ids) slots.push_back(SlotOf(id));
+    return slots;
+  }
+
+  void AddParts(Round& round) {
+    for (const Node* node : round.host_nodes) {
+      HostNode host{*node};
+      for (ValueId input : node->inputs) host.inputs.push_back(graph_.values[input]);
+      for (ValueId output : node->outputs) host.outputs.push_back(graph_.values[output]);
+      staged_.parts.push_back({std::move(host), {SlotsOf(node->inputs), SlotsOf(node->outputs)}});
+    }
+    if (round.nodes.empty()) return;
+    staged_.parts.push_back({Stage{std::move(round.stage.graph()),
+                                   timetable_.FindDeciding(round.nodes, round.stage.inputs())},
+                             std::move(round.slots)});
+  }
+
+  void MarkDyingSlots() {
+    std::vector<bool> needed_later(staged_.slot_count);
+    for (size_t slot : staged_.result_slots) needed_later[slot] = true;
+    for (auto& [work, slots] : staged_.parts | std::views::reverse) {
+      for (const std::vector<size_t>* touched : {&slots.outputs, &slots.inputs}) {
+        for (size_t slot : *touched) {
+          if (!needed_later[slot]) slots.dying.push_back(slot);
+          needed_later[slot] = true;
+        }
+      }
     }
   }
-  return guards;
-}
 
-std::vector<Timing> FindTimings(const Graph& graph) {
-  const std::vector<std::vector<ValueId>> guards = FindGuards(graph);
-  std::vector<Timing> timings(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    Timing& timing = timings[node.output];
-    // It waits until it is known whether its branch is taken.
-    for (ValueId guard : guards[node.output])
-      timing.stage = std::max(timing.stage, timings[guard].data);
-    size_t inputs_known = 0;
-    for (ValueId input : node.inputs) {
-      timing.stage = std::max({timing.stage, timings[input].stage, timings[input].shape});
-      inputs_known = std::max(inputs_known, timings[input].data);
-    }
-    for (ValueId input : node.shape_inputs())
-      timing.stage = std::max(timing.stage, timings[input].data);
-    timing.shape = timing.stage + (node.op->has_data_dependent_shape ? 1 : 0);
-    const bool planned =
-        ReadsOnlyShape(node) || (inputs_known <= timing.stage && IsShapeArithmetic(graph, node));
-    timing.data = timing.stage + (planned ? 0 : 1);
-  }
-  return timings;
-}
-
-std::vector<bool> FindDecidingInputs(const Graph& stage) {
-  std::vector<bool> deciding(stage.values.size());
-  for (const Node& node : stage.nodes | std::views::reverse) {
-    const bool evaluated = deciding[node.output] && !ReadsOnlyShape(node);
-    for (ValueId input : evaluated ? std::span(node.inputs) : node.shape_inputs())
-      deciding[input] = true;
-  }
-  std::vector<bool> result;
-  result.reserve(stage.inputs.size());
-  for (ValueId input : stage.inputs) result.push_back(deciding[input]);
-  return result;
-}
+  const Graph& graph_;
+  const Timetable timetable_;
+  std::vector<Round> rounds_;
+  absl::flat_hash_map<ValueId, size_t> slots_;
+  StagedGraph staged_;
+};
 
 }  // namespace
 
 std::vector<Knowledge> Classify(const Graph& graph) {
-  const auto known = [](bool always, size_t stage) {
-    return always ? Known::kAlways : stage == 0 ? Known::kBeforeRun : Known::kDuringRun;
-  };
-  const std::vector<Timing> timings = FindTimings(graph);
+  const Timetable timetable(graph);
+  std::vector<bool> follows_host(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const bool follows = timetable.RunsBetweenStages(node) ||
+                         std::ranges::any_of(node.inputs, [&](ValueId id) { return follows_host[id]; });
+    for (ValueId output : node.outputs) follows_host[output] = follows;
+  }
   std::vector<Knowledge> classes;
-  classes.reserve(timings.size());
-  for (size_t id = 0; id < timings.size(); ++id) {
+  classes.reserve(graph.values.size());
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    const auto known = [&](bool always, size_t stage) {
+      if (always) return Known::kAlways;
+      return stage == 0 && !follows_host[id] ? Known::kBeforeRun : Known::kDuringRun;
+    };
     const Value& value = graph.values[id];
-    classes.push_back({known(IsStatic(value.type.shape), timings[id].shape),
-                       known(value.constant.has_value(), timings[id].data)});
+    classes.push_back({known(value.form.is_plain() && IsStatic(value.type.shape), timetable[id].shape),
+                       known(value.constant.has_value(), timetable[id].data)});
   }
   return classes;
 }
 
-StagedGraph SplitIntoStages(const Graph& graph) {
-  const std::vector<Timing> timings = FindTimings(graph);
-  std::vector<Subgraph> parts(1, Subgraph(graph));
-  for (ValueId input : graph.inputs) parts[0].Read(input);
-  for (const Variable& variable : graph.variables) parts[0].Read(variable.value);
-  absl::flat_hash_map<ValueId, size_t> given_slots, computed_slots;
-  for (ValueId id : parts[0].inputs()) given_slots.try_emplace(id, given_slots.size());
-  for (const Node& node : graph.nodes) {
-    const size_t stage = timings[node.output].stage;
-    if (stage >= parts.size()) parts.resize(stage + 1, Subgraph(graph));
-    parts[stage].AddNode(node);
-  }
-
-  StagedGraph staged{std::vector<StagedGraph::Stage>(parts.size()), given_slots.size()};
-  const auto computed_slot = [&](ValueId id) {
-    const auto [entry, added] = computed_slots.try_emplace(id, staged.slot_count);
-    if (added) {
-      parts[timings[id].stage].AddOutput(id);
-      staged.stages[timings[id].stage].output_slots.push_back(staged.slot_count++);
-    }
-    return entry->second;
-  };
-  for (ValueId output : graph.outputs) staged.output_slots.push_back(computed_slot(output));
-  staged.update_slots.resize(graph.variables.size());
-  for (const Node& node : graph.nodes) {
-    if (node.op->updates_variable) {
-      staged.update_slots[given_slots[node.inputs[0]] - graph.inputs.size()] =
-          computed_slot(node.output);
-    }
-    // Only an output can be sized by its kernel, even if nothing reads it.
-    if (node.op->has_data_dependent_shape) computed_slot(node.output);
-  }
-  for (size_t i = 0; i < parts.size(); ++i) {
-    for (ValueId id : parts[i].inputs()) {
-      staged.stages[i].input_slots.push_back(given_slots.contains(id) ? given_slots[id]
-                                                                      : computed_slot(id));
-    }
-  }
-  for (size_t i = 0; i < parts.size(); ++i) {
-    staged.stages[i].decides_shape = FindDecidingInputs(parts[i].graph());
-    staged.stages[i].graph = std::move(parts[i].graph());
-  }
-  return staged;
-}
+StagedGraph SplitIntoStages(const Graph& graph) { return StageCutter(graph).Cut(); }
 
 }  // namespace quern

@@ -16,7 +16,7 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
   std::vector<AxisOrder> orders(graph.values.size());
   std::vector<std::optional<Layout>> layouts(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const TensorType& type = graph.values[node.output].type;
+    const TensorType& type = graph.values[node.output()].type;
     const auto is_channels_last = [&](ValueId input) {
       return layouts[input] && graph.values[input].type.rank() == type.rank() &&
              LiesChannelsLast(*layouts[input]);
@@ -27,12 +27,15 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
         (node.op->preferred_order == PreferredOrder::kChannelsLast && !blocked) ||
         (node.op->preferred_order == PreferredOrder::kShared &&
          std::ranges::any_of(node.inputs, is_channels_last));
-    orders[node.output] = channels_last ? ChannelsLast(type.rank()) : RowMajor(type.rank());
+    for (ValueId output : node.outputs) {
+      const int64_t rank = graph.values[output].type.rank();
+      orders[output] = channels_last ? ChannelsLast(rank) : RowMajor(rank);
+    }
     if (node.op->view == nullptr) {
-      layouts[node.output] = Layout::Dense(type.shape, orders[node.output]);
+      layouts[node.output()] = Layout::Dense(type.shape, orders[node.output()]);
     } else {
       const ValueId source = node.inputs[0];
-      layouts[node.output] =
+      layouts[node.output()] =
           node.op->view({node.attributes, graph.InputsOf(node), type},
                         layouts[source].value_or(Layout::Dense(graph.values[source].type.shape)));
     }
@@ -40,24 +43,24 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
   return orders;
 }
 
-Layout PreferredInputLayout(const Graph& graph, const Node& node, size_t input,
+AxisOrder PreferredInputOrder(const Graph& graph, const Node& node, size_t input,
                             const AxisOrder& order) {
-  const Dims& shape = graph.values[node.inputs[input]].type.shape;
+  const int64_t rank = graph.values[node.inputs[input]].type.rank();
   const PreferredOrder preferred = node.op->preferred_order;
   // After a convolution's filter may come a residual.
   const bool is_image = preferred == PreferredOrder::kChannelsLast && input > 1;
   if (preferred == PreferredOrder::kRowMajor ||
       (input > 0 && !node.op->is_elementwise && !is_image)) {
-    return Layout::Dense(shape);
+    return RowMajor(rank);
   }
   // A broadcast input has only the trailing axes.
-  const int64_t missing = std::ssize(order) - std::ssize(shape);
-  if (missing < 0) return Layout::Dense(shape);
+  const int64_t missing = std::ssize(order) - rank;
+  if (missing < 0) return RowMajor(rank);
   AxisOrder own;
   for (int64_t axis : order) {
     if (axis >= missing) own.push_back(axis - missing);
   }
-  return Layout::Dense(shape, own);
+  return own;
 }
 
 }  // namespace quern

@@ -12,7 +12,7 @@ namespace quern {
 std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph);
 
 // How a node working in `order` would best have one of its inputs.
-Layout PreferredInputLayout(const Graph& graph, const Node& node, size_t input,
+AxisOrder PreferredInputOrder(const Graph& graph, const Node& node, size_t input,
                             const AxisOrder& order);
 
 }  // namespace quern

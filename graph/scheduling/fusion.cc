@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "absl/container/inlined_vector.h"
-#include "graph/ir/schedule.h"
 #include "graph/scheduling/channels_last.h"
 
 namespace quern {
@@ -14,8 +13,6 @@ using Nodes = std::vector<const Node*>;
 
 constexpr size_t kMaxFollowers = 9;
 constexpr size_t kMaxLayers = 3;
-// An image smaller than this passes between layers in the cache anyway, so asking is not worth it.
-constexpr int64_t kMinJoinedImageBytes = 128 << 10;
 
 // The position of the node that computes the value, or the size.
 size_t FindMember(std::span<const Node* const> nodes, ValueId id) {
@@ -26,16 +23,17 @@ bool IsLayer(const Node& node) { return node.op->preferred_order == PreferredOrd
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, const std::vector<AxisOrder>& orders, const SupportOracle& support)
-      : graph_(graph),
+  Grouper(const Specialization& stage, const std::vector<AxisOrder>& orders, const SupportOracle& support)
+      : graph_(stage.graph),
+        origins_(stage.origins),
         orders_(orders),
         support_(support),
-        uses_(CountUses(graph)),
-        producers_(FindProducers(graph)),
-        readers_(graph.values.size()),
-        groups_(graph.values.size()),
-        taken_(graph.values.size()) {
-    for (const Node& node : graph.nodes) {
+        uses_(CountUses(graph_)),
+        producers_(FindProducers(graph_)),
+        readers_(graph_.values.size()),
+        groups_(graph_.values.size()),
+        taken_(graph_.values.size()) {
+    for (const Node& node : graph_.nodes) {
       for (ValueId input : node.inputs) readers_[input].push_back(&node);
     }
   }
@@ -44,16 +42,16 @@ class Grouper {
     // Products choose first, since an epilogue saves more than a longer chain does.
     for (bool elementwise : {false, true}) {
       for (const Node& node : graph_.nodes) {
-        if (node.op->is_elementwise != elementwise || taken_[node.output]) continue;
+        if (node.op->is_elementwise != elementwise || taken_[node.output()]) continue;
         const bool leads = fuse && node.op->takes_epilogue && TypeOf(node).elements() > 0;
-        Nodes& group = groups_[node.output] = leads ? WithEpilogue(node) : Nodes{&node};
-        for (const Node* member : group) taken_[member->output] = true;
+        Nodes& group = groups_[node.output()] = leads ? WithEpilogue(node) : Nodes{&node};
+        for (const Node* member : group) taken_[member->output()] = true;
       }
     }
     std::vector<Group> groups;
     groups.reserve(graph_.nodes.size());
     for (const Node& node : graph_.nodes) {
-      const Nodes& nodes = groups_[node.output];
+      const Nodes& nodes = groups_[node.output()];
       if (!nodes.empty()) groups.push_back(MakeGroup(fuse ? WithLaterLayers(nodes) : nodes));
     }
     // A group runs where its last node stood, by when all its inputs exist.
@@ -62,38 +60,39 @@ class Grouper {
   }
 
  private:
-  const TensorType& TypeOf(const Node& node) const { return graph_.values[node.output].type; }
+  const TensorType& TypeOf(const Node& node) const { return graph_.values[node.output()].type; }
 
   Group MakeGroup(Nodes nodes) const {
-    const AxisOrder& order = orders_[nodes[0]->output];
+    const AxisOrder& order = orders_[nodes[0]->output()];
     Group group{.nodes = std::move(nodes)};
     for (const Node* node : group.nodes) {
       if (node->op->view != nullptr || node->op->parts != nullptr) return group;
       for (size_t i = 0; i < node->data_inputs().size(); ++i) {
         if (FindMember(group.nodes, node->inputs[i]) < group.nodes.size()) continue;
-        group.inputs.push_back({node->inputs[i], PreferredInputLayout(graph_, *node, i, order)});
+        group.operands.push_back({node->inputs[i], PreferredInputOrder(graph_, *node, i, order)});
       }
     }
-    group.preferred_output_layout = Layout::Dense(graph_.values[group.output()].type.shape, order);
+    group.input_count = group.operands.size();
+    for (ValueId output : group.nodes.back()->outputs)
+      group.operands.push_back({output, group.operands.size() == group.input_count ? order : orders_[output]});
     return group;
   }
 
   // With every operand in its preferred layout.
   Support SupportFor(const Nodes& nodes) const {
     const Group group = MakeGroup(nodes);
-    if (group.inputs.size() >= Schedule::kMaxOperands) return Support::kNone;
-    std::vector<Problem::Operand> operands;
-    operands.reserve(group.inputs.size() + nodes.size());
-    for (const auto& [id, layout] : group.inputs) {
-      const Value& value = graph_.values[id];
-      operands.push_back({value.type.data_type, layout, value.constant.has_value()});
+    if (group.operands.size() > Problem::kMaxOperands) return Support::kNone;
+    std::vector<Problem::Operand> tensors;
+    tensors.reserve(group.operands.size() + nodes.size());
+    for (const auto& [id, order] : group.operands) {
+      const TensorType& type = graph_.values[id].type;
+      tensors.push_back({type.data_type, Layout::Dense(type.shape, order), origins_[id].is_weight});
     }
-    operands.push_back({TypeOf(*nodes.back()).data_type, group.preferred_output_layout});
-    return support_(group.ToProblem(graph_, std::move(operands)));
+    return support_(group.ToProblem(graph_, std::move(tensors)));
   }
 
   bool MayJoin(const Node& head, const Node& node) const {
-    return node.op->is_elementwise && !taken_[node.output] &&
+    return node.op->is_elementwise && !taken_[node.output()] &&
            TypeOf(node).shape == TypeOf(head).shape &&
            (head.op->is_elementwise || !UsesSubnormalNumber(node));
   }
@@ -103,9 +102,9 @@ class Grouper {
     const auto is_subnormal = [](auto number) {
       return std::fpclassify(static_cast<float>(number)) == FP_SUBNORMAL;
     };
-    if (node.attributes.contains("parameters") &&
-        std::ranges::any_of(node.attributes.FloatList("parameters"), is_subnormal)) {
-      return true;
+    for (const auto& [name, value] : node.attributes) {
+      const Floats* numbers = std::get_if<Floats>(&value);
+      if (numbers != nullptr && std::ranges::any_of(*numbers, is_subnormal)) return true;
     }
     return std::ranges::any_of(node.inputs, [&](ValueId id) {
       const Value& input = graph_.values[id];
@@ -120,7 +119,7 @@ class Grouper {
     while (nodes.size() <= kMaxFollowers) {
       const Node* next = nullptr;
       for (const Node* member : nodes) {
-        const auto& readers = readers_[member->output];
+        const auto& readers = readers_[member->output()];
         const auto later = std::ranges::upper_bound(readers, nodes.back());
         if (later != readers.end() && (next == nullptr || *later < next)) next = *later;
       }
@@ -133,8 +132,8 @@ class Grouper {
   bool HasOneResult(const Nodes& nodes) const {
     return std::all_of(nodes.begin(), nodes.end() - 1, [&](const Node* member) {
       int64_t reads = 0;
-      for (const Node* reader : nodes) reads += std::ranges::count(reader->inputs, member->output);
-      return reads == uses_[member->output];
+      for (const Node* reader : nodes) reads += std::ranges::count(reader->inputs, member->output());
+      return reads == uses_[member->output()];
     });
   }
 
@@ -171,22 +170,17 @@ class Grouper {
     return nodes;
   }
 
-  // The group of a convolution or pooling that alone reads this group's result, if it is one that
-  // a kernel could gain by not storing.
+  // The group of a convolution or pooling that alone reads this group's result.
   Nodes* NextLayer(const Nodes& nodes) {
-    const ValueId result = nodes.back()->output;
+    const ValueId result = nodes.back()->output();
     if (uses_[result] != 1 || readers_[result].empty()) return nullptr;
     const Node &head = *nodes[0], &reader = *readers_[result][0];
     if (!IsLayer(reader) || reader.inputs[0] != result || TypeOf(reader).elements() == 0 ||
-        orders_[head.output] != orders_[reader.output] || groups_[reader.output].empty()) {
+        orders_[head.output()] != orders_[reader.output()] || groups_[reader.output()].empty()) {
       return nullptr;
     }
-    const TensorType& image = graph_.values[result].type;
-    const bool worthwhile =
-        head.op->is_elementwise
-            ? image.elements() > 0
-            : IsLayer(head) && image.bytes() / image.shape[0] >= kMinJoinedImageBytes;
-    return worthwhile ? &groups_[reader.output] : nullptr;
+    const bool may_lead = head.op->is_elementwise || IsLayer(head);
+    return may_lead && graph_.values[result].type.elements() > 0 ? &groups_[reader.output()] : nullptr;
   }
 
   // Empties the groups that it takes.
@@ -207,6 +201,7 @@ class Grouper {
   }
 
   const Graph& graph_;
+  const std::vector<Specialization::Origin>& origins_;
   const std::vector<AxisOrder>& orders_;
   const SupportOracle& support_;
   // These are by value. A group is found under the output of its first node.
@@ -219,21 +214,28 @@ class Grouper {
 
 }  // namespace
 
-Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> operands) const {
-  Problem problem{.tensors = std::move(operands), .input_count = inputs.size()};
+std::vector<ValueId> Group::InnerValues() const {
+  std::vector<ValueId> values;
+  for (const Node* node : std::span(nodes).first(nodes.size() - 1)) values.push_back(node->output());
+  return values;
+}
+
+Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> tensors) const {
+  Problem problem{.tensors = std::move(tensors), .input_count = input_count};
   problem.operations.reserve(nodes.size());
   uint32_t next_input = 0;
   for (const Node* node : nodes) {
-    Problem::Operation operation{
-        node->op, node->attributes, {}, static_cast<uint32_t>(inputs.size())};
+    Problem::Operation operation{node->op, node->attributes};
     for (ValueId input : node->data_inputs()) {
       const size_t member = FindMember(nodes, input);
-      operation.inputs.push_back(member < nodes.size() ? problem.operations[member].output
+      operation.inputs.push_back(member < nodes.size() ? problem.operations[member].outputs[0]
                                                        : next_input++);
     }
-    if (node != nodes.back()) {
-      const TensorType& type = graph.values[node->output].type;
-      operation.output = static_cast<uint32_t>(problem.tensors.size());
+    if (node == nodes.back()) {
+      for (uint32_t i = input_count; i < operands.size(); ++i) operation.outputs.push_back(i);
+    } else {
+      const TensorType& type = graph.values[node->output()].type;
+      operation.outputs.push_back(problem.tensors.size());
       problem.tensors.push_back({type.data_type, Layout::Dense(type.shape)});
     }
     problem.operations.push_back(std::move(operation));
@@ -241,9 +243,9 @@ Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> opera
   return problem;
 }
 
-std::vector<Group> GroupNodes(const Graph& graph, const std::vector<AxisOrder>& orders,
+std::vector<Group> GroupNodes(const Specialization& stage, const std::vector<AxisOrder>& orders,
                               const SupportOracle& support, bool fuse) {
-  return Grouper(graph, orders, support).Split(fuse);
+  return Grouper(stage, orders, support).Split(fuse);
 }
 
 }  // namespace quern

@@ -4,36 +4,38 @@
 #include <span>
 #include <vector>
 
-#include "graph/ir/graph.h"
-#include "graph/ir/problem.h"
+#include "graph/scheduling/specialization.h"
 
 namespace quern {
 
-// How well a device can run a problem, from worst to best. A fallback leaves the device.
-enum class Support { kNone, kFallbackToReference, kFallback, kReferenceOnly, kTuned };
+// How well a device can run a problem, from worst to best. A fallback leaves the device. A foreign
+// kernel is a tuned one from another plugin than the reference's, whose own are known to be good.
+enum class Support { kNone, kFallbackToReference, kFallback, kReferenceOnly, kForeign, kTuned };
 inline constexpr Support kLeastSupport = Support::kFallbackToReference;
 using SupportOracle = std::function<Support(const Problem&)>;
 
-// Nodes that run as one kernel. Only the last one's output is read outside the group.
+// Nodes that run as one kernel. Only the last one's outputs are read outside the group.
 struct Group {
-  struct Input {
+  struct Operand {
     ValueId value;
-    Layout preferred_layout;
+    AxisOrder preferred_order;
   };
-  std::vector<const Node*> nodes;
-  // One for each node input that comes from outside the group.
-  std::vector<Input> inputs;
-  Layout preferred_output_layout;
 
-  ValueId output() const { return nodes.back()->output; }
-  // With these operands as the inputs and then the output.
-  Problem ToProblem(const Graph& graph, std::vector<Problem::Operand> operands) const;
+  // `tensors` are the operands, with whatever layouts they are to have.
+  Problem ToProblem(const Graph& graph, std::vector<Problem::Operand> tensors) const;
+  // What passes between the nodes, in the order in which a problem has it.
+  std::vector<ValueId> InnerValues() const;
+
+  std::vector<const Node*> nodes;
+  // One for each node input that comes from outside the group, and then the outputs.
+  std::vector<Operand> operands;
+  size_t input_count = 0;
 };
 
 // Splits a static graph into groups, in an order in which they can run. With `fuse`, a node takes
 // as many of the element-wise nodes after it as the device runs no worse than it runs the node
 // alone. Then up to three such groups in a row become one, if the device has a tuned kernel for it.
-std::vector<Group> GroupNodes(const Graph& graph, const std::vector<AxisOrder>& orders,
+std::vector<Group> GroupNodes(const Specialization& stage, const std::vector<AxisOrder>& orders,
                               const SupportOracle& support, bool fuse);
 
 }  // namespace quern

@@ -1,6 +1,5 @@
 #include "graph/scheduling/offload.h"
 
-#include <numeric>
 #include <utility>
 
 namespace quern {
@@ -10,26 +9,26 @@ using Kind = Schedule::Buffer::Kind;
 
 class Offloader {
  public:
-  Offloader(Schedule& schedule, const OperatorRegistry& registry)
-      : schedule_(schedule), copy_(registry.Find("Copy")), twins_(schedule.buffers.size()) {
+  Offloader(Schedule& schedule, const Shapes& sample, const OperatorRegistry& registry)
+      : schedule_(schedule),
+        sample_(sample),
+        copy_(registry.Find("Copy")),
+        twins_(schedule.buffers.size()) {
     for (size_t i = 0; i < twins_.size(); ++i) {
-      const Kind kind = schedule.buffers[i].kind;
-      if (kind == Kind::kInput || kind == Kind::kOutput) twins_[i].buffers.host = i;
-      twins_[i].current.host = kind == Kind::kInput;
+      if (IsGiven(i) || KindOf(i) == Kind::kOutput) twins_[i].buffers.host = i;
+      twins_[i].current.host = IsGiven(i);
     }
   }
 
-  void Place(std::span<const Side> sides) && {
+  void Place() && {
     std::vector<Schedule::Step> steps = std::exchange(schedule_.steps, {});
-    for (size_t i = 0; i < steps.size(); ++i) {
-      for (const Schedule::Operand& operand : steps[i].operands) {
-        if (KindOf(operand.buffer) == Kind::kInput) Refresh(operand.buffer, sides[i]);
+    for (const Schedule::Step& step : steps) {
+      for (size_t buffer : step.buffers) {
+        if (IsGiven(buffer)) Refresh(buffer, schedule_.FormOf(step).side);
       }
     }
-    for (size_t i = 0; i < steps.size(); ++i) Add(std::move(steps[i]), sides[i]);
-    for (size_t i = 0; i < twins_.size(); ++i) {
-      if (KindOf(i) == Kind::kOutput) Refresh(i, Side::kHost);
-    }
+    for (Schedule::Step& step : steps) Add(std::move(step));
+    for (size_t output : schedule_.outputs) Refresh(output, Side::kHost);
   }
 
  private:
@@ -41,6 +40,9 @@ class Offloader {
 
   static Side Other(Side side) { return side == Side::kHost ? Side::kAccelerator : Side::kHost; }
   Kind KindOf(size_t original) const { return schedule_.buffers[original].kind; }
+  bool IsGiven(size_t original) const {
+    return KindOf(original) == Kind::kInput || KindOf(original) == Kind::kKnown;
+  }
 
   // The side that comes first takes the original.
   size_t On(size_t original, Side side) {
@@ -59,36 +61,35 @@ class Offloader {
 
   void Refresh(size_t original, Side side) {
     PerSide<bool>& current = twins_[original].current;
-    const int64_t bytes = schedule_.buffers[original].bytes;
-    if (current[side] || !current[Other(side)] || bytes == 0) return;
+    const Schedule::Buffer buffer = schedule_.buffers[original];
+    if (current[side] || !current[Other(side)] || buffer.Bytes(sample_) == 0) return;
     current[side] = true;
-    const Problem::Operand whole{DataType::kUint8, Layout::Dense({bytes})};
+    const Schedule::Form::Operand whole{sample_[buffer.fact].type.data_type, buffer.layout};
+    schedule_.forms.push_back({.tensors = {whole, whole},
+                               .input_count = 1,
+                               .operations = {{copy_, {}, {0}, {1}}},
+                               .side = Side::kAccelerator,
+                               .is_transfer = true});
     schedule_.steps.push_back(
-        {.name = absl::StrCat(side == Side::kHost ? "download of " : "upload of ",
-                              schedule_.buffers[original].name),
-         .problem = {{whole, whole}, 1, {{copy_, {}, {0}, 1}}},
-         .operands = {{On(original, Other(side)), 0}, {On(original, side), 0}},
-         .side = Side::kAccelerator,
-         .is_transfer = true});
+        {absl::StrCat(side == Side::kHost ? "download of " : "upload of ", buffer.name),
+         schedule_.forms.size() - 1,
+         {On(original, Other(side)), On(original, side)}});
   }
 
-  void Add(Schedule::Step step, Side side) {
-    // The output too: the step may write only one part of a concatenation.
-    for (const Schedule::Operand& operand : step.operands) Refresh(operand.buffer, side);
-    PerSide<bool>& written = twins_[step.operands.back().buffer].current;
-    written[side] = true;
-    written[Other(side)] = false;
-    step.side = side;
-    for (size_t i = 0; i < step.operands.size(); ++i) {
-      Schedule::Operand& operand = step.operands[i];
-      operand.buffer = On(operand.buffer, side);
-      if (side == Side::kAccelerator)
-        step.problem.tensors[i].alignment = std::gcd(operand.offset_bytes, Problem::kFullAlignment);
+  void Add(Schedule::Step step) {
+    const Side side = schedule_.FormOf(step).side;
+    // The outputs too: the step may write only one part of a concatenation.
+    for (size_t buffer : step.buffers) Refresh(buffer, side);
+    for (size_t output : schedule_.OutputsOf(step)) {
+      twins_[output].current[side] = true;
+      twins_[output].current[Other(side)] = false;
     }
+    for (size_t& buffer : step.buffers) buffer = On(buffer, side);
     schedule_.steps.push_back(std::move(step));
   }
 
   Schedule& schedule_;
+  const Shapes& sample_;
   const Operator* const copy_;
   // For each of the schedule's original buffers.
   std::vector<Twins> twins_;
@@ -96,8 +97,8 @@ class Offloader {
 
 }  // namespace
 
-void Offload(Schedule& schedule, std::span<const Side> sides, const OperatorRegistry& registry) {
-  Offloader(schedule, registry).Place(sides);
+void Offload(Schedule& schedule, const Shapes& sample, const OperatorRegistry& registry) {
+  Offloader(schedule, sample, registry).Place();
 }
 
 }  // namespace quern

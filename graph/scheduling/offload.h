@@ -1,14 +1,13 @@
 #pragma once
 
-#include <span>
-
-#include "graph/ir/schedule.h"
+#include "graph/scheduling/schedule.h"
 
 namespace quern {
 
-// Puts each step on its side. A buffer that both sides use gets a twin, and a transfer goes
-// wherever one of the two would be stale. Inputs and outputs stay on the host; they cross first and
-// last, so that the accelerator's kernels follow one another without a break.
-void Offload(Schedule& schedule, std::span<const Side> sides, const OperatorRegistry& registry);
+// Makes a schedule run once its forms have been given their sides. A tensor that both sides use has
+// a copy on each, and is transferred whenever the copy about to be read is out of date. Inputs and
+// outputs stay on the host. They cross first and last, so that the accelerator's kernels follow one
+// another without a break.
+void Offload(Schedule& schedule, const Shapes& sample, const OperatorRegistry& registry);
 
 }  // namespace quern

@@ -6,21 +6,21 @@
 
 namespace quern {
 
+absl::StatusOr<GraphFormat> FormatOf(std::string_view file_name) {
+  if (absl::EndsWithIgnoreCase(file_name, ".onnx")) return GraphFormat::kOnnx;
+  if (absl::EndsWithIgnoreCase(file_name, ".quern")) return GraphFormat::kBinary;
+  if (absl::EndsWithIgnoreCase(file_name, ".txtpb")) return GraphFormat::kText;
+  return InvalidArgument("expected a file name ending in .onnx, .quern or .txtpb, got '", file_name,
+                         "'");
+}
+
 absl::StatusOr<Graph> ParseGraphFile(std::string_view file_name, std::string_view content,
-                                     const OperatorRegistry& registry, const ExternalData& external,
-                                     const GraphLimits& limits) {
+                                     const OperatorRegistry& registry, const GraphSource& source) {
   if (content.empty()) return InvalidArgument("file '", file_name, "' is empty");
-  if (absl::EndsWithIgnoreCase(file_name, ".onnx"))
-    return ImportOnnx(content, registry, external, limits);
-  const bool binary = absl::EndsWithIgnoreCase(file_name, ".quern");
-  if (!binary && !absl::EndsWithIgnoreCase(file_name, ".txtpb")) {
-    return InvalidArgument("expected a file name ending in .onnx, .quern or .txtpb, got '",
-                           file_name, "'");
-  }
-  ABSL_ASSIGN_OR_RETURN(Graph graph,
-                        (binary ? ParseBinaryGraph : ParseTextGraph)(content, registry));
-  if (graph.nodes.size() > limits.nodes) return TooManyNodes(limits);
-  return graph;
+  ABSL_ASSIGN_OR_RETURN(const GraphFormat format, FormatOf(file_name));
+  if (format == GraphFormat::kOnnx) return ImportOnnx(content, registry, source);
+  return (format == GraphFormat::kBinary ? ParseBinaryGraph : ParseTextGraph)(content, registry,
+                                                                              source);
 }
 
 }  // namespace quern

@@ -22,24 +22,110 @@ void WriteAttribute(const AttributeValue& value, v1::Attribute& stored) {
   if (const auto* text = std::get_if<std::string>(&value)) stored.set_text(*text);
 }
 
-// Importers and passes make values whose names are empty or repeated. Those that users address
-// keep theirs.
-std::vector<std::string> UniqueNames(const Graph& graph) {
-  std::vector<std::string> names(graph.values.size());
-  absl::flat_hash_map<std::string, int> uses = {{"", 1}};
-  const auto assign = [&](ValueId id) {
-    if (!names[id].empty()) return;
+class NativeWriter {
+ public:
+  v1::Graph Write(const Graph& graph) && {
+    Names names(graph.values.size());
+    // Those that users address keep theirs.
+    for (ValueId id : graph.inputs) NameOf(graph, id, names);
+    for (ValueId id : graph.outputs) NameOf(graph, id, names);
+    v1::Graph stored;
+    stored.set_format_version(kGraphFormatVersion);
+    for (const auto& [id, initial] : graph.variables)
+      *stored.add_variables() = ToProto(NameOf(graph, id, names), initial.type(), initial.bytes());
+    for (ValueId id : graph.inputs) WriteInput(graph, id, names[id], *stored.add_inputs());
+    for (ValueId id : graph.outputs) {
+      if (!graph.values[id].form.is_unknown()) continue;
+      v1::GraphInput& output = *stored.add_declared_outputs();
+      output.set_name(names[id]);
+      WriteType(graph.values[id].type, output);
+    }
+    WriteContent(graph, names, stored);
+    return stored;
+  }
+
+ private:
+  // For each value of one graph. Empty until it has been given one.
+  using Names = std::vector<std::string>;
+
+  // Importers and passes make values whose names are empty or repeated.
+  const std::string& NameOf(const Graph& graph, ValueId id, Names& names) {
+    if (!names[id].empty()) return names[id];
     const std::string& wanted = graph.values[id].name;
     names[id] = wanted;
-    while (!uses.try_emplace(names[id], 1).second)
-      names[id] = absl::StrCat(wanted, "#", ++uses[wanted]);
-  };
-  for (ValueId id : graph.inputs) assign(id);
-  for (ValueId id : graph.outputs) assign(id);
-  for (const Variable& variable : graph.variables) assign(variable.value);
-  for (ValueId id = 0; id < std::ssize(names); ++id) assign(id);
-  return names;
-}
+    while (!uses_.try_emplace(names[id], 1).second)
+      names[id] = absl::StrCat(wanted, "#", ++uses_[wanted]);
+    return names[id];
+  }
+
+  static void WriteInput(const Graph& graph, ValueId id, const std::string& name,
+                         v1::GraphInput& stored) {
+    const auto& [axis_names, default_value] = graph.TraitsOf(id);
+    stored.set_name(name);
+    WriteType(graph.values[id].type, stored);
+    if (!std::ranges::all_of(axis_names, &std::string::empty))
+      stored.mutable_axis_names()->Assign(axis_names.begin(), axis_names.end());
+    stored.set_any_rank(graph.values[id].form.tensors == Form::Tensors::kAny);
+    stored.set_optional(graph.MayBeLeftOut(id));
+    if (default_value)
+      *stored.mutable_default_value() = ToProto("", default_value->type(), default_value->bytes());
+  }
+
+  // `captured` names the last of the body's inputs, which it reads from around it.
+  void WriteBody(const Graph& body, std::span<const std::string> captured, v1::Body& stored) {
+    stored.set_failure(body.failure.message());
+    Names names(body.values.size());
+    const size_t own = body.inputs.size() - captured.size();
+    for (size_t i = 0; i < body.inputs.size(); ++i) {
+      if (i >= own) names[body.inputs[i]] = captured[i - own];
+      if (i < own) stored.add_inputs(NameOf(body, body.inputs[i], names));
+    }
+    WriteContent(body, names, stored);
+  }
+
+  void WriteNode(const Graph& graph, const Node& node, Names& names, v1::Node& stored) {
+    stored.set_name(node.name);
+    stored.set_op(node.op->name);
+    stored.set_version(node.op->version);
+    Names inputs;
+    for (ValueId input : node.inputs) inputs.push_back(NameOf(graph, input, names));
+    for (ValueId output : node.outputs) stored.add_outputs(NameOf(graph, output, names));
+    if (node.source) stored.set_onnx(node.source->onnx);
+    const size_t own = node.bodies.empty()                         ? inputs.size()
+                       : node.op->host_action == HostAction::kLoop ? 2 + node.attributes.Int("carried")
+                                                                   : 1;
+    stored.mutable_inputs()->Assign(inputs.begin(), inputs.begin() + static_cast<ptrdiff_t>(own));
+    for (size_t i = 0; i < node.bodies.size(); ++i) {
+      const size_t first = node.FirstInputOf(i), end = first + node.bodies[i]->inputs.size();
+      WriteBody(*node.bodies[i], std::span(inputs).first(end).subspan(std::max(first, own)),
+                *stored.add_bodies());
+    }
+    if (!node.bodies.empty()) return;
+    for (const auto& [name, value] : node.attributes) {
+      v1::Attribute& attribute = *stored.add_attributes();
+      attribute.set_name(name);
+      WriteAttribute(value, attribute);
+    }
+  }
+
+  // Into a v1::Graph or a v1::Body.
+  template <typename Stored>
+  void WriteContent(const Graph& graph, Names& names, Stored& stored) {
+    for (ValueId id = 0; id < std::ssize(names); ++id) {
+      if (const std::optional<Tensor>& constant = graph.values[id].constant) {
+        *stored.add_constants() =
+            ToProto(NameOf(graph, id, names), constant->type(), constant->bytes());
+      }
+    }
+    for (const Node& node : graph.nodes) {
+      if (!graph.values[node.output()].constant) WriteNode(graph, node, names, *stored.add_nodes());
+    }
+    for (ValueId id : graph.outputs) stored.add_outputs(NameOf(graph, id, names));
+  }
+
+  // For each name in use, the last number appended to it.
+  absl::flat_hash_map<std::string, int> uses_ = {{"", 1}};
+};
 
 }  // namespace
 
@@ -51,39 +137,6 @@ v1::Constant ToProto(std::string_view name, const TensorType& type, std::string_
   return stored;
 }
 
-v1::Graph ToProto(const Graph& graph) {
-  const std::vector<std::string> names = UniqueNames(graph);
-  v1::Graph stored;
-  stored.set_format_version(kGraphFormatVersion);
-  for (ValueId id : graph.inputs) {
-    v1::GraphInput& input = *stored.add_inputs();
-    input.set_name(names[id]);
-    WriteType(graph.values[id].type, input);
-  }
-  for (const auto& [id, initial] : graph.variables) {
-    *stored.add_variables() = ToProto(names[id], initial.type(), initial.bytes());
-  }
-  for (size_t id = 0; id < names.size(); ++id) {
-    if (const std::optional<Tensor>& constant = graph.values[id].constant) {
-      *stored.add_constants() = ToProto(names[id], constant->type(), constant->bytes());
-    }
-  }
-  for (const Node& node : graph.nodes) {
-    if (graph.values[node.output].constant) continue;
-    v1::Node& written = *stored.add_nodes();
-    written.set_name(node.name);
-    written.set_op(node.op->name);
-    written.set_version(node.op->version);
-    for (ValueId input : node.inputs) written.add_inputs(names[input]);
-    written.add_outputs(names[node.output]);
-    for (const auto& [name, value] : node.attributes) {
-      v1::Attribute& attribute = *written.add_attributes();
-      attribute.set_name(name);
-      WriteAttribute(value, attribute);
-    }
-  }
-  for (ValueId id : graph.outputs) stored.add_outputs(names[id]);
-  return stored;
-}
+v1::Graph ToProto(const Graph& graph) { return NativeWriter().Write(graph); }
 
 }  // namespace quern

@@ -47,7 +47,7 @@ Graph MakeGraph(std::string_view text) {
   for (std::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     words = absl::StrSplit(line, ' ', absl::SkipEmpty());
     if (words[0] == "input") {
-      CHECK_OK(builder.AddInput(words[1], {DataType::kFloat32, ParseDims(words[2])}));
+      CHECK_OK(builder.AddInput(words[1], {{DataType::kFloat32, ParseDims(words[2])}}));
     } else if (words[0] == "const") {
       const Dims shape = ParseDims(words[2]);
       const std::vector<float> values(ElementCount(shape),
@@ -64,8 +64,8 @@ Graph MakeGraph(std::string_view text) {
 
 std::string ListNodes(const Graph& graph) {
   return absl::StrJoin(graph.nodes, " ", [&](std::string* out, const Node& node) {
-    absl::StrAppend(out, graph.values[node.output].name, "=",
-                    node.op->name == "Elemwise" ? node.attributes.Text("mode") : node.op->name);
+    absl::StrAppend(out, graph.values[node.output()].name, "=",
+                    node.op->Label(node.attributes));
   });
 }
 

@@ -53,6 +53,7 @@ int main(void) {
   AT(QuernCandidate, packed_inputs, 56);
   AT(QuernCandidate, packing, 64);
   AT(QuernCandidate, overwritable_inputs, 72);
+  AT(QuernCandidate, flags, 80);
   AT(QuernCall, tensors, 8);
   AT(QuernCall, packed, 16);
   AT(QuernCall, workspace, 24);
@@ -97,6 +98,7 @@ int main(void) {
   AT(QuernPluginApi, run, 80);
   AT(QuernPluginApi, operator_count, 88);
   AT(QuernPluginApi, operators, 96);
+  AT(QuernPluginApi, describe_and_create_kernel, 104);
   AT(QuernOutputType, data_type, 8);
   AT(QuernOutputType, rank, 16);
   AT(QuernOutputType, shape, 24);

@@ -30,7 +30,7 @@ extern "C" {
 #endif
 
 #define QUERN_ABI_MAJOR 1
-#define QUERN_ABI_MINOR 0
+#define QUERN_ABI_MINOR 1
 
 /* ---- Errors ---- */
 
@@ -201,6 +201,14 @@ enum {
   QUERN_ALGORITHM_CAPTURABLE = 32
 };
 
+enum {
+  /* The packed weights hold no addresses, so the host may store them for a later process that has
+   * the same build of the plugin. */
+  QUERN_CANDIDATE_PORTABLE_PACKING = 1,
+  /* It can run these operators as one, but expects them to be no slower apart. */
+  QUERN_CANDIDATE_PREFERS_PARTS = 2
+};
+
 /* Of workspaces and packed weights, in bytes. */
 #define QUERN_ALIGNMENT 64
 
@@ -225,6 +233,8 @@ typedef struct QuernCandidate {
   const char* packing;
   /* Bit i is set if output 0 may overwrite input i, given equal shapes and strides. */
   uint64_t overwritable_inputs;
+  /* Since 1.1. Some of QUERN_CANDIDATE_*. */
+  uint32_t flags;
 } QuernCandidate;
 
 typedef struct QuernPlugin QuernPlugin;
@@ -340,7 +350,7 @@ typedef struct QuernHostApi {
 typedef void (*QuernDeviceSink)(void* sink_data, const QuernDeviceInfo*);
 typedef void (*QuernCandidateSink)(void* sink_data, const QuernCandidate*);
 
-/* Valid for the life of the process. Every function is required. */
+/* Valid for the life of the process. Every function of 1.0 is required. */
 typedef struct QuernPluginApi {
   /* These three keep their places in every major version. */
   size_t struct_size;
@@ -365,6 +375,13 @@ typedef struct QuernPluginApi {
   /* The operators that it adds to Quern's. */
   size_t operator_count;
   const QuernOperatorInfo* const* operators;
+
+  /* Since 1.1, and may be NULL. As create_kernel, but it first gives the sink that candidate, as
+   * list_candidates would. The host calls it for a new shape whose algorithm it has chosen already,
+   * and otherwise calls those two. QUERN_NOT_FOUND means that the candidate is not usable. */
+  QuernStatus (*describe_and_create_kernel)(QuernPlugin*, QuernDevice*, const QuernProblem*,
+                                            const char* candidate_name, QuernCandidateSink,
+                                            void* sink_data, QuernKernel** kernel, QuernError*);
 } QuernPluginApi;
 
 /* The one exported symbol. It only returns the table; the host checks the version. */

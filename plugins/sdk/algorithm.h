@@ -84,6 +84,8 @@ struct Candidate {
   uint64_t packed_inputs = 0;
   std::string packing;
   uint64_t overwritable_inputs = 0;
+  // An algorithm that keeps an address among its packed weights must clear the default.
+  uint32_t flags = QUERN_CANDIDATE_PORTABLE_PACKING;
   std::function<std::unique_ptr<Kernel>()> create;
 };
 using Candidates = std::vector<Candidate>;

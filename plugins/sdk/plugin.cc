@@ -27,16 +27,17 @@ class Cpu : public QuernDevice {
     for (Algorithm algorithm : algorithms_) algorithm(problem, candidates);
   }
 
+  void AddCandidatesUpTo(std::string_view name, const Problem& problem, Candidates& candidates) override {
+    for (Algorithm algorithm : algorithms_) {
+      algorithm(problem, candidates);
+      if (std::ranges::count(candidates, name, &Candidate::name) != 0) return;
+      candidates.clear();
+    }
+  }
+
  private:
   const std::span<const Algorithm> algorithms_;
 };
-
-Candidates Enumerate(QuernDevice& device, const QuernProblem& problem) {
-  Candidates candidates;
-  device.Select();
-  device.AddCandidates(Problem(problem), candidates);
-  return candidates;
-}
 
 QuernStatus Open(QuernPlugin** plugin, QuernError* error) {
   return Guarded(error, [&] { *plugin = new QuernPlugin{open_devices()}; });
@@ -68,29 +69,44 @@ QuernCandidate ToAbi(const Candidate& candidate) {
           .packed_bytes = static_cast<uint64_t>(candidate.packed_bytes),
           .packed_inputs = candidate.packed_inputs,
           .packing = candidate.packing.c_str(),
-          .overwritable_inputs = candidate.overwritable_inputs};
+          .overwritable_inputs = candidate.overwritable_inputs,
+ .flags = candidate.flags};
 }
 
 QuernStatus ListCandidates(QuernPlugin*, QuernDevice* device, const QuernProblem* problem,
                            QuernCandidateSink sink, void* sink_data, QuernError* error) {
   return Guarded(error, [&] {
-    for (const Candidate& candidate : Enumerate(*device, *problem)) {
+    Candidates candidates;
+    device->Select();
+    device->AddCandidates(Problem(*problem), candidates);
+    for (const Candidate& candidate : candidates) {
       const QuernCandidate listed = ToAbi(candidate);
       sink(sink_data, &listed);
     }
   });
 }
 
-QuernStatus CreateKernel(QuernPlugin*, QuernDevice* device, const QuernProblem* problem,
-                         const char* name, QuernKernel** kernel, QuernError* error) {
+QuernStatus DescribeAndCreateKernel(QuernPlugin*, QuernDevice* device, const QuernProblem* problem,
+                                    const char* name, QuernCandidateSink sink, void* sink_data,
+                                    QuernKernel** kernel, QuernError* error) {
   return Guarded(error, [&] {
-    const Candidates candidates = Enumerate(*device, *problem);
+    Candidates candidates;
+    device->Select();
+    device->AddCandidatesUpTo(name, Problem(*problem), candidates);
     const auto found = std::ranges::find(candidates, name, &Candidate::name);
     if (found == candidates.end() || !found->unusable_reason.empty()) {
       throw Error(QUERN_NOT_FOUND, std::string("no usable candidate is named ") + name);
     }
+    const QuernCandidate listed = ToAbi(*found);
+    sink(sink_data, &listed);
     *kernel = new QuernKernel{*device, found->create()};
   });
+}
+
+QuernStatus CreateKernel(QuernPlugin* plugin, QuernDevice* device, const QuernProblem* problem,
+                         const char* name, QuernKernel** kernel, QuernError* error) {
+  const QuernCandidateSink ignore = [](void*, const QuernCandidate*) {};
+  return DescribeAndCreateKernel(plugin, device, problem, name, ignore, nullptr, kernel, error);
 }
 
 template <void (Kernel::*kMethod)(const Call&) const>
@@ -123,7 +139,8 @@ const QuernPluginApi* Export(const char* name, std::function<Devices()> open) {
                                   .create_kernel = CreateKernel,
                                   .destroy_kernel = DestroyKernel,
                                   .pack_weights = CallKernel<&Kernel::Pack>,
-                                  .run = CallKernel<&Kernel::Run>};
+                                  .run = CallKernel<&Kernel::Run>,
+ .describe_and_create_kernel = DescribeAndCreateKernel};
   return &api;
 }
 

@@ -17,6 +17,11 @@ struct QuernDevice {
   virtual void Select() {}
   virtual void AddCandidates(const quern::sdk::Problem& problem,
                              quern::sdk::Candidates& candidates) = 0;
+  // It may leave out any but the one of this name.
+  virtual void AddCandidatesUpTo(std::string_view /*name*/, const quern::sdk::Problem& problem,
+                                 quern::sdk::Candidates& candidates) {
+    AddCandidates(problem, candidates);
+  }
 
   std::string kind, uuid, description;
   const QuernDeviceApi* api = nullptr;

@@ -104,10 +104,10 @@ absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
   return request;
 }
 
-absl::StatusOr<InferRequest::Input> InferCall::DecodeInput(
+absl::StatusOr<NamedInput> InferCall::DecodeInput(
     const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
     std::vector<Reservation>& copies) {
-  InferRequest::Input input{tensor.name(),
+  NamedInput input{tensor.name(),
                             {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
   ABSL_ASSIGN_OR_RETURN(input.type.data_type, ParseProtocolName(tensor.datatype()));
   if (tensor.parameters().contains(kRegionParameter)) {

@@ -26,7 +26,7 @@ class InferCall {
 
   absl::StatusOr<InferRequest> Decode(Caller caller);
   // `raw` counts the blobs that earlier inputs took, and `copies` the memory.
-  absl::StatusOr<InferRequest::Input> DecodeInput(
+  absl::StatusOr<NamedInput> DecodeInput(
       const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
       std::vector<Reservation>& copies);
   absl::StatusOr<Delivery> DecodeOutput(

@@ -32,6 +32,7 @@ void Complete(const std::vector<Port>& ports, bool batched, List& list) {
     if (DataType_Parse(absl::StrCat("TYPE_", ProtocolName(port.type.data_type)), &type))
       tensor.set_data_type(type);
     tensor.mutable_dims()->Assign(port.type.shape.begin() + batch_axes, port.type.shape.end());
+    if constexpr (requires { tensor.optional(); }) tensor.set_optional(port.is_optional);
     if (tensor.has_reshape()) {
       tensor.mutable_reshape()->mutable_shape()->Assign(port.graph_shape->begin() + batch_axes,
                                                         port.graph_shape->end());

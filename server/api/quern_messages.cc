@@ -2,7 +2,8 @@
 
 #include "graph/serialization/native.h"
 #include "server/api/plan_messages.h"
-#include "server/engine/profiler.h"
+#include "server/api/subjects.h"
+#include "server/engine/program/profiler.h"
 #include "server/models/state.h"
 
 namespace quern::api {
@@ -34,36 +35,45 @@ void Describe(Device& device, v1::Device& message) {
   }
 }
 
-absl::StatusOr<v1::Profile> ProfileProgram(Engine& engine, const Program& program,
-                                           std::string_view shapes, const Observer& observer) {
-  ABSL_ASSIGN_OR_RETURN(const Signature signature, program.ChooseSignature(shapes));
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan,
-                        program.Preview(signature, /*runnable=*/true));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<StepProfile> steps,
-                        ProfilePlan(engine, *plan, program.weight_bytes(), observer));
-  v1::Profile profile;
-  profile.set_shapes(FormatSignature(signature, program.graph()));
-  profile.set_later_stages(program.stage_count() - 1);
-  for (const StepProfile& step : steps) profile.set_seconds(profile.seconds() + step.seconds);
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const Schedule::Step& step = plan->schedule.steps[i];
-    const Plan::Call& call = plan->calls[i];
-    v1::NodeProfile& node = *profile.add_nodes();
-    node.set_name(step.name);
-    for (const std::string& label : OperatorLabels(step.problem)) node.add_operators(label);
-    node.set_problem(step.problem.ToString());
-    node.set_device(plan->device(step.side).name());
-    node.set_algorithm(call.algorithm.id);
-    node.set_reason(call.reason);
-    node.set_seconds(steps[i].seconds);
-    node.set_share(steps[i].seconds / profile.seconds());
-    node.set_gflops(step.problem.Flops() / steps[i].seconds / 1e9);
-    for (const StepProfile::Entry& entry : steps[i].candidates) {
-      v1::CandidateProfile& candidate = *node.add_candidates();
-      Describe(entry, candidate);
-      candidate.set_chosen(entry.candidate.id == call.algorithm.id);
-    }
+void Describe(const StepProfile& step, v1::NodeProfile& node) {
+  node.set_name(step.name);
+  node.set_stage(step.stage);
+  node.set_runs(step.runs);
+  node.set_seconds(step.seconds);
+  if (step.host) {
+    node.add_operators(step.host->node.op->name);
+    node.set_device(QUERN_DEVICE_KIND_CPU);
+    node.set_algorithm("host");
+    node.set_reason("runs between stages");
+    return;
   }
+  const Call& call = *step.call;
+  for (const std::string& label : OperatorLabels(call.problem)) node.add_operators(label);
+  node.set_problem(call.problem.ToString());
+  node.set_device(step.device->name());
+  node.set_algorithm(call.algorithm.id);
+  node.set_on_reference_kernel(call.algorithm.naive());
+  node.set_reason(call.reason);
+  node.set_gflops(step.flops / step.seconds / 1e9);
+  for (const StepProfile::Entry& entry : step.candidates) {
+    v1::CandidateProfile& candidate = *node.add_candidates();
+    Describe(entry, candidate);
+    candidate.set_chosen(entry.candidate.id == call.algorithm.id);
+  }
+}
+
+absl::StatusOr<v1::Profile> ProfileProgram(const Program::Placed& program, const Subject& subject,
+                                           const Observer& observer) {
+  ABSL_ASSIGN_OR_RETURN(const RequestProfile measured, ProfileRequest(program, subject, observer));
+  v1::Profile profile;
+  profile.set_shapes(FormatShapes(SignatureOf(subject), program.graph));
+  profile.set_later_stages(measured.unreached_stages);
+  profile.set_planning_seconds(absl::ToDoubleSeconds(measured.planning_time));
+  for (const StepProfile& step : measured.steps) {
+    Describe(step, *profile.add_nodes());
+    profile.set_seconds(profile.seconds() + step.seconds);
+  }
+  for (v1::NodeProfile& node : *profile.mutable_nodes()) node.set_share(node.seconds() / profile.seconds());
   return profile;
 }
 
@@ -117,7 +127,8 @@ v1::ListDevicesResponse Devices(Engine& engine) {
 absl::StatusOr<v1::Profile> Profile(ModelRegistry& models, const v1::ProfileModelRequest& request,
                                     const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(request.model_name()));
-  return ProfileProgram(models.engine(), model->program(), request.shapes(), observer);
+  ABSL_ASSIGN_OR_RETURN(const HeldSubject held, FindSubject(*model, Question::In(request)));
+  return ProfileProgram(model->program().placed(), held.subject, observer);
 }
 
 absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
@@ -131,7 +142,7 @@ absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Program> program,
                         Program::Create(engine, std::move(graph), std::move(policy)));
   ABSL_RETURN_IF_ERROR(program->Prepare(observer));
-  return ProfileProgram(engine, *program, "", observer);
+  return ProfileProgram(program->placed(), *program->ChooseSignature(""), observer);
 }
 
 absl::StatusOr<v1::ExportModelResponse> Export(const Model& model,

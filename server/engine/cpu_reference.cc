@@ -12,7 +12,7 @@ namespace {
 // products stands in. The conformance suite holds them all to one float64 reference.
 std::optional<Candidate> FindPlainAlgorithm(const Cpu& cpu, const Problem& problem) {
   const std::vector<Candidate> candidates =
-      cpu.ListCandidates(problem, Device::Listing::kUpToReference);
+      cpu.ListCandidates(problem, Device::Listing::kForHeuristic);
   for (const Candidate* candidate : Rank(candidates, {}).value_or(CandidateList())) {
     if (candidate->category != QUERN_CATEGORY_WINOGRAD &&
         !candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION)) {
@@ -71,11 +71,11 @@ absl::StatusOr<HostTensor> RunOneByOne(Cpu& cpu, Priority priority, Problem prob
       part.tensors.push_back(problem.tensors[input]);
       input = static_cast<uint32_t>(part.tensors.size() - 1);
     }
-    part.operations[0].output = static_cast<uint32_t>(part.input_count);
-    part.tensors.push_back(problem.tensors[operation.output]);
+    part.operations[0].outputs = {static_cast<uint32_t>(part.input_count)};
+    part.tensors.push_back(problem.tensors[operation.outputs[0]]);
     const std::optional<Candidate> algorithm = FindPlainAlgorithm(cpu, part);
     if (!algorithm) return Unimplemented("the CPU has no algorithm for ", part.ToString());
-    ABSL_ASSIGN_OR_RETURN(values[operation.output],
+    ABSL_ASSIGN_OR_RETURN(values[operation.outputs[0]],
                           RunAlgorithm(cpu, priority, part, *algorithm, operands));
   }
   return *values[problem.input_count];

@@ -47,11 +47,11 @@ class StepCheck {
   StepCheck(const Plan& plan, size_t index, Priority priority)
       : plan_(plan),
         index_(index),
-        step_(plan.schedule.steps[index]),
-        problem_(step_.problem),
+        step_(plan.StepAt(index)),
+        problem_(plan.CallAt(index).problem),
         priority_(priority),
         tolerance_(RoundingTolerance(
-            problem_, plan.calls[index].algorithm.Is(QUERN_ALGORITHM_REDUCED_PRECISION))) {}
+            problem_, plan.CallAt(index).algorithm.Is(QUERN_ALGORITHM_REDUCED_PRECISION))) {}
 
   absl::Status Run() const {
     // A large step has elements enough for one sample to reach all that it does.
@@ -72,7 +72,7 @@ class StepCheck {
       ++compared;
     }
     for (size_t i = 0; i < problem_.input_count; ++i) {
-      if (ConstantAt(i)) ConstantAt(i)->PageOut();
+      if (ConstantAt(i)) ConstantAt(i)->storage().PageOut();
     }
     if (compared == 0) {
       LogWarning(absl::StrCat(Prefix(), "cannot be checked on ", plan_.accelerator->name(), ": ",
@@ -92,20 +92,21 @@ class StepCheck {
   std::string Prefix() const { return ErrorPrefix(step_.name, problem_.operations[0].op->name); }
 
   const std::optional<Tensor>& ConstantAt(size_t operand) const {
-    return plan_.schedule.buffers[step_.operands[operand].buffer].constant;
+    return plan_.schedule().buffers[step_.buffers[operand]].constant;
   }
 
   // In bytes, of the element at this offset of an operand that is no constant.
   int64_t PlaceInArena(size_t operand, int64_t offset) const {
-    const auto [buffer, offset_bytes] = step_.operands[operand];
-    return plan_.memory.buffers[buffer].offset + offset_bytes +
+    const size_t buffer = step_.buffers[operand];
+const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, operand, plan_.shapes);
+    return plan_.memory.BufferOffset(buffer) + offset_bytes +
            offset * ElementBytes(problem_.tensors[operand].data_type);
   }
 
   absl::Status Disagreement(std::string_view how) const {
     absl::Status status = absl::FailedPreconditionError(
         absl::StrCat(Prefix(), plan_.accelerator->name(), " disagrees with the CPU: with ",
-                     plan_.calls[index_].algorithm.id, ", ", how));
+                     plan_.CallAt(index_).algorithm.id, ", ", how));
     status.SetPayload(kDisagreementPayload, absl::Cord());
     return status;
   }
@@ -119,7 +120,8 @@ class StepCheck {
     for (size_t i = 0; i < problem_.input_count; ++i) {
       const DataType type = problem_.tensors[i].data_type;
       const Layout& layout = problem_.tensors[i].layout;
-      const auto [buffer, offset_bytes] = step_.operands[i];
+      const size_t buffer = step_.buffers[i];
+const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, i, plan_.shapes);
       if (const std::optional<Tensor>& constant = ConstantAt(i)) {
         inputs.emplace_back(type, layout, constant->bytes().data() + offset_bytes);
         continue;
@@ -143,7 +145,7 @@ class StepCheck {
       if (!IsFloat(input.type())) continue;
       ABSL_ASSIGN_OR_RETURN(inputs[i],
                             HostTensor::Allocate(memory(), input.type(), input.layout()));
-      const uint64_t stream = plan_.schedule.buffers.size() + round / 2 * inputs.size() + i;
+      const uint64_t stream = plan_.schedule().buffers.size() + round / 2 * inputs.size() + i;
       const double least_size = ConstantAt(i) ? 0 : 1;
       for (auto [at, end] = input.range(); at < end; ++at) {
         const double value = input.Get(at);
@@ -161,7 +163,7 @@ class StepCheck {
     const auto [first, last] = HostTensor::Range::Of(problem_.output().layout);
     Watched watched{
         std::max<int64_t>(PlaceInArena(output, first) - kMarginBytes, 0),
-        std::min(PlaceInArena(output, last) + kMarginBytes, plan_.memory.arena_bytes.accelerator)};
+        std::min(PlaceInArena(output, last) + kMarginBytes, plan_.memory.arena_bytes().accelerator)};
     const int64_t bytes = watched.end - watched.begin;
     ABSL_ASSIGN_OR_RETURN(watched.before, memory().Allocate(bytes, "a check on the CPU"));
     ABSL_ASSIGN_OR_RETURN(watched.after, memory().Allocate(bytes, "a check on the CPU"));
@@ -194,7 +196,7 @@ class StepCheck {
       if (begin < end)
         std::memcpy(watched.before.get() + begin, watched.after.get() + begin, end - begin);
     };
-    excuse(plan_.memory.workspace_offsets[index_], plan_.calls[index_].algorithm.workspace_bytes);
+    excuse(plan_.memory.WorkspaceOffset(index_), plan_.CallAt(index_).algorithm.workspace_bytes);
     const int64_t first = PlaceInArena(problem_.input_count, 0), size = ElementBytes(output.type());
     output.ForEachOffset([&](int64_t offset) { excuse(first + offset * size, size); });
     return std::memcmp(watched.before.get(), watched.after.get(), watched.end - watched.begin) == 0;
@@ -244,14 +246,11 @@ void CrossCheck::NotePassed(uint64_t step) {
 
 absl::Status CrossCheck::Check(const Plan& plan, Priority priority,
                                const std::function<bool()>& cancelled) {
-  for (size_t i = 0; i < plan.calls.size(); ++i) {
-    const Schedule::Step& step = plan.schedule.steps[i];
-    if (step.side == Side::kHost || step.is_transfer ||
-        ElementCount(step.problem.output().layout.shape()) == 0) {
-      continue;
-    }
+  for (size_t i = 0; i < plan.step_count() && plan.accelerator != nullptr; ++i) {
+    if (plan.FormAt(i).side == Side::kHost || plan.FormAt(i).is_transfer) continue;
+    const Call& call = plan.CallAt(i);
     const uint64_t identity = Checksum(
-        absl::StrCat(step.name, "\n", plan.calls[i].algorithm.id, "\n", step.problem.ToString()));
+        absl::StrCat(plan.StepAt(i).name, "\n", call.algorithm.id, "\n", call.problem.ToString()));
     if (HasPassed(identity)) continue;
     if (cancelled()) return absl::CancelledError("cancelled");
     ABSL_RETURN_IF_ERROR(StepCheck(plan, i, priority).Run());

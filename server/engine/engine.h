@@ -8,6 +8,7 @@
 #include "server/engine/device/cpu.h"
 #include "server/engine/job_queue.h"
 #include "server/engine/tuning/selector.h"
+#include "server/engine/weights/weight_store.h"
 
 namespace quern {
 
@@ -18,6 +19,8 @@ class Engine {
     int64_t tensor_bytes = int64_t{16} << 30;
     // Of one stage of one model.
     size_t plans = 32;
+    // Of packed weights in the data folder.
+    int64_t weight_cache_bytes = int64_t{8} << 30;
   };
   struct Settings {
     std::filesystem::path plugin_folder;
@@ -44,6 +47,7 @@ class Engine {
   // Takes a device's name, a kind for the first of that kind, or "auto". Null means the CPU.
   absl::StatusOr<Accelerator*> FindAccelerator(std::string_view name) const;
   Selector& selector(const Device& device) { return selectors_.at(&device); }
+  WeightStore& weights() { return weights_; }
   // Whether there are kernels, and no device is lost.
   bool ready() const;
 
@@ -66,6 +70,7 @@ class Engine {
   const std::vector<std::unique_ptr<Accelerator>> accelerators_;
   std::vector<Device*> devices_;
   std::map<const Device*, Selector> selectors_;
+  WeightStore weights_;
   // Last, so that they stop first.
   JobQueue idle_worker_, janitor_;
 };

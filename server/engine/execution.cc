@@ -21,9 +21,9 @@ absl::Status Execution::With(const Plan& plan, std::span<const void* const> inpu
   Execution execution(plan, inputs, outputs);
   if (plan.accelerator == nullptr) {
     // A request that interrupts it needs a second arena, and had better wait than be refused.
-    if (2 * plan.memory.arena_bytes.host > plan.cpu->unused_bytes()) priority = Priority::kRequest;
-    Cpu::Turn& turn = execution.cpu_turn_.emplace(*plan.cpu, priority);
-    ABSL_ASSIGN_OR_RETURN(execution.arenas_.host, turn.Arena(plan.memory.arena_bytes.host));
+    if (2 * plan.memory.arena_bytes().host > plan.cpu->unused_bytes()) priority = Priority::kRequest;
+    CpuTurn& turn = execution.cpu_turn_.emplace(*plan.cpu, priority);
+    ABSL_ASSIGN_OR_RETURN(execution.arenas_.host, turn.Arena(plan.memory.arena_bytes().host));
     return body(execution);
   }
   const auto request = [&](Stream& stream, const PerSide<std::byte*>& arenas) {
@@ -33,7 +33,7 @@ absl::Status Execution::With(const Plan& plan, std::span<const void* const> inpu
     execution.cpu_turn_.reset();
     return status;
   };
-  return plan.accelerator->WithArenas(plan.memory.arena_bytes, request);
+  return plan.accelerator->WithArenas(plan.memory.arena_bytes(), request);
 }
 
 Turn& Execution::TurnOn(Side side) {
@@ -44,8 +44,8 @@ Turn& Execution::TurnOn(Side side) {
 }
 
 bool Execution::IsRecordable(size_t index) const {
-  return index < plan_.calls.size() && plan_.schedule.steps[index].side == Side::kAccelerator &&
-         plan_.calls[index].algorithm.Is(QUERN_ALGORITHM_CAPTURABLE);
+  return index < plan_.step_count() && plan_.FormAt(index).side == Side::kAccelerator &&
+         plan_.CallAt(index).algorithm.Is(QUERN_ALGORITHM_CAPTURABLE);
 }
 
 absl::Status Execution::RunAll(Turn::Work proceed) {
@@ -54,10 +54,10 @@ absl::Status Execution::RunAll(Turn::Work proceed) {
   if (plan_.poisoned) {
     for (Side side : {Side::kHost, plan_.device().side()}) {
       ABSL_RETURN_IF_ERROR(
-          TurnOn(side).Fill(arenas_[side], plan_.memory.arena_bytes[side], kPoison));
+          TurnOn(side).Fill(arenas_[side], plan_.memory.arena_bytes()[side], kPoison));
     }
   }
-  for (size_t begin = 0, end = 0; begin < plan_.calls.size(); begin = end) {
+  for (size_t begin = 0, end = 0; begin < plan_.step_count(); begin = end) {
     if (const absl::Time now = absl::Now(); now - asked > kBetweenQuestions) {
       ABSL_RETURN_IF_ERROR(proceed());
       asked = now;
@@ -77,81 +77,90 @@ absl::Status Execution::RunAll(Turn::Work proceed) {
 }
 
 absl::Status Execution::RunStep(size_t index) {
-  const Schedule::Step& step = plan_.schedule.steps[index];
-  ABSL_RETURN_IF_ERROR(step.is_transfer ? Transfer(step) : CallKernel(index)).SetPrepend()
-      << ErrorPrefix(step.name, step.problem.operations[0].op->name);
+  const Schedule::Form& form = plan_.FormAt(index);
+  ABSL_RETURN_IF_ERROR(form.is_transfer ? Transfer(index) : CallKernel(index)).SetPrepend()
+      << ErrorPrefix(plan_.StepAt(index).name, form.operations[0].op->name);
   return absl::OkStatus();
 }
 
 absl::StatusOr<double> Execution::TimeStep(size_t index) {
-  Turn& turn = TurnOn(plan_.schedule.steps[index].side);
+  Turn& turn = TurnOn(plan_.FormAt(index).side);
   ABSL_ASSIGN_OR_RETURN(const std::optional<double> seconds,
                         turn.Seconds([&] { return RunStep(index); }, IsRecordable(index)));
   // Nothing interrupts a request.
   return *seconds;
 }
 
-std::byte* Execution::Address(const Schedule::Operand& operand) const {
-  const size_t index = operand.buffer;
-  const Schedule::Buffer& buffer = plan_.schedule.buffers[index];
+std::byte* Execution::Base(size_t index, size_t operand) const {
+  const size_t number = plan_.StepAt(index).buffers[operand];
+  const Schedule::Buffer& buffer = plan_.schedule().buffers[number];
   const auto base = [&]() -> const void* {
     switch (buffer.kind) {
       case Kind::kInput:
         return inputs_[buffer.position];
       case Kind::kOutput:
         return outputs_[buffer.position].data.data();
+      case Kind::kKnown:
+        return plan_.shapes[buffer.fact].constant->bytes().data();
       case Kind::kConstant:
-        if (buffer.side == Side::kHost) return buffer.constant->bytes().data();
-        return plan_.uploaded[index]->get();
+        if (const SharedWeights& resident = plan_.WeightsAt(index).plain[operand]) return resident->data;
+        return buffer.constant->bytes().data();
       case Kind::kArena:
         break;
     }
-    return arenas_[buffer.side] + plan_.memory.buffers[index].offset;
+    return arenas_[buffer.side] + plan_.memory.BufferOffset(number);
   };
-  return static_cast<std::byte*>(const_cast<void*>(base())) + operand.offset_bytes;
+  return static_cast<std::byte*>(const_cast<void*>(base()));
 }
 
-absl::Status Execution::Transfer(const Schedule::Step& step) {
-  std::byte *from = Address(step.operands[0]), *to = Address(step.operands[1]);
-  const Schedule::Buffer& target = plan_.schedule.buffers[step.operands[1].buffer];
+absl::Status Execution::Transfer(size_t index) {
+  std::byte *from = Base(index, 0), *to = Base(index, 1);
+  const Schedule::Buffer& target = plan_.schedule().buffers[plan_.StepAt(index).buffers[1]];
+  const int64_t bytes = target.Bytes(plan_.shapes);
   Turn& turn = TurnOn(Side::kAccelerator);
-  return target.side == Side::kHost ? turn.Download(from, target.bytes, to)
-                                    : turn.Upload(to, target.bytes, from);
+  return target.side == Side::kHost ? turn.Download(from, bytes, to) : turn.Upload(to, bytes, from);
 }
 
 absl::Status Execution::CallKernel(size_t index) {
-  const Schedule::Step& step = plan_.schedule.steps[index];
-  const Plan::Call& call = plan_.calls[index];
-  Turn& turn = TurnOn(step.side);
-  std::array<void*, Schedule::kMaxOperands> tensors;
-  for (size_t i = 0; i < step.operands.size(); ++i)
-    tensors[i] = call.algorithm.Packs(i) ? nullptr : Address(step.operands[i]);
-  std::byte* workspace = arenas_[step.side] + plan_.memory.workspace_offsets[index];
+  const Schedule& schedule = plan_.schedule();
+  const Schedule::Step& step = schedule.steps[index];
+  const Side side = schedule.FormOf(step).side;
+  const Call& call = plan_.CallAt(index);
+  Turn& turn = TurnOn(side);
+  std::array<void*, Problem::kMaxOperands> tensors;
+  for (size_t i = 0; i < step.buffers.size(); ++i)
+    tensors[i] = call.algorithm.Packs(i) ? nullptr : Base(index, i) + schedule.OffsetBytes(step, i, plan_.shapes);
+  std::byte* workspace = arenas_[side] + plan_.memory.WorkspaceOffset(index);
   if (plan_.poisoned) {
     ABSL_RETURN_IF_ERROR(Poison(index, turn, workspace));
   }
 
   absl::Status status;
   const auto allocate = [&](std::span<const int64_t> shape) -> void* {
-    const Schedule::Buffer& buffer = plan_.schedule.buffers[step.operands.back().buffer];
+    const Schedule::Buffer& buffer = schedule.buffers[step.buffers.back()];
     Output& output = outputs_[buffer.position];
     output.type.shape.assign(shape.begin(), shape.end());
     status = output.Allocate(plan_.cpu->memory(), buffer.name);
     return status.ok() ? output.data.data() : nullptr;
   };
   const Turn::OutputAllocator allocator = allocate;
+  const SharedWeights& packed = plan_.WeightsAt(index).packed;
   const absl::Status ran = call.kernel->Run(
-      turn.Call(tensors.data(), call.packed ? call.packed->get() : nullptr, workspace, &allocator));
+      turn.Call(tensors.data(), packed ? packed->data : call.tables.get(), workspace, &allocator));
   status.Update(ran);
   return status;
 }
 
 absl::Status Execution::Poison(size_t index, Turn& turn, std::byte* workspace) const {
-  ABSL_RETURN_IF_ERROR(turn.Fill(workspace, plan_.calls[index].algorithm.workspace_bytes, kPoison));
-  const size_t output = plan_.schedule.steps[index].operands.back().buffer;
-  const MemoryPlan::Slot& slot = plan_.memory.buffers[output];
-  if (std::cmp_not_equal(slot.first_step, index) || slot.overwrites) return absl::OkStatus();
-  return turn.Fill(Address({output, 0}), plan_.schedule.buffers[output].bytes, kPoison);
+  ABSL_RETURN_IF_ERROR(turn.Fill(workspace, plan_.CallAt(index).algorithm.workspace_bytes, kPoison));
+  const std::vector<size_t>& buffers = plan_.StepAt(index).buffers;
+  for (size_t i = plan_.FormAt(index).input_count; i < buffers.size(); ++i) {
+    const MemoryPlan::Life& life = plan_.memory.LifeOf(buffers[i]);
+    if (std::cmp_not_equal(life.first_step, index) || life.overwrites) continue;
+    ABSL_RETURN_IF_ERROR(
+        turn.Fill(Base(index, i), plan_.schedule().buffers[buffers[i]].Bytes(plan_.shapes), kPoison));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace quern

@@ -26,8 +26,9 @@ class Execution {
       : plan_(plan), inputs_(inputs), outputs_(outputs) {}
 
   bool IsRecordable(size_t index) const;
-  std::byte* Address(const Schedule::Operand& operand) const;
-  absl::Status Transfer(const Schedule::Step& step);
+  // Of the buffer that an operand of a step lies in.
+  std::byte* Base(size_t index, size_t operand) const;
+  absl::Status Transfer(size_t index);
   absl::Status CallKernel(size_t index);
   absl::Status Poison(size_t index, Turn& turn, std::byte* workspace) const;
 
@@ -37,7 +38,7 @@ class Execution {
   PerSide<std::byte*> arenas_;
   Stream* stream_ = nullptr;
   // A plan for an accelerator holds the CPU only for the steps that fall back to it.
-  std::optional<Cpu::Turn> cpu_turn_;
+  std::optional<CpuTurn> cpu_turn_;
 };
 
 }  // namespace quern

@@ -5,11 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/ir/schedule.h"
 #include "graph/memory/memory_plan.h"
-#include "server/engine/device/accelerator.h"
-#include "server/engine/device/cpu.h"
-#include "server/engine/tuning/selection.h"
+#include "server/engine/outline.h"
 
 namespace quern {
 
@@ -22,18 +19,27 @@ struct Output {
   Reservation reservation;
 };
 
-// A graph compiled for one signature: a flat list of kernel calls. Immutable.
+// An outline bound to one signature: a flat list of kernel calls. Immutable.
 struct Plan {
-  // One for each of the schedule's steps.
-  struct Call {
-    Candidate algorithm;
-    // Why that algorithm, and under which constraints.
-    std::string reason;
-    Constraints constraints;
-    // Absent from a transfer, and from a plan that is only to be looked at.
-    std::optional<Kernel> kernel;
-    std::shared_ptr<const Allocation> packed;
+  struct StepWeights {
+    SharedWeights packed;
+    // Empty, or one for each input. Set for the constants that are not read where they lie.
+    std::vector<SharedWeights> plain;
   };
+  // For each step of one form. Plans share it if their algorithms pack alike.
+  struct FormWeights {
+    std::string recipe;
+    std::vector<StepWeights> steps;
+  };
+
+  const Schedule& schedule() const { return outline->schedule; }
+  size_t step_count() const { return schedule().steps.size(); }
+  const Schedule::Step& StepAt(size_t index) const { return schedule().steps[index]; }
+  const Schedule::Form& FormAt(size_t index) const { return schedule().FormOf(StepAt(index)); }
+  const Call& CallAt(size_t index) const { return *calls[StepAt(index).form]; }
+  const StepWeights& WeightsAt(size_t index) const {
+    return weights[StepAt(index).form]->steps[outline->places_in_form[index]];
+  }
 
   Device& device(Side side) const {
     return side == Side::kHost ? *static_cast<Device*>(cpu) : *accelerator;
@@ -51,24 +57,32 @@ struct Plan {
                    Turn::Work proceed = absl::OkStatus,
                    Priority priority = Priority::kRequest) const;
 
-  // These two run on zeros, which a step may reject, and discard the results.
-  absl::Status WarmUp(Turn::Work proceed) const;
-  absl::StatusOr<std::vector<double>> TimeSteps() const;
+  // Runs it a step at a time, and gives the time of each. A step that rejects made-up data counts
+  // as quick.
+  absl::StatusOr<std::vector<double>> TimeSteps(std::span<const void* const> inputs,
+                                                std::span<Output> outputs, bool is_made_up) const;
+  absl::StatusOr<std::vector<double>> TimeStepsOnZeros() const;
 
   Cpu* cpu;
   // Null if the plan is for the CPU.
   Accelerator* accelerator;
+  std::shared_ptr<const Outline> outline;
+  std::shared_ptr<const StageSignature> signature;
+  Shapes shapes;
+  // These two have an entry for each form. A plan that is only to be looked at has no weights.
+  std::vector<std::shared_ptr<const Call>> calls;
+  std::vector<std::shared_ptr<const FormWeights>> weights;
+  MemoryPlan memory;
   // Fills memory with NaN before it is written, so that a wrong read shows.
   bool poisoned = false;
   // Some choices are the heuristic's only because there was no time to tune.
   bool provisional = false;
-  Schedule schedule;
-  MemoryPlan memory;
-  std::vector<Call> calls;
-  // For each buffer. Set for the constants that the accelerator reads as they are.
-  std::vector<std::shared_ptr<const Allocation>> uploaded;
+  // How long a request waited for it, if one did.
+  absl::Duration planning_time;
   // What streams know its recordings by.
   std::shared_ptr<const void> identity = std::make_shared<char>();
 };
+
+using SharedPlan = std::shared_ptr<const Plan>;
 
 }  // namespace quern

@@ -6,83 +6,80 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "server/engine/compiler.h"
+#include "server/engine/binder.h"
 #include "server/engine/cross_check.h"
 
 namespace quern {
 
-// The plans of one stage of a graph, for its recent signatures. Thread-safe.
+// The outlines and plans of one stage, for its recent signatures. Thread-safe.
 // A plan for an accelerator is kept only once it has passed a CrossCheck.
 class PlanCache : public std::enable_shared_from_this<PlanCache> {
  public:
-  struct Key {
-    Signature shapes;
-    // The data of the inputs that decide shapes, by position.
-    std::map<size_t, std::string> data;
+  PlanCache(std::shared_ptr<PlanContext> context, Graph stage)
+      : context_(std::move(context)), stage_(std::move(stage)) {}
 
-    auto operator<=>(const Key&) const = default;
-  };
+  const Graph& stage() const { return stage_; }
 
-  // `weight_bytes` is the whole model's.
-  PlanCache(Engine& engine, Graph graph, Policy policy, int64_t weight_bytes)
-      : engine_(engine),
-        graph_(std::move(graph)),
-        policy_(std::move(policy)),
-        weight_bytes_(weight_bytes) {}
-
-  // Tunes a plan, and keeps it for good.
-  absl::StatusOr<std::shared_ptr<const Plan>> Declare(const Key& key,
-                                                      const Tuner::Conditions& tuning);
+  // Tunes a plan, and keeps it for good as long as that leaves room for one other.
+  absl::StatusOr<SharedPlan> Declare(const StageSignature& signature, const Tuner::Conditions& tuning);
 
   // Never tunes: a new signature gets cached or heuristic choices, and is tuned later, when the
   // device is idle. Its plan goes when it has not been used for a while, or to make room.
-  absl::StatusOr<std::shared_ptr<const Plan>> Get(const Key& key);
+  absl::StatusOr<SharedPlan> Get(const StageSignature& signature);
 
-  // The plan that Get would give, but a new one is neither kept nor tuned. Unless it has to be
-  // `runnable`, it may lack kernels and packed weights.
-  absl::StatusOr<std::shared_ptr<const Plan>> Preview(const Key& key, bool runnable);
+  // The plan that Get would give, but nothing new is kept or tuned. Unless it has to be `runnable`,
+  // it may lack kernels and weights.
+  absl::StatusOr<SharedPlan> Preview(const StageSignature& signature, bool runnable);
 
-  // Checks the plan that Get would give, but keeps no new one.
-  absl::StatusOr<std::shared_ptr<const Plan>> Rehearse(const Key& key, const Observer& observer);
+  // For a signature that a load has made up. It is checked as for Get, but is never tuned.
+  absl::StatusOr<SharedPlan> Rehearse(const StageSignature& signature, const Observer& observer);
 
-  // Drops every plan.
+  // Drops the outlines and plans that were last used at this time or before, but for declared ones.
+  void DropUnusedSince(absl::Time time);
   void Clear();
+
+  struct Counts {
+    size_t outlines, plans;
+  };
+  Counts counts() const;
 
  private:
   struct Entry {
-    std::shared_ptr<const Plan> plan;
+    SharedPlan plan;
+    // A declared one counts as used until the end of time.
     absl::Time last_use;
-    bool declared = false;
     bool awaits_tuning = false;
   };
 
-  absl::StatusOr<std::shared_ptr<const Plan>> Build(const Key& key,
-                                                    const Compilation& compilation) const;
-  absl::StatusOr<std::shared_ptr<const Plan>> BuildAndCheck(const Key& key,
-                                                            const Tuner::Conditions* tuning);
   // Null if there is none. It does not count as a use.
-  std::shared_ptr<const Plan> Peek(const Key& key) const;
+  SharedPlan Peek(const StageSignature& signature) const;
+  // The latest plan of each outline, the likeliest to suit the signature first.
+  std::vector<SharedPlan> Patterns(const StageSignature& signature) const;
+  absl::StatusOr<Plan> Build(const StageSignature& signature, Binding binding, bool may_share_outline);
+  absl::StatusOr<SharedPlan> BuildAndCheck(const StageSignature& signature, const Binding& binding,
+                                           bool may_share_outline, const std::function<bool()>& cancelled);
   // Only the first time, since shapes may change with every request.
-  void ReportFallbacks(const Plan& plan) const;
-  void Admit(const Key& key, const std::shared_ptr<const Plan>& plan)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<Key> TakeUntunedKey();
+  void ReportFallbacks(const Plan& plan);
+  void KeepAsPattern(const SharedPlan& plan, absl::Time use) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Keep(const SharedPlan& plan, absl::Time use) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  SharedPlan TakeUntunedPlan();
   void TuneWhenIdle(const std::function<bool()>& cancelled);
   void ScheduleSweep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void DropIdlePlans();
 
-  Engine& engine_;
-  const Graph graph_;
-  const Policy policy_;
-  const int64_t weight_bytes_;
-  PackedWeights packed_weights_;
+  const std::shared_ptr<PlanContext> context_;
+  const Graph stage_;
   CrossCheck cross_check_;
-  mutable std::atomic<bool> reported_fallbacks_ = false;
+  std::atomic<bool> reported_fallbacks_ = false;
 
   mutable absl::Mutex mutex_;
-  std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::map<StageSignature, Entry> plans_ ABSL_GUARDED_BY(mutex_);
+  // For each outline, the plan that the next one is bound like.
+  std::map<const Outline*, Entry> patterns_ ABSL_GUARDED_BY(mutex_);
   bool tuning_posted_ ABSL_GUARDED_BY(mutex_) = false;
   bool sweep_posted_ ABSL_GUARDED_BY(mutex_) = false;
 };
+
+// "x=1,3,8,8 y=1", with a shape for each of the graph's inputs.
+std::string FormatShapes(std::span<const Dims> shapes, const Graph& graph);
 
 }  // namespace quern

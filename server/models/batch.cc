@@ -19,19 +19,21 @@ int64_t Samples(Batch batch) {
   return samples;
 }
 
-absl::StatusOr<Allocation> Join(Batch batch, size_t input, MemoryBudget& memory) {
+absl::StatusOr<Allocation> Join(Batch batch, size_t input, DataType type, MemoryBudget& memory) {
+  const auto bytes_of = [&](const Work* work) { return TensorType{type, work->inputs.signature[input]}.bytes(); };
   int64_t bytes = 0;
-  for (const Work* work : batch) bytes += std::ssize(work->inputs[input]);
+  for (const Work* work : batch) bytes += bytes_of(work);
   ABSL_ASSIGN_OR_RETURN(Allocation joined, memory.Allocate(bytes, "a batch"));
-  auto* to = reinterpret_cast<char*>(joined.get());
-  for (const Work* work : batch) to = std::ranges::copy(work->inputs[input], to).out;
+  std::byte* to = joined.get();
+  for (const Work* work : batch)
+    to = std::copy_n(static_cast<const std::byte*>(work->inputs.data[input]), bytes_of(work), to);
   return joined;
 }
 
 absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget& memory) {
   for (Work* work : batch) work->outputs.emplace();
   for (const Output& whole : outputs) {
-    if (whole.type.shape[0] != Samples(batch)) return InvalidArgument("an output is no batch");
+    if (whole.type.rank() == 0 || whole.type.shape[0] != Samples(batch)) return InvalidArgument("an output is no batch");
     const char* from = whole.data.data();
     for (Work* work : batch) {
       Output& part = work->outputs->emplace_back();
@@ -48,15 +50,14 @@ absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget
 absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, Batch batch) {
   const absl::Time start = absl::Now();
   const bool alone = batch.size() == 1;
-  Signature signature = batch[0]->signature;
+  Program::Inputs together = alone ? Program::Inputs() : batch[0]->inputs;
   std::vector<Allocation> joined;
-  std::vector<const void*> inputs(signature.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    inputs[i] = batch[0]->inputs[i].data();
-    if (alone) continue;
-    ABSL_ASSIGN_OR_RETURN(joined.emplace_back(), Join(batch, i, memory));
-    inputs[i] = joined.back().get();
-    signature[i][0] = Samples(batch);
+  const Graph& graph = program.graph();
+  for (size_t i = 0; i < together.data.size(); ++i) {
+    if (together.data[i] == nullptr) continue;
+    ABSL_ASSIGN_OR_RETURN(joined.emplace_back(), Join(batch, i, graph.values[graph.inputs[i]].type.data_type, memory));
+    together.data[i] = joined.back().get();
+    together.signature[i][0] = Samples(batch);
   }
   const auto all_have_left = [batch] {
     return std::ranges::all_of(batch, [](const Work* work) { return work->has_left(); });
@@ -69,7 +70,7 @@ absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, B
       state.Update([&](std::span<const Tensor> variables) -> absl::StatusOr<Program::NextValues> {
         waiting = absl::Now() - start - joining;
         ABSL_ASSIGN_OR_RETURN(
-            result, program.Run(signature, inputs, variables, {all_have_left, kMaxOutputBytes}));
+            result, program.Run(alone ? batch[0]->inputs : together, variables, {all_have_left, kMaxOutputBytes}));
         computed = absl::Now();
         return std::move(result.next_values);
       }));

@@ -1,7 +1,7 @@
 // Runs several requests as one.
 #pragma once
 
-#include "server/engine/program.h"
+#include "server/engine/program/program.h"
 #include "server/models/scheduling/scheduler.h"
 #include "server/models/state.h"
 #include "server/models/statistics.h"
@@ -10,8 +10,7 @@ namespace quern {
 
 // A request that has been checked, with its inputs in the graph's order, and then its outcome.
 struct Work : Scheduler::Job {
-  Signature signature;
-  std::vector<std::string_view> inputs;
+  Program::Inputs inputs;
 
   absl::StatusOr<std::vector<Output>> outputs;
   // When it had the device.

@@ -49,6 +49,19 @@ Options OptionsIn(const inference::ModelConfig& config) {
   return options;
 }
 
+absl::StatusOr<std::vector<Program::WarmUp>> Admit(std::span<const WarmUpSample> samples, const Ports& ports) {
+  std::vector<Program::WarmUp> warm_ups;
+  for (const WarmUpSample& sample : samples) {
+    std::vector<NamedInput> inputs;
+    inputs.reserve(sample.inputs.size());
+    for (const WarmUpSample::Input& input : sample.inputs) inputs.push_back({input.name, input.type, input.data});
+    ABSL_ASSIGN_OR_RETURN(Program::Inputs admitted, ports.Admit(inputs),
+                          _.SetPrepend() << "model_warmup '" << sample.name << "': ");
+    warm_ups.push_back({sample.name, std::move(admitted), sample.count});
+  }
+  return warm_ups;
+}
+
 }  // namespace
 
 Options Model::Host::WithDefaults(Options options) const {
@@ -59,6 +72,7 @@ Options Model::Host::WithDefaults(Options options) const {
 absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std::string& name,
                                                      int64_t version, Graph graph,
                                                      const ModelLayout& layout,
+ std::span<const WarmUpSample> samples,
                                                      std::shared_ptr<VariableStore> store,
                                                      const Observer& observer) {
   std::shared_ptr<Model> model(new Model(host.engine.cpu()));
@@ -71,6 +85,7 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
         value);
   ABSL_ASSIGN_OR_RETURN(Policy policy, Policy::Parse(options));
   ABSL_ASSIGN_OR_RETURN(model->ports_, Ports::Configure(graph, layout));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Program::WarmUp> warm_ups, Admit(samples, model->ports_));
   ABSL_ASSIGN_OR_RETURN(QueueRules rules, RulesFor(layout.config));
   rules.max_size = host.max_queue_size;
   const bool has_state = !graph.variables.empty();
@@ -84,7 +99,7 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
                                         absl::StrCat("model '", name, "'")));
   ABSL_ASSIGN_OR_RETURN(model->state_,
                         State::Claim(std::move(store), version, model->program_->graph()));
-  ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer));
+  ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer, warm_ups));
   model->scheduler_ = &host.scheduler(model->program_->device());
   model->line_.emplace(std::move(rules), has_state, std::bind_front(&Model::Run, model.get()));
   return model;

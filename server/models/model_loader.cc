@@ -1,42 +1,12 @@
 #include "server/models/model_loader.h"
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "graph/serialization/graph_file.h"
 #include "server/engine/system/log.h"
+#include "server/models/graph_reader.h"
 #include "server/models/instance_groups.h"
 
 namespace quern {
 namespace {
-
-// Its ending gives the format. Triton reads whatever default_model_filename names as ONNX.
-std::string FormatName(const std::filesystem::path& path, const inference::ModelConfig& config) {
-  const std::string name = path.filename();
-  const auto ends_in = [&](const char* ending) { return absl::EndsWithIgnoreCase(name, ending); };
-  const bool has_format = ends_in(".onnx") || ends_in(".quern") || ends_in(".txtpb");
-  return has_format || config.default_model_filename().empty() ? name : name + ".onnx";
-}
-
-// The weights are counted here while they arrive, and for good once the graph is optimized.
-absl::StatusOr<Graph> ReadGraph(Engine& engine, const GraphLimits& limits,
-                                const ModelSource& source, const inference::ModelConfig& config,
-                                const std::filesystem::path& path) {
-  MemoryBudget& memory = engine.cpu().memory();
-  const int64_t bytes = source.file_bytes.at(path);
-  if (bytes > INT32_MAX)
-    return InvalidArgument("expected a file below 2 GiB, got ", bytes, " bytes");
-  std::vector<Reservation> reservations;
-  // The parsed graph is about as large as the file.
-  ABSL_ASSIGN_OR_RETURN(reservations.emplace_back(),
-                        memory.Reserve(2 * bytes, "the file and its graph"));
-  ABSL_ASSIGN_OR_RETURN(const std::string content, source.read({path, 0, bytes}));
-  const ExternalData external = [&](const ExternalRange& range) -> absl::StatusOr<std::string> {
-    ABSL_ASSIGN_OR_RETURN(reservations.emplace_back(),
-                          memory.Reserve(range.length, "external data"));
-    return source.read({path.parent_path() / range.location, range.offset, range.length});
-  };
-  return ParseGraphFile(FormatName(path, config), content, engine.operators(), external, limits);
-}
 
 // Sets the model's option `device` from its instance groups, unless it has one.
 absl::Status PlaceModel(const Model::Host& host, const std::string& name, ModelLayout& layout) {
@@ -74,6 +44,8 @@ absl::StatusOr<ModelVersions> LoadVersions(const Model::Host& host, const GraphL
   ABSL_ASSIGN_OR_RETURN(ModelLayout layout, ModelLayout::Read(name, source));
   ABSL_RETURN_IF_ERROR(PlaceModel(host, name, layout));
   WarnOfIgnored(name, layout);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<WarmUpSample> samples,
+ ReadWarmUpSamples(layout.config, source, host.engine.cpu().memory()));
   ModelVersions versions;
   for (const auto& [version, path] : layout.graphs) {
     const std::string prefix =
@@ -82,7 +54,7 @@ absl::StatusOr<ModelVersions> LoadVersions(const Model::Host& host, const GraphL
                           _.SetPrepend() << prefix);
     ABSL_ASSIGN_OR_RETURN(
         versions[version],
-        Model::Create(host, name, version, std::move(graph), layout, state, observer),
+        Model::Create(host, name, version, std::move(graph), layout, samples, state, observer),
         _.SetPrepend() << prefix);
   }
   return versions;

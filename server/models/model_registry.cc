@@ -34,7 +34,7 @@ absl::Status NotLoaded(std::string_view name) {
 }
 
 // Refuses, before reading them, the bytes that would exceed the limit.
-ExternalData WithinLimit(ExternalData read, int64_t limit) {
+ReadRange WithinLimit(ReadRange read, int64_t limit) {
   return [read = std::move(read), limit, total = std::make_shared<int64_t>(0)](
              const ExternalRange& range) -> absl::StatusOr<std::string> {
     *total += range.length;
@@ -351,6 +351,7 @@ absl::Status ModelRegistry::Unload(const std::string& name) {
     failures_.erase(name);
   }
   if (!versions.empty()) versions.begin()->second->state().store()->Close();
+  for (const auto& [number, model] : versions) model->program().UnsaveWeights();
   versions.clear();
   engine().ReleaseArenas();
   ReturnFreedMemory();

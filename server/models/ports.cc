@@ -73,8 +73,7 @@ template <typename Tensor>
 absl::Status Apply(const Tensor& given, BatchAxis batch_axis, Port& port) {
   TensorType configured = port.type;
   if (given.data_type() != inference::TYPE_INVALID) {
-    ABSL_ASSIGN_OR_RETURN(configured.data_type, ParseProtocolName(absl::StripPrefix(
-                                                    DataType_Name(given.data_type()), "TYPE_")));
+    ABSL_ASSIGN_OR_RETURN(configured.data_type, ParseConfiguredType(given.data_type()));
   }
   const size_t given_rank = given.has_reshape() ? given.reshape().shape_size() : given.dims_size();
   const bool batched = batch_axis == BatchAxis::kConfigured ||
@@ -91,6 +90,7 @@ absl::Status Apply(const Tensor& given, BatchAxis batch_axis, Port& port) {
       return InvalidArgument("cannot be reshaped from ", ToString(outer), " to ",
                              ToString(configured.shape));
   }
+  if (port.has_any_rank) port.type.shape.assign(configured.shape.size(), kOpen);
   if (configured.data_type != port.type.data_type || !Compatible(configured.shape, port.type.shape))
     return InvalidArgument("is ", port.type, " in the graph, but ", configured,
                            " in the configuration");
@@ -110,6 +110,11 @@ std::vector<Port> PlainPorts(const Graph& graph, const std::vector<ValueId>& ids
   for (ValueId id : ids) {
     const Value& value = graph.values[id];
     ports.push_back({value.name, {value.type.data_type.storage(), value.type.shape}});
+    Port& port = ports.back();
+    port.has_any_rank = value.form.tensors == Form::Tensors::kAny;
+    // This is how Triton shows a tensor of unknown rank.
+    if (port.has_any_rank && port.type.shape.empty()) port.type.shape = {kOpen};
+    port.is_optional = graph.MayBeLeftOut(id);
   }
   return ports;
 }
@@ -155,7 +160,38 @@ absl::StatusOr<std::vector<Port>> MakePorts(const Graph& graph, const std::vecto
   return ports;
 }
 
+// An input that declares no rank takes the one that its port has been configured with.
+absl::Status FitInputs(Graph& graph, std::span<Port> ports, const inference::ModelConfig& config) {
+  std::vector<Dims> shapes;
+  for (int i = 0; i < std::ssize(ports); ++i) {
+    Port& port = ports[i];
+    shapes.push_back(port.graph_shape.value_or(port.type.shape));
+    if (i >= config.input_size()) continue;
+    const inference::ModelInput& given = config.input(i);
+    if (given.optional() && !port.is_optional)
+      return InvalidArgument("input '", port.name, "' is optional, but the graph has no initializer for it");
+    if (!port.has_any_rank || (given.dims().empty() && !given.has_reshape())) continue;
+    Value& input = graph.values[graph.inputs[i]];
+    input.form.tensors = Form::Tensors::kTyped;
+    input.type.shape = shapes.back();
+    port.has_any_rank = false;
+  }
+  ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), shapes));
+  for (ValueId id : graph.inputs) {
+    const Value& input = graph.values[id];
+    const std::optional<Tensor>& default_value = graph.TraitsOf(id).default_value;
+    if (!default_value || input.form.is_unknown() || Compatible(input.type.shape, default_value->type().shape)) continue;
+    return InvalidArgument("input '", input.name, "' is ", input.type, " in the configuration, but its initializer is ",
+                           default_value->type());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::StatusOr<DataType> ParseConfiguredType(inference::DataType type) {
+  return ParseProtocolName(absl::StripPrefix(DataType_Name(type), "TYPE_"));
+}
 
 std::string_view ProtocolName(DataType type) {
   return std::ranges::find(kProtocolNames, type.storage(),
@@ -175,11 +211,12 @@ absl::StatusOr<Dims> Port::Admit(TensorType given, size_t bytes) const {
     return InvalidArgument("expected type ", type.data_type, ", got ", given.data_type);
   // Triton has no scalars, so its clients send one element instead, or one for each sample.
   const size_t scalar_rank = has_batch_axis ? 1 : 0;
-  if (type.shape.size() == scalar_rank && given.shape.size() == scalar_rank + 1 &&
+  if (!has_any_rank && type.shape.size() == scalar_rank && given.shape.size() == scalar_rank + 1 &&
       given.shape.back() == 1) {
     given.shape.pop_back();
   }
-  if (!IsStatic(given.shape) || !Compatible(given.shape, type.shape))
+  const bool fits = has_any_rank ? given.shape.size() >= scalar_rank : Compatible(given.shape, type.shape);
+  if (!IsStatic(given.shape) || !fits)
     return InvalidArgument("expected shape ", ToString(type.shape), ", got ",
                            ToString(given.shape));
   ABSL_RETURN_IF_ERROR(CheckShape(given.shape));
@@ -208,11 +245,7 @@ absl::StatusOr<Ports> Ports::Configure(Graph& graph, const ModelLayout& layout) 
   ABSL_ASSIGN_OR_RETURN(ports.inputs,
                         MakePorts(graph, graph.inputs, config.input(), batch_axis, "input"));
   if (!config.input().empty()) {
-    std::vector<Dims> shapes;
-    shapes.reserve(ports.inputs.size());
-    for (const Port& input : ports.inputs)
-      shapes.push_back(input.graph_shape.value_or(input.type.shape));
-    ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), shapes));
+    ABSL_RETURN_IF_ERROR(FitInputs(graph, ports.inputs, config));
   }
   ABSL_ASSIGN_OR_RETURN(ports.outputs,
                         MakePorts(graph, graph.outputs, config.output(), batch_axis, "output"));
@@ -220,6 +253,22 @@ absl::StatusOr<Ports> Ports::Configure(Graph& graph, const ModelLayout& layout) 
     if (layout.labels.contains(output.name)) output.labels = layout.labels.at(output.name);
   }
   return ports;
+}
+
+absl::StatusOr<Program::Inputs> Ports::Admit(std::span<const NamedInput> given) const {
+  Program::Inputs admitted{Signature(inputs.size()), std::vector<const void*>(inputs.size())};
+  for (const NamedInput& input : given) {
+    ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(inputs, input.name, "input"));
+    if (admitted.data[index] != nullptr) return InvalidArgument("input '", input.name, "' is given twice");
+    ABSL_ASSIGN_OR_RETURN(admitted.signature[index], inputs[index].Admit(input.type, input.data.size()),
+                          _.SetPrepend() << "input '" << input.name << "': ");
+    admitted.data[index] = input.data.empty() ? "" : input.data.data();
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (admitted.data[i] == nullptr && !inputs[i].is_optional)
+      return InvalidArgument("input '", inputs[i].name, "' is missing; expected ", inputs[i].type);
+  }
+  return admitted;
 }
 
 absl::StatusOr<size_t> FindPort(std::span<const Port> ports, std::string_view name,

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/ir/graph.h"
+#include "server/engine/program/program.h"
 #include "server/models/storage/model_layout.h"
 
 namespace quern {
@@ -14,6 +14,14 @@ namespace quern {
 std::string_view ProtocolName(DataType type);
 // Refuses BYTES too.
 absl::StatusOr<DataType> ParseProtocolName(std::string_view name);
+absl::StatusOr<DataType> ParseConfiguredType(inference::DataType type);
+
+// A tensor as a client sends it. It borrows from the message.
+struct NamedInput {
+  std::string_view name;
+  TensorType type;
+  std::string_view data;
+};
 
 struct Port {
   // Checks what a request sends, and returns the shape that the graph gets.
@@ -29,6 +37,9 @@ struct Port {
   // Whether the first axis counts samples, which are classified apart.
   bool has_batch_axis = false;
   std::vector<std::string> labels;
+  // Each request decides the rank, and the shape of `type` is only what clients are told.
+  bool has_any_rank = false;
+  bool is_optional = false;
 };
 
 struct Ports {
@@ -36,6 +47,9 @@ struct Ports {
   // first, with any extents that it closes, and if outputs are listed, only those are left. The
   // ports are in the graph's new order, which is the configuration's.
   static absl::StatusOr<Ports> Configure(Graph& graph, const ModelLayout& layout);
+
+  // Checks a request's inputs, and puts them in the graph's order.
+  absl::StatusOr<Program::Inputs> Admit(std::span<const NamedInput> given) const;
 
   std::vector<Port> inputs, outputs;
 };

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/engine/program.h"
+#include "server/engine/program/program.h"
 #include "server/models/variable_store.h"
 
 namespace quern {

@@ -24,23 +24,9 @@ Ticket::Ticket(std::shared_ptr<Model> model, const absl::StatusOr<InferRequest>&
 }
 
 absl::Status Ticket::Check(const InferRequest& request, bool may_block) {
-  const std::vector<Port>& ports = model_->ports().inputs;
-  work_.signature.resize(ports.size());
-  work_.inputs.resize(ports.size());
+  ABSL_ASSIGN_OR_RETURN(work_.inputs, model_->ports().Admit(request.inputs));
   int64_t bytes = 0;
-  for (const InferRequest::Input& input : request.inputs) {
-    ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(ports, input.name, "input"));
-    if (work_.inputs[index].data() != nullptr)
-      return InvalidArgument("input '", input.name, "' is given twice");
-    ABSL_ASSIGN_OR_RETURN(work_.signature[index], ports[index].Admit(input.type, input.data.size()),
-                          _.SetPrepend() << "input '" << input.name << "': ");
-    work_.inputs[index] = input.data.empty() ? "" : input.data;
-    bytes += std::ssize(input.data);
-  }
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (work_.inputs[i].data() == nullptr)
-      return InvalidArgument("input '", ports[i].name, "' is missing; expected ", ports[i].type);
-  }
+  for (const NamedInput& input : request.inputs) bytes += std::ssize(input.data);
   ABSL_RETURN_IF_ERROR(CheckBatch());
   ABSL_RETURN_IF_ERROR(ChooseOutputs(request.outputs));
   Cpu& cpu = model_->cpu_;
@@ -50,18 +36,22 @@ absl::Status Ticket::Check(const InferRequest& request, bool may_block) {
 }
 
 absl::Status Ticket::CheckBatch() {
-  const Signature& signature = work_.signature;
   const int64_t most = model_->config().max_batch_size();
-  for (size_t i = 0; most > 0 && i < signature.size(); ++i) {
-    work_.samples = signature[i][0];
-    if (work_.samples > most || work_.samples != signature[0][0]) {
+  bool is_first = true;
+  for (size_t i = 0; most > 0 && i < work_.inputs.data.size(); ++i) {
+    const Dims& shape = work_.inputs.signature[i];
+    // Requests share a batch only if they leave out the same inputs, and agree on every rank.
+    work_.sample_extents.push_back(std::ssize(shape));
+    if (work_.inputs.data[i] == nullptr) continue;
+    if (is_first ? shape[0] > most : shape[0] != work_.samples) {
       return InvalidArgument("input '", model_->ports().inputs[i].name, "': expected a batch of ",
-                             i == 0 ? absl::StrCat("at most ", most)
-                                    : absl::StrCat(signature[0][0], ", like the other inputs"),
-                             ", got ", work_.samples);
+                             is_first ? absl::StrCat("at most ", most)
+                                      : absl::StrCat(work_.samples, ", like the other inputs"),
+                             ", got ", shape[0]);
     }
-    work_.sample_extents.insert(work_.sample_extents.end(), signature[i].begin() + 1,
-                                signature[i].end());
+    is_first = false;
+    work_.samples = shape[0];
+    work_.sample_extents.insert(work_.sample_extents.end(), shape.begin() + 1, shape.end());
   }
   return absl::OkStatus();
 }

@@ -6,12 +6,7 @@ namespace quern {
 
 // Borrows from the message that carried it.
 struct InferRequest {
-  struct Input {
-    std::string_view name;
-    TensorType type;
-    std::string_view data;
-  };
-  std::vector<Input> inputs;
+  std::vector<NamedInput> inputs;
   // Empty asks for all.
   std::vector<std::string_view> outputs;
   // As in QueuedRequest.

@@ -457,7 +457,7 @@ Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
   }
   for (size_t i = 0; i < tensors.size(); ++i) tensors[i].type = problem.tensors[i].data_type;
   for (const Problem::Operation& operation : problem.operations) {
-    Call call{operation.attributes, {}, tensors[operation.output]};
+    Call call{operation.attributes, {}, tensors[operation.outputs[0]]};
     for (uint32_t input : operation.inputs) call.inputs.push_back(&tensors[input]);
     operators.at(operation.op->name)(call);
     // The type overflows where the reference does not.

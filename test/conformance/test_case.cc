@@ -41,7 +41,7 @@ bool TestCase::AddAside(std::string_view op, std::vector<Input> inputs, Attribut
     if (input.type == DataType::kFloat32 && !input.always_float32) input.type = float_type_;
   }
   static const OperatorRegistry registry = StandardOperators();
-  Problem::Operation operation{registry.Find(op)};
+  Problem::Operation operation{.op = registry.Find(op), .outputs = {0}};
   operation.attributes = CompleteAttributes(*operation.op, std::move(attributes)).value();
   DropExpansionAttributes(*operation.op, operation.attributes);
   std::deque<Value> values;
@@ -93,9 +93,9 @@ void TestCase::Finish(Arrangement output) {
   std::vector<Problem::Operation>& operations = problem_.operations;
   for (size_t i = 0; i < operations.size(); ++i) {
     for (uint32_t& input : operations[i].inputs) {
-      if (input >= kFirstResult) input = operations[input - kFirstResult].output;
+      if (input >= kFirstResult) input = operations[input - kFirstResult].outputs[0];
     }
-    operations[i].output = i == last_operation() ? problem_.input_count : problem_.tensors.size();
+    operations[i].outputs[0] = i == last_operation() ? problem_.input_count : problem_.tensors.size();
     if (i != last_operation())
       problem_.tensors.push_back({results_[i].data_type, Layout::Dense(results_[i].shape)});
   }

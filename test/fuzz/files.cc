@@ -122,7 +122,7 @@ void DaemonText(std::string_view bytes) {
   RunOneOf({[](std::string_view text) { Configure(text, /*as_json=*/false); },
             [](std::string_view text) { Configure(text, /*as_json=*/true); },
             [](std::string_view text) {
-              ParseGraphFile("graph.txtpb", text, Daemon().models.engine().operators(), nullptr, {})
+              ParseGraphFile("graph.txtpb", text, Daemon().models.engine().operators(), {})
                   .IgnoreError();
             },
             [](std::string_view text) {

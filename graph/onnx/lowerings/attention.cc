@@ -112,7 +112,9 @@ class AttentionLowering {
     Expression fits = Equal(missing, 0);
     // Opset 23 broadcasts a single column, and later ones pad it like any other short mask.
     if (node_.opset() < 24) fits = fits.Apply("OR", {Equal(bias.Extent(3), 1)});
-    return Branch(fits, bias, Concatenate({bias, never.Broadcast(bias.ShapeWith(3, missing))}, 3));
+    if (fits.KnownValue() == 1) return bias;
+    const Expression added = fits.Select(missing.Scalar(0), missing);
+    return Concatenate({bias, never.Broadcast(bias.ShapeWith(3, added))}, 3);
   }
 
   // Which keys each query may see by their positions, or nothing if it may see all.

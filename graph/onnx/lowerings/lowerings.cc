@@ -6,7 +6,7 @@ const LoweringTable& Lowerings() {
   static const LoweringTable table = [] {
     LoweringTable all;
     for (const auto add :
-         {AddActivations, AddAttention, AddConvolutions, AddEinsum, AddElementwise, AddGenerators,
+         {AddActivations, AddAttention, AddContainers, AddConvolutions, AddEinsum, AddElementwise, AddGenerators,
           AddImages, AddIndexing, AddLosses, AddNormalizations, AddPadding, AddPooling, AddProducts,
           AddQuantization, AddRecurrences, AddReductions, AddShapes}) {
       add(all);

@@ -18,6 +18,7 @@ const LoweringTable& Lowerings();
 
 void AddActivations(LoweringTable& table);
 void AddAttention(LoweringTable& table);
+void AddContainers(LoweringTable& table);
 void AddConvolutions(LoweringTable& table);
 void AddEinsum(LoweringTable& table);
 void AddElementwise(LoweringTable& table);

@@ -64,7 +64,7 @@ std::optional<Expression> OnnxNode::ListFromAttributeOrInput(std::string_view na
   if (list.rank() <= 1 && IsStatic(list.type().shape) && IsInteger(list.data_type()))
     return list.To(DataType::kInt64).Flat();
   return Refuse(
-      Unimplemented("expected '", name, "' to list a fixed number of integers, got ", list.type()));
+      NeedsExtents("expected '", name, "' to list a fixed number of integers, got ", list.type()));
 }
 
 Attributes OnnxNode::TakeAttributes() {

@@ -1,4 +1,4 @@
-// LSTM, GRU and RNN: one product for the inputs of all steps, and then a Recurrence each way.
+// LSTM, GRU and RNN: one product for the inputs of all steps, and then the steps each way.
 #include "absl/strings/ascii.h"
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
@@ -53,10 +53,11 @@ ValueId Recur(OnnxNode& node, const Cell& cell) {
                    hidden = node.Input(kRecurrentWeights).Extent(2);
   const Expression lengths =
       node.HasInput(kLengths) ? node.Input(kLengths).To(DataType::kInt64) : steps.Broadcast(batch);
-  std::vector<Expression> directions;
+  // For each output, its part from each direction.
+  std::vector<std::vector<Expression>> outputs(1 + cell.states);
   for (const Attributes& settings : ReadSettings(node, cell)) {
     const Expression direction =
-        node.Scalar(static_cast<double>(directions.size()), DataType::kInt64);
+        node.Scalar(static_cast<double>(outputs[0].size()), DataType::kInt64);
     const auto own = [&](size_t input, const std::vector<Expression>& shape,
                          bool is_state = false) {
       if (!node.HasInput(input)) return x.Scalar(0).Broadcast(Concatenate(shape));
@@ -64,25 +65,22 @@ ValueId Recur(OnnxNode& node, const Cell& cell) {
           .Gather(direction)
           .Reshape(shape);
     };
-    std::vector<Expression> initial;
-    initial.reserve(cell.states);
-    for (int64_t i = 0; i < cell.states; ++i)
-      initial.push_back(
-          own(kInitialStates + i, {node.List({1}), batch, hidden}, /*is_state=*/true));
     const Expression biases = own(kBiases, {node.List({2}), width});
     const Expression inputs =
         MatrixProduct(x, node.Input(kWeights).Gather(direction).Transpose({1, 0})) +
         biases.Part(0, 0, 1).Squeeze({0});
-    const std::vector<ValueId> others = {node.Input(kRecurrentWeights).Gather(direction),
-                                         biases.Part(0, 1, 2).Squeeze({0}), Concatenate(initial),
-                                         own(kPeepholes, {node.List({3}), hidden}), lengths};
-    directions.push_back(inputs.Emit("Recurrence", others, settings).Unsqueeze({1}));
+    std::vector<ValueId> operands = {inputs, node.Input(kRecurrentWeights).Gather(direction),
+                                     biases.Part(0, 1, 2).Squeeze({0}), lengths};
+    for (int64_t i = 0; i < cell.states; ++i)
+      operands.push_back(own(kInitialStates + i, {batch, hidden}, /*is_state=*/true));
+    if (cell.name == "LSTM") operands.push_back(own(kPeepholes, {node.List({3}), hidden}));
+    const std::vector<ValueId> results = node.EmitAll("RecurrentSteps", operands, settings);
+    if (!node.status().ok()) return results[0];
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i].push_back(node.Wrap(results[i]).Unsqueeze({i == 0 ? 1 : 0}));
   }
-  // [step, and then state][direction][sample][unit]
-  const Expression all = Concatenate(directions, 1);
-  for (int64_t i = -cell.states; i < 0; ++i)
-    node.AddOutput(swapped(all.Gather(node.List({i})).Squeeze({0})));
-  const Expression sequence = all.Part(0, 0, -cell.states);
+  for (int64_t i = 1; i <= cell.states; ++i) node.AddOutput(swapped(Concatenate(outputs[i])));
+  const Expression sequence = Concatenate(outputs[0], 1);
   return batch_first ? sequence.MoveAxis(2, 0) : sequence;
 }
 

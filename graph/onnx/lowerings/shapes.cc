@@ -27,7 +27,7 @@ ValueId Squeeze(OnnxNode& node) {
   const std::optional<Expression> given = node.ListFromAttributeOrInput("axes", 1);
   if (given && given->KnownExtent(0) > 0) return WithoutAxes(x, *given);
   const Dims shape = x.type().shape;
-  if (!IsStatic(shape)) return node.Fail(Unimplemented("with open extents, axes must be given"));
+  if (!IsStatic(shape)) return node.Fail(NeedsExtents("with open extents, axes must be given"));
   Dims axes = Range(0, x.rank());
   std::erase_if(axes, [&](int64_t axis) { return shape[axis] != 1; });
   return x.Squeeze(axes);

@@ -43,19 +43,19 @@ struct AttentionBlocking {
 class AttentionKernel : public sdk::Kernel {
  public:
   AttentionKernel(Attention attention, const AttentionBlocking& blocking)
-      : p_(std::move(attention)), b_(blocking) {}
+      : attention_(std::move(attention)), blocking_(blocking) {}
 
   void Run(const Call& call) const override {
-    ParallelForProducts(call, p_.batch * b_.parts, [&](int64_t task, int64_t worker) {
-      std::byte* scratch = call.workspace() + worker * b_.per_worker.bytes();
-      const int64_t matrix = task / b_.parts;
-      b_.scoring.PackAlone(call.tensor(Attention::kKeys) + p_.keys.BatchOffset(matrix),
-                           p_.keys.row_stride, p_.keys.column_stride, p_.positions,
-                           b_.keys.In(scratch));
-      b_.mixing.PackAlone(call.tensor(Attention::kValues) + p_.values.BatchOffset(matrix),
-                          p_.values.row_stride, p_.values.column_stride, p_.width,
-                          b_.values.In(scratch));
-      const Share rows(p_.rows, b_.parts, task % b_.parts);
+    ParallelForProducts(call, attention_.batch * blocking_.parts, [&](int64_t task, int64_t worker) {
+      std::byte* scratch = call.workspace() + worker * blocking_.per_worker.bytes();
+      const int64_t matrix = task / blocking_.parts;
+      blocking_.scoring.PackAlone(call.tensor(Attention::kKeys) + attention_.keys.BatchOffset(matrix),
+                           attention_.keys.row_stride, attention_.keys.column_stride, attention_.positions,
+                           blocking_.keys.In(scratch));
+      blocking_.mixing.PackAlone(call.tensor(Attention::kValues) + attention_.values.BatchOffset(matrix),
+                          attention_.values.row_stride, attention_.values.column_stride, attention_.width,
+                          blocking_.values.In(scratch));
+      const Share rows(attention_.rows, blocking_.parts, task % blocking_.parts);
       for (int64_t first = rows.begin; first < rows.end(); first += AttentionBlocking::kRows)
         Attend(call, matrix, first, std::min(AttentionBlocking::kRows, rows.end() - first),
                scratch);
@@ -68,32 +68,32 @@ class AttentionKernel : public sdk::Kernel {
     const auto first_row = [&](int64_t index, const sdk::Matrices& m) {
       return call.tensor(index) + m.BatchOffset(matrix) + first * m.row_stride;
     };
-    float* scores = b_.scores.In(scratch);
-    const int64_t stride = b_.padded_positions;
-    b_.scoring.RunAlone({0, count}, stride, {b_.keys.In(scratch), b_.product.In(scratch)},
+    float* scores = blocking_.scores.In(scratch);
+    const int64_t stride = blocking_.padded_positions;
+    blocking_.scoring.RunAlone({0, count}, stride, {blocking_.keys.In(scratch), blocking_.product.In(scratch)},
                         [&](const RowBlock& block) {
                           PointEvenly(block.inputs, count,
-                                      first_row(Attention::kQueries, p_.queries),
-                                      p_.queries.row_stride);
+                                      first_row(Attention::kQueries, attention_.queries),
+                                      attention_.queries.row_stride);
                           PointEvenly(block.outputs, count, scores, stride);
                         });
-    const float* mask = p_.mask_index >= 0 ? first_row(p_.mask_index, p_.mask) : nullptr;
+    const float* mask = attention_.mask_index >= 0 ? first_row(attention_.mask_index, attention_.mask) : nullptr;
     for (int64_t row = 0; row < count; ++row) {
       float* weights = scores + row * stride;
-      SoftmaxAlong({weights, weights, p_.positions, static_cast<float>(p_.scale),
-                    mask ? mask + row * p_.mask.row_stride : nullptr, p_.mask.column_stride == 0});
-      if (p_.zeroes_nan && std::isnan(weights[0])) std::fill_n(weights, p_.positions, 0.0F);
+      SoftmaxAlong({weights, weights, attention_.positions, static_cast<float>(attention_.scale),
+                    mask ? mask + row * attention_.mask.row_stride : nullptr, attention_.mask.column_stride == 0});
+      if (attention_.zeroes_nan && std::isnan(weights[0])) std::fill_n(weights, attention_.positions, 0.0F);
     }
-    b_.mixing.RunAlone({0, count}, p_.width, {b_.values.In(scratch), b_.product.In(scratch)},
+    blocking_.mixing.RunAlone({0, count}, attention_.width, {blocking_.values.In(scratch), blocking_.product.In(scratch)},
                        [&](const RowBlock& block) {
                          PointEvenly(block.inputs, count, scores, stride);
-                         PointEvenly(block.outputs, count, first_row(p_.output_index, p_.output),
-                                     p_.output.row_stride);
+                         PointEvenly(block.outputs, count, first_row(attention_.output_index, attention_.output),
+                                     attention_.output.row_stride);
                        });
   }
 
-  const Attention p_;
-  const AttentionBlocking b_;
+  const Attention attention_;
+  const AttentionBlocking blocking_;
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ constexpr int64_t kMaxCachedBytes = 400 << 10;
 constexpr int64_t kMinBandRows = 7, kMaxBandRows = 64;
 // A row with fewer pixels fills too few register tiles.
 constexpr int64_t kMinWidth = 24;
+// A smaller image passes between separate layers in the cache anyway.
+constexpr int64_t kMinSavedImageBytes = 128 << 10;
 
 // Exactly one of `depthwise` and `pooling` is set, and at least one of the others.
 struct Stages {
@@ -131,29 +133,29 @@ struct alignas(QUERN_ALIGNMENT) Progress {
 
 class BandedKernel : public sdk::Kernel {
  public:
-  explicit BandedKernel(Design design) : d_(std::move(design)) {
-    if (d_.widen) widen_ = d_.widening->create();
-    if (d_.depthwise) depthwise_.emplace(*d_.depthwise);
-    if (d_.narrow) narrow_ = d_.narrowing->create();
+  explicit BandedKernel(Design design) : design_(std::move(design)) {
+    if (design_.widen) widen_ = design_.widening->create();
+    if (design_.depthwise) depthwise_.emplace(*design_.depthwise);
+    if (design_.narrow) narrow_ = design_.narrowing->create();
   }
 
   void Pack(const Call& call) const override {
     auto* weights = static_cast<std::byte*>(call.packed());
-    if (widen_) widen_->PackInto(call, d_.widen_weights.In(weights));
-    if (depthwise_) depthwise_->PackInto(call, d_.depthwise_weights.In(weights));
-    if (narrow_) narrow_->PackInto(call, d_.narrow_weights.In(weights));
+    if (widen_) widen_->PackInto(call, design_.widen_weights.In(weights));
+    if (depthwise_) depthwise_->PackInto(call, design_.depthwise_weights.In(weights));
+    if (narrow_) narrow_->PackInto(call, design_.narrow_weights.In(weights));
   }
 
   void Run(const Call& call) const override {
-    const int64_t bands = d_.output.batch * d_.bands;
+    const int64_t bands = design_.output.batch * design_.bands;
     auto* progress =
-        reinterpret_cast<Progress*>(call.workspace() + d_.workers * d_.per_worker.bytes());
+        reinterpret_cast<Progress*>(call.workspace() + design_.workers * design_.per_worker.bytes());
     std::uninitialized_value_construct_n(progress, bands);
-    call.ParallelFor(bands * d_.ends, [&](int64_t task, int64_t worker) {
-      const int64_t band = task / d_.ends;
-      RunBand(call, band / d_.bands, Share(d_.output.height, d_.bands, band % d_.bands),
-              task % d_.ends == 1, progress[band],
-              call.workspace() + worker * d_.per_worker.bytes());
+    call.ParallelFor(bands * design_.ends, [&](int64_t task, int64_t worker) {
+      const int64_t band = task / design_.ends;
+      RunBand(call, band / design_.bands, Share(design_.output.height, design_.bands, band % design_.bands),
+              task % design_.ends == 1, progress[band],
+              call.workspace() + worker * design_.per_worker.bytes());
     });
   }
 
@@ -168,38 +170,38 @@ class BandedKernel : public sdk::Kernel {
     auto* weights = static_cast<std::byte*>(call.packed());
     // The first layer's image is the problem's first input.
     const float* first_input = call.tensor(0);
-    float* last_output = call.tensor(d_.widen ? d_.widen->output_index : d_.narrow->output_index);
-    const WindowInput source = widen_ ? WindowInput{d_.ring.In(scratch), d_.ring_rows - 1}
-                                      : WindowInput{first_input + n * d_.input.batch_stride};
+    float* last_output = call.tensor(design_.widen ? design_.widen->output_index : design_.narrow->output_index);
+    const WindowInput source = widen_ ? WindowInput{design_.ring.In(scratch), design_.ring_rows - 1}
+                                      : WindowInput{first_input + n * design_.input.batch_stride};
     sdk::Range held{0, 0};
     for (int64_t y = upwards ? rows.end() - 1 : rows.begin; progress.rows_taken++ < rows.count;
          y += upwards ? -1 : 1) {
       const sdk::Range needed{
-          std::max<int64_t>(d_.window.Position(y, 0), 0),
-          std::min(d_.window.Position(y, d_.window.taps - 1) + 1, d_.input.height)};
+          std::max<int64_t>(design_.window.Position(y, 0), 0),
+          std::min(design_.window.Position(y, design_.window.taps - 1) + 1, design_.input.height)};
       for (int64_t widened = needed.begin; widen_ && widened < needed.end; ++widened) {
         if (widened >= held.begin && widened < held.end) continue;
-        widen_->RunAlone(call, d_.widen_weights.In(weights), d_.widen_scratch.In(scratch),
+        widen_->RunAlone(call, design_.widen_weights.In(weights), design_.widen_scratch.In(scratch),
                          first_input,
-                         d_.ring.In(scratch) + (widened & source.row_mask) * d_.input.row_stride,
-                         PixelsOfRow(d_.input, n, widened));
+                         design_.ring.In(scratch) + (widened & source.row_mask) * design_.input.row_stride,
+                         PixelsOfRow(design_.input, n, widened));
       }
       held = needed;
-      float* row = narrow_ ? d_.line.In(scratch) : last_output + d_.output.Offset(n, y, 0);
-      const sdk::Range columns{0, d_.output.width};
+      float* row = narrow_ ? design_.line.In(scratch) : last_output + design_.output.Offset(n, y, 0);
+      const sdk::Range columns{0, design_.output.width};
       if (depthwise_) {
-        depthwise_->RunRow(call, d_.depthwise_weights.In(weights), source, row, n, y, columns);
+        depthwise_->RunRow(call, design_.depthwise_weights.In(weights), source, row, n, y, columns);
       } else {
-        SweepPooling(*d_.pooling, source, row, y, columns);
+        SweepPooling(*design_.pooling, source, row, y, columns);
       }
       if (narrow_) {
-        narrow_->RunAlone(call, d_.narrow_weights.In(weights), d_.narrow_scratch.In(scratch), row,
-                          last_output, PixelsOfRow(d_.output, n, y));
+        narrow_->RunAlone(call, design_.narrow_weights.In(weights), design_.narrow_scratch.In(scratch), row,
+                          last_output, PixelsOfRow(design_.output, n, y));
       }
     }
   }
 
-  const Design d_;
+  const Design design_;
   std::unique_ptr<GemmConvolution> widen_, narrow_;
   std::optional<Depthwise> depthwise_;
 };
@@ -224,6 +226,14 @@ bool IsModest(Stages& stages) {
   return image.pixels() > 0 &&
          Product(window.y.taps, window.y.dilation, image.width, image.channels) < 1e9 &&
          (!stages.widen || stages.widen->window.x.stride <= stages.widen->window.x.taps);
+}
+
+bool SavesEnough(Stages& stages) {
+  const auto is_large = [](const sdk::Image& image) {
+    return Product(image.height, image.width, image.channels, sizeof(float)) >= kMinSavedImageBytes;
+  };
+  return (!stages.widen || is_large(stages.window_input())) &&
+         (!stages.narrow || is_large(stages.window_output()));
 }
 
 Candidate Describe(const Design& design, std::string name, int64_t workers) {
@@ -261,6 +271,7 @@ void BandedLayers(const Problem& problem, Candidates& candidates) {
       if (stages->narrow) name += std::format("_narrow_{}x{}", narrow.rows, narrow.columns);
       candidates.push_back(Describe(Design(*stages, widen, narrow, problem.workers),
                                     std::move(name), problem.workers));
+      if (!SavesEnough(*stages)) candidates.back().flags |= QUERN_CANDIDATE_PREFERS_PARTS;
     }
   }
 }

@@ -14,7 +14,7 @@ class IntegerEpilogue {
   IntegerEpilogue(const Problem& problem, const Layer& layer);
 
   // Whether the product may add the bias itself, as it lies.
-  bool HasPlainBias() const { return !requantize_ && c_.epilogue.bias >= 0; }
+  bool HasPlainBias() const { return !requantize_ && layer_.epilogue.bias >= 0; }
 
   // For some channels of `count` pixels from `first` on, counted over the batch. The sums of
   // neighbouring pixels are `stride` apart, and have a plain bias in them.
@@ -25,7 +25,7 @@ class IntegerEpilogue {
   void Requantize(const Call& call, int64_t n, int64_t y, int64_t x, sdk::Range channels,
                   const int32_t* sums) const;
 
-  const Layer c_;
+  const Layer layer_;
   const int64_t output_bytes_;
   // Whether pixels are evenly spaced throughout the output, and their channels contiguous.
   const bool is_one_block_;

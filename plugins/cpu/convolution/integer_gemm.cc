@@ -49,27 +49,27 @@ int64_t SumsPerRow(const Layer& c) { return std::min(c.group_outputs(), kTaskCol
 class IntegerGemm : public PackedKernel {
  public:
   IntegerGemm(const Problem& problem, const Layer& c, const Gemm& gemm)
-      : c_(c),
-        w_(c),
+      : layer_(c),
+        widened_(c),
         gemm_(gemm),
         workspace_(c, gemm),
         epilogue_(problem, c),
         widen_input_(problem.tensors[c.input_index]),
         widen_filter_(problem.tensors[c.filter_index]),
-        zeros_(w_.joined * w_.pairs) {}
+        zeros_(widened_.joined * widened_.pairs) {}
 
  private:
   void PackInto(const Call& call, std::byte* packed) const override {
-    const int64_t depth = c_.group_inputs(), outputs = c_.group_outputs();
+    const int64_t depth = layer_.group_inputs(), outputs = layer_.group_outputs();
     gemm_.PackWords(call, packed, [&](int64_t group, int64_t column, int64_t run, int64_t k) {
-      const int64_t tap = run * w_.joined + k / w_.pairs, pair = k % w_.pairs;
-      const uint8_t* weights = call.tensor<uint8_t>(c_.filter_index) +
-                               c_.TapOffset(tap / c_.window.x.taps, tap % c_.window.x.taps) +
-                               (c_.per_sample ? c_.FilterOffset(group, column)
-                                              : c_.FilterOffset(0, group * outputs + column));
+      const int64_t tap = run * widened_.joined + k / widened_.pairs, pair = k % widened_.pairs;
+      const uint8_t* weights = call.tensor<uint8_t>(layer_.filter_index) +
+                               layer_.TapOffset(tap / layer_.window.x.taps, tap % layer_.window.x.taps) +
+                               (layer_.per_sample ? layer_.FilterOffset(group, column)
+                                              : layer_.FilterOffset(0, group * outputs + column));
       const auto half = [&](int64_t channel) -> uint32_t {
         return channel < depth
-                   ? static_cast<uint16_t>(widen_filter_(weights[c_.FilterDepthOffset(channel)]))
+                   ? static_cast<uint16_t>(widen_filter_(weights[layer_.FilterDepthOffset(channel)]))
                    : 0;
       };
       return half(2 * pair) | half(2 * pair + 1) << 16;
@@ -78,39 +78,39 @@ class IntegerGemm : public PackedKernel {
 
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override {
     int16_t* pixels = workspace_.pixels.In(workspace);
-    call.ParallelFor(c_.input.batch * c_.input.height, [&](int64_t row, int64_t) {
-      WidenRow(call, row, pixels + row * w_.row_pairs * 2);
+    call.ParallelFor(layer_.input.batch * layer_.input.height, [&](int64_t row, int64_t) {
+      WidenRow(call, row, pixels + row * widened_.row_pairs * 2);
     });
     const Gemm::Operands operands{
         packed, workspace_.product.In(workspace),
-        epilogue_.HasPlainBias() ? call.tensor(c_.epilogue.bias) : nullptr, c_.group_outputs()};
+        epilogue_.HasPlainBias() ? call.tensor(layer_.epilogue.bias) : nullptr, layer_.group_outputs()};
     gemm_.Run(
         call, operands,
         [&](const RowBlock& block) {
-          PointAtRows(reinterpret_cast<const float*>(pixels), InBatchTerms(c_, block));
+          PointAtRows(reinterpret_cast<const float*>(pixels), InBatchTerms(layer_, block));
         },
         [&](const RowBlock& rows, sdk::Range columns) {
-          const RowBlock block = InBatchTerms(c_, rows);
-          const int64_t first = block.group * c_.group_outputs();
+          const RowBlock block = InBatchTerms(layer_, rows);
+          const int64_t first = block.group * layer_.group_outputs();
           epilogue_.Store(
               call, block.begin, block.count, {first + columns.begin, first + columns.end},
-              reinterpret_cast<int32_t*>(block.outputs[0] + columns.begin), SumsPerRow(c_));
+              reinterpret_cast<int32_t*>(block.outputs[0] + columns.begin), SumsPerRow(layer_));
         });
   }
 
   void WidenRow(const Call& call, int64_t row, int16_t* to) const {
-    const sdk::Image image = c_.input;
-    const int64_t depth = c_.group_inputs(), step = w_.pixel_pairs * 2;
-    const uint8_t* from = call.tensor<uint8_t>(c_.input_index) +
+    const sdk::Image image = layer_.input;
+    const int64_t depth = layer_.group_inputs(), step = widened_.pixel_pairs * 2;
+    const uint8_t* from = call.tensor<uint8_t>(layer_.input_index) +
                           image.Offset(row / image.height, row % image.height, 0);
-    int16_t* const end = to + w_.row_pairs * 2;
-    to = std::fill_n(to, w_.margin * step, 0);
+    int16_t* const end = to + widened_.row_pairs * 2;
+    to = std::fill_n(to, widened_.margin * step, 0);
     std::fill(depth % 2 != 0 ? to : to + image.width * step, end, 0);
     if (depth % 2 != 0 || image.channel_stride != 1 || image.blocked) {
       const Widener widen = widen_input_;
       for (int64_t c = 0; c < image.channels; ++c) {
         const uint8_t* source = from + image.ChannelOffset(c);
-        int16_t* target = to + c / depth * w_.pairs * 2 + c % depth;
+        int16_t* target = to + c / depth * widened_.pairs * 2 + c % depth;
         for (int64_t x = 0; x < image.width; ++x)
           target[x * step] = widen(source[x * image.pixel_stride]);
       }
@@ -123,28 +123,28 @@ class IntegerGemm : public PackedKernel {
   }
 
   void PointAtRows(const float* pairs, const RowBlock& block) const {
-    const sdk::Window& window = c_.window;
-    PointEvenly(block.outputs, block.count, block.scratch - block.columns.begin, SumsPerRow(c_));
-    ForEachImageRow(c_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
+    const sdk::Window& window = layer_.window;
+    PointEvenly(block.outputs, block.count, block.scratch - block.columns.begin, SumsPerRow(layer_));
+    ForEachImageRow(layer_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
       const float** pointers = block.inputs + row;
       for (int64_t ky = 0; ky < window.y.taps; ++ky) {
-        const int64_t y = c_.InputPosition(window.y, first.y, ky, c_.input.height);
+        const int64_t y = layer_.InputPosition(window.y, first.y, ky, layer_.input.height);
         const int64_t start =
-            (first.n * c_.input.height + y) * w_.row_pairs + block.group * w_.pairs;
-        for (int64_t kx = 0; kx < window.x.taps; kx += w_.joined, pointers += block.count) {
+            (first.n * layer_.input.height + y) * widened_.row_pairs + block.group * widened_.pairs;
+        for (int64_t kx = 0; kx < window.x.taps; kx += widened_.joined, pointers += block.count) {
           for (int64_t i = 0; i < count; ++i) {
-            const int64_t x = w_.joined > 1
+            const int64_t x = widened_.joined > 1
                                   ? (first.x + i) * window.x.stride
-                                  : c_.InputPosition(window.x, first.x + i, kx, c_.input.width);
-            pointers[i] = y >= 0 && x >= 0 ? pairs + start + x * w_.pixel_pairs : zeros_.data();
+                                  : layer_.InputPosition(window.x, first.x + i, kx, layer_.input.width);
+            pointers[i] = y >= 0 && x >= 0 ? pairs + start + x * widened_.pixel_pairs : zeros_.data();
           }
         }
       }
     });
   }
 
-  const Layer c_;
-  const Widened w_;
+  const Layer layer_;
+  const Widened widened_;
   const Gemm gemm_;
   const IntegerWorkspace workspace_;
   const IntegerEpilogue epilogue_;

@@ -34,13 +34,13 @@ struct PlanarBlocking {
 
 class PlanarKernel : public sdk::Kernel {
  public:
-  PlanarKernel(Layer layer, const PlanarBlocking& blocking) : c_(std::move(layer)), b_(blocking) {}
+  PlanarKernel(Layer layer, const PlanarBlocking& blocking) : layer_(std::move(layer)), blocking_(blocking) {}
 
   void Run(const Call& call) const override {
-    call.ParallelFor(c_.output.batch * b_.stretches, [&](int64_t task, int64_t worker) {
-      const int64_t first = task % b_.stretches * b_.stretch;
-      RunStretch(call, task / b_.stretches, first, std::min(b_.stretch, b_.pixels - first),
-                 call.workspace() + worker * b_.per_worker.bytes());
+    call.ParallelFor(layer_.output.batch * blocking_.stretches, [&](int64_t task, int64_t worker) {
+      const int64_t first = task % blocking_.stretches * blocking_.stretch;
+      RunStretch(call, task / blocking_.stretches, first, std::min(blocking_.stretch, blocking_.pixels - first),
+                 call.workspace() + worker * blocking_.per_worker.bytes());
     });
   }
 
@@ -50,20 +50,20 @@ class PlanarKernel : public sdk::Kernel {
     const auto plane = [&](int64_t index, const sdk::Image& image, int64_t channel) {
       return call.tensor(index) + image.Offset(n, 0, 0, channel) + first;
     };
-    b_.gemm.PackAlone(plane(c_.input_index, c_.input, 0), c_.input.channel_stride, 1, count,
-                      b_.packed.In(scratch));
-    const bool has_z = c_.epilogue.addend >= 0;
-    const float* bias = call.tensor(c_.epilogue.bias);
+    blocking_.gemm.PackAlone(plane(layer_.input_index, layer_.input, 0), layer_.input.channel_stride, 1, count,
+                      blocking_.packed.In(scratch));
+    const bool has_z = layer_.epilogue.addend >= 0;
+    const float* bias = call.tensor(layer_.epilogue.bias);
     // A tile's own bias runs along its columns, so this one joins the addend in the output.
     const auto fill = [&](const RowBlock& block) {
       for (int64_t row = 0; row < block.count; ++row) {
         const int64_t channel = block.begin + row;
-        block.inputs[row] = call.tensor(c_.filter_index) + c_.FilterOffset(n, channel);
-        float* output = block.outputs[row] = plane(c_.output_index, c_.output, channel);
-        float* z = has_z ? plane(c_.epilogue.addend, c_.addend, channel) : nullptr;
+        block.inputs[row] = call.tensor(layer_.filter_index) + layer_.FilterOffset(n, channel);
+        float* output = block.outputs[row] = plane(layer_.output_index, layer_.output, channel);
+        float* z = has_z ? plane(layer_.epilogue.addend, layer_.addend, channel) : nullptr;
         block.addends[row] = bias != nullptr ? output : z;
         if (bias == nullptr) continue;
-        float shift = bias[c_.bias.Offset(n, 0, 0, channel)], zero = 0;
+        float shift = bias[layer_.bias.Offset(n, 0, 0, channel)], zero = 0;
         add_({{Rows::Of(&shift, 0, 0), has_z ? Rows::Of(z) : Rows::Of(&zero, 0, 0)},
               Rows::Of(output),
               1,
@@ -71,18 +71,18 @@ class PlanarKernel : public sdk::Kernel {
       }
     };
     const auto activate = [&](const RowBlock& block, sdk::Range columns) {
-      const Rows rows = Rows::Of(block.outputs[0] + columns.begin, c_.output.channel_stride);
-      if (c_.hard_swish) hard_swish_({{rows}, rows, block.count, columns.size()});
+      const Rows rows = Rows::Of(block.outputs[0] + columns.begin, layer_.output.channel_stride);
+      if (layer_.hard_swish) hard_swish_({{rows}, rows, block.count, columns.size()});
     };
-    const Gemm::Operands operands{.packed = b_.packed.In(scratch),
-                                  .workspace = b_.product.In(scratch),
+    const Gemm::Operands operands{.packed = blocking_.packed.In(scratch),
+                                  .workspace = blocking_.product.In(scratch),
                                   .has_addends = has_z || bias != nullptr,
-                                  .clamp = c_.epilogue.clamp};
-    b_.gemm.RunAlone({0, c_.output.channels}, count, operands, fill, activate);
+                                  .clamp = layer_.epilogue.clamp};
+    blocking_.gemm.RunAlone({0, layer_.output.channels}, count, operands, fill, activate);
   }
 
-  const Layer c_;
-  const PlanarBlocking b_;
+  const Layer layer_;
+  const PlanarBlocking blocking_;
   const ElemwiseFunction add_ = FindElemwiseFunction("ADD"),
                          hard_swish_ = FindElemwiseFunction("H_SWISH");
 };

@@ -39,56 +39,56 @@ struct SplitBlocking : WinogradBlocking {
 class WinogradKernel : public PackedKernel {
  public:
   WinogradKernel(const Layer& layer, const SplitBlocking& blocking)
-      : stages_(layer, blocking), b_(blocking), groups_(layer.groups) {}
+      : stages_(layer, blocking), blocking_(blocking), groups_(layer.groups) {}
 
  private:
   using Block = WinogradStages::Block;
 
   void PackInto(const Call& call, std::byte* packed) const override {
-    call.ParallelFor(groups_ * b_.panels, [&](int64_t task, int64_t) {
-      stages_.TransformFilter(call, 0, task / b_.panels, task % b_.panels,
-                              reinterpret_cast<float*>(packed) + task * b_.PanelFloats());
+    call.ParallelFor(groups_ * blocking_.panels, [&](int64_t task, int64_t) {
+      stages_.TransformFilter(call, 0, task / blocking_.panels, task % blocking_.panels,
+                              reinterpret_cast<float*>(packed) + task * blocking_.PanelFloats());
     });
   }
 
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override {
     const auto scratch = [&](int64_t worker) {
-      return workspace + b_.shared.bytes() + worker * b_.per_worker.bytes();
+      return workspace + blocking_.shared.bytes() + worker * blocking_.per_worker.bytes();
     };
     // The groups of the same tiles follow one another, since they share cache lines.
     const auto block_in = [&](int64_t index, std::byte* memory) {
       return Block{index % groups_,
                    0,
-                   Share(b_.tiles, b_.blocks, index / groups_),
+                   Share(blocking_.tiles, blocking_.blocks, index / groups_),
                    call.tensor(stages_.layer().input_index),
                    call.tensor(stages_.layer().output_index),
-                   b_.transformed.In(memory),
-                   b_.direct.In(memory)};
+                   blocking_.transformed.In(memory),
+                   blocking_.direct.In(memory)};
     };
     const auto finish = [&](const Block& block, int64_t chunk, int64_t worker) {
-      const Share panels(b_.panels, b_.chunks, chunk);
+      const Share panels(blocking_.panels, blocking_.chunks, chunk);
       const float* filter = reinterpret_cast<const float*>(packed) +
-                            (block.group * b_.panels + panels.begin) * b_.PanelFloats();
-      stages_.FinishChunk(call, filter, block, panels, b_.products.In(scratch(worker)));
+                            (block.group * blocking_.panels + panels.begin) * blocking_.PanelFloats();
+      stages_.FinishChunk(call, filter, block, panels, blocking_.products.In(scratch(worker)));
     };
-    if (b_.split == Split::kTiles) {
-      return ParallelForProducts(call, groups_ * b_.blocks, [&](int64_t index, int64_t worker) {
+    if (blocking_.split == Split::kTiles) {
+      return ParallelForProducts(call, groups_ * blocking_.blocks, [&](int64_t index, int64_t worker) {
         const Block block = block_in(index, scratch(worker));
         for (int64_t i = 0; i < block.tiles.count; ++i) stages_.TransformInput(block, i);
-        for (int64_t chunk = 0; chunk < b_.chunks; ++chunk) finish(block, chunk, worker);
+        for (int64_t chunk = 0; chunk < blocking_.chunks; ++chunk) finish(block, chunk, worker);
       });
     }
-    for (int64_t index = 0; index < groups_ * b_.blocks; ++index) {
+    for (int64_t index = 0; index < groups_ * blocking_.blocks; ++index) {
       const Block block = block_in(index, workspace);
       ParallelForProducts(call, block.tiles.count,
                           [&](int64_t i, int64_t) { stages_.TransformInput(block, i); });
-      ParallelForProducts(call, b_.chunks,
+      ParallelForProducts(call, blocking_.chunks,
                           [&](int64_t chunk, int64_t worker) { finish(block, chunk, worker); });
     }
   }
 
   const WinogradStages stages_;
-  const SplitBlocking b_;
+  const SplitBlocking blocking_;
   const int64_t groups_;
 };
 

@@ -10,13 +10,13 @@ namespace quern::cpu {
 void WinogradStages::MultiplyDirectly(const Call& call, const float* filter, const Block& block,
                                       int64_t panel) const {
   constexpr int64_t kDepth = 16;
-  const int64_t width = b_.tile.columns, channel = block.group * layer_.group_outputs();
+  const int64_t width = blocking_.tile.columns, channel = block.group * layer_.group_outputs();
   const float* bias = call.tensor(layer_.epilogue.bias);
   // [tap][input channel][column]
   alignas(QUERN_ALIGNMENT) std::array<float, 9 * kDepth * WinogradBlocking::kChunkColumns> taps;
-  for (int64_t first = 0; first < b_.depth; first += kDepth) {
-    const int64_t depth = std::min(kDepth, b_.depth - first);
-    transforms_.taps(filter + first * width, b_.FilterPointStride(), depth * width, taps.data(),
+  for (int64_t first = 0; first < blocking_.depth; first += kDepth) {
+    const int64_t depth = std::min(kDepth, blocking_.depth - first);
+    transforms_.taps(filter + first * width, blocking_.FilterPointStride(), depth * width, taps.data(),
                      depth * width);
     const PanelProduct product{
         .input_offset = first,
@@ -27,7 +27,7 @@ void WinogradStages::MultiplyDirectly(const Call& call, const float* filter, con
         .column = panel * width,
         .columns = std::min(width, layer_.group_outputs() - panel * width),
         .bias = first == 0 && bias != nullptr ? bias + channel : nullptr,
-        .clamp = first + depth == b_.depth ? layer_.epilogue.clamp : sdk::Clamp()};
+        .clamp = first + depth == blocking_.depth ? layer_.epilogue.clamp : sdk::Clamp()};
     for (int64_t index = 0; index < block.tiles.count; ++index) {
       if (block.direct[index]) MultiplyTile(call, block, ExtentOf(block, index), product);
     }
@@ -45,7 +45,7 @@ void WinogradStages::MultiplyTile(const Call& call, const Block& block, const Ex
   for (int64_t y = 0, row = 0; y < tile.height; ++y) {
     for (int64_t x = 0; x < tile.width; ++x, ++row) {
       for (int64_t tap = 0; tap < 9; ++tap)
-        inputs[tap * rows + row] = pixels[(y + tap / 3) * (b_.m + 2) + x + tap % 3];
+        inputs[tap * rows + row] = pixels[(y + tap / 3) * (blocking_.m + 2) + x + tap % 3];
       const auto offset = [&](const sdk::Image& image) {
         return image.Offset(tile.sample, tile.top + y, tile.left + x, channel);
       };
@@ -62,7 +62,7 @@ void WinogradStages::MultiplyTile(const Call& call, const Block& block, const Ex
   } else if (addend != nullptr) {
     product.addends = addends.data();
   }
-  b_.tile.multiply(product);
+  blocking_.tile.multiply(product);
 }
 
 }  // namespace quern::cpu

@@ -49,21 +49,21 @@ struct PerSampleBlocking : WinogradBlocking {
 class WinogradPerSampleKernel : public sdk::Kernel {
  public:
   WinogradPerSampleKernel(const Layer& layer, const PerSampleBlocking& blocking)
-      : c_(layer), stages_(WithImagesInScratch(layer), blocking), b_(blocking) {}
+      : layer_(layer), stages_(WithImagesInScratch(layer), blocking), blocking_(blocking) {}
 
   void Run(const Call& call) const override {
-    ParallelForProducts(call, c_.output.batch, [&](int64_t sample, int64_t worker) {
-      std::byte* scratch = call.workspace() + worker * b_.scratch.bytes();
-      const sdk::Image &in = c_.input, &out = c_.output;
-      float *input = call.tensor(c_.input_index), *output = call.tensor(c_.output_index);
+    ParallelForProducts(call, layer_.output.batch, [&](int64_t sample, int64_t worker) {
+      std::byte* scratch = call.workspace() + worker * blocking_.scratch.bytes();
+      const sdk::Image &in = layer_.input, &out = layer_.output;
+      float *input = call.tensor(layer_.input_index), *output = call.tensor(layer_.output_index);
       if (NeedsTransposing(in)) {
         Transpose(input + sample * in.batch_stride, in.channel_stride, in.channels,
-                  in.height * in.width, b_.input.In(scratch), in.channels);
-        input = b_.input.In(scratch);
+                  in.height * in.width, blocking_.input.In(scratch), in.channels);
+        input = blocking_.input.In(scratch);
       }
       if (!NeedsTransposing(out)) return RunSample(call, sample, input, output, scratch);
-      RunSample(call, sample, input, b_.output.In(scratch), scratch);
-      Transpose(b_.output.In(scratch), out.channels, out.height * out.width, out.channels,
+      RunSample(call, sample, input, blocking_.output.In(scratch), scratch);
+      Transpose(blocking_.output.In(scratch), out.channels, out.height * out.width, out.channels,
                 output + sample * out.batch_stride, out.channel_stride);
     });
   }
@@ -71,29 +71,29 @@ class WinogradPerSampleKernel : public sdk::Kernel {
  private:
   void RunSample(const Call& call, int64_t sample, const float* input, float* output,
                  std::byte* scratch) const {
-    for (int64_t index = 0; index < b_.blocks; ++index) {
+    for (int64_t index = 0; index < blocking_.blocks; ++index) {
       const WinogradStages::Block block{0,
                                         sample,
-                                        Share(b_.tiles, b_.blocks, index),
+                                        Share(blocking_.tiles, blocking_.blocks, index),
                                         input,
                                         output,
-                                        b_.transformed.In(scratch),
-                                        b_.direct.In(scratch)};
+                                        blocking_.transformed.In(scratch),
+                                        blocking_.direct.In(scratch)};
       for (int64_t i = 0; i < block.tiles.count; ++i) stages_.TransformInput(block, i);
-      for (int64_t chunk = 0; chunk < b_.chunks; ++chunk) {
-        const Share panels(b_.panels, b_.chunks, chunk);
+      for (int64_t chunk = 0; chunk < blocking_.chunks; ++chunk) {
+        const Share panels(blocking_.panels, blocking_.chunks, chunk);
         float* filter =
-            b_.filter.In(scratch) + (b_.blocks == 1 ? 0 : panels.begin) * b_.PanelFloats();
+            blocking_.filter.In(scratch) + (blocking_.blocks == 1 ? 0 : panels.begin) * blocking_.PanelFloats();
         for (int64_t i = 0; i < panels.count && index == 0; ++i)
-          stages_.TransformFilter(call, sample, 0, panels.begin + i, filter + i * b_.PanelFloats());
-        stages_.FinishChunk(call, filter, block, panels, b_.products.In(scratch));
+          stages_.TransformFilter(call, sample, 0, panels.begin + i, filter + i * blocking_.PanelFloats());
+        stages_.FinishChunk(call, filter, block, panels, blocking_.products.In(scratch));
       }
     }
   }
 
-  const Layer c_;
+  const Layer layer_;
   const WinogradStages stages_;
-  const PerSampleBlocking b_;
+  const PerSampleBlocking blocking_;
 };
 
 }  // namespace

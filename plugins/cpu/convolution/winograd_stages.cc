@@ -48,7 +48,7 @@ double WinogradBlocking::TransformCycles() const {
 
 WinogradStages::WinogradStages(Layer layer, const WinogradBlocking& blocking)
     : layer_(std::move(layer)),
-      b_(blocking),
+      blocking_(blocking),
       transforms_(WinogradTransformsFor(blocking.m)),
       input_point_stride_(blocking.InputPointStride()),
       product_point_stride_(blocking.ProductPointStride()),
@@ -58,7 +58,7 @@ void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t g
                                      float* points) const {
   constexpr int64_t kDepth = 8;
   const Layer& c = layer_;
-  const int64_t width = b_.tile.columns,
+  const int64_t width = blocking_.tile.columns,
                 columns = std::min(width, c.group_outputs() - panel * width);
   const int64_t channel = group * c.group_outputs() + panel * width;
   const float* filter = call.tensor(c.filter_index);
@@ -67,8 +67,8 @@ void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t g
   // [input channel][tap][column]
   std::array<float, kDepth * 9 * WinogradBlocking::kChunkColumns> taps;
   if (columns < width) taps.fill(0);
-  for (int64_t first = 0; first < b_.depth; first += kDepth) {
-    const int64_t depth = std::min(kDepth, b_.depth - first);
+  for (int64_t first = 0; first < blocking_.depth; first += kDepth) {
+    const int64_t depth = std::min(kDepth, blocking_.depth - first);
     if (dense) {
       const float* from = filter + c.FilterOffset(sample, channel) + first * 9;
       Transpose(from, c.filter.batch_stride, columns, depth * 9, taps.data(), width);
@@ -86,25 +86,25 @@ void WinogradStages::TransformFilter(const Call& call, int64_t sample, int64_t g
     }
     for (int64_t k = 0; k < depth; ++k)
       transforms_.filter(&taps[k * 9 * width], width, points + (first + k) * width,
-                         b_.FilterPointStride());
+                         blocking_.FilterPointStride());
   }
 }
 
 WinogradStages::Extent WinogradStages::ExtentOf(const Block& block, const PixelCursor& tile) const {
-  const int64_t m = b_.m, top = tile.y * m, left = tile.x * m;
+  const int64_t m = blocking_.m, top = tile.y * m, left = tile.x * m;
   return {block.sample + tile.n, top, left, std::min(m, layer_.output.height - top),
           std::min(m, layer_.output.width - left)};
 }
 
 WinogradStages::Extent WinogradStages::ExtentOf(const Block& block, int64_t index) const {
-  return ExtentOf(block, PixelCursor(b_.tile_rows, b_.tile_columns, block.tiles.begin + index));
+  return ExtentOf(block, PixelCursor(blocking_.tile_rows, blocking_.tile_columns, block.tiles.begin + index));
 }
 
 WinogradStages::Pixels WinogradStages::InputsOf(const Block& block, const Extent& tile) const {
   const sdk::Window& window = layer_.window;
   Pixels pixels;
-  for (int64_t y = 0, side = b_.m + 2; y < side; ++y) {
-    PointAlongRow(layer_.input, block.input + block.group * b_.depth, tile.sample,
+  for (int64_t y = 0, side = blocking_.m + 2; y < side; ++y) {
+    PointAlongRow(layer_.input, block.input + block.group * blocking_.depth, tile.sample,
                   window.y.Position(tile.top, y), window.x.Position(tile.left, 0), 1, zeros_.data(),
                   std::span(pixels).subspan(y * side, side));
   }
@@ -115,8 +115,8 @@ void WinogradStages::TransformInput(const Block& block, int64_t index) const {
   const Extent tile = ExtentOf(block, index);
   const Pixels pixels = InputsOf(block, tile);
   const float squares = transforms_.input(
-      pixels.data(), b_.depth, block.transformed + index * b_.padded_depth, input_point_stride_);
-  block.direct[index] = !SuitsWinograd({b_.m, pixels, b_.depth, tile.height, tile.width}, squares);
+      pixels.data(), blocking_.depth, block.transformed + index * blocking_.padded_depth, input_point_stride_);
+  block.direct[index] = !SuitsWinograd({blocking_.m, pixels, blocking_.depth, tile.height, tile.width}, squares);
 }
 
 void WinogradStages::FinishChunk(const Call& call, const float* filter, const Block& block,
@@ -124,34 +124,34 @@ void WinogradStages::FinishChunk(const Call& call, const float* filter, const Bl
   const int64_t direct = std::count(block.direct, block.direct + block.tiles.count, true);
   if (direct < block.tiles.count) Multiply(filter, block, panels, products);
   for (int64_t i = 0; i < panels.count && direct > 0; ++i)
-    MultiplyDirectly(call, filter + i * b_.PanelFloats(), block, panels.begin + i);
-  const int64_t end = std::min(panels.end() * b_.tile.columns, layer_.group_outputs());
-  TransformOutputs(call, block, {panels.begin * b_.tile.columns, end}, products);
+    MultiplyDirectly(call, filter + i * blocking_.PanelFloats(), block, panels.begin + i);
+  const int64_t end = std::min(panels.end() * blocking_.tile.columns, layer_.group_outputs());
+  TransformOutputs(call, block, {panels.begin * blocking_.tile.columns, end}, products);
 }
 
 void WinogradStages::Multiply(const float* filter, const Block& block, Share panels,
                               float* products) const {
   std::array<const float*, WinogradBlocking::kMaxBlockTiles> inputs;
   std::array<float*, WinogradBlocking::kMaxBlockTiles> outputs;
-  PointEvenly(inputs.data(), block.tiles.count, block.transformed, b_.padded_depth);
-  PointEvenly(outputs.data(), block.tiles.count, products, b_.chunk_columns);
+  PointEvenly(inputs.data(), block.tiles.count, block.transformed, blocking_.padded_depth);
+  PointEvenly(outputs.data(), block.tiles.count, products, blocking_.chunk_columns);
   PanelProduct product{.rows = block.tiles.count,
                        .inputs = inputs.data(),
                        .taps = 1,
-                       .depth = b_.depth,
+                       .depth = blocking_.depth,
                        .next_weights = filter,
-                       .columns = b_.tile.columns,
+                       .columns = blocking_.tile.columns,
                        .outputs = outputs.data()};
-  for (int64_t point = 0; point < b_.points; ++point) {
+  for (int64_t point = 0; point < blocking_.points; ++point) {
     product.input_offset = point * input_point_stride_;
-    const int64_t next_point = point + 1 < b_.points ? (point + 1) * b_.FilterPointStride()
-                                                     : panels.count * b_.PanelFloats();
+    const int64_t next_point = point + 1 < blocking_.points ? (point + 1) * blocking_.FilterPointStride()
+                                                     : panels.count * blocking_.PanelFloats();
     for (int64_t i = 0; i < panels.count; ++i) {
       product.weights = product.next_weights;
       product.next_weights =
-          i + 1 < panels.count ? product.weights + b_.PanelFloats() : filter + next_point;
-      product.column = point * product_point_stride_ + i * b_.tile.columns;
-      b_.tile.multiply(product);
+          i + 1 < panels.count ? product.weights + blocking_.PanelFloats() : filter + next_point;
+      product.column = point * product_point_stride_ + i * blocking_.tile.columns;
+      blocking_.tile.multiply(product);
     }
   }
 }
@@ -161,13 +161,13 @@ void WinogradStages::TransformOutputs(const Call& call, const Block& block, sdk:
   const Layer& c = layer_;
   const int64_t first = block.group * c.group_outputs() + channels.begin;
   const float *bias = call.tensor(c.epilogue.bias), *addend = call.tensor(c.epilogue.addend);
-  PixelCursor tile(b_.tile_rows, b_.tile_columns, block.tiles.begin);
+  PixelCursor tile(blocking_.tile_rows, blocking_.tile_columns, block.tiles.begin);
   for (int64_t index = 0; index < block.tiles.count; ++index, tile.Advance()) {
     const auto [n, top, left, height, width] = ExtentOf(block, tile);
     float* corner = block.output + c.output.Offset(n, top, left, first);
     if (!block.direct[index]) {
       transforms_.output(
-          {.products = products + index * b_.chunk_columns,
+          {.products = products + index * blocking_.chunk_columns,
            .point_stride = product_point_stride_,
            .height = height,
            .width = width,

@@ -91,7 +91,7 @@ class WinogradStages {
                         const float* products) const;
 
   const Layer layer_;
-  const WinogradBlocking b_;
+  const WinogradBlocking blocking_;
   const WinogradTransforms transforms_;
   const int64_t input_point_stride_, product_point_stride_;
   const std::vector<float> zeros_;

@@ -9,7 +9,7 @@ namespace {
 class LayerNormalizationKernel : public sdk::Kernel {
  public:
   LayerNormalizationKernel(const Problem& problem, LayerNormalization normalization)
-      : p_(std::move(normalization)), codec_(problem.output()) {
+      : normalization_(std::move(normalization)), codec_(problem.output()) {
     for (const sdk::Tensor& tensor : problem.tensors) steps_.push_back(tensor.strides.back());
   }
 
@@ -18,24 +18,24 @@ class LayerNormalizationKernel : public sdk::Kernel {
       const auto read = [&](int64_t tensor, int64_t i) {
         return codec_.Real(call.tensor(tensor), (tensor == 0 ? at[0] : 0) + i * steps_[tensor]);
       };
-      const auto count = static_cast<double>(p_.count);
+      const auto count = static_cast<double>(normalization_.count);
       double sum = 0, squares = 0;
-      for (int64_t i = 0; i < p_.count; ++i) sum += read(0, i);
+      for (int64_t i = 0; i < normalization_.count; ++i) sum += read(0, i);
       const double mean = sum / count;
-      for (int64_t i = 0; i < p_.count; ++i) squares += (read(0, i) - mean) * (read(0, i) - mean);
-      const double deviation = std::sqrt(squares / count + p_.epsilon);
-      for (int64_t i = 0; i < p_.count; ++i) {
+      for (int64_t i = 0; i < normalization_.count; ++i) squares += (read(0, i) - mean) * (read(0, i) - mean);
+      const double deviation = std::sqrt(squares / count + normalization_.epsilon);
+      for (int64_t i = 0; i < normalization_.count; ++i) {
         double value = (read(0, i) - mean) / deviation;
-        if (p_.scale_index >= 0) value *= read(p_.scale_index, i);
-        if (p_.bias_index >= 0) value += read(p_.bias_index, i);
-        codec_.StoreReal(call.tensor(p_.output_index), at[1] + i * steps_.back(), value);
+        if (normalization_.scale_index >= 0) value *= read(normalization_.scale_index, i);
+        if (normalization_.bias_index >= 0) value += read(normalization_.bias_index, i);
+        codec_.StoreReal(call.tensor(normalization_.output_index), at[1] + i * steps_.back(), value);
       }
     };
-    p_.rows.ParallelElements(call, normalize, p_.RowsPerTask());
+    normalization_.rows.ParallelElements(call, normalize, normalization_.RowsPerTask());
   }
 
  private:
-  const LayerNormalization p_;
+  const LayerNormalization normalization_;
   const Codec codec_;
   // Of each tensor's last axis.
   Dims steps_;

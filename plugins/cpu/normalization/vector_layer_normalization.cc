@@ -85,17 +85,17 @@ namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(LayerNormalization normalization) : p_(std::move(normalization)) {}
+  explicit Kernel(LayerNormalization normalization) : normalization_(std::move(normalization)) {}
 
   void Run(const Call& call) const override {
     const auto normalize = [&](const sdk::StridedLoop::Offsets& at, int64_t rows) {
-      HWY_DYNAMIC_DISPATCH(NormalizeRows)(p_, call, at, rows);
+      HWY_DYNAMIC_DISPATCH(NormalizeRows)(normalization_, call, at, rows);
     };
-    p_.rows.ParallelRows(call, normalize, p_.RowsPerTask());
+    normalization_.rows.ParallelRows(call, normalize, normalization_.RowsPerTask());
   }
 
  private:
-  const LayerNormalization p_;
+  const LayerNormalization normalization_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace quern::cpu {
 namespace {
 
-enum RecurrenceInput { kInput, kWeights, kBias, kInitial, kPeepholes, kLengths, kOutput };
+enum RecurrenceInput { kInput, kWeights, kBias, kLengths, kInitialStates, kPeepholes = 6 };
 
 // Those of one sample: the hidden state, the cell, the next hidden state, and a GRU's reset state.
 constexpr int64_t kVectors = 4;
@@ -21,7 +21,8 @@ class RecurrenceKernel : public sdk::Kernel {
         batch_(problem.output().shape[1]),
         size_(problem.output().shape[2]),
         width_(problem.tensors[kInput].shape[2]),
-        states_(problem.output().shape[0] - steps_),
+        states_(cell_ == "LSTM" ? 2 : 1),
+        first_output_(static_cast<int64_t>(problem.input_count)),
         reverse_(problem.operations[0].Int("reverse") != 0),
         clip_(problem.operations[0].Floats("clip")[0]),
         gate_(FindRealFormula(problem.operations[0].Text("gate_activation"), codec_)),
@@ -45,15 +46,15 @@ class RecurrenceKernel : public sdk::Kernel {
     const int64_t length = call.tensor<int64_t>(kLengths)[n];
     const auto at = [&](int64_t row, int64_t i) { return (row * batch_ + n) * size_ + i; };
     for (int64_t i = 0; i < states_ * size_; ++i)
-      state[i] = codec_.Real(call.tensor(kInitial), at(i / size_, i % size_));
+      state[i] = codec_.Real(call.tensor(kInitialStates + i / size_), at(0, i % size_));
     for (int64_t step = 0; step < steps_; ++step) {
       const int64_t time = reverse_ && step < length ? length - 1 - step : step;
       if (step < length) Advance(call, (time * batch_ + n) * width_, state);
       for (int64_t i = 0; i < size_; ++i)
-        codec_.StoreReal(call.tensor(kOutput), at(time, i), step < length ? state[i] : 0);
+        codec_.StoreReal(call.tensor(first_output_), at(time, i), step < length ? state[i] : 0);
     }
     for (int64_t i = 0; i < states_ * size_; ++i)
-      codec_.StoreReal(call.tensor(kOutput), at(steps_ + i / size_, i % size_),
+      codec_.StoreReal(call.tensor(first_output_ + 1 + i / size_), at(0, i % size_),
                        length > 0 ? state[i] : 0);
   }
 
@@ -111,7 +112,7 @@ class RecurrenceKernel : public sdk::Kernel {
 
   const Codec codec_;
   const std::string cell_;
-  const int64_t steps_, batch_, size_, width_, states_;
+  const int64_t steps_, batch_, size_, width_, states_, first_output_;
   const bool reverse_;
   const double clip_;
   const RealFormula gate_, activation_, output_activation_;
@@ -120,7 +121,7 @@ class RecurrenceKernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveRecurrence(const Problem& problem, Candidates& candidates) {
-  if (!problem.Single("Recurrence", {"activation", "cell", "clip", "gate_activation",
+  if (!problem.Single("RecurrentSteps", {"activation", "cell", "clip", "gate_activation",
                                      "output_activation", "reverse"}))
     return;
   AddDenseNaive<RecurrenceKernel>(problem, candidates).workspace_bytes =

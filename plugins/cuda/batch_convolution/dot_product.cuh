@@ -81,10 +81,10 @@ class DotProductTile {
       : source_(source),
         filter_(call.tensor<int>(c.filter_index)),
         bias_(call.tensor<int>(c.epilogue.bias)),
-        z_(call.tensor<int>(c.epilogue.addend)),
+        addend_(call.tensor<int>(c.epilogue.addend)),
         output_(call.tensor<int>(c.output_index)),
         bias_layout_(c.bias),
-        z_strides_(WordStrides(c.addend)),
+        addend_strides_(WordStrides(c.addend)),
         output_strides_(WordStrides(c.output)),
         filter_sample_stride_(static_cast<int>(c.filter_sample_stride / 4)),
         channels_(static_cast<int>(c.output.channels)),
@@ -107,7 +107,7 @@ class DotProductTile {
       Position at{sample, first_pixel + Product::Column(j), 0, channel / 4};
       if (at.y >= pixels_) break;
       at.x = by_width_.Split(at.y);
-      const int z = z_ != nullptr ? z_[z_strides_.Offset(at)] : 0;
+      const int z = addend_ != nullptr ? addend_[addend_strides_.Offset(at)] : 0;
       uint32_t word = 0;
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane) {
@@ -120,10 +120,10 @@ class DotProductTile {
   }
 
   Source source_;
-  const int *filter_, *bias_, *z_;
+  const int *filter_, *bias_, *addend_;
   int* output_;
   sdk::Image bias_layout_;
-  Strides z_strides_, output_strides_;
+  Strides addend_strides_, output_strides_;
   int filter_sample_stride_, channels_, pixels_, depth_;
   Divisor by_channel_tiles_, by_pixel_tiles_, by_width_;
   sdk::Requantization requantize_;

@@ -48,7 +48,7 @@ class QuernService final : public v1::Quern::Service {
 
   Status ProfileModel(ServerContext* context, const v1::ProfileModelRequest* request,
                       ProfileStream* stream) override {
-    return Guarded(core_, context, Role::kUser, [&] {
+    return Guarded(core_, context, request->last() ? Role::kAdministrator : Role::kUser, [&] {
       core_.AwaitModel(request->model_name(), CallerOf(*context));
       return StreamProfile(*context, *request, *stream);
     });
@@ -63,8 +63,8 @@ class QuernService final : public v1::Quern::Service {
   Status PlanModel(ServerContext* context, const v1::PlanModelRequest* request,
                    v1::PlanModelResponse* response) override {
     return GuardedWithModel(
-        core_, context, request->file_name().empty() ? Role::kUser : Role::kAdministrator,
-        request->model_name(), response, [&] { return DescribePlan(models_, *request); });
+        core_, context, request->file_name().empty() && !request->last() ? Role::kUser : Role::kAdministrator,
+        request->model_name(), response, [&] { return DescribePlan(models_, *request, {.cancelled = [&] { return context->IsCancelled(); }}); });
   }
 
   Status ExportModel(ServerContext* context, const v1::ExportModelRequest* request,

@@ -6,20 +6,40 @@
 namespace quern::api {
 namespace {
 
-// With `is_last`, the client must then close its side.
-absl::StatusOr<std::string> Receive(UploadStream& stream, uint64_t size, bool is_last) {
-  std::string content;
-  content.reserve(size);
-  for (v1::UploadModelRequest part; (is_last || content.size() < size) && stream.Read(&part);) {
-    if (part.has_header()) return InvalidArgument("expected a chunk, got a second header");
-    if (part.chunk().size() > size - content.size())
-      return InvalidArgument("expected ", size, " bytes, got more");
-    content += part.chunk();
+// Hands out a run of bytes that the client sends in chunks of its own choosing.
+class Receiver {
+ public:
+  // With `is_last`, the client must close its side after them.
+  Receiver(UploadStream& stream, uint64_t size, bool is_last) : stream_(stream), size_(size), is_last_(is_last) {}
+
+  bool has_more() const { return taken_ < size_; }
+
+  absl::StatusOr<std::string> Take(uint64_t count) {
+    std::string content;
+    content.reserve(count);
+    taken_ += count;
+    for (;;) {
+      const std::string_view part = unread_.substr(0, count - content.size());
+      content += part;
+      unread_.remove_prefix(part.size());
+      if ((content.size() == count && (has_more() || !is_last_)) || !stream_.Read(&message_)) break;
+      if (message_.has_header()) return InvalidArgument("expected a chunk, got a second header");
+      unread_ = message_.chunk();
+      received_ += unread_.size();
+      if (received_ > size_) return InvalidArgument("expected ", size_, " bytes, got more");
+    }
+    if (content.size() != count) return InvalidArgument("expected ", size_, " bytes, got ", received_);
+    return content;
   }
-  if (content.size() != size)
-    return InvalidArgument("expected ", size, " bytes, got ", content.size());
-  return content;
-}
+
+ private:
+  UploadStream& stream_;
+  const uint64_t size_;
+  const bool is_last_;
+  uint64_t received_ = 0, taken_ = 0;
+  v1::UploadModelRequest message_;
+  std::string_view unread_;
+};
 
 absl::StatusOr<std::string> Fetch(UploadStream& stream, const ExternalRange& range) {
   v1::UploadModelResponse response;
@@ -27,7 +47,7 @@ absl::StatusOr<std::string> Fetch(UploadStream& stream, const ExternalRange& ran
   response.mutable_data_request()->set_offset(range.offset);
   response.mutable_data_request()->set_length(range.length);
   stream.Write(response);
-  return Receive(stream, range.length, /*is_last=*/false);
+  return Receiver(stream, range.length, /*is_last=*/false).Take(range.length);
 }
 
 absl::StatusOr<std::string> ConfigFor(const v1::UploadModelRequest::Header& header) {
@@ -47,11 +67,10 @@ absl::Status Upload(ModelRegistry& models, UploadStream& stream, const Observer&
     return InvalidArgument("expected a header first");
   const v1::UploadModelRequest::Header& header = first.header();
   constexpr std::string_view kFolder = "1/";
-  bool has_graph = false;
+  Receiver graph(stream, header.file_bytes(), /*is_last=*/!header.answers_data_requests());
   // The graph is on its way, and anything else has to be asked for.
   const auto read = [&](const ExternalRange& range) -> absl::StatusOr<std::string> {
-    if (!std::exchange(has_graph, true))
-      return Receive(stream, range.length, /*is_last=*/!header.answers_data_requests());
+    if (graph.has_more()) return graph.Take(range.length);
     const std::string location(absl::StripPrefix(range.location, kFolder));
     if (header.answers_data_requests())
       return Fetch(stream, {location, range.offset, range.length});

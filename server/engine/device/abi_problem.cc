@@ -4,11 +4,13 @@ namespace quern {
 
 static_assert(kMaxRank == QUERN_MAX_RANK);
 
-AbiList<QuernAttribute> ToAbi(const Attributes& attributes) {
+AbiList<QuernAttribute> ToAbi(const Attributes& attributes, const Operator* op) {
   static constexpr QuernAttributeType kTypes[] = {QUERN_ATTRIBUTE_INTS, QUERN_ATTRIBUTE_FLOATS,
                                                   QUERN_ATTRIBUTE_TEXT};
   AbiList<QuernAttribute> list;
+  list.items.reserve(attributes.size());
   for (const auto& [name, value] : attributes) {
+    if (op != nullptr && !op->Shows(name, value)) continue;
     QuernAttribute& attribute = list.items.emplace_back(
         QuernAttribute{sizeof(QuernAttribute), name.c_str(), kTypes[value.index()]});
     std::visit(
@@ -33,6 +35,8 @@ QuernTensor ToAbi(DataType type, const Dims& shape, bool constant) {
 
 AbiProblem::AbiProblem(const Problem& problem, Side side, int threads)
     : attributes_(problem.operations.size()) {
+  tensors_.items.reserve(problem.tensors.size());
+  operators_.items.reserve(problem.operations.size());
   for (const Problem::Operand& operand : problem.tensors) {
     QuernTensor& tensor = tensors_.items.emplace_back(
         ToAbi(operand.data_type, operand.layout.shape(), operand.constant));
@@ -42,16 +46,16 @@ AbiProblem::AbiProblem(const Problem& problem, Side side, int threads)
   }
   for (size_t i = 0; i < problem.operations.size(); ++i) {
     const Problem::Operation& operation = problem.operations[i];
-    attributes_[i] = ToAbi(operation.attributes);
+    attributes_[i] = ToAbi(operation.attributes, operation.op);
     operators_.items.push_back({.struct_size = sizeof(QuernOperator),
                                 .name = operation.op->name.c_str(),
                                 .version = operation.op->version,
-                                .attribute_count = operation.attributes.size(),
+                                .attribute_count = attributes_[i].items.size(),
                                 .attributes = attributes_[i].Seal(),
                                 .input_count = operation.inputs.size(),
                                 .inputs = operation.inputs.data(),
-                                .output_count = 1,
-                                .outputs = &operation.output});
+                                .output_count = operation.outputs.size(),
+                                .outputs = operation.outputs.data()});
   }
   problem_ = {.struct_size = sizeof(QuernProblem),
               .operator_count = operators_.items.size(),
@@ -59,7 +63,7 @@ AbiProblem::AbiProblem(const Problem& problem, Side side, int threads)
               .tensor_count = tensors_.items.size(),
               .tensors = tensors_.Seal(),
               .input_count = problem.input_count,
-              .output_count = 1,
+              .output_count = problem.output_count(),
               .worker_count = static_cast<uint32_t>(std::max(threads, 1))};
 }
 

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "graph/ir/schedule.h"
+#include "graph/ir/problem.h"
+#include "graph/ir/side.h"
 #include "plugins/abi/plugin.h"
 
 namespace quern {
@@ -11,6 +12,7 @@ namespace quern {
 template <typename T>
 struct AbiList {
   const T* const* Seal() {
+    pointers.reserve(items.size());
     for (const T& item : items) pointers.push_back(&item);
     return pointers.data();
   }
@@ -18,8 +20,9 @@ struct AbiList {
   std::vector<const T*> pointers;
 };
 
-// These two point into their arguments. The tensor has no strides yet.
-AbiList<QuernAttribute> ToAbi(const Attributes& attributes);
+// These two point into their arguments. The first leaves out what `op` does not show to plugins.
+// The tensor has no strides yet.
+AbiList<QuernAttribute> ToAbi(const Attributes& attributes, const Operator* op = nullptr);
 QuernTensor ToAbi(DataType type, const Dims& shape, bool constant);
 
 // A Problem in the plugin ABI's structs. It points into the Problem, which must outlive it.

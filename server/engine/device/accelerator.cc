@@ -52,15 +52,10 @@ Accelerator::Accelerator(const std::string& name, const Plugin::DeviceInfo& prov
       provider_(provider),
       host_memory_(host_memory) {
   for (Lane& lane : lanes_) {
-    lane.arenas.host.emplace(host_memory);
-    lane.arenas.accelerator.emplace(memory());
+    // The CPU's own plans cannot use this one.
+    lane.arenas.host.emplace(host_memory, MemoryBudget::Tenure::kHeld);
+    lane.arenas.accelerator.emplace(memory(), MemoryBudget::Tenure::kLent);
   }
-}
-
-int64_t Accelerator::AvailableBytes() const {
-  int64_t bytes = unused_bytes();
-  for (const Lane& lane : lanes_) bytes += lane.arenas.accelerator->bytes();
-  return bytes;
 }
 
 void Accelerator::DropArenas() {

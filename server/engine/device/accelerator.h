@@ -25,7 +25,6 @@ class Accelerator final : public Device {
   Side side() const override { return Side::kAccelerator; }
   int threads() const override { return 0; }
   MemoryBudget& host_memory() override { return host_memory_; }
-  int64_t AvailableBytes() const override;
   void ReleaseArenas() override;
   absl::Status WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) override;
 

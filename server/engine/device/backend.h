@@ -40,6 +40,9 @@ struct Backend {
                                                         Health& health) const;
   absl::StatusOr<Kernel> CreateKernel(const QuernProblem& problem, const Candidate& candidate,
                                       Health& health) const;
+  absl::StatusOr<std::pair<Candidate, Kernel>> DescribeAndCreateKernel(const QuernProblem& problem,
+                                                                       const Candidate& like,
+                                                                       Health& health) const;
 
   std::shared_ptr<const Plugin> plugin;
   const Plugin::DeviceInfo* device;

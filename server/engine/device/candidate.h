@@ -26,6 +26,8 @@ struct Candidate {
   uint64_t packed_inputs = 0;
   std::string packing;
   uint64_t overwritable_inputs = 0;
+  // Some of QUERN_CANDIDATE_*.
+  uint32_t flags = 0;
 
   std::string_view plugin_name() const { return std::string_view(id).substr(0, id.find('/')); }
   std::string_view name() const { return std::string_view(id).substr(id.find('/') + 1); }

@@ -16,7 +16,7 @@ Cpu::Cpu(const Plugins& plugins, int threads, int64_t memory_limit_bytes)
       pool_(threads) {}
 
 void Cpu::ReleaseArenas() {
-  const Turn turn(*this, Priority::kRequest);
+  const CpuTurn turn(*this, Priority::kRequest);
   arena_.Release();
 }
 
@@ -27,19 +27,19 @@ absl::StatusOr<Reservation> Cpu::ReserveOrWait(int64_t bytes, std::string_view p
   return memory().Reserve(bytes, purpose);
 }
 
-absl::Status Cpu::WithTurn(Priority priority, absl::FunctionRef<absl::Status(quern::Turn&)> body) {
-  Turn turn(*this, priority);
+absl::Status Cpu::WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) {
+  CpuTurn turn(*this, priority);
   return body(turn);
 }
 
-Cpu::Turn::Turn(Cpu& cpu, Priority priority) : cpu_(cpu), priority_(priority) { Enter(); }
+CpuTurn::CpuTurn(Cpu& cpu, Priority priority) : cpu_(cpu), priority_(priority) { Enter(); }
 
-Cpu::Turn::~Turn() {
+CpuTurn::~CpuTurn() {
   if (arena_.memory) cpu_.arena_.Return(std::move(arena_));
   Leave();
 }
 
-absl::StatusOr<std::byte*> Cpu::Turn::Arena(int64_t bytes) {
+absl::StatusOr<std::byte*> CpuTurn::Arena(int64_t bytes) {
   // Requests run in the middle of any other turn.
   ABSL_ASSIGN_OR_RETURN(arena_, priority_.level == Priority::kRequest
                                     ? cpu_.arena_.Take(bytes)
@@ -47,39 +47,39 @@ absl::StatusOr<std::byte*> Cpu::Turn::Arena(int64_t bytes) {
   return arena_.memory.get();
 }
 
-void Cpu::Turn::Enter() {
+void CpuTurn::Enter() {
   // A turn that had to push in is kept for a moment, or a busy device would starve it.
   constexpr std::chrono::milliseconds kGuaranteedSlice(2);
   if (!cpu_.turnstile_.Enter(priority_)) preemptible_from_ = Clock::now() + kGuaranteedSlice;
 }
 
-void Cpu::Turn::Leave() {
+void CpuTurn::Leave() {
   cpu_.pool_.Rest();
   cpu_.turnstile_.Leave();
 }
 
-bool Cpu::Turn::Requested() const {
+bool CpuTurn::Requested() const {
   return cpu_.turnstile_.RequestWaiting() && Clock::now() >= preemptible_from_;
 }
 
-void Cpu::Turn::Yield() {
+void CpuTurn::Yield() {
   interrupted_ = true;
   Leave();
   Enter();
 }
 
-void Cpu::Turn::Dispatch(void* turn, int64_t count, QuernTask task, void* closure) {
-  auto& self = *static_cast<Turn*>(turn);
+void CpuTurn::Dispatch(void* turn, int64_t count, QuernTask task, void* closure) {
+  auto& self = *static_cast<CpuTurn*>(turn);
   self.cpu_.pool_.ParallelFor(count, task, closure,
                               self.priority_.level == Priority::kRequest ? nullptr : &self);
 }
 
-void* Cpu::Turn::AllocateOutput(void* turn, size_t /*output*/, size_t rank, const int64_t* shape) {
-  const OutputAllocator* allocator = static_cast<Turn*>(turn)->allocator_;
+void* CpuTurn::AllocateOutput(void* turn, size_t /*output*/, size_t rank, const int64_t* shape) {
+  const OutputAllocator* allocator = static_cast<CpuTurn*>(turn)->allocator_;
   return allocator != nullptr ? (*allocator)({shape, rank}) : nullptr;
 }
 
-QuernCall Cpu::Turn::Call(void* const* tensors, void* packed, void* workspace,
+QuernCall CpuTurn::Call(void* const* tensors, void* packed, void* workspace,
                           const OutputAllocator* allocator) {
   allocator_ = allocator;
   return {.struct_size = sizeof(QuernCall),
@@ -92,7 +92,7 @@ QuernCall Cpu::Turn::Call(void* const* tensors, void* packed, void* workspace,
 }
 
 // On the pool, where requests can interrupt it.
-void Cpu::Turn::ForEachChunk(std::span<std::byte> memory, Producer body) {
+void CpuTurn::ForEachChunk(std::span<std::byte> memory, Producer body) {
   constexpr int64_t kChunkBytes = 64 << 10;
   const int64_t bytes = std::ssize(memory);
   ParallelFor((bytes + kChunkBytes - 1) / kChunkBytes, [&](int64_t index) {
@@ -101,22 +101,22 @@ void Cpu::Turn::ForEachChunk(std::span<std::byte> memory, Producer body) {
   });
 }
 
-absl::Status Cpu::Turn::Generate(std::byte* memory, int64_t bytes, Producer produce) {
+absl::Status CpuTurn::Generate(std::byte* memory, int64_t bytes, Producer produce) {
   ForEachChunk({memory, static_cast<size_t>(bytes)}, produce);
   return absl::OkStatus();
 }
 
-absl::Status Cpu::Turn::Fill(std::byte* memory, int64_t bytes, uint8_t value) {
+absl::Status CpuTurn::Fill(std::byte* memory, int64_t bytes, uint8_t value) {
   return Generate(memory, bytes, [value](std::span<std::byte> chunk, int64_t) {
     std::memset(chunk.data(), value, chunk.size());
   });
 }
 
-absl::Status Cpu::Turn::Download(const std::byte* memory, int64_t bytes, void* to) {
+absl::Status CpuTurn::Download(const std::byte* memory, int64_t bytes, void* to) {
   return Upload(static_cast<std::byte*>(to), bytes, memory);
 }
 
-void Cpu::Turn::PrepareToTime(std::span<std::byte> cold) {
+void CpuTurn::PrepareToTime(std::span<std::byte> cold) {
   // In a model the workers are already spinning, so give them time to wake.
   const Clock::time_point awake = Clock::now() + std::chrono::microseconds(150);
   ParallelFor(cpu_.threads(), [](int64_t) {});
@@ -124,7 +124,7 @@ void Cpu::Turn::PrepareToTime(std::span<std::byte> cold) {
   while (Clock::now() < awake) std::this_thread::yield();
 }
 
-absl::StatusOr<std::optional<double>> Cpu::Turn::Seconds(Work work, bool /*capturable*/) {
+absl::StatusOr<std::optional<double>> CpuTurn::Seconds(Work work, bool /*capturable*/) {
   const Clock::time_point start = Clock::now();
   ABSL_RETURN_IF_ERROR(work());
   const std::chrono::duration<double> elapsed = Clock::now() - start;

@@ -16,20 +16,28 @@ class Cpu final : public Device {
   Side side() const override { return Side::kHost; }
   int threads() const override { return pool_.workers(); }
   MemoryBudget& host_memory() override { return memory(); }
-  int64_t AvailableBytes() const override { return unused_bytes() + arena_.bytes(); }
   void ReleaseArenas() override;
   // As memory().Reserve, but if the arena is all that is in the way, it waits for the run that has
   // it.
   absl::StatusOr<Reservation> ReserveOrWait(int64_t bytes, std::string_view purpose);
   absl::Status WithTurn(Priority priority,
-                        absl::FunctionRef<absl::Status(quern::Turn&)> body) override;
+                        absl::FunctionRef<absl::Status(Turn&)> body) override;
+
+
+ private:
+  friend class CpuTurn;
+
+  ThreadPool pool_;
+  Turnstile turnstile_;
+  SpareArena arena_{memory()};
+};
 
   // On the thread that constructs it. Below the priority of a request, a kernel call steps aside
   // between its tasks when a request arrives.
-  class Turn final : public quern::Turn, private ThreadPool::Preemption {
+  class CpuTurn final : public Turn, private ThreadPool::Preemption {
    public:
-    Turn(Cpu& cpu, Priority priority);
-    ~Turn() override;
+    CpuTurn(Cpu& cpu, Priority priority);
+    ~CpuTurn() override;
 
     QuernCall Call(void* const* tensors, void* packed, void* workspace,
                    const OutputAllocator* allocator) override;
@@ -66,11 +74,5 @@ class Cpu final : public Device {
     const OutputAllocator* allocator_ = nullptr;
     SpareArena::Block arena_;
   };
-
- private:
-  ThreadPool pool_;
-  Turnstile turnstile_;
-  SpareArena arena_{memory()};
-};
 
 }  // namespace quern

@@ -39,8 +39,11 @@ std::vector<Candidate> Device::ListCandidates(const Problem& problem, Listing li
                               " failed to list its algorithms for ", problem.ToString(), ": ",
                               listed.status().message()));
     }
-    if (listing == Listing::kUpToReference && std::ranges::any_of(all, &Candidate::is_reference))
+    const auto is_tuned = [](const Candidate& own) { return own.usable() && !own.naive(); };
+    if (listing == Listing::kForHeuristic && std::ranges::any_of(all, &Candidate::is_reference) &&
+        std::ranges::any_of(all, is_tuned)) {
       break;
+    }
   }
   return all;
 }
@@ -49,6 +52,12 @@ absl::StatusOr<Kernel> Device::CreateKernel(const Problem& problem,
                                             const Candidate& candidate) const {
   return candidate.backend->CreateKernel(*AbiProblem(problem, side(), threads()).get(), candidate,
                                          health_);
+}
+
+absl::StatusOr<std::pair<Candidate, Kernel>> Device::DescribeAndCreateKernel(
+    const Problem& problem, const Candidate& like) const {
+  return like.backend->DescribeAndCreateKernel(*AbiProblem(problem, side(), threads()).get(), like,
+                                               health_);
 }
 
 }  // namespace quern

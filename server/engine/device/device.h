@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/ir/schedule.h"
+#include "graph/ir/problem.h"
+#include "graph/ir/side.h"
 #include "server/engine/device/backend.h"
 #include "server/engine/device/memory.h"
 #include "server/engine/device/turn.h"
@@ -33,15 +34,19 @@ class Device {
   virtual MemoryBudget& host_memory() = 0;
   int64_t unused_bytes() const { return memory_.limit_bytes() - memory_.used_bytes(); }
   // What the budget has left for a plan, which can reuse the arenas that are being kept.
-  virtual int64_t AvailableBytes() const = 0;
+  int64_t AvailableBytes() const { return memory_.limit_bytes() - memory_.held_bytes(); }
   // Gives those back. Waits for a turn.
   virtual void ReleaseArenas() = 0;
 
-  // Listing can be slow, and the heuristic looks no further than the plugin with the reference.
-  enum class Listing { kAll, kUpToReference };
+  // Listing can be slow, and the heuristic looks no further than the plugin with the reference, if
+  // that plugin has something better too.
+  enum class Listing { kAll, kForHeuristic };
   std::vector<Candidate> ListCandidates(const Problem& problem,
                                         Listing listing = Listing::kAll) const;
   absl::StatusOr<Kernel> CreateKernel(const Problem& problem, const Candidate& candidate) const;
+  // For an algorithm that was chosen for another problem. Fails if it cannot run this one.
+  absl::StatusOr<std::pair<Candidate, Kernel>> DescribeAndCreateKernel(const Problem& problem,
+                                                                       const Candidate& like) const;
 
   // Returns once all that `body` began has ended.
   virtual absl::Status WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) = 0;

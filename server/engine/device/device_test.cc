@@ -21,7 +21,7 @@ TEST(Cpu, RunsEachTaskOnceWithAWorkerOfItsOwn) {
   };
   for (int count = 0; count < 300; ++count) {
     State state{std::vector<std::atomic<int>>(count)};
-    Cpu::Turn turn(device, Priority::kRequest);
+    CpuTurn turn(device, Priority::kRequest);
     const QuernCall call = turn.Call(nullptr, nullptr, nullptr, nullptr);
     const QuernTask task = [](void* closure, int64_t index, uint32_t worker) {
       auto& own = *static_cast<State*>(closure);
@@ -37,7 +37,7 @@ TEST(Cpu, RunsEachTaskOnceWithAWorkerOfItsOwn) {
 
 TEST(Cpu, NestedLoopsRunInline) {
   Cpu device({}, 3, 0);
-  Cpu::Turn turn(device, Priority::kRequest);
+  CpuTurn turn(device, Priority::kRequest);
   std::atomic<int> inline_runs = 0;
   turn.ParallelFor(10, [&](int64_t) {
     const std::thread::id outer = std::this_thread::get_id();
@@ -51,7 +51,7 @@ TEST(Cpu, KeepsSubnormals) {
   Cpu device({}, 2, 0);
   volatile float smallest_normal = std::numeric_limits<float>::min();
   std::atomic<int> kept = 0;
-  Cpu::Turn(device, Priority::kRequest).ParallelFor(1000, [&](int64_t) {
+  CpuTurn(device, Priority::kRequest).ParallelFor(1000, [&](int64_t) {
     kept += smallest_normal / 2 > 0 ? 1 : 0;
   });
   EXPECT_EQ(kept, 1000);
@@ -62,12 +62,12 @@ TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {
   absl::Notification started, served;
   std::jthread request([&] {
     started.WaitForNotification();
-    Cpu::Turn(device, Priority::kRequest).ParallelFor(5, [](int64_t) {});
+    CpuTurn(device, Priority::kRequest).ParallelFor(5, [](int64_t) {});
     served.Notify();
   });
   // The tasks dawdle until the request has been served, which it can be only in their midst.
   std::vector<std::atomic<int>> runs(20'000);
-  Cpu::Turn turn(device, Priority::kBackground);
+  CpuTurn turn(device, Priority::kBackground);
   turn.ParallelFor(std::ssize(runs), [&](int64_t index) {
     if (index == 0) started.Notify();
     ++runs[index];
@@ -78,7 +78,7 @@ TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {
 }
 
 std::byte* ArenaFor(Cpu& cpu, Priority priority, int64_t bytes) {
-  return Cpu::Turn(cpu, priority).Arena(bytes).value();
+  return CpuTurn(cpu, priority).Arena(bytes).value();
 }
 
 TEST(Cpu, BackgroundWorkHasItsOwnArenaAndLeavesTheLargerWarm) {
@@ -103,7 +103,7 @@ TEST(Cpu, TheKeptArenaMakesWayOnlyIfThatIsEnough) {
 TEST(Cpu, AnArenaInUseMakesWayOnceItsRunEnds) {
   Cpu cpu({}, 1, 4 << 20);
   {
-    Cpu::Turn turn(cpu, Priority::kRequest);
+    CpuTurn turn(cpu, Priority::kRequest);
     std::byte* const arena = turn.Arena(3 << 20).value();
     EXPECT_FALSE(cpu.memory().Reserve(2 << 20, "a request").ok());
     std::fill_n(arena, 3 << 20, std::byte{1});

@@ -48,17 +48,19 @@ bool MemoryBudget::TryToCount(int64_t bytes) {
   return true;
 }
 
-absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose) {
+absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose, Tenure tenure) {
   if (bytes < 0) return Refusal(bytes, purpose);
   if (!TryToCount(bytes)) {
     if (reclaim_) reclaim_(bytes - (limit_ - used_));
     if (!TryToCount(bytes)) return Refusal(bytes, purpose);
   }
-  return Reservation(this, {bytes});
+  const int64_t held_bytes = tenure == Tenure::kHeld ? bytes : 0;
+  held_ += held_bytes;
+  return Reservation(this, {bytes, held_bytes});
 }
 
-absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_view purpose) {
-  ABSL_ASSIGN_OR_RETURN(Reservation reservation, Reserve(bytes, purpose));
+absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_view purpose, Tenure tenure) {
+  ABSL_ASSIGN_OR_RETURN(Reservation reservation, Reserve(bytes, purpose, tenure));
   ABSL_ASSIGN_OR_RETURN(std::byte* const memory, source_.allocate(bytes),
                         _.SetPrepend()
                             << (source_.device.empty() ? "the system" : source_.device)

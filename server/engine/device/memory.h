@@ -20,8 +20,11 @@ absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 // Counts a device's memory against one limit. Thread-safe, and must outlive what it hands out.
 class MemoryBudget {
   struct Refund {
-    void operator()(MemoryBudget* budget) const { budget->used_ -= bytes; }
-    int64_t bytes;
+    void operator()(MemoryBudget* budget) const {
+      budget->held_ -= held_bytes;
+      budget->used_ -= bytes;
+    }
+    int64_t bytes, held_bytes;
   };
 
  public:
@@ -49,9 +52,12 @@ class MemoryBudget {
   MemoryBudget(int64_t limit_bytes, Source source)
       : limit_(limit_bytes), source_(std::move(source)) {}
 
+  // An arena is lent to one run after another, so a plan may count on its memory.
+  enum class Tenure { kHeld, kLent };
+
   // A refusal gives `purpose` and the figures.
-  absl::StatusOr<Reservation> Reserve(int64_t bytes, std::string_view purpose);
-  absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose);
+  absl::StatusOr<Reservation> Reserve(int64_t bytes, std::string_view purpose, Tenure tenure = Tenure::kHeld);
+  absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose, Tenure tenure = Tenure::kHeld);
   absl::Status Refusal(int64_t bytes, std::string_view purpose) const;
 
   // Before a refusal, `reclaim` is told how many bytes are missing. It must not wait for long. Set
@@ -60,6 +66,9 @@ class MemoryBudget {
 
   int64_t limit_bytes() const { return limit_; }
   int64_t used_bytes() const { return used_; }
+  // The part of that which is not lent. It is a counter of its own, because the difference of two
+  // would be wrong while an arena comes or goes.
+  int64_t held_bytes() const { return held_; }
 
  private:
   bool TryToCount(int64_t bytes);
@@ -67,7 +76,7 @@ class MemoryBudget {
   const int64_t limit_;
   const Source source_;
   std::function<void(int64_t)> reclaim_;
-  std::atomic<int64_t> used_ = 0;
+  std::atomic<int64_t> used_ = 0, held_ = 0;
 };
 
 using Reservation = MemoryBudget::Reservation;

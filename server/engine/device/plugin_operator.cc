@@ -73,8 +73,8 @@ absl::StatusOr<Operator> ReadPluginOperator(const QuernOperatorInfo& info) {
   // Quern's own have no domain, so none that it gains can clash.
   if (std::string_view(info.name).find('.') == std::string_view::npos)
     return InvalidArgument("expected an operator named DOMAIN.TYPE, got '", info.name, "'");
-  if (info.max_inputs >= Schedule::kMaxOperands) {
-    return InvalidArgument(info.name, ": expected fewer than ", Schedule::kMaxOperands,
+  if (info.max_inputs >= Problem::kMaxOperands) {
+    return InvalidArgument(info.name, ": expected fewer than ", Problem::kMaxOperands,
                            " inputs, got ", info.max_inputs);
   }
   Operator op{.name = info.name,

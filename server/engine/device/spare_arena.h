@@ -25,11 +25,10 @@ class SpareArena {
 
   // It does not wait: an arena that is in use goes when it is returned.
   void Release();
-  // Of the kept one, also while it is in use.
-  int64_t bytes() const { return bytes_; }
 
  private:
   MemoryBudget& budget_;
+  // Of the kept one, also while it is in use.
   std::atomic<int64_t> bytes_ = 0;
   absl::Mutex mutex_;
   Block kept_ ABSL_GUARDED_BY(mutex_);

@@ -7,7 +7,7 @@ namespace quern {
 absl::StatusOr<std::byte*> StreamArena::Get(int64_t bytes) {
   if (!memory_ || bytes > bytes_) {
     Release();
-    ABSL_ASSIGN_OR_RETURN(memory_, budget_.Allocate(bytes, "the activations"));
+    ABSL_ASSIGN_OR_RETURN(memory_, budget_.Allocate(bytes, "the activations", tenure_));
     bytes_ = bytes;
   }
   return memory_.get();

@@ -4,10 +4,10 @@
 
 namespace quern {
 
-// Memory that stays warm from one request of a stream to the next. Any thread may ask its size.
+// Memory that stays warm from one request of a stream to the next.
 class StreamArena {
  public:
-  explicit StreamArena(MemoryBudget& budget) : budget_(budget) {}
+  StreamArena(MemoryBudget& budget, MemoryBudget::Tenure tenure) : budget_(budget), tenure_(tenure) {}
 
   // It moves only if it has to grow.
   absl::StatusOr<std::byte*> Get(int64_t bytes);
@@ -16,8 +16,9 @@ class StreamArena {
 
  private:
   MemoryBudget& budget_;
+  const MemoryBudget::Tenure tenure_;
   Allocation memory_;
-  std::atomic<int64_t> bytes_ = 0;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace quern

@@ -58,8 +58,14 @@ absl::StatusOr<int64_t> File::Size() const {
 
 absl::StatusOr<std::string> File::Read(int64_t offset, int64_t length) const {
   std::string bytes(length, 0);
+  ABSL_RETURN_IF_ERROR(Read(offset, std::as_writable_bytes(std::span(bytes))));
+  return bytes;
+}
+
+absl::Status File::Read(int64_t offset, std::span<std::byte> into) const {
+  const int64_t length = std::ssize(into);
   for (int64_t done = 0; done < length;) {
-    const ssize_t count = pread(descriptor_, &bytes[done], length - done, offset + done);
+    const ssize_t count = pread(descriptor_, &into[done], length - done, offset + done);
     if (count < 0) return Failure("read", path_);
     if (count == 0) {
       return absl::InvalidArgumentError(absl::StrCat(path_.string(), " is truncated: expected ",
@@ -67,7 +73,7 @@ absl::StatusOr<std::string> File::Read(int64_t offset, int64_t length) const {
     }
     done += count;
   }
-  return bytes;
+  return absl::OkStatus();
 }
 
 absl::Status File::Write(int64_t offset, std::string_view bytes) const {
@@ -151,6 +157,18 @@ absl::Status Draft::Commit(const fs::path& path) && {
 }
 
 uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+absl::StatusOr<uint64_t> Checksum(const File& file, int64_t offset, int64_t length) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(state.get());
+  std::vector<std::byte> buffer(256 << 10);
+  for (int64_t done = 0; done < length; done += std::ssize(buffer)) {
+    buffer.resize(std::min(std::ssize(buffer), length - done));
+    ABSL_RETURN_IF_ERROR(file.Read(offset + done, buffer));
+    XXH3_64bits_update(state.get(), buffer.data(), buffer.size());
+  }
+  return XXH3_64bits_digest(state.get());
+}
 
 absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   ABSL_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));

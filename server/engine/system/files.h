@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,6 +29,7 @@ class File {
   absl::StatusOr<int64_t> Size() const;
   // INVALID_ARGUMENT if it ends sooner.
   absl::StatusOr<std::string> Read(int64_t offset, int64_t length) const;
+  absl::Status Read(int64_t offset, std::span<std::byte> into) const;
   absl::Status Write(int64_t offset, std::string_view bytes) const;
   absl::Status Truncate(int64_t bytes) const;
   // Returns once what was written is on the disk.
@@ -69,6 +71,8 @@ absl::Status SyncFolder(const std::filesystem::path& path);
 
 // What stored files guard their contents with, so it never changes.
 uint64_t Checksum(std::string_view bytes);
+// The same for part of a file, which need not fit in memory.
+absl::StatusOr<uint64_t> Checksum(const File& file, int64_t offset, int64_t length);
 
 // NOT_FOUND if there is no such file.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);

@@ -53,6 +53,8 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
   } else if (bool* flag = FindSwitch(policy, name)) {
     if (!absl::SimpleAtob(value, flag))
       return InvalidArgument("expected true or false, got '", value, "'");
+  } else if (name == "disable_passes") {
+    policy.disabled_passes = value;
   } else if (name == "shapes") {
     policy.shapes = value;
   } else if (absl::ConsumePrefix(&name, "pin.")) {
@@ -60,7 +62,7 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
   } else {
     return InvalidArgument(
         "expected one of device, fallback, precision, tuning, require, forbid, workspace_limit, "
-        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, poison and pin.NODE");
+        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, disable_passes, poison and pin.NODE");
   }
   return absl::OkStatus();
 }

@@ -44,6 +44,8 @@ struct Policy {
   // For finding faults. Without the first, each node computes into memory of its own, as written.
   bool optimize = true;
   bool poison = false;
+  // As ParsePassNames reads them.
+  std::string disabled_passes;
 };
 
 }  // namespace quern

@@ -33,7 +33,7 @@ std::string Constraints::Rejection(const Candidate& candidate) const {
     return absl::StrCat("needs ", FormatBytes(candidate.workspace_bytes),
                         " of workspace, over the limit of ", FormatBytes(workspace_limit_bytes));
   }
-  int64_t needed = candidate.workspace_bytes + candidate.packed_bytes;
+  int64_t needed = candidate.workspace_bytes + std::min(candidate.packed_bytes, kUnlimited / 2 / steps) * steps;
   if (needed > available_bytes && is_packed && is_packed(candidate))
     needed = candidate.workspace_bytes;
   if (needed > available_bytes) {
@@ -46,6 +46,10 @@ std::string Constraints::Rejection(const Candidate& candidate) const {
 const Candidate* FindReference(std::span<const Candidate> candidates) {
   const auto found = std::ranges::find_if(candidates, &Candidate::is_reference);
   return found == candidates.end() ? nullptr : &*found;
+}
+
+bool IsForeign(const Candidate& candidate, const Candidate* reference) {
+  return reference != nullptr && candidate.plugin_name() != reference->plugin_name();
 }
 
 absl::StatusOr<CandidateList> Rank(std::span<const Candidate> candidates,
@@ -65,8 +69,7 @@ absl::StatusOr<CandidateList> Rank(std::span<const Candidate> candidates,
   }
   const Candidate* reference = FindReference(candidates);
   std::ranges::stable_sort(ranking, {}, [&](const Candidate* c) {
-    const bool foreign = reference != nullptr && c->plugin_name() != reference->plugin_name();
-    return std::tuple(foreign, c->naive(),
+    return std::tuple(c->naive(), IsForeign(*c, reference),
                       c->estimated_seconds > 0 ? c->estimated_seconds : INFINITY);
   });
   return ranking;

@@ -21,8 +21,10 @@ struct Constraints {
   uint32_t required_attributes = 0;
   Kinds forbidden;
   int64_t workspace_limit_bytes = kUnlimited;
-  // What the device's budget leaves for this step's workspace and packed weights.
+  // What the device's budget leaves for the workspace and the packed weights.
   int64_t available_bytes = kUnlimited;
+  // How many steps have this problem, each with weights of its own.
+  int64_t steps = 1;
   // If set, tells which packed weights exist already and so cost nothing.
   std::function<bool(const Candidate&)> is_packed;
 };
@@ -30,8 +32,9 @@ struct Constraints {
 using CandidateList = std::vector<const Candidate*>;
 
 // The usable NAIVE candidate that others are checked against, or null. Its plugin is the trusted
-// one: another's algorithm runs only after winning a trial, or for want of any other.
+// one: the heuristic prefers its algorithms to another plugin's, all but the reference itself.
 const Candidate* FindReference(std::span<const Candidate> candidates);
+bool IsForeign(const Candidate& candidate, const Candidate* reference);
 
 // The candidates that meet the constraints, the heuristic's choice first. If there is none, the
 // error lists each candidate and why not.
@@ -45,6 +48,8 @@ struct Choice {
   const Candidate* candidate;
   // For users.
   std::string reason;
+  // Tuning, which was not allowed now, might give a better one.
+  bool provisional = false;
 };
 
 // Keeps the heuristic's choice unless it was disqualified or clearly beaten.

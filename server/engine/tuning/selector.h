@@ -12,17 +12,11 @@ namespace quern {
 // Chooses algorithms on one device, from its cache, its tuner or the heuristic. Thread-safe.
 class Selector {
  public:
-  struct Selection {
-    Choice choice;
-    // Tuning it, which was not allowed now, might give a better choice.
-    bool provisional = false;
-  };
-
   Selector(Device& device, std::filesystem::path cache_file)
       : device_(device), tuner_(device), cache_(std::move(cache_file), device.Environment()) {}
 
-  // Measures only if given `conditions`. The choice points into `candidates`.
-  absl::StatusOr<Selection> Select(const Problem& problem, std::span<const Candidate> candidates,
+  // Measures only if given `conditions`, and the trials then serve the problem's whole size class. The choice points into `candidates`.
+  absl::StatusOr<Choice> Select(const Problem& problem, std::span<const Candidate> candidates,
                                    const Constraints& constraints, Policy::Tuning tuning,
                                    const Tuner::Conditions* conditions);
 

@@ -29,15 +29,14 @@ absl::StatusOr<Testbed> Testbed::Create(Device& device, const Problem& problem, 
     return Unimplemented("trials need static shapes and forward strides");
   }
   Testbed bed(device, problem, priority, cold_weights);
-  const int64_t bytes = bed.output_bytes_ = EndBytes(problem.output()) + 2 * kMarginBytes;
-  ABSL_ASSIGN_OR_RETURN(bed.output_, device.memory().Allocate(bytes, "a trial"));
   const bool on_host = device.side() == Side::kHost;
-  bed.compared_bytes_ = on_host ? bytes : std::min(bytes, kSamples * kSampleBytes);
-  ABSL_ASSIGN_OR_RETURN(bed.expected_,
-                        device.host_memory().Allocate(bed.compared_bytes_, "a trial"));
-  if (!on_host) {
-    ABSL_ASSIGN_OR_RETURN(bed.downloaded_,
-                          device.host_memory().Allocate(bed.compared_bytes_, "a trial"));
+  for (const Problem::Operand& output : problem.outputs()) {
+    Result& result = bed.results_.emplace_back(output.data_type, EndBytes(output) + 2 * kMarginBytes);
+    ABSL_ASSIGN_OR_RETURN(result.memory, device.memory().Allocate(result.bytes, "a trial"));
+    result.compared_bytes = on_host ? result.bytes : std::min(result.bytes, kSamples * kSampleBytes);
+    ABSL_ASSIGN_OR_RETURN(result.expected, device.host_memory().Allocate(result.compared_bytes, "a trial"));
+    if (on_host) continue;
+    ABSL_ASSIGN_OR_RETURN(result.downloaded, device.host_memory().Allocate(result.compared_bytes, "a trial"));
   }
   for (size_t i = 0; i < problem.input_count; ++i) {
     const Problem::Operand& input = problem.tensors[i];
@@ -54,12 +53,13 @@ absl::StatusOr<Testbed> Testbed::Create(Device& device, const Problem& problem, 
 }
 
 std::vector<void*> Testbed::Pointers(const Candidate& candidate, bool packed) const {
-  std::vector<void*> tensors(inputs_.size() + 1);
+  std::vector<void*> tensors(inputs_.size() + results_.size());
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (candidate.Packs(i) == packed)
       tensors[i] = inputs_[i].get() + LeadBytes(problem_->tensors[i]);
   }
-  if (!packed) tensors.back() = output_.get() + kMarginBytes + LeadBytes(problem_->output());
+  for (size_t i = 0; i < results_.size() && !packed; ++i)
+    tensors[inputs_.size() + i] = results_[i].memory.get() + kMarginBytes + LeadBytes(problem_->outputs()[i]);
   return tensors;
 }
 
@@ -95,37 +95,45 @@ absl::Status Testbed::Run(const Entrant& entrant, Turn& turn) {
   return entrant.kernel.Run(turn.Call(tensors.data(), entrant.packed, workspace_.get(), nullptr));
 }
 
-absl::Status Testbed::Download(Turn& turn, std::byte* copy) const {
-  if (compared_bytes_ == output_bytes_) return turn.Download(output_.get(), output_bytes_, copy);
+absl::Status Testbed::Result::Download(Turn& turn, std::byte* copy) const {
+  if (compared_bytes == bytes) return turn.Download(memory.get(), bytes, copy);
   // Evenly spread, from the very start to the very end.
-  const int64_t element_bytes = ElementBytes(problem_->output().data_type);
-  const int64_t last_start = (output_bytes_ - kSampleBytes) / element_bytes;
+  const int64_t element_bytes = ElementBytes(type);
+  const int64_t last_start = (bytes - kSampleBytes) / element_bytes;
   for (int64_t i = 0; i < kSamples; ++i) {
-    const std::byte* sample = output_.get() + last_start * i / (kSamples - 1) * element_bytes;
+    const std::byte* sample = memory.get() + last_start * i / (kSamples - 1) * element_bytes;
     ABSL_RETURN_IF_ERROR(turn.Download(sample, kSampleBytes, copy + i * kSampleBytes));
   }
   return absl::OkStatus();
 }
 
-absl::Status Testbed::RunOnCleanOutput(const Entrant& entrant, std::byte* copy) {
+absl::Status Testbed::RunOnCleanOutput(const Entrant& entrant, Allocation Result::* copy) {
   return device_->WithTurn(priority_, [&](Turn& turn) -> absl::Status {
-    ABSL_RETURN_IF_ERROR(turn.Fill(output_.get(), output_bytes_, kPoison));
+    for (const Result& result : results_)
+      ABSL_RETURN_IF_ERROR(turn.Fill(result.memory.get(), result.bytes, kPoison));
     ABSL_RETURN_IF_ERROR(turn.Fill(workspace_.get(), entrant.candidate->workspace_bytes, kPoison));
     ABSL_RETURN_IF_ERROR(Run(entrant, turn));
-    return copy != nullptr ? Download(turn, copy) : absl::OkStatus();
+    for (const Result& result : results_)
+      ABSL_RETURN_IF_ERROR(result.*copy ? result.Download(turn, (result.*copy).get()) : absl::OkStatus());
+    return absl::OkStatus();
   });
 }
 
 absl::Status Testbed::RunAsReference(const Entrant& entrant) {
-  return RunOnCleanOutput(entrant, expected_.get());
+  return RunOnCleanOutput(entrant, &Result::expected);
 }
 
 absl::StatusOr<std::string> Testbed::Check(const Entrant& entrant) {
-  ABSL_RETURN_IF_ERROR(RunOnCleanOutput(entrant, downloaded_.get()));
-  const auto bytes = static_cast<size_t>(compared_bytes_);
-  return DescribeMismatch(problem_->output().data_type, {expected_.get(), bytes},
-                          {(downloaded_ ? downloaded_ : output_).get(), bytes},
-                          entrant.candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION));
+  ABSL_RETURN_IF_ERROR(RunOnCleanOutput(entrant, &Result::downloaded));
+  for (const Result& result : results_) {
+    const auto bytes = static_cast<size_t>(result.compared_bytes);
+    std::string mismatch =
+        DescribeMismatch(result.type, {result.expected.get(), bytes},
+                         {(result.downloaded ? result.downloaded : result.memory).get(), bytes},
+                         entrant.candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION));
+    if (!mismatch.empty()) return mismatch;
+  }
+  return "";
 }
 
 absl::StatusOr<std::optional<double>> Testbed::Time(const Entrant& entrant) {

@@ -31,26 +31,33 @@ class Testbed {
   absl::StatusOr<std::optional<double>> Time(const Entrant& entrant);
 
  private:
+  // The memory of one output, and of its copies for comparing.
+  struct Result {
+    absl::Status Download(Turn& turn, std::byte* copy) const;
+
+    DataType type;
+    // With a margin on each side.
+    int64_t bytes = 0;
+    Allocation memory;
+    int64_t compared_bytes = 0;
+    // In the host's memory. The second is null if the output is there too.
+    Allocation expected, downloaded;
+  };
+
   Testbed(Device& device, const Problem& problem, Priority priority, bool cold_weights)
       : device_(&device), problem_(&problem), priority_(priority), cold_weights_(cold_weights) {}
   // Of the tensors that packing reads, or of those that a run uses.
   std::vector<void*> Pointers(const Candidate& candidate, bool packed) const;
   absl::Status Run(const Entrant& entrant, Turn& turn);
-  absl::Status Download(Turn& turn, std::byte* copy) const;
-  // Leaves the result in the host's `copy` too, if that is not null.
-  absl::Status RunOnCleanOutput(const Entrant& entrant, std::byte* copy);
+  // Leaves each result in that copy of it too, unless the copy is null.
+  absl::Status RunOnCleanOutput(const Entrant& entrant, Allocation Result::* copy);
 
   Device* device_;
   const Problem* problem_;
   Priority priority_;
   bool cold_weights_;
   std::vector<Allocation> inputs_;
-  // With a margin on each side.
-  int64_t output_bytes_ = 0;
-  Allocation output_;
-  // In the host's memory. The second is null if the output is there too.
-  Allocation expected_, downloaded_;
-  int64_t compared_bytes_ = 0;
+  std::vector<Result> results_;
   int64_t workspace_bytes_ = 0;
   Allocation workspace_;
   std::map<std::string, Allocation> packings_;

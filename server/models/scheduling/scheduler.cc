@@ -45,8 +45,8 @@ void Scheduler::Submit(Line& line, Job& job, bool may_block) {
     line.served_ = std::max(line.served_, served_);
   }
   if (free_lanes_ == 0) return;
-  const Turn turn = may_block ? NextTurn() : Turn();
-  if (std::ranges::count(turn.batch.requests, &job) != 0) Take(turn);
+  const Dispatch dispatch = may_block ? NextDispatch() : Dispatch();
+  if (std::ranges::count(dispatch.batch.requests, &job) != 0) Take(dispatch);
   if (!waiting_lines_.empty()) changed_.Signal();
 }
 
@@ -70,27 +70,27 @@ bool Scheduler::Withdraw(Line& line, const QueuedRequest& request) {
   return true;
 }
 
-Scheduler::Turn Scheduler::NextTurn() const {
+Scheduler::Dispatch Scheduler::NextDispatch() const {
   const absl::Time now = absl::Now();
-  Turn turn;
+  Dispatch dispatch;
   for (Line* line : waiting_lines_) {
     if (free_lanes_ == 0 || (line->serial_ && line->running_ > 0) ||
-        (turn.line != nullptr && turn.line->served_ <= line->served_)) {
+        (dispatch.line != nullptr && dispatch.line->served_ <= line->served_)) {
       continue;
     }
     RequestQueue::Batch batch = line->queue_.Next(now);
     if (batch.due <= now) {
-      turn = {line, std::move(batch)};
-    } else if (turn.line == nullptr) {
-      turn.batch.due = std::min(turn.batch.due, batch.due);
+      dispatch = {line, std::move(batch)};
+    } else if (dispatch.line == nullptr) {
+      dispatch.batch.due = std::min(dispatch.batch.due, batch.due);
     }
   }
-  return turn;
+  return dispatch;
 }
 
-void Scheduler::Take(const Turn& turn) {
-  Line& line = *turn.line;
-  for (const QueuedRequest* request : turn.batch.requests) Withdraw(line, *request);
+void Scheduler::Take(const Dispatch& dispatch) {
+  Line& line = *dispatch.line;
+  for (const QueuedRequest* request : dispatch.batch.requests) Withdraw(line, *request);
   served_ = std::max(served_, line.served_);
   ++line.running_;
   if (--free_lanes_ > 0 && !waiting_lines_.empty()) changed_.Signal();
@@ -98,7 +98,7 @@ void Scheduler::Take(const Turn& turn) {
   mutex_.unlock();
   const absl::Time start = absl::Now();
   std::vector<Job*> wanted;
-  for (QueuedRequest* request : turn.batch.requests) {
+  for (QueuedRequest* request : dispatch.batch.requests) {
     auto* job = static_cast<Job*>(request);
     job->refusal = Lapse(*job);
     if (job->refusal.ok()) wanted.push_back(job);
@@ -110,19 +110,19 @@ void Scheduler::Take(const Turn& turn) {
   ++free_lanes_;
   --line.running_;
   line.served_ += end - start;
-  if (!wanted.empty()) line.queue_.ObserveTurn(end - std::max(line.last_turn_end_, turn.batch.due));
+  if (!wanted.empty()) line.queue_.ObserveTurn(end - std::max(line.last_turn_end_, dispatch.batch.due));
   line.last_turn_end_ = end;
   // Last, since the line may go with its jobs.
-  for (QueuedRequest* request : turn.batch.requests) static_cast<Job*>(request)->done.Notify();
+  for (QueuedRequest* request : dispatch.batch.requests) static_cast<Job*>(request)->done.Notify();
 }
 
 void Scheduler::Serve() {
   const absl::MutexLock lock(mutex_);
   while (!stopping_) {
-    if (const Turn turn = NextTurn(); turn.line != nullptr) {
-      Take(turn);
+    if (const Dispatch dispatch = NextDispatch(); dispatch.line != nullptr) {
+      Take(dispatch);
     } else {
-      changed_.WaitWithDeadline(&mutex_, turn.batch.due);
+      changed_.WaitWithDeadline(&mutex_, dispatch.batch.due);
     }
   }
 }

@@ -51,14 +51,14 @@ class Scheduler {
   void Wait(Line& line, Job& job);
 
  private:
-  struct Turn {
+  struct Dispatch {
     Line* line = nullptr;
     RequestQueue::Batch batch{.due = absl::InfiniteFuture()};
   };
 
   // Without a line if none can start now, and then `due` is when one can.
-  Turn NextTurn() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  void Take(const Turn& turn) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Dispatch NextDispatch() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void Take(const Dispatch& dispatch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool Withdraw(Line& line, const QueuedRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Serve();
 

@@ -26,6 +26,7 @@ constexpr std::string_view kHonouredFields[] = {
     "input.format",
     "input.dims",
     "input.reshape",
+    "input.optional",
     "output.name",
     "output.data_type",
     "output.dims",
@@ -38,6 +39,7 @@ constexpr std::string_view kHonouredFields[] = {
     "dynamic_batching",
     "parameters",
     "metric_tags",
+    "model_warmup",
 };
 constexpr std::string_view kHintFields[] = {
     "instance_group.count",
@@ -47,7 +49,6 @@ constexpr std::string_view kHintFields[] = {
     "instance_group.profile",
     "instance_group.secondary_devices",
     "optimization",
-    "model_warmup",
     // Triton too serves such a model uncached, unless its command line sets up a cache.
     "response_cache.enable",
     // It sets the buckets of histograms that Quern does not have.

@@ -6,9 +6,11 @@
 #include <set>
 #include <string>
 
-#include "graph/onnx/external_data.h"
+#include "graph/ir/graph_source.h"
 
 namespace quern {
+
+using ReadRange = std::function<absl::StatusOr<std::string>(const ExternalRange&)>;
 
 // One model's folder in Triton's layout, wherever its bytes are.
 struct ModelSource {
@@ -21,7 +23,7 @@ struct ModelSource {
   std::map<std::string, int64_t> file_bytes;
   // Its locations are such paths too. They may come from a client, so no source opens one that it
   // did not find itself.
-  ExternalData read;
+  ReadRange read;
   // It stands in for config.pbtxt.
   std::optional<std::string> config_json;
 };

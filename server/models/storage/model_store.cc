@@ -51,22 +51,51 @@ absl::StatusOr<v1::StoredModel> ReadIndex(const File& file) {
   return index;
 }
 
-absl::StatusOr<std::string> ReadRange(const File& file, const v1::StoredModel& index,
-                                      const ExternalRange& range) {
-  int64_t position = 0;
-  for (const v1::StoredModel::Piece& piece : index.pieces()) {
-    const int64_t skipped = range.offset - piece.offset();
-    if (skipped >= 0 && skipped <= piece.length() - range.length &&
-        piece.path() == range.location) {
-      ABSL_ASSIGN_OR_RETURN(std::string bytes, file.Read(position, piece.length()));
-      if (Checksum(bytes) != piece.checksum()) return Damaged(file);
-      bytes.erase(0, skipped).resize(range.length);
+// Reads ranges of the files of one stored upload, for one load at a time.
+class Player {
+ public:
+  Player(File file, v1::StoredModel index)
+      : file_(std::move(file)), index_(std::move(index)), is_checked_(index_.pieces_size()) {}
+
+  // A range may lie within one piece, or span several.
+  absl::StatusOr<std::string> Read(const ExternalRange& range) {
+    std::string bytes;
+    do {
+      const int64_t done = std::ssize(bytes);
+      ABSL_ASSIGN_OR_RETURN(std::string part,
+                            ReadSome({range.location, range.offset + done, range.length - done}));
+      done == 0 ? bytes = std::move(part) : bytes += part;
+    } while (std::ssize(bytes) < range.length);
+    return bytes;
+  }
+
+ private:
+  absl::StatusOr<std::string> ReadSome(const ExternalRange& range) {
+    int64_t position = 0;
+    for (int i = 0; i < index_.pieces_size(); position += index_.pieces(i++).length()) {
+      const v1::StoredModel::Piece& piece = index_.pieces(i);
+      const int64_t skipped = range.offset - piece.offset();
+      if (skipped < 0 || skipped > piece.length() - std::min<int64_t>(range.length, 1) ||
+          piece.path() != range.location) {
+        continue;
+      }
+      ABSL_ASSIGN_OR_RETURN(std::string bytes,
+                            file_.Read(position + skipped, std::min(range.length, piece.length() - skipped)));
+      if (is_checked_[i]) return bytes;
+      ABSL_ASSIGN_OR_RETURN(const uint64_t checksum, std::ssize(bytes) == piece.length()
+                                                         ? Checksum(bytes)
+                                                         : Checksum(file_, position, piece.length()));
+      if (checksum != piece.checksum()) return Damaged(file_);
+      is_checked_[i] = true;
       return bytes;
     }
-    position += piece.length();
+    return InvalidArgument("file '", range.location, "' was not stored with the model");
   }
-  return InvalidArgument("file '", range.location, "' was not stored with the model");
-}
+
+  const File file_;
+  const v1::StoredModel index_;
+  std::vector<bool> is_checked_;
+};
 
 class Recorder {
  public:
@@ -135,11 +164,11 @@ bool ModelStore::Has(const std::string& name) const {
 
 absl::StatusOr<ModelSource> ModelStore::Read(const std::string& name) const {
   ABSL_ASSIGN_OR_RETURN(File opened, File::Open(models_ / name, O_RDONLY));
-  const auto file = std::make_shared<const File>(std::move(opened));
-  ABSL_ASSIGN_OR_RETURN(const v1::StoredModel index, ReadIndex(*file));
+  ABSL_ASSIGN_OR_RETURN(const v1::StoredModel index, ReadIndex(opened));
+  const auto player = std::make_shared<Player>(std::move(opened), index);
   ModelSource source{
       .file_bytes = {index.file_bytes().begin(), index.file_bytes().end()},
-      .read = [file, index](const ExternalRange& range) { return ReadRange(*file, index, range); }};
+      .read = [player](const ExternalRange& range) { return player->Read(range); }};
   if (index.has_config()) source.config_json = index.config();
   return source;
 }

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "graph/scheduling/schedule.h"
+#include "server/engine/plan_context.h"
+
+namespace quern {
+
+// What is decided once for all the signatures of a size class: fusion, layouts, copies and devices.
+// Immutable.
+struct Outline {
+  // For one stage. The signature is its sample.
+  static absl::StatusOr<std::shared_ptr<const Outline>> Create(const PlanContext& context,
+                                                               const Graph& stage,
+                                                               const StageSignature& signature);
+
+  // Empty unless the signature is of its class, and the schedule is right for it too.
+  std::optional<Shapes> ShapesFor(const StageSignature& signature) const;
+  // Names the steps that run on the CPU. Empty if there are none.
+  std::string ListHostSteps() const;
+
+  ShapeRules rules;
+  Schedule schedule;
+  // These two have an entry for each form. A step that is pinned has a form to itself.
+  std::vector<std::vector<size_t>> steps_by_form;
+  std::vector<std::optional<Pin>> pins;
+  // For each form, the inputs that the heuristic's choice may overwrite.
+  std::vector<uint64_t> overwritable_inputs;
+  // For each step, its place among those of its form.
+  std::vector<size_t> places_in_form;
+};
+
+// For a pin that names no step.
+absl::Status CannotPin(std::string_view node);
+
+}  // namespace quern

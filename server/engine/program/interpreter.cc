@@ -1,0 +1,170 @@
+#include "server/engine/program/interpreter.h"
+
+#include "absl/time/clock.h"
+#include "server/engine/program/containers.h"
+
+namespace quern {
+namespace {
+
+using Data = Interpreter::Data;
+
+// Moves out of its slot each datum that nothing needs afterwards, so that it can be changed in place.
+Data TakeInputs(const StagedGraph::Slots& part, Data& slots) {
+  Data inputs;
+  inputs.reserve(part.inputs.size());
+  for (size_t slot : part.inputs) inputs.push_back(slots[slot]);
+  for (size_t slot : part.dying) slots[slot] = Datum();
+  return inputs;
+}
+
+// What a loop that makes no trip gives for an output that it stacks.
+absl::StatusOr<Datum> EmptyStack(const Value& declared, MemoryBudget& memory) {
+  TensorType type = declared.type;
+  if (type.shape.empty()) type.shape = {0};
+  std::ranges::replace(type.shape, kOpen, 0);
+  return Datum::Filled(std::move(type), 0, memory);
+}
+
+}  // namespace
+
+absl::Status Interpreter::Proceed() {
+  // Asking may cost a system call, and a trip of a loop may take a microsecond.
+  constexpr absl::Duration kBetweenQuestions = absl::Milliseconds(1);
+  const absl::Time now = absl::Now();
+  if (now - asked_ < kBetweenQuestions) return absl::OkStatus();
+  if (has_left_()) return absl::CancelledError("cancelled");
+  asked_ = now;
+  return absl::OkStatus();
+}
+
+absl::Status Interpreter::Execute(PlanCache& /*stage*/, const Plan& plan,
+                                  std::span<const void* const> inputs, std::span<Output> outputs) {
+  std::optional<absl::Time> waiting_since = absl::Now();
+  return plan.Run(inputs, outputs, [&] {
+    if (waiting_since) queueing_time_ += absl::Now() - *std::exchange(waiting_since, std::nullopt);
+    return Proceed();
+  });
+}
+
+absl::StatusOr<Data> Interpreter::RunStage(const Part& part, const Data& inputs) {
+  const absl::Time start = absl::Now();
+  StageSignature signature;
+  signature.shapes.reserve(inputs.size());
+  std::vector<const void*> addresses;
+  addresses.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    signature.shapes.push_back(inputs[i].type().shape);
+    addresses.push_back(inputs[i].data());
+    if (part.decides_shape[i]) signature.data[i] = inputs[i].bytes();
+  }
+  ABSL_ASSIGN_OR_RETURN(const SharedPlan plan, PlanFor(*part.plans, signature));
+  planning_time_ += absl::Now() - start;
+  absl::StatusOr<std::vector<Output>> outputs = plan->AllocateOutputs();
+  if (absl::IsResourceExhausted(outputs.status())) {
+    context_.MakeRoom();
+    outputs = plan->AllocateOutputs();
+  }
+  ABSL_RETURN_IF_ERROR(outputs.status());
+  ABSL_RETURN_IF_ERROR(Execute(*part.plans, *plan, addresses, *outputs));
+  itinerary_.Add(part.plans, *plan);
+  Data results;
+  results.reserve(outputs->size());
+  for (Output& output : *outputs) results.emplace_back(std::move(output));
+  return results;
+}
+
+absl::StatusOr<Data> Interpreter::RunIf(const Part& part, Data inputs) {
+  ABSL_ASSIGN_OR_RETURN(const bool condition, inputs[0].Bool());
+  const auto inputs_of = [&](size_t body) {
+    return std::span(inputs).subspan(part.host->node.FirstInputOf(body), part.bodies[body].input_count);
+  };
+  const size_t taken = condition ? 0 : 1;
+  ABSL_RETURN_IF_ERROR(Skip(part.bodies[1 - taken], inputs_of(1 - taken)));
+  Data own(inputs_of(taken).begin(), inputs_of(taken).end());
+  inputs.clear();
+  return Run(part.bodies[taken], std::move(own));
+}
+
+absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t trips, inputs[0].Integer());
+  ABSL_ASSIGN_OR_RETURN(bool goes_on, inputs[1].Bool());
+  const size_t carried = part.host->node.attributes.Int("carried");
+  inputs[0] = Datum::Scalar(int64_t{0});
+  inputs[1] = Datum::Scalar(true);
+  ABSL_RETURN_IF_ERROR(trips > 0 && goes_on ? absl::OkStatus() : Skip(part.bodies[0], inputs));
+  // What follows the carried values is stacked, and until the end it is a sequence.
+  Data results(part.slots.outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(results[i], i < carried ? std::exchange(inputs[2 + i], {}) : Datum::Sequence({}, memory()));
+  }
+  for (int64_t trip = 0; goes_on && trip < std::min(trips, MaxTrips()); ++trip) {
+    ABSL_RETURN_IF_ERROR(Proceed());
+    Data arguments = inputs;
+    arguments[0] = Datum::Scalar(trip);
+    for (size_t i = 0; i < carried; ++i) arguments[2 + i] = std::exchange(results[i], {});
+    ABSL_ASSIGN_OR_RETURN(Data given, Run(part.bodies[0], std::move(arguments)),
+                          _.SetPrepend() << "trip " << trip << ": ");
+    ABSL_ASSIGN_OR_RETURN(goes_on, given[0].Bool());
+    for (size_t i = 0; i < carried; ++i) results[i] = std::move(given[1 + i]);
+    for (size_t i = carried; i < results.size(); ++i) {
+      Data stack = std::move(results[i]).TakeElements();
+      stack.push_back(std::move(given[1 + i]));
+      ABSL_ASSIGN_OR_RETURN(results[i], Datum::Sequence(std::move(stack), memory()));
+    }
+  }
+  const absl::Time start = absl::Now();
+  for (size_t i = carried; i < results.size(); ++i) {
+    const Data& stack = results[i].elements();
+    ABSL_ASSIGN_OR_RETURN(results[i], stack.empty() ? EmptyStack(part.host->outputs[i], memory())
+                                                    : Concatenate(stack, 0, /*stacks=*/true, memory()));
+  }
+  if (results.size() > carried) itinerary_.Add(part.host, absl::Now() - start);
+  return results;
+}
+
+absl::StatusOr<Data> Interpreter::RunDeferred(const Part& part, Data inputs) {
+  const absl::Time start = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Routine> routine, part.variants->For(inputs));
+  planning_time_ += absl::Now() - start;
+  Data arguments;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!part.host->inputs[i].constant) arguments.push_back(std::move(inputs[i]));
+  }
+  return Run(*routine, std::move(arguments));
+}
+
+absl::StatusOr<Data> Interpreter::RunHostNode(const Part& part, Data inputs) {
+  const Node& node = part.host->node;
+  // The nodes within it have names of their own, and users never wrote this one.
+  if (node.op->host_action == HostAction::kDeferred) return RunDeferred(part, std::move(inputs));
+  const auto run = [&]() -> absl::StatusOr<Data> {
+    if (node.op->host_action == HostAction::kIf) return RunIf(part, std::move(inputs));
+    if (node.op->host_action == HostAction::kLoop) return RunLoop(part, std::move(inputs));
+    const absl::Time start = absl::Now();
+    Data results(1);
+    ABSL_ASSIGN_OR_RETURN(results[0], RunContainerNode(node, std::move(inputs), memory()));
+    itinerary_.Add(part.host, absl::Now() - start);
+    return results;
+  };
+  ABSL_ASSIGN_OR_RETURN(Data results, run(), _.SetPrepend() << ErrorPrefix(node.name, node.op->name));
+  return results;
+}
+
+absl::StatusOr<Data> Interpreter::Run(const Routine& routine, Data inputs) {
+  ABSL_RETURN_IF_ERROR(routine.failure);
+  Data slots = std::move(inputs);
+  slots.resize(routine.slot_count);
+  for (const auto& [slot, constant] : routine.constants) slots[slot] = constant;
+  for (const Part& part : routine.parts) {
+    ABSL_ASSIGN_OR_RETURN(Data results, part.plans ? RunStage(part, TakeInputs(part.slots, slots))
+                                                   : RunHostNode(part, TakeInputs(part.slots, slots)));
+    for (size_t i = 0; i < results.size(); ++i) slots[part.slots.outputs[i]] = std::move(results[i]);
+    for (size_t slot : part.slots.dying) slots[slot] = Datum();
+  }
+  Data results;
+  results.reserve(routine.result_slots.size());
+  for (size_t slot : routine.result_slots) results.push_back(slots[slot]);
+  return results;
+}
+
+}  // namespace quern

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "server/engine/program/itinerary.h"
+#include "server/engine/program/routine.h"
+
+namespace quern {
+
+// Takes one request through a routine: it runs the stages, and follows the branches and loops. As
+// it stands it serves a client. Rehearsals and profiles override how it plans and runs a stage.
+class Interpreter {
+ public:
+  using Data = std::vector<Datum>;
+
+  // The run fails soon after `has_left` returns true, even within a loop.
+  Interpreter(PlanContext& context, std::function<bool()> has_left)
+      : context_(context), has_left_(std::move(has_left)) {}
+  virtual ~Interpreter() = default;
+
+  // Takes a datum for each input and variable, and gives one for each of the routine's results.
+  absl::StatusOr<Data> Run(const Routine& routine, Data inputs);
+
+  Itinerary& itinerary() { return itinerary_; }
+  absl::Duration planning_time() const { return planning_time_; }
+  // Spent waiting for a device.
+  absl::Duration queueing_time() const { return queueing_time_; }
+
+ protected:
+  virtual absl::StatusOr<SharedPlan> PlanFor(PlanCache& stage, const StageSignature& signature) {
+    return stage.Get(signature);
+  }
+  virtual absl::Status Execute(PlanCache& stage, const Plan& plan, std::span<const void* const> inputs,
+                               std::span<Output> outputs);
+  // Is offered each body that the request passes over, with the inputs that it would have had.
+  virtual absl::Status Skip(const Routine& /*body*/, std::span<const Datum> /*inputs*/) {
+    return absl::OkStatus();
+  }
+  // A loop ends after this many trips, whatever its condition.
+  virtual int64_t MaxTrips() const { return INT64_MAX; }
+
+  absl::Status Proceed();
+  MemoryBudget& memory() const { return context_.engine.cpu().memory(); }
+
+ private:
+  using Part = Routine::Part;
+
+  absl::StatusOr<Data> RunStage(const Part& part, const Data& inputs);
+  absl::StatusOr<Data> RunHostNode(const Part& part, Data inputs);
+  absl::StatusOr<Data> RunIf(const Part& part, Data inputs);
+  absl::StatusOr<Data> RunLoop(const Part& part, Data inputs);
+  absl::StatusOr<Data> RunDeferred(const Part& part, Data inputs);
+
+  PlanContext& context_;
+  const std::function<bool()> has_left_;
+  absl::Time asked_ = absl::InfinitePast();
+  Itinerary itinerary_;
+  absl::Duration planning_time_, queueing_time_;
+};
+
+}  // namespace quern
