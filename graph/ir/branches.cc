@@ -89,7 +89,8 @@ class BranchGatherer {
     if (node.HasSideEffects()) region = kOutside;
     for (ValueId output : node.outputs) {
       const std::optional<size_t> needed = needs_[output].region;
-      if (needed && !graph_.values[output].constant) region = Around(region.value_or(*needed), *needed);
+      if (needed && !graph_.values[output].constant)
+        region = Around(region.value_or(*needed), *needed);
     }
     if (!region) return;
     if (node.op == branch_) choice = JoinChoice(position, *region);

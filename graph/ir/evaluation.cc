@@ -104,8 +104,7 @@ Dims EvaluateInPart(const Operator& op, NodeView node) {
     std::ranges::replace(extents, kOpen, kUnknownElement);
     return extents;
   }
-  if (op.view != nullptr || op.parts != nullptr || op.picks_elements)
-    return MoveElements(op, node);
+  if (op.view != nullptr || op.parts != nullptr || op.picks_elements) return MoveElements(op, node);
   return op.is_elementwise || op.broadcasts ? CombineElements(op, node) : Dims();
 }
 

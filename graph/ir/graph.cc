@@ -166,7 +166,8 @@ absl::Status Verify(const Graph& graph) {
       const ValueId output = node.outputs[i];
       if (computed[output]) return broken(output, "is computed twice");
       computed[output] = true;
-      if ((*types)[i] != graph.values[output].full_type()) return broken(output, "has a stale type");
+      if ((*types)[i] != graph.values[output].full_type())
+        return broken(output, "has a stale type");
     }
   }
   for (ValueId output : graph.outputs) {

@@ -23,7 +23,8 @@ absl::Status GraphBuilder::AddInput(const std::string& name, ValueType type, Inp
     const TensorType& own = type.tensor;
     ABSL_RETURN_IF_ERROR(CheckShape(own.shape));
     if (!traits.axis_names.empty() && traits.axis_names.size() != own.shape.size())
-      return InvalidArgument("expected ", own.rank(), " axis names, got ", traits.axis_names.size());
+      return InvalidArgument("expected ", own.rank(), " axis names, got ",
+                             traits.axis_names.size());
     if (!traits.default_value) return absl::OkStatus();
     const TensorType& given = traits.default_value->type();
     if (given.data_type == own.data_type &&

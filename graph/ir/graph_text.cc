@@ -5,7 +5,8 @@ namespace quern {
 namespace {
 
 void AppendGraph(const Graph& graph, const std::string& indent, std::string& text) {
-  if (!graph.failure.ok()) return absl::StrAppend(&text, indent, "fail ", graph.failure.message(), "\n");
+  if (!graph.failure.ok())
+    return absl::StrAppend(&text, indent, "fail ", graph.failure.message(), "\n");
   const auto name = [&](std::string* out, ValueId id) {
     const Value& value = graph.values[id];
     absl::StrAppend(out, value.name.empty() ? absl::StrCat("%", id) : value.name);

@@ -78,7 +78,8 @@ std::string ProblemText(const Problem& problem,
   std::vector<std::string> parts;
   for (const Problem::Operation& operation : problem.operations) {
     Attributes shown = operation.attributes;
-    std::erase_if(shown, [&](const auto& item) { return !operation.op->Shows(item.first, item.second); });
+    std::erase_if(shown,
+                  [&](const auto& item) { return !operation.op->Shows(item.first, item.second); });
     const std::string attributes = shown.ToString();
     parts.push_back(absl::StrCat("%", absl::StrJoin(operation.outputs, " %"), " = ",
                                  operation.op->name, ".", operation.op->version, "(%",

@@ -92,7 +92,9 @@ int64_t ArenaLowerBound(std::span<const Block> blocks) {
 Stacking::Stacking(std::span<const Block> blocks, const ArenaLayout& layout) {
   std::vector<uint32_t> upwards(blocks.size());
   std::iota(upwards.begin(), upwards.end(), 0);
-  std::ranges::stable_sort(upwards, {}, [&](uint32_t i) { return layout.offsets[i]; });
+  // An empty block goes to the bottom, where it lifts nothing.
+  std::ranges::stable_sort(
+      upwards, {}, [&](uint32_t i) { return blocks[i].bytes == 0 ? -1 : layout.offsets[i]; });
   // From each step on, until the next entry: the highest block so far.
   std::map<int64_t, std::optional<uint32_t>> skyline = {{0, std::nullopt}};
   const auto cut_at = [&](int64_t step) {

@@ -17,8 +17,7 @@ std::vector<Block> RandomBlocks(std::mt19937& random, int count, int longest_lif
   return blocks;
 }
 
-void ExpectSound(const std::vector<Block>& blocks) {
-  const ArenaLayout layout = PlanArena(blocks);
+void ExpectSound(const std::vector<Block>& blocks, const ArenaLayout& layout) {
   int64_t most_live = 0;
   for (size_t i = 0; i < blocks.size(); ++i) {
     ASSERT_EQ(layout.offsets[i] % kArenaAlignment, 0);
@@ -39,6 +38,8 @@ void ExpectSound(const std::vector<Block>& blocks) {
   EXPECT_EQ(layout.lower_bound_bytes, most_live);
 }
 
+void ExpectSound(const std::vector<Block>& blocks) { ExpectSound(blocks, PlanArena(blocks)); }
+
 TEST(ArenaPlanner, LiveBlocksNeverOverlap) {
   for (int seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
@@ -50,6 +51,21 @@ TEST(ArenaPlanner, LiveBlocksNeverOverlap) {
 TEST(ArenaPlanner, NorDoTheyInACrowd) {
   std::mt19937 random(1);
   ExpectSound(RandomBlocks(random, 900, 2000));
+}
+
+TEST(Stacking, HoldsForAnyOtherSizes) {
+  for (int seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    std::vector<Block> blocks = RandomBlocks(random, seed % 60, 1 + seed % 12);
+    // An empty block lies nowhere in the first layout, and may still grow.
+    for (Block& block : blocks) block.bytes *= random() % 5 != 0 ? 1 : 0;
+    const ArenaLayout first = PlanArena(blocks);
+    const Stacking stacking(blocks, first);
+    EXPECT_LE(stacking.Restack(blocks).bytes, first.bytes);
+    for (Block& block : blocks) block.bytes = static_cast<int64_t>(random() % 5000);
+    ExpectSound(blocks, stacking.Restack(blocks));
+  }
 }
 
 TEST(ArenaPlanner, ImprovesOnLargestFirst) {

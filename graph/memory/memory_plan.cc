@@ -37,7 +37,8 @@ bool MayOverwrite(const Schedule& schedule, const Shapes& shapes, const Schedule
   // Every read of that buffer must be of the element about to be written.
   for (size_t i = 0; i < form.input_count; ++i) {
     if (step.buffers[i] != buffer) continue;
-    if ((overwritable_inputs >> i & 1) == 0 || shapes[form.tensors[i].layout] != result) return false;
+    if ((overwritable_inputs >> i & 1) == 0 || shapes[form.tensors[i].layout] != result)
+      return false;
   }
   return true;
 }
@@ -67,7 +68,8 @@ MemoryPlan::Order::Order(const Schedule& schedule, const Shapes& shapes,
                MayOverwrite(schedule, shapes, step, buffer, overwritable_inputs);
       });
       if (victim == inputs.end()) {
-        buffer_blocks[output] = add_block(schedule.buffers[output].side, index, lives[output].last_step);
+        buffer_blocks[output] =
+            add_block(schedule.buffers[output].side, index, lives[output].last_step);
         continue;
       }
       lives[output].overwrites = *victim;
@@ -77,9 +79,8 @@ MemoryPlan::Order::Order(const Schedule& schedule, const Shapes& shapes,
   }
 }
 
-PerSide<std::vector<Block>> MemoryPlan::Order::SizedBlocks(const Schedule& schedule,
-                                                           const Shapes& shapes,
-                                                           std::span<const FormMemory> needs) const {
+PerSide<std::vector<Block>> MemoryPlan::Order::SizedBlocks(
+    const Schedule& schedule, const Shapes& shapes, std::span<const FormMemory> needs) const {
   PerSide<std::vector<Block>> sized = blocks;
   for (size_t i = 0; i < buffer_blocks.size(); ++i) {
     if (const std::optional<BlockId>& id = buffer_blocks[i]; id && !lives[i].overwrites)

@@ -53,7 +53,8 @@ class MemoryPlan {
   };
   // What does not depend on the extents.
   struct Order {
-    Order(const Schedule& schedule, const Shapes& shapes, std::span<const FormMemory> needs, bool reuse);
+    Order(const Schedule& schedule, const Shapes& shapes, std::span<const FormMemory> needs,
+          bool reuse);
     PerSide<std::vector<Block>> SizedBlocks(const Schedule& schedule, const Shapes& shapes,
                                             std::span<const FormMemory> needs) const;
 

@@ -22,8 +22,9 @@ absl::Status VisitTensors(onnx::NodeProto& node, const TensorVisitor& visit) {
 }  // namespace
 
 bool Deferral::MustTake(const onnx::NodeProto& node, const Scope& scope) const {
-  return std::ranges::any_of(
-      NamesRead(node), [&](std::string_view name) { return Computes(name) || scope.IsUnknown(name); });
+  return std::ranges::any_of(NamesRead(node), [&](std::string_view name) {
+    return Computes(name) || scope.IsUnknown(name);
+  });
 }
 
 void Deferral::Take(const onnx::NodeProto& node) {

@@ -145,7 +145,8 @@ class Importer {
     absl::flat_hash_set<std::string> used(results.begin(), results.end());
     std::vector<NodeLinks> links;
     for (const onnx::NodeProto& node : nodes) {
-      links.push_back({NodeName(node), NamesRead(node), {node.output().begin(), node.output().end()}});
+      links.push_back(
+          {NodeName(node), NamesRead(node), {node.output().begin(), node.output().end()}});
       for (std::string_view input : links.back().inputs) used.emplace(input);
     }
     ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> order, DependencyOrder(links));
@@ -301,7 +302,8 @@ class Importer {
                                                const std::vector<ValueId>& arguments,
                                                const Scope& outer) {
     if (graph.input_size() != std::ssize(arguments))
-      return InvalidArgument("expected a body with ", arguments.size(), " inputs, got ", graph.input_size());
+      return InvalidArgument("expected a body with ", arguments.size(), " inputs, got ",
+                             graph.input_size());
     Dequantizations own;
     Scope scope{&builder,        &builder == outer.builder ? outer.dequantizations : &own,
                 &outer,          outer.opset,
@@ -330,7 +332,8 @@ class Importer {
     NodeEmitter emitter(*scope.builder, scope.prefix + NodeName(node));
     const std::optional<int64_t> known = Expression(emitter, *inputs[0]).KnownValue();
     if (!known) {
-      ABSL_RETURN_IF_ERROR(CheckUpdatesNothing(node, "in a branch, unless its condition is constant"));
+      ABSL_RETURN_IF_ERROR(
+          CheckUpdatesNothing(node, "in a branch, unless its condition is constant"));
     }
     ABSL_ASSIGN_OR_RETURN(const std::vector<ValueId> outputs,
                           known ? writer(branches[*known != 0 ? 0 : 1])(*scope.builder, {})
@@ -369,7 +372,8 @@ absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry&
   onnx::ModelProto model;
   ABSL_ASSIGN_OR_RETURN(const int64_t opset, onnx_import::ParseModel(bytes, registry, model));
   onnx_import::Functions functions(model);
-  return onnx_import::Importer(functions, registry, source, opset).ImportModel(*model.mutable_graph());
+  return onnx_import::Importer(functions, registry, source, opset)
+      .ImportModel(*model.mutable_graph());
 }
 
 absl::StatusOr<Graph> LowerDeferred(const DeferredSource& source, std::span<const Value> inputs,

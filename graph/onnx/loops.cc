@@ -59,7 +59,8 @@ std::vector<ValueId> LowerLoop(OnnxNode& node, BodyWriter body) {
 std::vector<ValueId> LowerScan(OnnxNode& node, BodyWriter body) {
   if (node.opset() < 9) return {node.Fail(Unimplemented("Scan needs opset 9 or later"))};
   const int64_t scanned_count = node.Int("num_scan_inputs", 0),
-                states = static_cast<int64_t>(node.input_count()) - std::max<int64_t>(scanned_count, 0);
+                states =
+                    static_cast<int64_t>(node.input_count()) - std::max<int64_t>(scanned_count, 0);
   if (scanned_count < 1 || states < 0 || states > node.output_count())
     return {node.Fail(InvalidArgument("cannot scan ", scanned_count, " of its inputs"))};
   const std::vector<Expression> scanned = ScannedInputs(node, states, scanned_count);
@@ -102,7 +103,8 @@ std::vector<ValueId> LowerSequenceMap(OnnxNode& node, BodyWriter body) {
     std::vector<ValueId> arguments;
     for (ValueId input : inputs) {
       const ValueId own = builder.Capture(input);
-      arguments.push_back(is_sequence(input) ? emitter.Emit("SequenceAt", {own, parameters[0]}) : own);
+      arguments.push_back(is_sequence(input) ? emitter.Emit("SequenceAt", {own, parameters[0]})
+                                             : own);
     }
     ABSL_RETURN_IF_ERROR(emitter.status());
     ABSL_ASSIGN_OR_RETURN(const std::vector<ValueId> elements, body(builder, arguments));
@@ -110,7 +112,8 @@ std::vector<ValueId> LowerSequenceMap(OnnxNode& node, BodyWriter body) {
       return InvalidArgument("expected a body with ", node.output_count(), " outputs");
     std::vector<ValueId> results = {parameters[1]};
     for (size_t i = 0; i < elements.size(); ++i)
-      results.push_back(emitter.Emit("SequenceInsert", {parameters[kFirstCarried + i], elements[i]}));
+      results.push_back(
+          emitter.Emit("SequenceInsert", {parameters[kFirstCarried + i], elements[i]}));
     ABSL_RETURN_IF_ERROR(emitter.status());
     return results;
   };

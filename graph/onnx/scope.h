@@ -19,7 +19,8 @@ struct Scope {
     if (name.empty()) return std::nullopt;
     if (const auto found = values.find(name); found != values.end()) return found->second;
     if (outer == nullptr)
-      return InvalidArgument("tensor '", name, "' is not an input, a constant or any node's output");
+      return InvalidArgument("tensor '", name,
+                             "' is not an input, a constant or any node's output");
     ABSL_ASSIGN_OR_RETURN(std::optional<ValueId> id, outer->Find(name));
     return id && outer->builder != builder ? builder->Capture(*id) : id;
   }

@@ -84,7 +84,8 @@ absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const GraphSource& 
   const TensorType type{data_type, {stored.dims().begin(), stored.dims().end()}};
   if (stored.data_location() == onnx::TensorProto::EXTERNAL)
     return ReadExternal(stored, type, source);
-  if (stored.has_raw_data()) return Tensor::FromBytes(type, source.inline_data(std::move(*stored.mutable_raw_data())));
+  if (stored.has_raw_data())
+    return Tensor::FromBytes(type, source.inline_data(std::move(*stored.mutable_raw_data())));
   switch (data_type.storage()) {
     case DataType::kFloat32:
       return Tensor::FromDoubles(type,

@@ -23,7 +23,8 @@ class TensorTable {
   std::vector<std::optional<Tensor>> tensors_;
 };
 
-absl::StatusOr<OnnxNode::AttributeMap> ReadAttributes(onnx::NodeProto& stored, TensorTable& tensors);
+absl::StatusOr<OnnxNode::AttributeMap> ReadAttributes(onnx::NodeProto& stored,
+                                                      TensorTable& tensors);
 
 // A tensor, or an optional one.
 absl::StatusOr<ValueType> ReadType(const onnx::TypeProto& stored);

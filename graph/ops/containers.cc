@@ -12,7 +12,9 @@ absl::Status Expect(bool holds, const Value& value, std::string_view what) {
                          value.full_type().ToString());
 }
 
-absl::Status ExpectTensor(const Value& value) { return Expect(value.form.is_plain(), value, "a tensor"); }
+absl::Status ExpectTensor(const Value& value) {
+  return Expect(value.form.is_plain(), value, "a tensor");
+}
 
 absl::Status ExpectIntegers(const Value& value) {
   const DataType type = value.type.data_type;

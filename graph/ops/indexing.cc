@@ -84,7 +84,8 @@ std::vector<Layout> ConcatParts(NodeView node, const Layout& output) {
 }  // namespace
 
 void AddIndexing(OperatorRegistry& registry) {
-  registry.Add({.name = "Shape", .reads_only_shape = true, .infer = InferShape, .evaluate = EvaluateShape});
+  registry.Add(
+      {.name = "Shape", .reads_only_shape = true, .infer = InferShape, .evaluate = EvaluateShape});
   registry.Add({
       .name = "Gather",
       .min_inputs = 2,

@@ -235,7 +235,9 @@ void AddViews(OperatorRegistry& registry) {
       .view = [](NodeView node, const Layout& input) -> std::optional<Layout> {
         return input.Transposed(node.attributes.Ints("permutation"));
       },
-      .permutation = [](const Attributes& given) -> const Dims& { return given.Ints("permutation"); },
+      .permutation = [](const Attributes& given) -> const Dims& {
+        return given.Ints("permutation");
+      },
   });
 }
 

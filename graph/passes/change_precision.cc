@@ -59,8 +59,8 @@ class Converter {
   DataType TypeOf(ValueId id) const { return graph_.values[id].type.data_type; }
 
   bool MayConvert(const Node& node) const {
-    return node.op != type_cvt_ && !node.op->has_side_effects && !node.op->is_from_plugin && !node.op->runs_on_host() &&
-           !graph_.values[node.output()].constant &&
+    return node.op != type_cvt_ && !node.op->has_side_effects && !node.op->is_from_plugin &&
+           !node.op->runs_on_host() && !graph_.values[node.output()].constant &&
            std::ranges::any_of(node.data_inputs(), [&](ValueId id) { return TypeOf(id) == from_; });
   }
 
@@ -157,7 +157,8 @@ absl::StatusOr<bool> Widen(Graph& graph, const PassContext& context, bool lone_n
     const std::vector<bool> is_operand = FindOperands(graph);
     const auto suits = [&](const Node& node, bool follows) {
       // A table is not widened just to pick a few rows from it.
-      const bool starts = Computes(*node.op) && graph.values[node.output()].type.data_type == narrow;
+      const bool starts =
+          Computes(*node.op) && graph.values[node.output()].type.data_type == narrow;
       return follows || (starts && (lone_nodes || is_operand[node.output()]));
     };
     ABSL_ASSIGN_OR_RETURN(

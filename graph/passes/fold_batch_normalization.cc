@@ -66,7 +66,8 @@ ValueId AddFloats(Graph& graph, std::string name, Dims shape, const std::vector<
                            *Tensor::FromDoubles({DataType::kFloat32, std::move(shape)}, values));
 }
 
-void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine, const PassContext& context) {
+void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine,
+                         const PassContext& context) {
   const Tensor filter = *graph.values[convolution.inputs[1]].constant;
   std::vector<float> scaled(filter.values<float>().begin(), filter.values<float>().end());
   const size_t channels = affine.scale.size(), per_channel = scaled.size() / channels;
@@ -104,8 +105,9 @@ absl::StatusOr<std::vector<Node>> SpellOut(Graph& graph, const Node& node, const
   const std::string name = node.name + ".centred";
   const ValueId mean = list(".mean", affine.mean), bias = list(".bias", affine.bias),
                 centred = graph.AddValue({name, type});
-  return std::vector{Node{name, &elemwise, subtract, {x, mean}, {centred}},
-                     Node{node.name, &elemwise, multiply_add, {centred, scale, bias}, node.outputs}};
+  return std::vector{
+      Node{name, &elemwise, subtract, {x, mean}, {centred}},
+      Node{node.name, &elemwise, multiply_add, {centred, scale, bias}, node.outputs}};
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "graph/passes/passes.h"
 #include "graph/ir/subgraph.h"
+#include "graph/passes/passes.h"
 
 namespace quern {
 namespace {
@@ -15,7 +15,8 @@ std::vector<int64_t> FindFoldable(const Graph& graph, int64_t all_constant_bytes
   }
   for (const Node& node : graph.nodes) {
     const TensorType& type = graph.values[node.output()].type;
-    if (node.op->has_side_effects || node.op->infer_all != nullptr || !IsStatic(type.shape)) continue;
+    if (node.op->has_side_effects || node.op->infer_all != nullptr || !IsStatic(type.shape))
+      continue;
     if (std::ranges::any_of(node.inputs, [&](ValueId input) { return stored[input] < 0; }))
       continue;
     // It has to wait for the next round.
@@ -82,8 +83,9 @@ absl::StatusOr<bool> FoldConstants(Graph& graph, const PassContext& context) {
     std::vector<ValueId> results = FindResults(graph, stored);
     if (results.empty()) return changed;
     while (!results.empty()) ABSL_RETURN_IF_ERROR(FoldSome(graph, results, context));
-    std::erase_if(graph.nodes,
-                  [&](const Node& node) { return graph.values[node.output()].constant.has_value(); });
+    std::erase_if(graph.nodes, [&](const Node& node) {
+      return graph.values[node.output()].constant.has_value();
+    });
     ABSL_RETURN_IF_ERROR(InferNodes(graph));
   }
 }

@@ -4,7 +4,8 @@ namespace quern {
 
 absl::Status InferNodes(Graph& graph) {
   for (Node& node : graph.nodes)
-    ABSL_RETURN_IF_ERROR(InferNode(graph, node)).SetPrepend() << ErrorPrefix(node.name, node.op->name);
+    ABSL_RETURN_IF_ERROR(InferNode(graph, node)).SetPrepend()
+        << ErrorPrefix(node.name, node.op->name);
   return absl::OkStatus();
 }
 

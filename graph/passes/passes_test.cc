@@ -1,9 +1,8 @@
-#include "graph/passes/passes.h"
-
 #include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "gmock/gmock.h"
+#include "graph/passes/pipeline.h"
 #include "graph/passes/stages.h"
 #include "graph/testing/text_graph.h"
 #include "gtest/gtest.h"
@@ -30,22 +29,22 @@ absl::StatusOr<std::vector<Tensor>> Zeros(const Graph& graph) {
   return results;
 }
 
-Graph Optimized(std::string_view text) {
+Graph Optimized(std::string_view text, const Pipeline& pipeline = {}) {
   Graph graph = MakeGraph(text);
-  EXPECT_EQ(Optimize(graph, {TestOperators(), Zeros}), absl::OkStatus());
+  EXPECT_EQ(pipeline.Run(graph, {TestOperators(), Zeros}), absl::OkStatus());
   return graph;
 }
 
 TEST(UseFloat16, SpreadsFromConvolutionsToWhatToleratesIt) {
-  Graph graph = MakeGraph(R"(input x 1,2,4,4
+  const Graph graph = Optimized(R"(input x 1,2,4,4
                              const w 2,2,1,1
                              before = Elemwise x mode=RELU
                              c = Convolution before w
                              sum = Elemwise c x
                              flat = Flatten sum
                              y = Elemwise flat mode=EXP
-                             output y c)");
-  ASSERT_EQ(ChangePrecision(kUseFloat16, graph, {TestOperators(), Zeros}), absl::OkStatus());
+                             output y c)",
+                                {.floats = Pipeline::Floats::kFloat16});
   std::vector<std::string> in_float16;
   for (const Node& node : graph.nodes) {
     if (node.op->name != "TypeCvt" &&
@@ -148,7 +147,7 @@ TEST(MergeCommonNodes, MergesThroughEqualConstantsAndKeepsOutputNames) {
             "a=MUL other=SUB y=Softmax z=Identity");
 }
 
-TEST(Optimize, TouchesNothingWithSideEffects) {
+TEST(Pipeline, TouchesNothingWithSideEffects) {
   EXPECT_EQ(ListNodes(Optimized(R"(
     const c 4
     unread = CheckEqual c c
@@ -185,42 +184,40 @@ TEST(Classify, TellsWhenShapesAndDataAreKnown) {
 
 TEST(SplitIntoStages, CutsOnlyWhereAKernelMustRunFirst) {
   const StagedGraph staged = SplitIntoStages(MakeGraph(kDataDependent));
-  ASSERT_EQ(staged.stages.size(), 2);
-  EXPECT_EQ(ListNodes(staged.stages[0].graph), "shape=Shape doubled=MUL big=Resize where=NonZero");
-  EXPECT_EQ(ListNodes(staged.stages[1].graph), "count=Shape y=Broadcast");
+  ASSERT_EQ(staged.parts.size(), 2);
+  const auto stage = [&](size_t index) { return std::get<Stage>(staged.parts[index].work); };
+  EXPECT_EQ(ListNodes(stage(0).graph), "shape=Shape doubled=MUL big=Resize where=NonZero");
+  EXPECT_EQ(ListNodes(stage(1).graph), "count=Shape y=Broadcast");
   // Only its shape matters.
-  EXPECT_THAT(staged.stages[1].decides_shape, testing::ElementsAre(false));
+  EXPECT_THAT(stage(1).decides_shape, testing::ElementsAre(false));
 }
 
-TEST(Specialize, LeavesNoShapeArithmetic) {
-  const Graph graph = MakeGraph(R"(
-    input x -1,2,3
-    ints zero 0
-    ints rest -1
-    shape = Shape x
-    batch = Gather shape zero
-    target = Concat batch rest
-    y = Reshape x target
-    output y)");
-  const Graph special = Specialize(graph, {{Dims{5, 2, 3}}}, TestOperators()).value();
-  EXPECT_EQ(ListNodes(special), "y=Reshape");
-  EXPECT_EQ(special.values[special.outputs[0]].type.shape, (Dims{5, 6}));
+TEST(Pipeline, LeavesOutAPassByName) {
+  const std::string text = absl::StrCat(kNormalizedConvolution, "output y");
+  EXPECT_EQ(
+      ListNodes(Optimized(text, {.disabled = ParsePassNames("fold-batch-normalization").value()})),
+      "c=Convolution y=BatchNormalization");
+  EXPECT_THAT(ParsePassNames("fold-constants,fold-laundry").status().message(),
+              testing::AllOf(HasSubstr("fold-laundry"), HasSubstr("fold-padding")));
 }
 
-TEST(Specialize, NamesTheNodeThatAShapeDoesNotSuit) {
-  const Graph graph =
-      MakeGraph("input x 1,-1,4,4\n const w 3,2,1,1\n y = Convolution x w\n output y");
-  EXPECT_EQ(Specialize(graph, {{Dims{1, 5, 4, 4}}}, TestOperators()).status().message(),
-            "node 'y' (Convolution): filter expects 2 channels, input has 5");
+TEST(Pipeline, ShowsTheGraphAfterEachPass) {
+  std::map<std::string, std::string> shown;
+  Optimized(absl::StrCat(kNormalizedConvolution, "output y"),
+            {.after_pass = [&](std::string_view pass, const Graph& graph) {
+              shown.try_emplace(std::string(pass), ListNodes(graph));
+            }});
+  EXPECT_EQ(shown["fold-constants"], "c=Convolution y=BatchNormalization");
+  EXPECT_EQ(shown["recognize-blocks"], "y=Convolution");
 }
 
-TEST(RunPasses, BlamesThePassThatBreaksTheGraph) {
+TEST(Pipeline, BlamesThePassThatBreaksTheGraph) {
   Graph graph = MakeGraph("input x 2\n a = Softmax x\n y = Softmax a\n output y");
   const Pass swap{"swap", [](Graph& g, const PassContext&) -> absl::StatusOr<bool> {
                     std::swap(g.nodes[0], g.nodes[1]);
                     return true;
                   }};
-  EXPECT_THAT(RunPasses({&swap, 1}, graph, {TestOperators()}).message(),
+  EXPECT_THAT(Pipeline().RunPasses({&swap, 1}, graph, {TestOperators()}).message(),
               HasSubstr("pass swap broke the graph: tensor 'a' is read before"));
 }
 

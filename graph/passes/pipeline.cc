@@ -29,7 +29,8 @@ constexpr Pass kRecognition[] = {{"recognize-blocks", RecognizeBlocks}, kRemoveD
 
 PassNames AllPassNames() {
   PassNames names;
-  for (const Pass& pass : {kUseFloat16, kUseFloat32, kUseFloat32Throughout}) names.emplace(pass.name);
+  for (const Pass& pass : {kUseFloat16, kUseFloat32, kUseFloat32Throughout})
+    names.emplace(pass.name);
   for (const Pass& pass : kSimplifications) names.emplace(pass.name);
   for (const Pass& pass : kRecognition) names.emplace(pass.name);
   return names;
@@ -55,8 +56,9 @@ absl::Status RunOnNodes(const Pipeline& pipeline, Graph& graph, const PassContex
     ABSL_RETURN_IF_ERROR(pipeline.RunPasses(kSimplifications, graph, context));
   }
   if (pipeline.floats == kFloat16 || (pipeline.floats == kFloat32 && pipeline.optimize)) {
-    ABSL_RETURN_IF_ERROR(ChangePrecision(
-        pipeline, pipeline.floats == kFloat16 ? kUseFloat16 : kUseFloat32Throughout, graph, context));
+    ABSL_RETURN_IF_ERROR(
+        ChangePrecision(pipeline, pipeline.floats == kFloat16 ? kUseFloat16 : kUseFloat32Throughout,
+                        graph, context));
   }
   return pipeline.optimize ? pipeline.RunPasses(kRecognition, graph, context) : absl::OkStatus();
 }
@@ -67,7 +69,8 @@ void KeepConstants(Graph& graph, const PassContext& context) {
   for (Value& value : graph.values) {
     if (!value.constant) continue;
     const Tensor::Storage* storage = &value.constant->storage();
-    if (!kept.contains(storage)) kept.try_emplace(storage, *value.constant, context.keep(*value.constant));
+    if (!kept.contains(storage))
+      kept.try_emplace(storage, *value.constant, context.keep(*value.constant));
     value.constant = kept.at(storage).second.Reinterpreted(value.type);
   }
 }
@@ -99,9 +102,9 @@ absl::Status RunOnBodies(const Pipeline& pipeline, const Graph& outer, Node& nod
   std::vector<Body> bodies;
   for (size_t i = 0; i < node.bodies.size(); ++i) {
     Graph body = *node.bodies[i];
-    const std::vector<ValueId> arguments =
-        Inform(body, outer, std::span(node.inputs).subspan(node.FirstInputOf(i), body.inputs.size()),
-               is_loop ? 2 + node.attributes.Int("carried") : 0);
+    const std::vector<ValueId> arguments = Inform(
+        body, outer, std::span(node.inputs).subspan(node.FirstInputOf(i), body.inputs.size()),
+        is_loop ? 2 + node.attributes.Int("carried") : 0);
     absl::Status status = InferNodes(body);
     if (status.ok() && body.failure.ok()) status = pipeline.Run(body, context);
     if (!status.ok() && (is_loop || !IsGraphsFault(status))) return status;
@@ -122,7 +125,8 @@ absl::StatusOr<PassNames> ParsePassNames(std::string_view text) {
   PassNames names;
   for (std::string_view name : absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
     if (!all.contains(name))
-      return InvalidArgument("expected some of the passes ", absl::StrJoin(all, ", "), ", got '", name, "'");
+      return InvalidArgument("expected some of the passes ", absl::StrJoin(all, ", "), ", got '",
+                             name, "'");
     names.emplace(name);
   }
   return names;
@@ -148,7 +152,8 @@ absl::Status Pipeline::Run(Graph& graph, const PassContext& context) const {
     return absl::OkStatus();
   // In order, since what one body turns out to give is what a later one is told.
   for (Node& node : graph.nodes) {
-    absl::Status status = node.bodies.empty() ? absl::OkStatus() : RunOnBodies(*this, graph, node, context);
+    absl::Status status =
+        node.bodies.empty() ? absl::OkStatus() : RunOnBodies(*this, graph, node, context);
     if (status.ok()) status = InferNode(graph, node);
     ABSL_RETURN_IF_ERROR(status).SetPrepend() << ErrorPrefix(node.name, node.op->name);
   }

@@ -25,7 +25,8 @@ struct Pipeline {
   // Runs it on the graph, and then on each body.
   absl::Status Run(Graph& graph, const PassContext& context) const;
   // Verifies the graph after each change, and names the pass that broke it.
-  absl::Status RunPasses(std::span<const Pass> passes, Graph& graph, const PassContext& context) const;
+  absl::Status RunPasses(std::span<const Pass> passes, Graph& graph,
+                         const PassContext& context) const;
 
   Floats floats = Floats::kAsWritten;
   // Without this, only the passes that decide results are run.

@@ -114,7 +114,8 @@ std::optional<Replacement> Attention(const Matcher& matcher, const Node& node) {
 }
 
 // Whether the device has a kernel for the operator, as it shows on a small case.
-bool DeviceRuns(const PassContext& context, std::string_view name, const std::vector<Dims>& shapes) {
+bool DeviceRuns(const PassContext& context, std::string_view name,
+                const std::vector<Dims>& shapes) {
   const Operator& op = *context.operators.Find(name);
   Problem problem{.input_count = shapes.size() - 1,
                   .operations = {{&op, *CompleteAttributes(op, {})}}};

@@ -1,6 +1,6 @@
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
-#include "graph/passes/passes.h"
+#include "graph/passes/pipeline.h"
 #include "graph/testing/text_graph.h"
 #include "gtest/gtest.h"
 
@@ -12,8 +12,8 @@ using testing::Not;
 
 Graph After(decltype(Pass::run) pass, std::string_view text) {
   Graph graph = MakeGraph(text);
-  const Pass passes[] = {{"tested", pass}, kRemoveDeadNodes};
-  EXPECT_EQ(RunPasses(passes, graph, {TestOperators()}), absl::OkStatus());
+  const Pass passes[] = {{"tested", pass}, {"remove_dead_nodes", RemoveDeadNodes}};
+  EXPECT_EQ(Pipeline().RunPasses(passes, graph, {TestOperators()}), absl::OkStatus());
   return graph;
 }
 

@@ -208,8 +208,9 @@ std::vector<Knowledge> Classify(const Graph& graph) {
   const Timetable timetable(graph);
   std::vector<bool> follows_host(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const bool follows = timetable.RunsBetweenStages(node) ||
-                         std::ranges::any_of(node.inputs, [&](ValueId id) { return follows_host[id]; });
+    const bool follows =
+        timetable.RunsBetweenStages(node) ||
+        std::ranges::any_of(node.inputs, [&](ValueId id) { return follows_host[id]; });
     for (ValueId output : node.outputs) follows_host[output] = follows;
   }
   std::vector<Knowledge> classes;
@@ -220,8 +221,9 @@ std::vector<Knowledge> Classify(const Graph& graph) {
       return stage == 0 && !follows_host[id] ? Known::kBeforeRun : Known::kDuringRun;
     };
     const Value& value = graph.values[id];
-    classes.push_back({known(value.form.is_plain() && IsStatic(value.type.shape), timetable[id].shape),
-                       known(value.constant.has_value(), timetable[id].data)});
+    classes.push_back(
+        {known(value.form.is_plain() && IsStatic(value.type.shape), timetable[id].shape),
+         known(value.constant.has_value(), timetable[id].data)});
   }
   return classes;
 }

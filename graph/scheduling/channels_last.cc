@@ -44,7 +44,7 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
 }
 
 AxisOrder PreferredInputOrder(const Graph& graph, const Node& node, size_t input,
-                            const AxisOrder& order) {
+                              const AxisOrder& order) {
   const int64_t rank = graph.values[node.inputs[input]].type.rank();
   const PreferredOrder preferred = node.op->preferred_order;
   // After a convolution's filter may come a residual.

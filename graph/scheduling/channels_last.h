@@ -13,6 +13,6 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph);
 
 // How a node working in `order` would best have one of its inputs.
 AxisOrder PreferredInputOrder(const Graph& graph, const Node& node, size_t input,
-                            const AxisOrder& order);
+                              const AxisOrder& order);
 
 }  // namespace quern

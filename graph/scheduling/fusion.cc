@@ -23,7 +23,8 @@ bool IsLayer(const Node& node) { return node.op->preferred_order == PreferredOrd
 
 class Grouper {
  public:
-  Grouper(const Specialization& stage, const std::vector<AxisOrder>& orders, const SupportOracle& support)
+  Grouper(const Specialization& stage, const std::vector<AxisOrder>& orders,
+          const SupportOracle& support)
       : graph_(stage.graph),
         origins_(stage.origins),
         orders_(orders),
@@ -74,7 +75,8 @@ class Grouper {
     }
     group.input_count = group.operands.size();
     for (ValueId output : group.nodes.back()->outputs)
-      group.operands.push_back({output, group.operands.size() == group.input_count ? order : orders_[output]});
+      group.operands.push_back(
+          {output, group.operands.size() == group.input_count ? order : orders_[output]});
     return group;
   }
 
@@ -132,7 +134,8 @@ class Grouper {
   bool HasOneResult(const Nodes& nodes) const {
     return std::all_of(nodes.begin(), nodes.end() - 1, [&](const Node* member) {
       int64_t reads = 0;
-      for (const Node* reader : nodes) reads += std::ranges::count(reader->inputs, member->output());
+      for (const Node* reader : nodes)
+        reads += std::ranges::count(reader->inputs, member->output());
       return reads == uses_[member->output()];
     });
   }
@@ -180,7 +183,8 @@ class Grouper {
       return nullptr;
     }
     const bool may_lead = head.op->is_elementwise || IsLayer(head);
-    return may_lead && graph_.values[result].type.elements() > 0 ? &groups_[reader.output()] : nullptr;
+    return may_lead && graph_.values[result].type.elements() > 0 ? &groups_[reader.output()]
+                                                                 : nullptr;
   }
 
   // Empties the groups that it takes.
@@ -216,7 +220,8 @@ class Grouper {
 
 std::vector<ValueId> Group::InnerValues() const {
   std::vector<ValueId> values;
-  for (const Node* node : std::span(nodes).first(nodes.size() - 1)) values.push_back(node->output());
+  for (const Node* node : std::span(nodes).first(nodes.size() - 1))
+    values.push_back(node->output());
   return values;
 }
 

@@ -1,34 +1,37 @@
 #include "graph/scheduling/offload.h"
 
 #include "absl/strings/str_join.h"
-#include "graph/scheduling/scheduler.h"
+#include "graph/scheduling/schedule_builder.h"
 #include "graph/testing/text_graph.h"
 #include "gtest/gtest.h"
 
 namespace quern {
 namespace {
 
+Specialization SpecializeStatic(std::string_view text) {
+  const Graph graph = MakeGraph(text);
+  return Specialize(graph, {DeclaredShapes(graph)}, TestOperators()).value();
+}
+
 // Only Softmax stays on the host.
-Schedule Offloaded(std::string_view text) {
-  const auto any = [](const Problem&) { return Support::kTuned; };
-  Schedule schedule = BuildSchedule(MakeGraph(text), TestOperators(), any);
-  std::vector<Side> sides;
+Schedule Offloaded(Specialization& stage) {
+  Schedule schedule =
+      BuildSchedule(stage, TestOperators(), [](const Problem&) { return Support::kTuned; });
+  for (Schedule::Form& form : schedule.forms)
+    form.side = form.operations[0].op->name == "Softmax" ? Side::kHost : Side::kAccelerator;
+  Offload(schedule, Shapes(stage.rules), TestOperators());
   for (const Schedule::Step& step : schedule.steps) {
-    const bool stays = step.problem.operations[0].op->name == "Softmax";
-    sides.push_back(stays ? Side::kHost : Side::kAccelerator);
-  }
-  Offload(schedule, sides, TestOperators());
-  for (const Schedule::Step& step : schedule.steps) {
-    for (const Schedule::Operand& operand : step.operands) {
-      if (step.is_transfer) continue;
-      EXPECT_EQ(schedule.buffers[operand.buffer].side, step.side) << step.name;
-    }
+    const Schedule::Form& form = schedule.FormOf(step);
+    if (form.is_transfer) continue;
+    for (size_t buffer : step.buffers)
+      EXPECT_EQ(schedule.buffers[buffer].side, form.side) << step.name;
   }
   return schedule;
 }
 
 std::string Steps(std::string_view text) {
-  return absl::StrJoin(Offloaded(text).steps, ", ",
+  Specialization stage = SpecializeStatic(text);
+  return absl::StrJoin(Offloaded(stage).steps, ", ",
                        [](std::string* out, const Schedule::Step& step) { *out += step.name; });
 }
 
@@ -63,12 +66,13 @@ TEST(Offload, AConcatenationTakesItsEarlierPartsAlong) {
 }
 
 TEST(Offload, TellsAnAcceleratorOfOffsets) {
-  const Schedule schedule = Offloaded(R"(input x 1,1
+  Specialization stage = SpecializeStatic(R"(input x 1,1
                                          a = MatMul x x
                                          b = MatMul a a
                                          y = Concat a b axis=0
                                          output y)");
-  const Problem& second = schedule.steps[2].problem;
+  const Schedule schedule = Offloaded(stage);
+  const Problem second = schedule.FormOf(schedule.steps[2]).ToProblem(Shapes(stage.rules));
   EXPECT_EQ(second.tensors[0].alignment, 16);
   EXPECT_EQ(second.output().alignment, 4);
 }

@@ -18,14 +18,17 @@ Problem Schedule::Form::ToProblem(const Shapes& shapes) const {
   }
   problem.operations.reserve(operations.size());
   for (const auto& [op, rule, inputs, outputs] : operations)
-    problem.operations.push_back({op, rule ? shapes.AttributesOf(*rule) : Attributes(), inputs, outputs});
+    problem.operations.push_back(
+        {op, rule ? shapes.AttributesOf(*rule) : Attributes(), inputs, outputs});
   return problem;
 }
 
 bool Schedule::Form::IsSameFor(const Shapes& a, const Shapes& b) const {
-  return std::ranges::all_of(tensors, [&](const Operand& t) { return a[t.layout] == b[t.layout]; }) &&
+  return std::ranges::all_of(tensors,
+                             [&](const Operand& t) { return a[t.layout] == b[t.layout]; }) &&
          std::ranges::all_of(operations, [&](const Operation& operation) {
-           return !operation.rule || &a.AttributesOf(*operation.rule) == &b.AttributesOf(*operation.rule) ||
+           return !operation.rule ||
+                  &a.AttributesOf(*operation.rule) == &b.AttributesOf(*operation.rule) ||
                   a.AttributesOf(*operation.rule) == b.AttributesOf(*operation.rule);
          });
 }

@@ -23,7 +23,8 @@ struct Place {
 // Where a value would best be computed: in a graph output, or as a part of a concatenation.
 struct Home {
   Place place;
-  // That of the tensor around it, which also has strides on the axes where the part has one element.
+  // That of the tensor around it, which also has strides on the axes where the part has one
+  // element.
   LayoutId outer;
 };
 
@@ -57,6 +58,8 @@ class ScheduleBuilder {
     for (const Node& node : graph_.nodes | std::views::reverse) FindHomes(node);
     for (const Group& group : GroupNodes(stage_, orders_, support_, optimize_)) {
       const Node& node = *group.nodes[0];
+      // No step reads these, but reports show them.
+      for (ValueId id : node.shape_inputs()) PlacesOf(id);
       if (node.op->view != nullptr) {
         AddView(node);
       } else if (node.op->parts != nullptr) {
@@ -90,10 +93,11 @@ class ScheduleBuilder {
     return {schedule_.buffers.size() - 1, layout};
   }
 
-  // Most constants only decide shapes, and never need a buffer.
+  // A constant gets its buffer when something first reads it.
   std::vector<Place>& PlacesOf(ValueId id) {
     if (places_[id].empty())
-      places_[id] = {AddBuffer(stage_.origins[id].is_weight ? Kind::kConstant : Kind::kKnown, id, Dense(id))};
+      places_[id] = {
+          AddBuffer(stage_.origins[id].is_weight ? Kind::kConstant : Kind::kKnown, id, Dense(id))};
     return places_[id];
   }
 
@@ -113,7 +117,8 @@ class ScheduleBuilder {
 
   std::vector<Place> Parts(const Node& node, const Place& whole) {
     std::vector<Place> places;
-    for (LayoutId part : rules_.Parts(RuleOf(node), whole.layout)) places.push_back({whole.buffer, part});
+    for (LayoutId part : rules_.Parts(RuleOf(node), whole.layout))
+      places.push_back({whole.buffer, part});
     return places;
   }
 
@@ -145,7 +150,8 @@ class ScheduleBuilder {
       const ValueId source = node.inputs[0];
       if (TypeOf(source).elements() != TypeOf(output).elements()) return;
       if (rules_.View(RuleOf(node), Dense(source)) != Dense(output)) return;
-      if (const std::optional<LayoutId> layout = rules_.Reshaped(home->place.layout, FactOf(source)))
+      if (const std::optional<LayoutId> layout =
+              rules_.Reshaped(home->place.layout, FactOf(source)))
         SetHome(source, {home->place.buffer, *layout});
     } else if (optimize_ && node.op->view != nullptr) {
       ArrangeForReshape(node);
@@ -158,7 +164,8 @@ class ScheduleBuilder {
     const Node* transposition = producers_[reshape.inputs[0]];
     if (transposition == nullptr || transposition->op->permutation == nullptr) return;
     const ValueId id = transposition->inputs[0];
-    const Dims &shape = TypeOf(id).shape, &order = transposition->op->permutation(transposition->attributes);
+    const Dims &shape = TypeOf(id).shape,
+               &order = transposition->op->permutation(transposition->attributes);
     const AxisOrder row_major = RowMajor(std::ssize(shape));
     const bool computed = producers_[id] != nullptr && producers_[id]->op->view == nullptr;
     if (!computed || homes_[id] || orders_[id] != row_major || order.empty() ||
@@ -201,7 +208,8 @@ class ScheduleBuilder {
     const std::vector<Place>& places = PlacesOf(id);
     if (const auto found = std::ranges::find_if(places, fits); found != places.end()) return *found;
     const bool home_fits = homes_[id] && fits(homes_[id]->place);
-    const Place place = home_fits ? homes_[id]->place : AddBuffer(Kind::kArena, id, Dense(id, order));
+    const Place place =
+        home_fits ? homes_[id]->place : AddBuffer(Kind::kArena, id, Dense(id, order));
     EnsureAt(id, place);
     return place;
   }
@@ -209,7 +217,8 @@ class ScheduleBuilder {
   void AddView(const Node& node) {
     const ValueId id = node.inputs[0], output = node.output();
     Place source = PlacesOf(id).front();
-    if (!rules_.View(RuleOf(node), source.layout)) source = InOrder(id, RowMajor(TypeOf(id).rank()));
+    if (!rules_.View(RuleOf(node), source.layout))
+      source = InOrder(id, RowMajor(TypeOf(id).rank()));
     std::vector<Place>& places = places_[output];
     places = {{source.buffer, *rules_.View(RuleOf(node), source.layout)}};
     // Only a copy is ever asked to read backwards.
@@ -271,7 +280,8 @@ class ScheduleBuilder {
     for (size_t i = 0; i < places.size(); ++i)
       form.tensors.push_back(ToOperand(group.operands[i].value, places[i]));
     for (ValueId id : group.InnerValues())
-      form.tensors.push_back({TypeOf(id).data_type, Dense(id), false, stage_.origins[id].open_axes});
+      form.tensors.push_back(
+          {TypeOf(id).data_type, Dense(id), false, stage_.origins[id].open_axes});
     Problem wiring = group.ToProblem(graph_, std::vector<Problem::Operand>(places.size()));
     for (size_t i = 0; i < group.nodes.size(); ++i) {
       Problem::Operation& operation = wiring.operations[i];
@@ -283,8 +293,10 @@ class ScheduleBuilder {
 
   void AddKernel(const Group& group) {
     const auto outputs = std::span(group.operands).subspan(group.input_count);
-    if (std::ranges::all_of(outputs, [&](const auto& own) { return TypeOf(own.value).elements() == 0; })) {
-      for (const auto& [id, order] : outputs) places_[id] = {AddBuffer(Kind::kArena, id, Dense(id, order))};
+    if (std::ranges::all_of(outputs,
+                            [&](const auto& own) { return TypeOf(own.value).elements() == 0; })) {
+      for (const auto& [id, order] : outputs)
+        places_[id] = {AddBuffer(Kind::kArena, id, Dense(id, order))};
       return;
     }
     const Conversions converted = ChooseConversions(group);

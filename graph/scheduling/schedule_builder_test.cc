@@ -1,4 +1,4 @@
-#include "graph/scheduling/scheduler.h"
+#include "graph/scheduling/schedule_builder.h"
 
 #include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
@@ -7,6 +7,11 @@
 
 namespace quern {
 namespace {
+
+Specialization SpecializeStatic(std::string_view text) {
+  const Graph graph = MakeGraph(text);
+  return Specialize(graph, {DeclaredShapes(graph)}, TestOperators()).value();
+}
 
 // A device whose convolutions are fast only on channels-last images.
 Support ChannelsLastDevice(const Problem& problem) {
@@ -19,12 +24,13 @@ Support ChannelsLastDevice(const Problem& problem) {
 
 // "name*2" is a step of two operations.
 std::string Steps(std::string_view rest, const SupportOracle& support = ChannelsLastDevice) {
-  const Graph graph = MakeGraph(absl::StrCat("input x 1,4,6,6\n const w 4,4,1,1\n", rest));
-  return absl::StrJoin(BuildSchedule(graph, TestOperators(), support).steps, ", ",
-                       [](std::string* out, const Schedule::Step& step) {
-                         const size_t count = step.problem.operations.size();
-                         absl::StrAppend(out, step.name, count > 1 ? absl::StrCat("*", count) : "");
-                       });
+  Specialization stage =
+      SpecializeStatic(absl::StrCat("input x 1,4,6,6\n const w 4,4,1,1\n", rest));
+  const Schedule schedule = BuildSchedule(stage, TestOperators(), support);
+  return absl::StrJoin(schedule.steps, ", ", [&](std::string* out, const Schedule::Step& step) {
+    const size_t count = schedule.FormOf(step).operations.size();
+    absl::StrAppend(out, step.name, count > 1 ? absl::StrCat("*", count) : "");
+  });
 }
 
 constexpr std::string_view kResidualBlock = R"(
@@ -34,29 +40,29 @@ constexpr std::string_view kResidualBlock = R"(
   y = Elemwise sum mode=RELU
 )";
 
-TEST(Scheduler, FusesAndConvertsOnlyAtTheEdges) {
+TEST(BuildSchedule, FusesAndConvertsOnlyAtTheEdges) {
   EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y")), "copy of x, a, b*3, copy of y");
 }
 
-TEST(Scheduler, KeepsAnIntermediateThatIsAnOutput) {
+TEST(BuildSchedule, KeepsAnIntermediateThatIsAnOutput) {
   EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y sum")),
             "copy of x, a, b*2, y, copy of sum");
 }
 
-TEST(Scheduler, LeavesUnfusedWhatNoPluginTakes) {
+TEST(BuildSchedule, LeavesUnfusedWhatNoPluginTakes) {
   const auto no_fusion = [](const Problem& problem) {
     return problem.operations.size() > 1 ? Support::kNone : ChannelsLastDevice(problem);
   };
   EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y"), no_fusion), "copy of x, a, b, sum, y");
 }
 
-TEST(Scheduler, CopiesNothingForADeviceThatTakesAnyStrides) {
+TEST(BuildSchedule, CopiesNothingForADeviceThatTakesAnyStrides) {
   EXPECT_EQ(Steps(absl::StrCat(kResidualBlock, "output y"),
                   [](const Problem&) { return Support::kTuned; }),
             "a, b*3");
 }
 
-TEST(Scheduler, ChannelsLastGraphsNeedNoCopy) {
+TEST(BuildSchedule, ChannelsLastGraphsNeedNoCopy) {
   EXPECT_EQ(Steps(R"(
     input image 1,6,6,4
     planar = Transpose image permutation=0,3,1,2
@@ -67,7 +73,7 @@ TEST(Scheduler, ChannelsLastGraphsNeedNoCopy) {
             "a, y");
 }
 
-TEST(Scheduler, SlicesAndBroadcastsAreFreeButReversingIsACopy) {
+TEST(BuildSchedule, SlicesAndBroadcastsAreFreeButReversingIsACopy) {
   EXPECT_EQ(Steps(R"(
     ints zero 0
     ints two 2
@@ -81,13 +87,13 @@ TEST(Scheduler, SlicesAndBroadcastsAreFreeButReversingIsACopy) {
             "copy of reversed, y");
 }
 
-TEST(Scheduler, FusesAnyElementwiseChain) {
+TEST(BuildSchedule, FusesAnyElementwiseChain) {
   EXPECT_EQ(
       Steps("a = Elemwise x x\n b = PowC a exponent=2\n y = Elemwise b x mode=MUL\n output y"),
       "a*3");
 }
 
-TEST(Scheduler, AnEpilogueMayReadItsProductTwiceUnlessOthersDoToo) {
+TEST(BuildSchedule, AnEpilogueMayReadItsProductTwiceUnlessOthersDoToo) {
   constexpr std::string_view kGated = R"(
     a = Convolution x w
     gate = Elemwise a mode=TANH
@@ -98,7 +104,7 @@ TEST(Scheduler, AnEpilogueMayReadItsProductTwiceUnlessOthersDoToo) {
               testing::HasSubstr("a, gate*2"));
 }
 
-TEST(Scheduler, JoinsUpToThreeLayersOfALargeImage) {
+TEST(BuildSchedule, JoinsUpToThreeLayersIfTheDeviceWants) {
   const auto layers = [](std::string_view side, std::string_view outputs) {
     return Steps(absl::StrCat("input image 1,4,", side, ",", side, R"(
       a = Convolution image w
@@ -107,19 +113,23 @@ TEST(Scheduler, JoinsUpToThreeLayersOfALargeImage) {
       d = Convolution c w
       output )",
                               outputs),
-                 [](const Problem&) { return Support::kTuned; });
+                 [](const Problem& problem) {
+                   const bool is_small = problem.output().layout.shape().back() < 100;
+                   return is_small && problem.operations.size() > 1 ? Support::kNone
+                                                                    : Support::kTuned;
+                 });
   };
   EXPECT_EQ(layers("128", "d"), "a*3, d");
   EXPECT_EQ(layers("128", "d b"), "a*2, c*2");
   EXPECT_EQ(layers("8", "d"), "a, b, c, d");
 }
 
-TEST(Scheduler, CopiesWhereAReshapeCannotBeAView) {
+TEST(BuildSchedule, CopiesWhereAReshapeCannotBeAView) {
   EXPECT_EQ(Steps("a = Convolution x w\n flat = Flatten a\n y = Softmax flat\n output y"),
             "copy of x, a, copy of a, y");
 }
 
-TEST(Scheduler, ProducersWriteIntoNestedAndGrowingConcatenations) {
+TEST(BuildSchedule, ProducersWriteIntoNestedAndGrowingConcatenations) {
   EXPECT_EQ(Steps(R"(
     const w8 4,8,1,1
     const w12 4,12,1,1

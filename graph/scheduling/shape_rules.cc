@@ -65,7 +65,8 @@ std::vector<Layout> ShapeRules::LayoutRule::Apply(const ShapeRules& rules,
   const Dims& shape = from[*fact].type.shape;
   if (kind == Kind::kDense) return ListOf(Layout::Dense(shape, order));
   const Layout& first = from[inputs[0]];
-  if (kind == Kind::kCombined) return ListOf(Layout(shape, first.strides(), from[inputs[1]].offset()));
+  if (kind == Kind::kCombined)
+    return ListOf(Layout(shape, first.strides(), from[inputs[1]].offset()));
   return ListOf(ElementCount(shape) == ElementCount(first.shape()) ? first.Reshaped(shape)
                                                                    : std::nullopt);
 }
@@ -94,9 +95,9 @@ FactId ShapeRules::AddConstant(const Tensor& constant, bool data_matters) {
     const bool is_small = constant.type().elements() <= kMaxEvaluatedElements;
     is_small ? key.AddList(constant.bytes()) : key.Add(constant.bytes().data());
   }
-  return Number({.type = constant.type(),
-                 .constant = data_matters ? std::optional(constant) : std::nullopt},
-                key.Take());
+  return Number(
+      {.type = constant.type(), .constant = data_matters ? std::optional(constant) : std::nullopt},
+      key.Take());
 }
 
 absl::StatusOr<Value> ShapeRules::InputFact(const TensorType& declared, size_t position,
@@ -105,7 +106,8 @@ absl::StatusOr<Value> ShapeRules::InputFact(const TensorType& declared, size_t p
   const Dims& shape = fact.type.shape;
   if (!Compatible(declared.shape, shape))
     return InvalidArgument("expected shape ", ToString(declared.shape), ", got ", ToString(shape));
-  if (!IsStatic(shape)) return InvalidArgument("expected every extent to be given, got ", ToString(shape));
+  if (!IsStatic(shape))
+    return InvalidArgument("expected every extent to be given, got ", ToString(shape));
   ABSL_RETURN_IF_ERROR(CheckShape(shape));
   if (const auto data = signature.data.find(position); data != signature.data.end()) {
     ABSL_ASSIGN_OR_RETURN(fact.constant, Tensor::FromBytes(fact.type, data->second));
@@ -224,7 +226,8 @@ bool Shapes::BindLayouts() {
     std::vector<Layout> results = differs ? rule.Apply(*rules_, *this) : std::vector<Layout>();
     if (differs && results.empty()) return false;
     for (size_t i = 0; i < rule.outputs.size(); ++i) {
-      if (!Settle(layouts_, settled, rule.outputs[i], differs ? &results[i] : nullptr)) return false;
+      if (!Settle(layouts_, settled, rule.outputs[i], differs ? &results[i] : nullptr))
+        return false;
     }
   }
   return true;

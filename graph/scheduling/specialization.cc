@@ -75,7 +75,8 @@ class Specializer {
   }
 
   absl::Status CheckIsKnown(std::span<const ValueId> deciding) const {
-    if (std::ranges::all_of(deciding, [&](ValueId id) { return graph_.values[id].constant.has_value(); }))
+    if (std::ranges::all_of(deciding,
+                            [&](ValueId id) { return graph_.values[id].constant.has_value(); }))
       return absl::OkStatus();
     return InvalidArgument("its shape depends on the data of an input, which only a request gives");
   }
@@ -119,11 +120,13 @@ class Specializer {
   absl::Status AddNode(const Graph& graph, const Node& declared, Ids inputs, Ids& ids) {
     Node node{declared.name, declared.op, {}, std::move(inputs)};
     ABSL_RETURN_IF_ERROR(CheckIsKnown(node.shape_inputs()));
-    // What is small only for some signatures is left to kernels, so that all of them can share rules.
+    // What is small only for some signatures is left to kernels, so that all of them can share
+    // rules.
     const TensorType& first = graph.values[declared.output()].type;
     const bool evaluates = declared.op->infer_all == nullptr && IsStatic(first.shape) &&
                            first.elements() <= kMaxEvaluatedElements;
-    const absl::StatusOr<RuleId> rule = rules_.AddNode(declared, InputFacts(node, evaluates), evaluates);
+    const absl::StatusOr<RuleId> rule =
+        rules_.AddNode(declared, InputFacts(node, evaluates), evaluates);
     if (!rule.ok()) {
       // Facts have no names, and the values make a better message.
       node.attributes = declared.attributes;
@@ -133,9 +136,9 @@ class Specializer {
     for (size_t i = 0; i < declared.outputs.size(); ++i) {
       const FactId fact = rules_.OutputsOf(*rule)[i];
       const bool is_weight = !rules_[fact].constant && IsViewOfWeight(node, rules_[fact].type);
-      node.outputs.push_back(ids[declared.outputs[i]] = AddValue(
-                                 graph.values[declared.outputs[i]],
-                                 {.fact = fact, .rule = *rule, .is_weight = is_weight}));
+      node.outputs.push_back(ids[declared.outputs[i]] =
+                                 AddValue(graph.values[declared.outputs[i]],
+                                          {.fact = fact, .rule = *rule, .is_weight = is_weight}));
     }
     if (graph_.values[node.output()].constant) return absl::OkStatus();
     node.attributes = rules_.AttributesOf(*rule);

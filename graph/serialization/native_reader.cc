@@ -25,7 +25,8 @@ absl::StatusOr<TensorType> ReadType(const Stored& stored) {
 }
 
 // Zeros that the file does not hold come out of `allowance`.
-absl::StatusOr<Tensor> ReadInitialValue(v1::Constant& stored, const GraphSource& source, int64_t& allowance) {
+absl::StatusOr<Tensor> ReadInitialValue(v1::Constant& stored, const GraphSource& source,
+                                        int64_t& allowance) {
   ABSL_ASSIGN_OR_RETURN(const TensorType type, ReadType(stored));
   const bool implicit = stored.data().empty() && stored.floats().empty() && stored.ints().empty() &&
                         IsStatic(type.shape) && CheckShape(type.shape).ok() &&
@@ -114,7 +115,8 @@ class NativeReader {
     ABSL_ASSIGN_OR_RETURN(type.tensor, ReadType(input), _.SetPrepend() << prefix);
     InputTraits traits{{input.axis_names().begin(), input.axis_names().end()}};
     if (input.has_default_value()) {
-      ABSL_ASSIGN_OR_RETURN(traits.default_value, FromProto(*input.mutable_default_value(), source_),
+      ABSL_ASSIGN_OR_RETURN(traits.default_value,
+                            FromProto(*input.mutable_default_value(), source_),
                             _.SetPrepend() << prefix);
     }
     return builder.AddInput(input.name(), std::move(type), std::move(traits));
@@ -136,7 +138,8 @@ class NativeReader {
   absl::Status AddNodes(List<v1::Node>& nodes, GraphBuilder& builder) {
     std::vector<NodeLinks> links;
     for (const v1::Node& node : nodes)
-      links.push_back({NodeName(node), NamesReadBy(node), {node.outputs().begin(), node.outputs().end()}});
+      links.push_back(
+          {NodeName(node), NamesReadBy(node), {node.outputs().begin(), node.outputs().end()}});
     ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> order, DependencyOrder(links));
     for (size_t index : order) {
       v1::Node& node = nodes[static_cast<int>(index)];
@@ -157,7 +160,8 @@ class NativeReader {
   Results AddBody(v1::Body& body, GraphBuilder& builder, const std::vector<ValueId>& parameters) {
     if (!body.failure().empty()) return InvalidArgument(body.failure());
     if (body.inputs_size() != std::ssize(parameters))
-      return InvalidArgument("expected a body with ", parameters.size(), " inputs, got ", body.inputs_size());
+      return InvalidArgument("expected a body with ", parameters.size(), " inputs, got ",
+                             body.inputs_size());
     for (int i = 0; i < body.inputs_size(); ++i)
       ABSL_RETURN_IF_ERROR(builder.Bind(body.inputs(i), parameters[i]));
     ABSL_RETURN_IF_ERROR(AddConstants(*body.mutable_constants(), builder));
@@ -223,7 +227,8 @@ absl::StatusOr<Tensor> FromProto(v1::Constant& stored, const GraphSource& source
     return InvalidArgument("expected only one of data, floats and ints");
   }
   if (!stored.floats().empty()) return Tensor::FromDoubles(type, stored.floats());
-  if (stored.ints().empty()) return Tensor::FromBytes(type, source.inline_data(std::move(*stored.mutable_data())));
+  if (stored.ints().empty())
+    return Tensor::FromBytes(type, source.inline_data(std::move(*stored.mutable_data())));
   if (IsFloat(type.data_type)) return InvalidArgument("a list of ints cannot fill ", type);
   ABSL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::FromInts(type, stored.ints()));
   for (int64_t value : stored.ints()) {
@@ -232,7 +237,8 @@ absl::StatusOr<Tensor> FromProto(v1::Constant& stored, const GraphSource& source
   return tensor;
 }
 
-absl::StatusOr<Graph> FromProto(v1::Graph& stored, const OperatorRegistry& registry, const GraphSource& source) {
+absl::StatusOr<Graph> FromProto(v1::Graph& stored, const OperatorRegistry& registry,
+                                const GraphSource& source) {
   if (stored.format_version() == 0) return InvalidArgument("the graph has no format_version");
   if (stored.format_version() > kGraphFormatVersion) {
     return Unimplemented("format_version ", stored.format_version(), " is newer than this Quern's ",
@@ -241,7 +247,8 @@ absl::StatusOr<Graph> FromProto(v1::Graph& stored, const OperatorRegistry& regis
   return NativeReader(registry, source).Read(stored);
 }
 
-absl::StatusOr<Graph> ParseBinaryGraph(std::string_view bytes, const OperatorRegistry& registry, const GraphSource& source) {
+absl::StatusOr<Graph> ParseBinaryGraph(std::string_view bytes, const OperatorRegistry& registry,
+                                       const GraphSource& source) {
   v1::Graph stored;
   if (!stored.ParseFromString(bytes)) {
     return InvalidArgument("the file is truncated, or no Quern graph");
@@ -249,7 +256,8 @@ absl::StatusOr<Graph> ParseBinaryGraph(std::string_view bytes, const OperatorReg
   return FromProto(stored, registry, source);
 }
 
-absl::StatusOr<Graph> ParseTextGraph(std::string_view text, const OperatorRegistry& registry, const GraphSource& source) {
+absl::StatusOr<Graph> ParseTextGraph(std::string_view text, const OperatorRegistry& registry,
+                                     const GraphSource& source) {
   // Windows editors start UTF-8 with a byte-order mark.
   absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
   FirstError errors;

@@ -91,9 +91,10 @@ class NativeWriter {
     for (ValueId input : node.inputs) inputs.push_back(NameOf(graph, input, names));
     for (ValueId output : node.outputs) stored.add_outputs(NameOf(graph, output, names));
     if (node.source) stored.set_onnx(node.source->onnx);
-    const size_t own = node.bodies.empty()                         ? inputs.size()
-                       : node.op->host_action == HostAction::kLoop ? 2 + node.attributes.Int("carried")
-                                                                   : 1;
+    const size_t own = node.bodies.empty() ? inputs.size()
+                       : node.op->host_action == HostAction::kLoop
+                           ? 2 + node.attributes.Int("carried")
+                           : 1;
     stored.mutable_inputs()->Assign(inputs.begin(), inputs.begin() + static_cast<ptrdiff_t>(own));
     for (size_t i = 0; i < node.bodies.size(); ++i) {
       const size_t first = node.FirstInputOf(i), end = first + node.bodies[i]->inputs.size();

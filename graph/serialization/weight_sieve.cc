@@ -120,8 +120,9 @@ absl::Status WeightSieve::SiftMessage(const Schema& schema, int64_t end, int dep
     std::string content;
     if (field == schema.data_field) {
       content = absl::StrCat(token_prefix_, weights_.size());
-      ABSL_ASSIGN_OR_RETURN(weights_.emplace_back(),
-                            outlets_.weights(bytes, [&](int64_t most) { return stream.Next(most); }));
+      ABSL_ASSIGN_OR_RETURN(weights_.emplace_back(), outlets_.weights(bytes, [&](int64_t most) {
+        return stream.Next(most);
+      }));
     } else {
       ABSL_RETURN_IF_ERROR(
           SiftMessage(*inner->second, stream.position() + bytes, depth + 1, stream, content));

@@ -62,10 +62,16 @@ Graph MakeGraph(std::string_view text) {
   return std::move(builder).Finish({words.begin() + 1, words.end()}).value();
 }
 
+std::vector<Dims> DeclaredShapes(const Graph& graph) {
+  std::vector<Dims> shapes;
+  shapes.reserve(graph.inputs.size());
+  for (ValueId input : graph.inputs) shapes.push_back(graph.values[input].type.shape);
+  return shapes;
+}
+
 std::string ListNodes(const Graph& graph) {
   return absl::StrJoin(graph.nodes, " ", [&](std::string* out, const Node& node) {
-    absl::StrAppend(out, graph.values[node.output()].name, "=",
-                    node.op->Label(node.attributes));
+    absl::StrAppend(out, graph.values[node.output()].name, "=", node.op->Label(node.attributes));
   });
 }
 

@@ -19,6 +19,9 @@ const OperatorRegistry& TestOperators();
 //   output y
 Graph MakeGraph(std::string_view text);
 
+// Of its inputs.
+std::vector<Dims> DeclaredShapes(const Graph& graph);
+
 // "y=Convolution z=RELU".
 std::string ListNodes(const Graph& graph);
 

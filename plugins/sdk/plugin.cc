@@ -27,7 +27,8 @@ class Cpu : public QuernDevice {
     for (Algorithm algorithm : algorithms_) algorithm(problem, candidates);
   }
 
-  void AddCandidatesUpTo(std::string_view name, const Problem& problem, Candidates& candidates) override {
+  void AddCandidatesUpTo(std::string_view name, const Problem& problem,
+                         Candidates& candidates) override {
     for (Algorithm algorithm : algorithms_) {
       algorithm(problem, candidates);
       if (std::ranges::count(candidates, name, &Candidate::name) != 0) return;
@@ -70,7 +71,7 @@ QuernCandidate ToAbi(const Candidate& candidate) {
           .packed_inputs = candidate.packed_inputs,
           .packing = candidate.packing.c_str(),
           .overwritable_inputs = candidate.overwritable_inputs,
- .flags = candidate.flags};
+          .flags = candidate.flags};
 }
 
 QuernStatus ListCandidates(QuernPlugin*, QuernDevice* device, const QuernProblem* problem,
@@ -140,7 +141,7 @@ const QuernPluginApi* Export(const char* name, std::function<Devices()> open) {
                                   .destroy_kernel = DestroyKernel,
                                   .pack_weights = CallKernel<&Kernel::Pack>,
                                   .run = CallKernel<&Kernel::Run>,
- .describe_and_create_kernel = DescribeAndCreateKernel};
+                                  .describe_and_create_kernel = DescribeAndCreateKernel};
   return &api;
 }
 

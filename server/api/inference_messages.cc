@@ -107,8 +107,7 @@ absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
 absl::StatusOr<NamedInput> InferCall::DecodeInput(
     const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
     std::vector<Reservation>& copies) {
-  NamedInput input{tensor.name(),
-                            {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
+  NamedInput input{tensor.name(), {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
   ABSL_ASSIGN_OR_RETURN(input.type.data_type, ParseProtocolName(tensor.datatype()));
   if (tensor.parameters().contains(kRegionParameter)) {
     ABSL_ASSIGN_OR_RETURN(const SharedMemory::Window window,

@@ -13,7 +13,8 @@ using Kind = Schedule::Buffer::Kind;
 v1::PlannedBuffer::Storage StorageOf(const Schedule::Buffer& buffer, const Graph& stage) {
   switch (buffer.kind) {
     case Kind::kInput:
-      return stage.values[stage.inputs[buffer.position]].is_variable ? v1::PlannedBuffer::VARIABLE : v1::PlannedBuffer::INPUT;
+      return stage.values[stage.inputs[buffer.position]].is_variable ? v1::PlannedBuffer::VARIABLE
+                                                                     : v1::PlannedBuffer::INPUT;
     case Kind::kOutput:
       return v1::PlannedBuffer::OUTPUT;
     case Kind::kConstant:
@@ -75,8 +76,10 @@ void AddTensors(const KnowledgeByName& by_name, const Plan& plan, v1::PlanModelR
     }
     // A tensor that the main graph does not have is in a body.
     const auto known = by_name.find(placement.name);
-    tensor.set_shape_known(ToMessage(known == by_name.end() ? Known::kDuringRun : known->second.shape));
-    tensor.set_data_known(ToMessage(known == by_name.end() ? Known::kDuringRun : known->second.data));
+    tensor.set_shape_known(
+        ToMessage(known == by_name.end() ? Known::kDuringRun : known->second.shape));
+    tensor.set_data_known(
+        ToMessage(known == by_name.end() ? Known::kDuringRun : known->second.data));
   }
 }
 
@@ -87,7 +90,8 @@ void AddSteps(const Plan& plan, v1::PlanModelResponse& response) {
     const size_t input_count = plan.FormAt(i).input_count;
     v1::PlannedStep& entry = *response.add_steps();
     entry.set_name(step.name);
-    for (const std::string& label : OperatorLabels(plan.CallAt(i).problem)) entry.add_operators(label);
+    for (const std::string& label : OperatorLabels(plan.CallAt(i).problem))
+      entry.add_operators(label);
     entry.set_algorithm(algorithm.id);
     entry.set_device(plan.device(plan.FormAt(i).side).name());
     for (size_t j = 0; j < input_count; ++j) entry.add_reads(step.buffers[j]);
@@ -114,16 +118,18 @@ void DescribeStage(const KnowledgeByName& knowledge, const Graph& stage, const P
   AddSteps(plan, response);
 }
 
-absl::StatusOr<v1::PlanModelResponse> Describe(const Program::Placed& program, const Subject& subject,
-                                               const Observer& observer) {
+absl::StatusOr<v1::PlanModelResponse> Describe(const Program::Placed& program,
+                                               const Subject& subject, const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const StagePlans plans, InspectPlans(program, subject, observer));
   const std::vector<Knowledge> classes = Classify(program.graph);
   KnowledgeByName knowledge;
-  for (size_t id = 0; id < classes.size(); ++id) knowledge[program.graph.values[id].name] = classes[id];
+  for (size_t id = 0; id < classes.size(); ++id)
+    knowledge[program.graph.values[id].name] = classes[id];
   v1::PlanModelResponse response;
   for (size_t i = 0; i < plans.reached.size(); ++i) {
     const auto& [stage, plan] = plans.reached[i];
-    DescribeStage(knowledge, stage->stage(), *plan, i == 0 ? response : *response.add_later_plans());
+    DescribeStage(knowledge, stage->stage(), *plan,
+                  i == 0 ? response : *response.add_later_plans());
   }
   // These are of the whole model.
   response.set_shapes(FormatShapes(SignatureOf(subject), program.graph));
@@ -133,17 +139,21 @@ absl::StatusOr<v1::PlanModelResponse> Describe(const Program::Placed& program, c
   return response;
 }
 
-absl::StatusOr<v1::PlanModelResponse> DescribeFile(ModelRegistry& models, const v1::PlanModelRequest& request,
+absl::StatusOr<v1::PlanModelResponse> DescribeFile(ModelRegistry& models,
+                                                   const v1::PlanModelRequest& request,
                                                    const Observer& observer) {
   if (request.last() || !request.inputs().empty())
     return InvalidArgument("only a loaded model can be planned for a request, not a file");
   Engine& engine = models.engine();
-  ABSL_ASSIGN_OR_RETURN(const Reservation parsed, engine.cpu().memory().Reserve(std::ssize(request.file()), "the file"));
-  ABSL_ASSIGN_OR_RETURN(Policy policy,
-                        Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));
+  ABSL_ASSIGN_OR_RETURN(const Reservation parsed,
+                        engine.cpu().memory().Reserve(std::ssize(request.file()), "the file"));
+  ABSL_ASSIGN_OR_RETURN(
+      Policy policy,
+      Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));
   ABSL_ASSIGN_OR_RETURN(const PassNames dumped, ParsePassNames(request.dump_passes()));
-  ABSL_ASSIGN_OR_RETURN(Graph graph, ParseGraphFile(request.file_name(), request.file(), engine.operators(),
-                                                    {.limits = models.graph_limits()}));
+  ABSL_ASSIGN_OR_RETURN(Graph graph,
+                        ParseGraphFile(request.file_name(), request.file(), engine.operators(),
+                                       {.limits = models.graph_limits()}));
   constexpr size_t kMaxDumpedBytes = 256 << 20;
   size_t dumped_bytes = 0;
   google::protobuf::RepeatedPtrField<v1::PassDump> dumps;
@@ -154,12 +164,15 @@ absl::StatusOr<v1::PlanModelResponse> DescribeFile(ModelRegistry& models, const 
     own.set_graph(AsUtf8(ToText(after)));
     dumped_bytes += own.graph().size();
   };
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Program> program,
-                        Program::Create(engine, std::move(graph), std::move(policy), "a graph", dump));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Program> program,
+      Program::Create(engine, std::move(graph), std::move(policy), "a graph", dump));
   if (dumped_bytes > kMaxDumpedBytes)
-    return absl::ResourceExhaustedError(absl::StrCat("the dumps take over ", FormatBytes(kMaxDumpedBytes), "; ask for fewer passes"));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the dumps take over ", FormatBytes(kMaxDumpedBytes), "; ask for fewer passes"));
   ABSL_ASSIGN_OR_RETURN(const Signature signature, program->ChooseSignature(request.shapes()));
-  ABSL_ASSIGN_OR_RETURN(v1::PlanModelResponse response, Describe(program->placed(), signature, observer));
+  ABSL_ASSIGN_OR_RETURN(v1::PlanModelResponse response,
+                        Describe(program->placed(), signature, observer));
   *response.mutable_dumps() = std::move(dumps);
   return response;
 }
@@ -175,10 +188,12 @@ std::vector<std::string> OperatorLabels(const Problem& problem) {
   return labels;
 }
 
-absl::StatusOr<v1::PlanModelResponse> DescribePlan(ModelRegistry& models, const v1::PlanModelRequest& request,
+absl::StatusOr<v1::PlanModelResponse> DescribePlan(ModelRegistry& models,
+                                                   const v1::PlanModelRequest& request,
                                                    const Observer& observer) {
   if (!request.file_name().empty()) return DescribeFile(models, request, observer);
-  if (!request.options().empty()) return InvalidArgument("a loaded model keeps the options of its load");
+  if (!request.options().empty())
+    return InvalidArgument("a loaded model keeps the options of its load");
   if (!request.dump_passes().empty())
     return InvalidArgument("a loaded model has been through its passes; dump those of its file");
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(request.model_name()));

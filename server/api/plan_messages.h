@@ -6,7 +6,8 @@
 namespace quern::api {
 
 absl::StatusOr<v1::PlanModelResponse> DescribePlan(ModelRegistry& models,
-                                                   const v1::PlanModelRequest& request, const Observer& observer);
+                                                   const v1::PlanModelRequest& request,
+                                                   const Observer& observer);
 
 // The names of a problem's operators, with an Elemwise given by its mode.
 std::vector<std::string> OperatorLabels(const Problem& problem);

@@ -73,7 +73,8 @@ absl::StatusOr<v1::Profile> ProfileProgram(const Program::Placed& program, const
     Describe(step, *profile.add_nodes());
     profile.set_seconds(profile.seconds() + step.seconds);
   }
-  for (v1::NodeProfile& node : *profile.mutable_nodes()) node.set_share(node.seconds() / profile.seconds());
+  for (v1::NodeProfile& node : *profile.mutable_nodes())
+    node.set_share(node.seconds() / profile.seconds());
   return profile;
 }
 

@@ -11,7 +11,9 @@ absl::StatusOr<HeldSubject> FindSubject(const Model& model, const Question& ques
   HeldSubject held;
   if (question.last) {
     std::shared_ptr<const Itinerary> last = program.last_itinerary();
-    if (!last) return absl::FailedPreconditionError(absl::StrCat("model '", model.name(), "' has served no request yet"));
+    if (!last)
+      return absl::FailedPreconditionError(
+          absl::StrCat("model '", model.name(), "' has served no request yet"));
     held.subject = std::move(last);
     return held;
   }
@@ -22,11 +24,14 @@ absl::StatusOr<HeldSubject> FindSubject(const Model& model, const Question& ques
   MemoryBudget& memory = program.placed().context.engine.cpu().memory();
   std::vector<NamedInput> inputs;
   for (const v1::Constant& given : question.inputs) {
-    ABSL_ASSIGN_OR_RETURN(held.reservations.emplace_back(),
-                          memory.Reserve(static_cast<int64_t>(given.ByteSizeLong()), "the request"));
+    ABSL_ASSIGN_OR_RETURN(
+        held.reservations.emplace_back(),
+        memory.Reserve(static_cast<int64_t>(given.ByteSizeLong()), "the request"));
     v1::Constant copy = given;
-    ABSL_ASSIGN_OR_RETURN(Tensor tensor, FromProto(copy), _.SetPrepend() << "input '" << given.name() << "': ");
-    inputs.push_back({given.name(), {tensor.type().data_type.storage(), tensor.type().shape}, tensor.bytes()});
+    ABSL_ASSIGN_OR_RETURN(Tensor tensor, FromProto(copy),
+                          _.SetPrepend() << "input '" << given.name() << "': ");
+    inputs.push_back(
+        {given.name(), {tensor.type().data_type.storage(), tensor.type().shape}, tensor.bytes()});
     held.tensors.push_back(std::move(tensor));
   }
   ABSL_ASSIGN_OR_RETURN(held.subject, model.ports().Admit(inputs));

@@ -11,10 +11,15 @@ namespace {
 class Binder {
  public:
   Binder(PlanContext& context, const Binding& binding, Plan& plan)
-      : context_(context), binding_(binding), plan_(plan), outline_(*plan.outline), schedule_(outline_.schedule) {}
+      : context_(context),
+        binding_(binding),
+        plan_(plan),
+        outline_(*plan.outline),
+        schedule_(outline_.schedule) {}
 
   absl::Status Bind() && {
-    // A plan like another is near its size, but any other must be known to fit before work is spent.
+    // A plan like another is near its size, but any other must be known to fit before work is
+    // spent.
     if (binding_.like == nullptr) {
       ABSL_RETURN_IF_ERROR(CheckFits(ActivationBytes()));
     }
@@ -37,10 +42,12 @@ class Binder {
       plan_.provisional |= call.provisional;
     }
     std::optional<MemoryPlan> restacked;
-    if (binding_.like != nullptr) restacked = binding_.like->memory.Restack(schedule_, plan_.shapes, needs);
-    plan_.memory = restacked && CheckFits(restacked->arena_bytes()).ok()
-                       ? *std::move(restacked)
-                       : MemoryPlan::Create(schedule_, plan_.shapes, needs, context_.policy.optimize);
+    if (binding_.like != nullptr)
+      restacked = binding_.like->memory.Restack(schedule_, plan_.shapes, needs);
+    plan_.memory =
+        restacked && CheckFits(restacked->arena_bytes()).ok()
+            ? *std::move(restacked)
+            : MemoryPlan::Create(schedule_, plan_.shapes, needs, context_.policy.optimize);
     return CheckFits(plan_.memory.arena_bytes());
   }
 
@@ -60,8 +67,9 @@ class Binder {
   absl::Status CheckTensorSize(std::string_view name, int64_t bytes) const {
     const int64_t most = context_.engine.limits().tensor_bytes;
     if (!binding_.runnable || bytes <= most) return absl::OkStatus();
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "tensor '", name, "' needs ", FormatBytes(bytes), ", and --max-tensor-size is ", FormatBytes(most)));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("tensor '", name, "' needs ", FormatBytes(bytes),
+                     ", and --max-tensor-size is ", FormatBytes(most)));
   }
 
   absl::Status CheckTensorSizes() const {
@@ -87,11 +95,15 @@ class Binder {
       if (!binding_.runnable || arena_bytes[side] == 0) continue;
       Device& device = context_.device(side);
       if (arena_bytes[side] <= device.AvailableBytes()) continue;
-      const auto largest = std::ranges::max_element(schedule_.buffers, {}, [&](const Schedule::Buffer& own) {
-        return own.kind == Schedule::Buffer::Kind::kArena && own.side == side ? own.Bytes(plan_.shapes) : -1;
-      });
+      const auto largest =
+          std::ranges::max_element(schedule_.buffers, {}, [&](const Schedule::Buffer& own) {
+            return own.kind == Schedule::Buffer::Kind::kArena && own.side == side
+                       ? own.Bytes(plan_.shapes)
+                       : -1;
+          });
       return device.memory().Refusal(
-          arena_bytes[side], absl::StrCat("the activations, of which '", largest->name, "' is the largest"));
+          arena_bytes[side],
+          absl::StrCat("the activations, of which '", largest->name, "' is the largest"));
     }
     return absl::OkStatus();
   }
@@ -107,7 +119,8 @@ class Binder {
       for (size_t step : outline_.steps_by_form[form]) {
         for (size_t buffer : schedule_.steps[step].buffers) {
           const std::optional<Tensor>& constant = schedule_.buffers[buffer].constant;
-          if (constant && constant->type().bytes() >= kNotableWeightBytes && counted.insert(buffer).second &&
+          if (constant && constant->type().bytes() >= kNotableWeightBytes &&
+              counted.insert(buffer).second &&
               !context_.weights.IsResident(context_.device(side), *constant, binding_.priority)) {
             total[side] += constant->type().bytes();
           }
@@ -120,7 +133,8 @@ class Binder {
   Offsets InputOffsets(size_t form) const {
     const Schedule::Step& step = schedule_.steps[outline_.steps_by_form[form][0]];
     Offsets offsets(schedule_.forms[form].input_count);
-    for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = schedule_.OffsetBytes(step, i, plan_.shapes);
+    for (size_t i = 0; i < offsets.size(); ++i)
+      offsets[i] = schedule_.OffsetBytes(step, i, plan_.shapes);
     return offsets;
   }
 
@@ -128,7 +142,8 @@ class Binder {
                     const Offsets& offsets) const {
     Packing packing{algorithm, recipe};
     for (size_t i = 0; i < offsets.size(); ++i) {
-      const std::optional<Tensor>& constant = schedule_.buffers[schedule_.steps[step].buffers[i]].constant;
+      const std::optional<Tensor>& constant =
+          schedule_.buffers[schedule_.steps[step].buffers[i]].constant;
       if (algorithm.Packs(i) && constant) packing.sources.push_back({i, *constant, offsets[i]});
     }
     return packing;
@@ -144,9 +159,10 @@ class Binder {
       if (algorithm.packed_inputs == 0) return false;
       const Offsets offsets = InputOffsets(form);
       const std::string recipe = Packing::Recipe(problem, algorithm, offsets);
-      return context_.weights.IsPacked(context_.device(side),
-                                       PackingOf(outline_.steps_by_form[form][0], algorithm, recipe, offsets),
-                                       binding_.priority);
+      return context_.weights.IsPacked(
+          context_.device(side),
+          PackingOf(outline_.steps_by_form[form][0], algorithm, recipe, offsets),
+          binding_.priority);
     };
     if (!binding_.runnable) return constraints;
     if (later_weight_bytes_.empty()) later_weight_bytes_ = FindLaterWeightBytes();
@@ -179,15 +195,16 @@ class Binder {
       return absl::OkStatus();
     }
     if (form.is_transfer) {
-      call = std::make_shared<const Call>(form.ToProblem(plan_.shapes), Candidate{.id = "transfer"}, "crosses devices");
+      call = std::make_shared<const Call>(form.ToProblem(plan_.shapes), Candidate{.id = "transfer"},
+                                          "crosses devices");
       return absl::OkStatus();
     }
     const auto constraints = [&](const Problem& problem) { return ConstraintsFor(index, problem); };
     ABSL_ASSIGN_OR_RETURN(
         call, context_.calls.Get(form.ToProblem(plan_.shapes),
-                                 {context_.engine.selector(context_.device(form.side)), outline_.pins[index],
-                                  constraints, binding_.tuning, binding_.priority, binding_.runnable,
-                                  binding_.afresh}));
+                                 {context_.engine.selector(context_.device(form.side)),
+                                  outline_.pins[index], constraints, binding_.tuning,
+                                  binding_.priority, binding_.runnable, binding_.afresh}));
     if (like != nullptr && call->algorithm.naive() && !like->calls[index]->algorithm.naive() &&
         binding_.tuning == nullptr) {
       return absl::FailedPreconditionError("another outline may find a better kernel");
@@ -201,7 +218,9 @@ class Binder {
   absl::Status PlaceWeights(size_t form) {
     const Call& call = *plan_.calls[form];
     const Offsets offsets = InputOffsets(form);
-    std::string recipe = call.algorithm.packed_inputs == 0 ? "" : Packing::Recipe(call.problem, call.algorithm, offsets);
+    std::string recipe = call.algorithm.packed_inputs == 0
+                             ? ""
+                             : Packing::Recipe(call.problem, call.algorithm, offsets);
     if (binding_.like != nullptr && binding_.like->weights[form]->recipe == recipe) {
       plan_.weights[form] = binding_.like->weights[form];
       return absl::OkStatus();
@@ -213,14 +232,16 @@ class Binder {
       Plan::StepWeights& own = weights.steps.emplace_back();
       if (call.algorithm.packed_inputs != 0) {
         ABSL_ASSIGN_OR_RETURN(own.packed,
-                              context_.weights.Packed(device, PackingOf(step, call.algorithm, weights.recipe, offsets),
-                                                      *call.kernel, buffers.size(), binding_.priority));
+                              context_.weights.Packed(
+                                  device, PackingOf(step, call.algorithm, weights.recipe, offsets),
+                                  *call.kernel, buffers.size(), binding_.priority));
       }
       for (size_t i = 0; i < offsets.size(); ++i) {
         const std::optional<Tensor>& constant = schedule_.buffers[buffers[i]].constant;
         if (!constant || call.algorithm.Packs(i)) continue;
         own.plain.resize(offsets.size());
-        ABSL_ASSIGN_OR_RETURN(own.plain[i], context_.weights.Plain(device, *constant, binding_.priority));
+        ABSL_ASSIGN_OR_RETURN(own.plain[i],
+                              context_.weights.Plain(device, *constant, binding_.priority));
       }
     }
     plan_.weights[form] = std::make_shared<const Plan::FormWeights>(std::move(weights));
@@ -243,8 +264,8 @@ class Binder {
 
 }  // namespace
 
-absl::StatusOr<Plan> Bind(PlanContext& context, std::shared_ptr<const Outline> outline, Shapes shapes,
-                          const StageSignature& signature, const Binding& binding) {
+absl::StatusOr<Plan> Bind(PlanContext& context, std::shared_ptr<const Outline> outline,
+                          Shapes shapes, const StageSignature& signature, const Binding& binding) {
   Plan plan{.cpu = &context.engine.cpu(),
             .accelerator = context.accelerator,
             .outline = std::move(outline),

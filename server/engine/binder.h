@@ -19,7 +19,7 @@ struct Binding {
 
 // Gives each form its call and its weights, and each tensor its place in an arena. It fails with
 // the figures if the plan would not fit in memory.
-absl::StatusOr<Plan> Bind(PlanContext& context, std::shared_ptr<const Outline> outline, Shapes shapes,
-                          const StageSignature& signature, const Binding& binding);
+absl::StatusOr<Plan> Bind(PlanContext& context, std::shared_ptr<const Outline> outline,
+                          Shapes shapes, const StageSignature& signature, const Binding& binding);
 
 }  // namespace quern

@@ -7,8 +7,10 @@ namespace {
 
 absl::Status PackTables(Device& device, Priority priority, Call& call) {
   const Candidate& algorithm = call.algorithm;
-  if (!call.kernel || algorithm.packed_bytes == 0 || algorithm.packed_inputs != 0) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(call.tables, device.memory().Allocate(algorithm.packed_bytes, "a kernel's tables"));
+  if (!call.kernel || algorithm.packed_bytes == 0 || algorithm.packed_inputs != 0)
+    return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(call.tables,
+                        device.memory().Allocate(algorithm.packed_bytes, "a kernel's tables"));
   const std::vector<void*> none(call.problem.tensors.size());
   return device.WithTurn(priority, [&](Turn& turn) {
     return call.kernel->Pack(turn.Call(none.data(), call.tables.get(), nullptr, nullptr));
@@ -19,7 +21,8 @@ absl::StatusOr<Choice> ChooseAsPinned(std::span<const Candidate> candidates,
                                       const Constraints& constraints, const Pin& pin) {
   absl::StatusOr<Choice> choice = ChoosePinned(candidates, constraints, pin.algorithm);
   if (!pin.is_for_one_sample) return choice;
-  ABSL_RETURN_IF_ERROR(choice.status()).SetPrepend() << "cannot be reproducible at this batch size: ";
+  ABSL_RETURN_IF_ERROR(choice.status()).SetPrepend()
+      << "cannot be reproducible at this batch size: ";
   return Choice{choice->candidate, "reproducible; the heuristic's choice for one sample"};
 }
 
@@ -54,12 +57,13 @@ absl::Status CallCache::Choose(const Request& request, Call& call) const {
   std::vector<Candidate> candidates = ListWorthwhile(problem, call.constraints, request);
   if (candidates.empty()) return Unimplemented("no plugin can run ", problem.ToString());
   for (;;) {
-    ABSL_ASSIGN_OR_RETURN(Choice choice,
-                          request.pin ? ChooseAsPinned(candidates, call.constraints, *request.pin)
-                                      : request.selector.Select(problem, candidates, call.constraints,
-                                                                policy_.tuning, request.tuning));
+    ABSL_ASSIGN_OR_RETURN(
+        Choice choice, request.pin ? ChooseAsPinned(candidates, call.constraints, *request.pin)
+                                   : request.selector.Select(problem, candidates, call.constraints,
+                                                             policy_.tuning, request.tuning));
     if (request.needs_kernel) {
-      absl::StatusOr<Kernel> kernel = request.selector.device().CreateKernel(problem, *choice.candidate);
+      absl::StatusOr<Kernel> kernel =
+          request.selector.device().CreateKernel(problem, *choice.candidate);
       // The ABI lets a candidate with no estimate turn out unusable.
       if (absl::IsUnimplemented(kernel.status())) {
         candidates[choice.candidate - candidates.data()].unusable_reason =
@@ -83,7 +87,8 @@ bool CallCache::FollowPrecedent(const std::string& class_key, const Request& req
   std::shared_ptr<const Precedent> precedent;
   {
     const absl::MutexLock lock(mutex_);
-    if (const auto found = precedents_.find(class_key); found != precedents_.end()) precedent = found->second;
+    if (const auto found = precedents_.find(class_key); found != precedents_.end())
+      precedent = found->second;
   }
   if (!precedent || (precedent->provisional && request.tuning != nullptr)) return false;
   absl::StatusOr<std::pair<Candidate, Kernel>> made =
@@ -105,7 +110,8 @@ void CallCache::Remember(std::string key, const std::shared_ptr<const Call>& cal
   calls_[std::move(key)] = call;
 }
 
-absl::StatusOr<std::shared_ptr<const Call>> CallCache::Get(Problem problem, const Request& request) {
+absl::StatusOr<std::shared_ptr<const Call>> CallCache::Get(Problem problem,
+                                                           const Request& request) {
   Device& device = request.selector.device();
   const auto side = static_cast<char>(device.side());
   std::string key = problem.Key() + side, class_key;

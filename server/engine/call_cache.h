@@ -79,7 +79,8 @@ class CallCache {
   mutable absl::Mutex mutex_;
   // By device and Problem::Key, and by device and Problem::ClassKey.
   absl::flat_hash_map<std::string, std::weak_ptr<const Call>> calls_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<std::string, std::shared_ptr<const Precedent>> precedents_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, std::shared_ptr<const Precedent>> precedents_
+      ABSL_GUARDED_BY(mutex_);
   size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

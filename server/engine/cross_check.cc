@@ -98,7 +98,7 @@ class StepCheck {
   // In bytes, of the element at this offset of an operand that is no constant.
   int64_t PlaceInArena(size_t operand, int64_t offset) const {
     const size_t buffer = step_.buffers[operand];
-const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, operand, plan_.shapes);
+    const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, operand, plan_.shapes);
     return plan_.memory.BufferOffset(buffer) + offset_bytes +
            offset * ElementBytes(problem_.tensors[operand].data_type);
   }
@@ -121,7 +121,7 @@ const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, operand, plan_.
       const DataType type = problem_.tensors[i].data_type;
       const Layout& layout = problem_.tensors[i].layout;
       const size_t buffer = step_.buffers[i];
-const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, i, plan_.shapes);
+      const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, i, plan_.shapes);
       if (const std::optional<Tensor>& constant = ConstantAt(i)) {
         inputs.emplace_back(type, layout, constant->bytes().data() + offset_bytes);
         continue;
@@ -161,9 +161,9 @@ const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, i, plan_.shapes
     constexpr uint8_t kUnwritten = 0xFF;
     const size_t output = problem_.input_count;
     const auto [first, last] = HostTensor::Range::Of(problem_.output().layout);
-    Watched watched{
-        std::max<int64_t>(PlaceInArena(output, first) - kMarginBytes, 0),
-        std::min(PlaceInArena(output, last) + kMarginBytes, plan_.memory.arena_bytes().accelerator)};
+    Watched watched{std::max<int64_t>(PlaceInArena(output, first) - kMarginBytes, 0),
+                    std::min(PlaceInArena(output, last) + kMarginBytes,
+                             plan_.memory.arena_bytes().accelerator)};
     const int64_t bytes = watched.end - watched.begin;
     ABSL_ASSIGN_OR_RETURN(watched.before, memory().Allocate(bytes, "a check on the CPU"));
     ABSL_ASSIGN_OR_RETURN(watched.after, memory().Allocate(bytes, "a check on the CPU"));

@@ -37,7 +37,8 @@ Engine::Engine(const Settings& settings, PluginSet plugins)
       accelerators_(Accelerator::Discover(plugins.loaded, cpu_.memory(),
                                           settings.accelerator_memory_limit_bytes)),
       devices_{&cpu_},
-      weights_(cpu_, {data_folder_.empty() ? "" : data_folder_ / "weights", limits_.weight_cache_bytes}) {
+      weights_(cpu_,
+               {data_folder_.empty() ? "" : data_folder_ / "weights", limits_.weight_cache_bytes}) {
   for (const std::unique_ptr<Accelerator>& accelerator : accelerators_)
     devices_.push_back(accelerator.get());
   for (Device* device : devices_)

@@ -21,7 +21,8 @@ absl::Status Execution::With(const Plan& plan, std::span<const void* const> inpu
   Execution execution(plan, inputs, outputs);
   if (plan.accelerator == nullptr) {
     // A request that interrupts it needs a second arena, and had better wait than be refused.
-    if (2 * plan.memory.arena_bytes().host > plan.cpu->unused_bytes()) priority = Priority::kRequest;
+    if (2 * plan.memory.arena_bytes().host > plan.cpu->unused_bytes())
+      priority = Priority::kRequest;
     CpuTurn& turn = execution.cpu_turn_.emplace(*plan.cpu, priority);
     ABSL_ASSIGN_OR_RETURN(execution.arenas_.host, turn.Arena(plan.memory.arena_bytes().host));
     return body(execution);
@@ -103,7 +104,8 @@ std::byte* Execution::Base(size_t index, size_t operand) const {
       case Kind::kKnown:
         return plan_.shapes[buffer.fact].constant->bytes().data();
       case Kind::kConstant:
-        if (const SharedWeights& resident = plan_.WeightsAt(index).plain[operand]) return resident->data;
+        if (const SharedWeights& resident = plan_.WeightsAt(index).plain[operand])
+          return resident->data;
         return buffer.constant->bytes().data();
       case Kind::kArena:
         break;
@@ -129,7 +131,9 @@ absl::Status Execution::CallKernel(size_t index) {
   Turn& turn = TurnOn(side);
   std::array<void*, Problem::kMaxOperands> tensors;
   for (size_t i = 0; i < step.buffers.size(); ++i)
-    tensors[i] = call.algorithm.Packs(i) ? nullptr : Base(index, i) + schedule.OffsetBytes(step, i, plan_.shapes);
+    tensors[i] = call.algorithm.Packs(i)
+                     ? nullptr
+                     : Base(index, i) + schedule.OffsetBytes(step, i, plan_.shapes);
   std::byte* workspace = arenas_[side] + plan_.memory.WorkspaceOffset(index);
   if (plan_.poisoned) {
     ABSL_RETURN_IF_ERROR(Poison(index, turn, workspace));
@@ -152,13 +156,14 @@ absl::Status Execution::CallKernel(size_t index) {
 }
 
 absl::Status Execution::Poison(size_t index, Turn& turn, std::byte* workspace) const {
-  ABSL_RETURN_IF_ERROR(turn.Fill(workspace, plan_.CallAt(index).algorithm.workspace_bytes, kPoison));
+  ABSL_RETURN_IF_ERROR(
+      turn.Fill(workspace, plan_.CallAt(index).algorithm.workspace_bytes, kPoison));
   const std::vector<size_t>& buffers = plan_.StepAt(index).buffers;
   for (size_t i = plan_.FormAt(index).input_count; i < buffers.size(); ++i) {
     const MemoryPlan::Life& life = plan_.memory.LifeOf(buffers[i]);
     if (std::cmp_not_equal(life.first_step, index) || life.overwrites) continue;
-    ABSL_RETURN_IF_ERROR(
-        turn.Fill(Base(index, i), plan_.schedule().buffers[buffers[i]].Bytes(plan_.shapes), kPoison));
+    ABSL_RETURN_IF_ERROR(turn.Fill(
+        Base(index, i), plan_.schedule().buffers[buffers[i]].Bytes(plan_.shapes), kPoison));
   }
   return absl::OkStatus();
 }

@@ -26,7 +26,8 @@ class SupportSurvey {
     if (!added) return finding;
     std::vector<Candidate> candidates =
         context_.device(side).ListCandidates(problem, Device::Listing::kForHeuristic);
-    std::erase_if(candidates, [](const Candidate& own) { return own.flags & QUERN_CANDIDATE_PREFERS_PARTS; });
+    std::erase_if(candidates,
+                  [](const Candidate& own) { return own.flags & QUERN_CANDIDATE_PREFERS_PARTS; });
     if (std::ranges::none_of(candidates, &Candidate::usable)) return finding;
     const Candidate& best = *Rank(candidates, {})->front();
     finding.support = best.naive()                                 ? Support::kReferenceOnly
@@ -51,8 +52,10 @@ class SupportSurvey {
     const Finding& finding = On(side, problem);
     // Its parts may have algorithms that the policy allows.
     if (problem.operations.size() > 1 && finding.algorithm.empty()) return Support::kNone;
-    if (side == context_.device().side() || finding.support == Support::kNone) return finding.support;
-    return finding.support == Support::kReferenceOnly ? Support::kFallbackToReference : Support::kFallback;
+    if (side == context_.device().side() || finding.support == Support::kNone)
+      return finding.support;
+    return finding.support == Support::kReferenceOnly ? Support::kFallbackToReference
+                                                      : Support::kFallback;
   }
 
  private:
@@ -86,7 +89,9 @@ class Outliner {
     }
     for (const Schedule::Form& form : schedule.forms) {
       outline.overwritable_inputs.push_back(
-          form.is_transfer ? 0 : survey_.On(form.side, form.ToProblem(Shapes(outline.rules))).overwritable_inputs);
+          form.is_transfer
+              ? 0
+              : survey_.On(form.side, form.ToProblem(Shapes(outline.rules))).overwritable_inputs);
     }
     return absl::OkStatus();
   }
@@ -101,11 +106,13 @@ class Outliner {
     ABSL_RETURN_IF_ERROR(CheckPins(special.graph, outline.schedule));
     if (context_.accelerator == nullptr) return absl::OkStatus();
     const Shapes sample(outline.rules);
-    for (Schedule::Form& form : outline.schedule.forms) form.side = survey_.SideFor(form.ToProblem(sample));
+    for (Schedule::Form& form : outline.schedule.forms)
+      form.side = survey_.SideFor(form.ToProblem(sample));
     // A lost device lists nothing, which is no reason to fall back.
     ABSL_RETURN_IF_ERROR(context_.accelerator->health().status());
     Offload(outline.schedule, sample, operators);
-    if (const std::string fallbacks = outline.ListHostSteps(); !policy_.fallback && !fallbacks.empty()) {
+    if (const std::string fallbacks = outline.ListHostSteps();
+        !policy_.fallback && !fallbacks.empty()) {
       return Unimplemented("fallback is off, and ", context_.accelerator->name(),
                            " has no algorithm for ", fallbacks);
     }
@@ -135,7 +142,8 @@ class Outliner {
     for (const Schedule::Step& step : single.schedule.steps) {
       const Schedule::Form& form = single.schedule.FormOf(step);
       if (form.is_transfer) continue;
-      const std::string& algorithm = survey_.On(form.side, form.ToProblem(Shapes(single.rules))).algorithm;
+      const std::string& algorithm =
+          survey_.On(form.side, form.ToProblem(Shapes(single.rules))).algorithm;
       if (!algorithm.empty()) pins_[step.name] = {algorithm, /*is_for_one_sample=*/true};
     }
   }
@@ -171,7 +179,8 @@ std::optional<Shapes> Outline::ShapesFor(const StageSignature& signature) const 
   constexpr double kSmallBytes = 2 << 20;
   const double sample_bytes = std::max(Shapes(rules).tensor_bytes(), kSmallBytes);
   const double min_bytes = sample_bytes / kMaxFactor;
-  return Shapes::Bind(rules, signature, min_bytes > kSmallBytes ? min_bytes : 0, sample_bytes * kMaxFactor);
+  return Shapes::Bind(rules, signature, min_bytes > kSmallBytes ? min_bytes : 0,
+                      sample_bytes * kMaxFactor);
 }
 
 std::string Outline::ListHostSteps() const {

@@ -34,16 +34,19 @@ absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> ou
 }
 
 absl::StatusOr<std::vector<double>> Plan::TimeSteps(std::span<const void* const> inputs,
-                                                    std::span<Output> outputs, bool is_made_up) const {
+                                                    std::span<Output> outputs,
+                                                    bool is_made_up) const {
   std::vector<double> seconds(step_count(), 1e-9);
-  ABSL_RETURN_IF_ERROR(Execution::With(*this, inputs, outputs, Priority::kRequest, [&](Execution& execution) {
-    for (size_t i = 0; i < seconds.size(); ++i) {
-      const absl::StatusOr<double> timed = execution.TimeStep(i);
-      if (timed.ok()) seconds[i] = *timed;
-      if (!timed.ok() && !(is_made_up && absl::IsInvalidArgument(timed.status()))) return timed.status();
-    }
-    return absl::OkStatus();
-  }));
+  ABSL_RETURN_IF_ERROR(
+      Execution::With(*this, inputs, outputs, Priority::kRequest, [&](Execution& execution) {
+        for (size_t i = 0; i < seconds.size(); ++i) {
+          const absl::StatusOr<double> timed = execution.TimeStep(i);
+          if (timed.ok()) seconds[i] = *timed;
+          if (!timed.ok() && !(is_made_up && absl::IsInvalidArgument(timed.status())))
+            return timed.status();
+        }
+        return absl::OkStatus();
+      }));
   return seconds;
 }
 
@@ -53,8 +56,9 @@ absl::StatusOr<std::vector<double>> Plan::TimeStepsOnZeros() const {
   for (const Schedule::Buffer& buffer : schedule().buffers) {
     if (buffer.kind != Schedule::Buffer::Kind::kInput) continue;
     const int64_t bytes = buffer.Bytes(shapes);
-    ABSL_ASSIGN_OR_RETURN(zeros.emplace_back(),
-                          cpu->memory().Allocate(bytes, absl::StrCat("tensor '", buffer.name, "'")));
+    ABSL_ASSIGN_OR_RETURN(
+        zeros.emplace_back(),
+        cpu->memory().Allocate(bytes, absl::StrCat("tensor '", buffer.name, "'")));
     inputs.push_back(std::memset(zeros.back().get(), 0, bytes));
   }
   ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, AllocateOutputs());

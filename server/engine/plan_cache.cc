@@ -26,7 +26,8 @@ double LogOfElements(const StageSignature& signature) {
 template <typename Map>
 void DropOldestBeyond(size_t capacity, Map& entries) {
   if (entries.size() <= capacity) return;
-  entries.erase(std::ranges::min_element(entries, {}, [](const auto& item) { return item.second.last_use; }));
+  entries.erase(
+      std::ranges::min_element(entries, {}, [](const auto& item) { return item.second.last_use; }));
 }
 
 }  // namespace
@@ -53,11 +54,13 @@ absl::StatusOr<Plan> PlanCache::Build(const StageSignature& signature, Binding b
                                       bool may_share_outline) {
   // In reproducible mode, which shapes came before must not matter.
   may_share_outline &= !context_->policy.reproducible;
-  for (const SharedPlan& pattern : may_share_outline ? Patterns(signature) : std::vector<SharedPlan>()) {
+  for (const SharedPlan& pattern :
+       may_share_outline ? Patterns(signature) : std::vector<SharedPlan>()) {
     std::optional<Shapes> shapes = pattern->outline->ShapesFor(signature);
     if (!shapes) continue;
     binding.like = pattern.get();
-    absl::StatusOr<Plan> plan = Bind(*context_, pattern->outline, *std::move(shapes), signature, binding);
+    absl::StatusOr<Plan> plan =
+        Bind(*context_, pattern->outline, *std::move(shapes), signature, binding);
     if (plan.ok() || absl::IsCancelled(plan.status())) return plan;
     if (absl::IsResourceExhausted(plan.status())) break;
   }
@@ -98,8 +101,9 @@ absl::StatusOr<SharedPlan> PlanCache::Declare(const StageSignature& signature,
                                               const Tuner::Conditions& tuning) {
   SharedPlan plan = Peek(signature);
   if (!plan || plan->provisional) {
-    ABSL_ASSIGN_OR_RETURN(plan, BuildAndCheck(signature, {.tuning = &tuning, .priority = tuning.priority},
-                                              /*may_share_outline=*/false, tuning.observer.cancelled));
+    ABSL_ASSIGN_OR_RETURN(plan,
+                          BuildAndCheck(signature, {.tuning = &tuning, .priority = tuning.priority},
+                                        /*may_share_outline=*/false, tuning.observer.cancelled));
   }
   const absl::MutexLock lock(mutex_);
   const size_t others = std::ranges::count_if(plans_, [&](const auto& item) {
@@ -120,34 +124,38 @@ absl::StatusOr<SharedPlan> PlanCache::Get(const StageSignature& signature) {
       return entry.plan;
     }
   }
-  ABSL_ASSIGN_OR_RETURN(SharedPlan plan,
-                        BuildAndCheck(signature, {}, /*may_share_outline=*/true, [] { return false; }));
+  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, BuildAndCheck(signature, {}, /*may_share_outline=*/true,
+                                                       [] { return false; }));
   const absl::MutexLock lock(mutex_);
   // Two requests may have planned the same signature at once.
   if (plans_.contains(signature)) return plan;
   Keep(plan, absl::Now());
   if (!plan->provisional || std::exchange(tuning_posted_, true)) return plan;
-  context_->engine.idle_worker().Post(absl::Now(), [weak = weak_from_this()](const std::stop_token& stop) {
-    if (const std::shared_ptr<PlanCache> self = weak.lock()) {
-      // As the last owner, this job would be tuning a model that has been unloaded.
-      self->TuneWhenIdle([&] { return stop.stop_requested() || self.use_count() == 1; });
-    }
-  });
+  context_->engine.idle_worker().Post(
+      absl::Now(), [weak = weak_from_this()](const std::stop_token& stop) {
+        if (const std::shared_ptr<PlanCache> self = weak.lock()) {
+          // As the last owner, this job would be tuning a model that has been unloaded.
+          self->TuneWhenIdle([&] { return stop.stop_requested() || self.use_count() == 1; });
+        }
+      });
   return plan;
 }
 
 absl::StatusOr<SharedPlan> PlanCache::Preview(const StageSignature& signature, bool runnable) {
   if (SharedPlan kept = Peek(signature)) return kept;
   const absl::Time start = absl::Now();
-  ABSL_ASSIGN_OR_RETURN(Plan plan, Build(signature, {.runnable = runnable}, /*may_share_outline=*/true));
+  ABSL_ASSIGN_OR_RETURN(Plan plan,
+                        Build(signature, {.runnable = runnable}, /*may_share_outline=*/true));
   plan.planning_time = absl::Now() - start;
   return std::make_shared<const Plan>(std::move(plan));
 }
 
-absl::StatusOr<SharedPlan> PlanCache::Rehearse(const StageSignature& signature, const Observer& observer) {
+absl::StatusOr<SharedPlan> PlanCache::Rehearse(const StageSignature& signature,
+                                               const Observer& observer) {
   if (SharedPlan kept = Peek(signature)) return kept;
-  ABSL_ASSIGN_OR_RETURN(SharedPlan plan, BuildAndCheck(signature, {.priority = Priority::kBackground},
-                                                       /*may_share_outline=*/true, observer.cancelled));
+  ABSL_ASSIGN_OR_RETURN(SharedPlan plan,
+                        BuildAndCheck(signature, {.priority = Priority::kBackground},
+                                      /*may_share_outline=*/true, observer.cancelled));
   const absl::MutexLock lock(mutex_);
   KeepAsPattern(plan, absl::Now());
   return plan;
@@ -181,8 +189,9 @@ void PlanCache::TuneWhenIdle(const std::function<bool()>& cancelled) {
                                  .observer{.cancelled = cancelled}};
   while (SharedPlan untuned = TakeUntunedPlan()) {
     const StageSignature signature = *std::exchange(untuned, nullptr)->signature;
-    absl::StatusOr<SharedPlan> plan = BuildAndCheck(
-        signature, {.tuning = &tuning, .priority = tuning.priority}, /*may_share_outline=*/true, cancelled);
+    absl::StatusOr<SharedPlan> plan =
+        BuildAndCheck(signature, {.tuning = &tuning, .priority = tuning.priority},
+                      /*may_share_outline=*/true, cancelled);
     absl::Status status = plan.status();
     if (plan.ok()) {
       const absl::MutexLock lock(mutex_);
@@ -210,14 +219,15 @@ void PlanCache::ScheduleSweep() {
   sweep_posted_ = oldest != kDeclared;
   if (!sweep_posted_) return;
   const absl::Duration idle_time = context_->policy.plan_idle_time;
-  context_->engine.janitor().Post(oldest + idle_time, [weak = weak_from_this(), idle_time](const std::stop_token&) {
-    const std::shared_ptr<PlanCache> self = weak.lock();
-    if (!self) return;
-    self->DropUnusedSince(absl::Now() - idle_time);
-    const absl::MutexLock lock(self->mutex_);
-    self->sweep_posted_ = false;
-    self->ScheduleSweep();
-  });
+  context_->engine.janitor().Post(oldest + idle_time,
+                                  [weak = weak_from_this(), idle_time](const std::stop_token&) {
+                                    const std::shared_ptr<PlanCache> self = weak.lock();
+                                    if (!self) return;
+                                    self->DropUnusedSince(absl::Now() - idle_time);
+                                    const absl::MutexLock lock(self->mutex_);
+                                    self->sweep_posted_ = false;
+                                    self->ScheduleSweep();
+                                  });
 }
 
 void PlanCache::DropUnusedSince(absl::Time time) {
@@ -261,7 +271,8 @@ std::string FormatShapes(std::span<const Dims> shapes, const Graph& graph) {
   std::vector<std::string> parts;
   parts.reserve(shapes.size());
   for (size_t i = 0; i < shapes.size(); ++i)
-    parts.push_back(absl::StrCat(graph.values[graph.inputs[i]].name, "=", absl::StrJoin(shapes[i], ",")));
+    parts.push_back(
+        absl::StrCat(graph.values[graph.inputs[i]].name, "=", absl::StrJoin(shapes[i], ",")));
   return absl::StrJoin(parts, " ");
 }
 

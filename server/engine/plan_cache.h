@@ -21,7 +21,8 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   const Graph& stage() const { return stage_; }
 
   // Tunes a plan, and keeps it for good as long as that leaves room for one other.
-  absl::StatusOr<SharedPlan> Declare(const StageSignature& signature, const Tuner::Conditions& tuning);
+  absl::StatusOr<SharedPlan> Declare(const StageSignature& signature,
+                                     const Tuner::Conditions& tuning);
 
   // Never tunes: a new signature gets cached or heuristic choices, and is tuned later, when the
   // device is idle. Its plan goes when it has not been used for a while, or to make room.
@@ -55,9 +56,11 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   SharedPlan Peek(const StageSignature& signature) const;
   // The latest plan of each outline, the likeliest to suit the signature first.
   std::vector<SharedPlan> Patterns(const StageSignature& signature) const;
-  absl::StatusOr<Plan> Build(const StageSignature& signature, Binding binding, bool may_share_outline);
+  absl::StatusOr<Plan> Build(const StageSignature& signature, Binding binding,
+                             bool may_share_outline);
   absl::StatusOr<SharedPlan> BuildAndCheck(const StageSignature& signature, const Binding& binding,
-                                           bool may_share_outline, const std::function<bool()>& cancelled);
+                                           bool may_share_outline,
+                                           const std::function<bool()>& cancelled);
   // Only the first time, since shapes may change with every request.
   void ReportFallbacks(const Plan& plan);
   void KeepAsPattern(const SharedPlan& plan, absl::Time use) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -9,7 +9,10 @@ namespace quern {
 struct PlanContext {
   PlanContext(Engine& engine, Accelerator* accelerator, Policy policy,
               WeightLease::Scope scope = WeightLease::Scope::kShared)
-      : engine(engine), accelerator(accelerator), policy(std::move(policy)), weights(engine.weights(), scope) {}
+      : engine(engine),
+        accelerator(accelerator),
+        policy(std::move(policy)),
+        weights(engine.weights(), scope) {}
 
   Device& device(Side side) const {
     return side == Side::kHost ? static_cast<Device&>(engine.cpu()) : *accelerator;

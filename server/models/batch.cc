@@ -20,7 +20,9 @@ int64_t Samples(Batch batch) {
 }
 
 absl::StatusOr<Allocation> Join(Batch batch, size_t input, DataType type, MemoryBudget& memory) {
-  const auto bytes_of = [&](const Work* work) { return TensorType{type, work->inputs.signature[input]}.bytes(); };
+  const auto bytes_of = [&](const Work* work) {
+    return TensorType{type, work->inputs.signature[input]}.bytes();
+  };
   int64_t bytes = 0;
   for (const Work* work : batch) bytes += bytes_of(work);
   ABSL_ASSIGN_OR_RETURN(Allocation joined, memory.Allocate(bytes, "a batch"));
@@ -33,7 +35,8 @@ absl::StatusOr<Allocation> Join(Batch batch, size_t input, DataType type, Memory
 absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget& memory) {
   for (Work* work : batch) work->outputs.emplace();
   for (const Output& whole : outputs) {
-    if (whole.type.rank() == 0 || whole.type.shape[0] != Samples(batch)) return InvalidArgument("an output is no batch");
+    if (whole.type.rank() == 0 || whole.type.shape[0] != Samples(batch))
+      return InvalidArgument("an output is no batch");
     const char* from = whole.data.data();
     for (Work* work : batch) {
       Output& part = work->outputs->emplace_back();
@@ -55,7 +58,8 @@ absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, B
   const Graph& graph = program.graph();
   for (size_t i = 0; i < together.data.size(); ++i) {
     if (together.data[i] == nullptr) continue;
-    ABSL_ASSIGN_OR_RETURN(joined.emplace_back(), Join(batch, i, graph.values[graph.inputs[i]].type.data_type, memory));
+    ABSL_ASSIGN_OR_RETURN(joined.emplace_back(),
+                          Join(batch, i, graph.values[graph.inputs[i]].type.data_type, memory));
     together.data[i] = joined.back().get();
     together.signature[i][0] = Samples(batch);
   }
@@ -69,8 +73,8 @@ absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, B
   ABSL_RETURN_IF_ERROR(
       state.Update([&](std::span<const Tensor> variables) -> absl::StatusOr<Program::NextValues> {
         waiting = absl::Now() - start - joining;
-        ABSL_ASSIGN_OR_RETURN(
-            result, program.Run(alone ? batch[0]->inputs : together, variables, {all_have_left, kMaxOutputBytes}));
+        ABSL_ASSIGN_OR_RETURN(result, program.Run(alone ? batch[0]->inputs : together, variables,
+                                                  {all_have_left, kMaxOutputBytes}));
         computed = absl::Now();
         return std::move(result.next_values);
       }));

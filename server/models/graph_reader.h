@@ -8,7 +8,8 @@ namespace quern {
 
 // Reads one version's graph. Its large weights go straight from the source to a WeightFile, so that
 // the load never has them all in memory.
-absl::StatusOr<Graph> ReadGraph(Engine& engine, const GraphLimits& limits, const ModelSource& source,
-                                const inference::ModelConfig& config, const std::filesystem::path& path);
+absl::StatusOr<Graph> ReadGraph(Engine& engine, const GraphLimits& limits,
+                                const ModelSource& source, const inference::ModelConfig& config,
+                                const std::filesystem::path& path);
 
 }  // namespace quern

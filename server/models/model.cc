@@ -49,12 +49,14 @@ Options OptionsIn(const inference::ModelConfig& config) {
   return options;
 }
 
-absl::StatusOr<std::vector<Program::WarmUp>> Admit(std::span<const WarmUpSample> samples, const Ports& ports) {
+absl::StatusOr<std::vector<Program::WarmUp>> Admit(std::span<const WarmUpSample> samples,
+                                                   const Ports& ports) {
   std::vector<Program::WarmUp> warm_ups;
   for (const WarmUpSample& sample : samples) {
     std::vector<NamedInput> inputs;
     inputs.reserve(sample.inputs.size());
-    for (const WarmUpSample::Input& input : sample.inputs) inputs.push_back({input.name, input.type, input.data});
+    for (const WarmUpSample::Input& input : sample.inputs)
+      inputs.push_back({input.name, input.type, input.data});
     ABSL_ASSIGN_OR_RETURN(Program::Inputs admitted, ports.Admit(inputs),
                           _.SetPrepend() << "model_warmup '" << sample.name << "': ");
     warm_ups.push_back({sample.name, std::move(admitted), sample.count});
@@ -72,7 +74,7 @@ Options Model::Host::WithDefaults(Options options) const {
 absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std::string& name,
                                                      int64_t version, Graph graph,
                                                      const ModelLayout& layout,
- std::span<const WarmUpSample> samples,
+                                                     std::span<const WarmUpSample> samples,
                                                      std::shared_ptr<VariableStore> store,
                                                      const Observer& observer) {
   std::shared_ptr<Model> model(new Model(host.engine.cpu()));

@@ -28,7 +28,7 @@ class Model {
   static absl::StatusOr<std::shared_ptr<Model>> Create(const Host& host, const std::string& name,
                                                        int64_t version, Graph graph,
                                                        const ModelLayout& layout,
- std::span<const WarmUpSample> samples,
+                                                       std::span<const WarmUpSample> samples,
                                                        std::shared_ptr<VariableStore> store,
                                                        const Observer& observer);
 

@@ -1,6 +1,7 @@
 #include "server/models/model_loader.h"
 
 #include "absl/strings/str_join.h"
+#include "server/engine/program/rehearsal.h"
 #include "server/engine/system/log.h"
 #include "server/models/graph_reader.h"
 #include "server/models/instance_groups.h"
@@ -44,20 +45,32 @@ absl::StatusOr<ModelVersions> LoadVersions(const Model::Host& host, const GraphL
   ABSL_ASSIGN_OR_RETURN(ModelLayout layout, ModelLayout::Read(name, source));
   ABSL_RETURN_IF_ERROR(PlaceModel(host, name, layout));
   WarnOfIgnored(name, layout);
-  ABSL_ASSIGN_OR_RETURN(const std::vector<WarmUpSample> samples,
- ReadWarmUpSamples(layout.config, source, host.engine.cpu().memory()));
-  ModelVersions versions;
-  for (const auto& [version, path] : layout.graphs) {
-    const std::string prefix =
-        layout.graphs.size() > 1 ? absl::StrCat("version ", version, ": ") : "";
-    ABSL_ASSIGN_OR_RETURN(Graph graph, ReadGraph(host.engine, limits, source, layout.config, path),
-                          _.SetPrepend() << prefix);
-    ABSL_ASSIGN_OR_RETURN(
-        versions[version],
-        Model::Create(host, name, version, std::move(graph), layout, samples, state, observer),
-        _.SetPrepend() << prefix);
-  }
-  return versions;
+  const auto load = [&](const absl::StatusOr<std::vector<WarmUpSample>>& samples)
+      -> absl::StatusOr<ModelVersions> {
+    ABSL_RETURN_IF_ERROR(samples.status());
+    ModelVersions versions;
+    for (const auto& [version, path] : layout.graphs) {
+      const std::string prefix =
+          layout.graphs.size() > 1 ? absl::StrCat("version ", version, ": ") : "";
+      ABSL_ASSIGN_OR_RETURN(Graph graph,
+                            ReadGraph(host.engine, limits, source, layout.config, path),
+                            _.SetPrepend() << prefix);
+      ABSL_ASSIGN_OR_RETURN(
+          versions[version],
+          Model::Create(host, name, version, std::move(graph), layout, *samples, state, observer),
+          _.SetPrepend() << prefix);
+    }
+    return versions;
+  };
+  absl::StatusOr<ModelVersions> warm =
+      load(ReadWarmUpSamples(layout.config, source, host.engine.cpu().memory()));
+  if (warm.ok() || EndsLoad(warm.status()) || !source.was_accepted ||
+      layout.config.model_warmup().empty())
+    return warm;
+  // Release 0.1.0 stored uploads without running their samples, and without the samples' files.
+  ABSL_ASSIGN_OR_RETURN(ModelVersions cold, load(std::vector<WarmUpSample>()));
+  LogWarning(absl::StrCat("model '", name, "': ignoring ", warm.status().message()));
+  return cold;
 }
 
 }  // namespace quern

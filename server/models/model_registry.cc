@@ -7,7 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
@@ -29,19 +28,19 @@ absl::Status CheckName(std::string_view name) {
                          absl::Utf8SafeCHexEscape(name), "'");
 }
 
-absl::Status NotLoaded(std::string_view name) {
-  return absl::NotFoundError(absl::StrCat("no model named '", name, "' is loaded"));
-}
-
 // Refuses, before reading them, the bytes that would exceed the limit.
-ReadRange WithinLimit(ReadRange read, int64_t limit) {
-  return [read = std::move(read), limit, total = std::make_shared<int64_t>(0)](
-             const ExternalRange& range) -> absl::StatusOr<std::string> {
+void Limit(ModelSource& source, int64_t limit) {
+  source.read = [read = std::move(source.read), file_bytes = source.file_bytes, limit,
+                 total = std::make_shared<int64_t>(0)](
+                    const ExternalRange& range) -> absl::StatusOr<std::string> {
     *total += range.length;
-    if (*total <= limit) return read(range);
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the upload has at least ", FormatBytes(*total), ", and --max-upload-size is ",
-                     FormatBytes(limit)));
+    // A large file is read in pieces, and is refused at the first.
+    const auto listed = file_bytes.find(range.location);
+    const int64_t least = std::max(*total, listed == file_bytes.end() ? 0 : listed->second);
+    if (least <= limit) return read(range);
+    return absl::ResourceExhaustedError(absl::StrCat("the upload has at least ", FormatBytes(least),
+                                                     ", and --max-upload-size is ",
+                                                     FormatBytes(limit)));
   };
 }
 
@@ -56,28 +55,6 @@ absl::Status HandOverState(const ModelVersions& versions) {
 void ReturnFreedMemory() { malloc_trim(0); }
 
 }  // namespace
-
-class ModelRegistry::NameLock {
- public:
-  NameLock(ModelRegistry& registry, const std::string& name, Change change = Change::kLoad)
-      : registry_(registry), name_(name) {
-    const absl::MutexLock lock(registry_.mutex_, absl::Condition(this, &NameLock::IsFree));
-    registry_.locked_.emplace(name_, change);
-  }
-  NameLock(const NameLock&) = delete;
-  ~NameLock() {
-    const absl::MutexLock lock(registry_.mutex_);
-    registry_.locked_.erase(name_);
-  }
-
- private:
-  bool IsFree() const ABSL_SHARED_LOCKS_REQUIRED(registry_.mutex_) {
-    return !registry_.locked_.contains(name_);
-  }
-
-  ModelRegistry& registry_;
-  const std::string& name_;
-};
 
 ModelRegistry::ModelRegistry(Engine& engine, const Settings& settings)
     : settings_(settings),
@@ -99,10 +76,9 @@ absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engin
     ABSL_ASSIGN_OR_RETURN(std::set<std::string> stored, self->store_->Names());
     names.merge(stored);
   }
-  const absl::MutexLock lock(self->mutex_);
   for (const std::string& name : names) {
     const absl::Status fit = CheckName(name);
-    if (fit.ok()) self->awaited_.insert(name);
+    if (fit.ok()) Change(self->table_, name, Change::Kind::kQuiet).Expect();
     if (!fit.ok()) LogWarning(absl::StrCat("skipping a model: ", fit.message()));
   }
   return self;
@@ -120,11 +96,6 @@ bool ModelRegistry::InRepository(const std::string& name) const {
   std::error_code absent;
   return !settings_.repository.empty() && !IsClutter(name) &&
          std::filesystem::is_directory(settings_.repository / name, absent);
-}
-
-bool ModelRegistry::IsLoading(std::string_view name) const {
-  const auto locked = locked_.find(name);
-  return awaited_.contains(name) || (locked != locked_.end() && locked->second == Change::kLoad);
 }
 
 std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
@@ -158,7 +129,7 @@ absl::Status ModelRegistry::SaveStates() const {
 void ModelRegistry::TakeOverLater(const std::string& name) {
   // A thread that waited for the lock itself could not be stopped.
   constexpr absl::Duration kBetweenTries = absl::Milliseconds(250);
-  const absl::MutexLock lock(mutex_);
+  const absl::MutexLock lock(takeover_mutex_);
   if (!taking_over_.insert(name).second) return;
   takeovers_.Post(absl::Now() + kBetweenTries, [this, name](const std::stop_token& stop) {
     TryToTakeOver(name, {.cancelled = [&] { return stop.stop_requested(); }});
@@ -166,19 +137,16 @@ void ModelRegistry::TakeOverLater(const std::string& name) {
 }
 
 void ModelRegistry::TryToTakeOver(const std::string& name, const Observer& observer) {
-  const NameLock turn(*this, name, Change::kTakeOver);
+  Change change(table_, name, Change::Kind::kQuiet);
   {
-    const absl::MutexLock lock(mutex_);
+    const absl::MutexLock lock(takeover_mutex_);
     taking_over_.erase(name);
-    if (!failures_.contains(name)) return;
   }
+  if (change.state() != ModelState::kFailed) return;
   if (!store_->Own().ok()) return TakeOverLater(name);
-  if (IsStored(name) || InRepository(name)) return LoadFromDisk(name, observer);
+  if (IsStored(name) || InRepository(name)) return LoadFromDisk(change, observer);
   // It was an upload, which the last owner has unloaded.
-  {
-    const absl::MutexLock lock(mutex_);
-    failures_.erase(name);
-  }
+  change.Remove();
   ReportChange();
 }
 
@@ -197,7 +165,7 @@ absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
 absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& name,
                                                            ModelSource source,
                                                            const Observer& observer) {
-  source.read = WithinLimit(std::move(source.read), settings_.max_upload_bytes);
+  Limit(source, settings_.max_upload_bytes);
   if (!store_) return Build(name, source, observer);
   ABSL_ASSIGN_OR_RETURN(const ModelStore::Commit commit, store_->Record(name, source));
   ABSL_ASSIGN_OR_RETURN(ModelVersions versions, Build(name, source, observer));
@@ -205,37 +173,28 @@ absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& na
   return versions;
 }
 
-absl::Status ModelRegistry::Load(const std::string& name, Origin origin,
+absl::Status ModelRegistry::Load(Change& change, Origin origin,
                                  absl::FunctionRef<absl::StatusOr<ModelVersions>()> build) {
   const absl::Time start = absl::Now();
-  absl::StatusOr<ModelVersions> versions = build();
-  if (versions.ok()) {
-    if (const absl::Status handed = HandOverState(*versions); !handed.ok()) versions = handed;
-  }
-  if (versions.ok()) {
-    const absl::MutexLock lock(mutex_);
-    models_[name].swap(*versions);
-    awaited_.erase(name);
-    failures_.erase(name);
-  }
-  // Those are now the replaced ones, which must not be freed under the lock.
-  if (versions.ok()) versions->clear();
-  ReturnFreedMemory();
-  if (versions.ok()) {
-    LogInfo(absl::StrFormat("loaded model '%s' in %.2f s", name,
-                            absl::ToDoubleSeconds(absl::Now() - start)));
-    ReportChange();
+  absl::Status status = [&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(ModelVersions versions, build());
+    ABSL_RETURN_IF_ERROR(HandOverState(versions));
+    change.Serve(std::move(versions));
     return absl::OkStatus();
-  }
-  const std::string message =
-      absl::StrCat("cannot load model '", name, "': ", versions.status().message());
-  LogWarning(message);
-  if (origin == Origin::kDisk && !absl::IsCancelled(versions.status())) {
-    const absl::MutexLock lock(mutex_);
-    if (!models_.contains(name)) failures_[name] = AsUtf8(versions.status().message());
+  }();
+  ReturnFreedMemory();
+  if (status.ok()) {
+    LogInfo(absl::StrFormat("loaded model '%s' in %.2f s", change.name(),
+                            absl::ToDoubleSeconds(absl::Now() - start)));
+  } else {
+    const std::string reason = AsUtf8(status.message());
+    status = {status.code(),
+              absl::StrCat("cannot load model '", change.name(), "': ", status.message())};
+    LogWarning(status.message());
+    origin == Origin::kDisk && !absl::IsCancelled(status) ? change.Fail(reason) : change.Abandon();
   }
   ReportChange();
-  return {versions.status().code(), message};
+  return status;
 }
 
 void ModelRegistry::OnChange(std::function<void()> listener) {
@@ -248,8 +207,9 @@ void ModelRegistry::ReportChange() const {
   if (listener_) listener_();
 }
 
-void ModelRegistry::LoadFromDisk(const std::string& name, const Observer& observer) {
-  Load(name, Origin::kDisk, [&] {
+void ModelRegistry::LoadFromDisk(Change& change, const Observer& observer) {
+  const std::string& name = change.name();
+  Load(change, Origin::kDisk, [&] {
     return Build(
         name,
         IsStored(name) ? store_->Read(name) : ModelSource::FromFolder(settings_.repository / name),
@@ -257,60 +217,41 @@ void ModelRegistry::LoadFromDisk(const std::string& name, const Observer& observ
   }).IgnoreError();
 }
 
-void ModelRegistry::LoadIfAwaited(const std::string& name, const Observer& observer) {
-  const NameLock turn(*this, name);
-  // A client may have loaded or unloaded it meanwhile.
-  if (IsAwaited(name)) LoadFromDisk(name, observer);
-}
-
 void ModelRegistry::LoadAll(const Observer& observer) {
-  const auto next = [this] {
-    const absl::MutexLock lock(mutex_);
-    return awaited_.empty() ? "" : *awaited_.begin();
-  };
-  for (std::string name; !(name = next()).empty();) {
-    if (observer.cancelled()) return;
-    LoadIfAwaited(name, observer);
-    // Once the name is unlocked, or those who waited would hear that it is still loading.
-    const absl::MutexLock lock(mutex_);
-    awaited_.erase(name);
+  std::vector<std::string> awaited;
+  for (const auto& [name, row] : table_.rows()) {
+    if (row.state == ModelState::kAwaited) awaited.push_back(name);
   }
-  started_ = true;
+  for (const std::string& name : awaited) {
+    if (observer.cancelled()) return;
+    Change change(table_, name, Change::Kind::kQuiet);
+    // A client may have loaded or unloaded it meanwhile.
+    if (change.state() == ModelState::kAwaited) LoadFromDisk(change, observer);
+  }
+  started_ = !observer.cancelled();
 }
 
 bool ModelRegistry::IsAwaited(std::string_view name) const {
-  if (started_) return false;
-  const absl::ReaderMutexLock lock(mutex_);
-  return awaited_.contains(name);
+  return !started_ && table_.StateOf(name) == ModelState::kAwaited;
 }
 
 void ModelRegistry::Await(std::string_view name, absl::FunctionRef<bool()> gives_up) {
-  constexpr absl::Duration kBetweenChecks = absl::Milliseconds(100);
-  if (started_) return;
-  const auto settled = [&]()
-                           ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !awaited_.contains(name); };
-  const absl::MutexLock lock(mutex_);
-  if (awaiting_calls_ >= settings_.max_queue_size) return;
-  ++awaiting_calls_;
-  while (!mutex_.AwaitWithTimeout(absl::Condition(&settled), kBetweenChecks)) {
-    if (gives_up()) break;
-  }
-  --awaiting_calls_;
+  if (!started_) table_.Await(name, settings_.max_queue_size, gives_up);
 }
 
 absl::Status ModelRegistry::Upload(const std::string& name, ModelSource source,
                                    const Observer& observer) {
   ABSL_RETURN_IF_ERROR(CheckName(name));
-  const NameLock turn(*this, name);
-  return Load(name, Origin::kClient,
+  Change change(table_, name, Change::Kind::kAnnouncedLoad);
+  return Load(change, Origin::kClient,
               [&] { return BuildAndStore(name, std::move(source), observer); });
 }
 
 absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::string> config_json,
                                    const Observer& observer) {
   ABSL_RETURN_IF_ERROR(CheckName(name));
-  const NameLock turn(*this, name);
-  const bool listed = InRepository(name), loaded = !Models(name).empty();
+  Change change(table_, name, Change::Kind::kAnnouncedLoad);
+  const bool listed = InRepository(name), loaded = change.state() == ModelState::kServing;
   // With nothing new to load, a model that is ready is all that was asked for.
   if (!listed && loaded && !config_json) return absl::OkStatus();
   if (!listed && !IsStored(name)) {
@@ -319,7 +260,7 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
     return absl::NotFoundError(absl::StrCat("no model named '", name, "' is in the repository"));
   }
   const Origin origin = config_json ? Origin::kClient : Origin::kDisk;
-  return Load(name, origin, [&]() -> absl::StatusOr<ModelVersions> {
+  return Load(change, origin, [&]() -> absl::StatusOr<ModelVersions> {
     if (IsStored(name) && (listed || config_json)) {
       ABSL_RETURN_IF_ERROR(store_->Own());
     }
@@ -328,6 +269,7 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
         listed ? ModelSource::FromFolder(settings_.repository / name) : store_->Read(name));
     if (!listed && !config_json) return Build(name, source, observer);
     if (config_json) source.config_json = std::move(config_json);
+    source.was_accepted = false;
     if (!listed) return BuildAndStore(name, std::move(source), observer);
     ABSL_ASSIGN_OR_RETURN(ModelVersions versions, Build(name, source, observer));
     ABSL_RETURN_IF_ERROR(store_ ? store_->Remove(name) : absl::OkStatus());
@@ -337,19 +279,13 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
 
 absl::Status ModelRegistry::Unload(const std::string& name) {
   ABSL_RETURN_IF_ERROR(CheckName(name));
-  const NameLock turn(*this, name, Change::kUnload);
-  if (Models(name).empty() && !IsStored(name) && !InRepository(name)) return NotLoaded(name);
+  Change change(table_, name, Change::Kind::kQuiet);
+  if (change.state() != ModelState::kServing && !IsStored(name) && !InRepository(name))
+    return NotLoaded(name);
   if (store_) {
     ABSL_RETURN_IF_ERROR(store_->Remove(name));
   }
-  ModelVersions versions;
-  {
-    const absl::MutexLock lock(mutex_);
-    versions.swap(models_[name]);
-    models_.erase(name);
-    awaited_.erase(name);
-    failures_.erase(name);
-  }
+  ModelVersions versions = change.Remove();
   if (!versions.empty()) versions.begin()->second->state().store()->Close();
   for (const auto& [number, model] : versions) model->program().UnsaveWeights();
   versions.clear();
@@ -360,34 +296,11 @@ absl::Status ModelRegistry::Unload(const std::string& name) {
   return store_ ? RemoveState(name) : absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Model>> ModelRegistry::Find(std::string_view name,
-                                                           std::string_view version) const {
-  const absl::ReaderMutexLock lock(mutex_);
-  const auto found = models_.find(name);
-  if (found == models_.end()) {
-    if (IsLoading(name))
-      return absl::UnavailableError(absl::StrCat("model '", name, "' is still loading"));
-    const auto failure = failures_.find(name);
-    if (failure == failures_.end()) return NotLoaded(name);
-    return absl::UnavailableError(
-        absl::StrCat("model '", name, "' failed to load: ", failure->second));
-  }
-  if (version.empty()) return found->second.rbegin()->second;
-  std::vector<std::string> loaded;
-  for (const auto& [number, model] : found->second) {
-    if (loaded.emplace_back(absl::StrCat(number)) == version) return model;
-  }
-  return absl::NotFoundError(absl::StrCat("model '", name, "' has version ",
-                                          absl::StrJoin(loaded, ", "), " loaded, not '", version,
-                                          "'"));
-}
-
 std::vector<std::shared_ptr<Model>> ModelRegistry::Models(std::string_view name) const {
-  const absl::ReaderMutexLock lock(mutex_);
   std::vector<std::shared_ptr<Model>> models;
-  for (const auto& [own_name, versions] : models_) {
+  for (const auto& [own_name, row] : table_.rows()) {
     if (!name.empty() && name != own_name) continue;
-    for (const auto& [number, model] : versions) models.push_back(model);
+    for (const auto& [number, model] : row.versions) models.push_back(model);
   }
   return models;
 }
@@ -397,19 +310,22 @@ std::map<std::string, std::string> ModelRegistry::Unavailable() const {
   for (const std::string& name : RepositoryNames().value_or(std::set<std::string>())) {
     if (CheckName(name).ok()) reasons[name] = "unloaded";
   }
-  const absl::ReaderMutexLock lock(mutex_);
-  for (const auto& [name, reason] : failures_) reasons[name] = reason;
-  for (const std::string& name : awaited_) reasons[name] = "";
-  for (const auto& [name, change] : locked_) {
-    if (change == Change::kLoad) reasons[name] = "";
+  for (const auto& [name, row] : table_.rows()) {
+    if (row.state == ModelState::kServing) {
+      reasons.erase(name);
+    } else if (row.is_loading() || row.state == ModelState::kFailed) {
+      reasons[name] = row.is_loading() ? "" : row.failure;
+    }
   }
-  for (const auto& [name, versions] : models_) reasons.erase(name);
   return reasons;
 }
 
 std::map<std::string, std::string, std::less<>> ModelRegistry::Failures() const {
-  const absl::ReaderMutexLock lock(mutex_);
-  return failures_;
+  std::map<std::string, std::string, std::less<>> failures;
+  for (const auto& [name, row] : table_.rows()) {
+    if (row.state == ModelState::kFailed) failures[name] = row.failure;
+  }
+  return failures;
 }
 
 }  // namespace quern

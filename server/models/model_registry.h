@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/models/model_loader.h"
+#include "server/models/model_table.h"
 #include "server/models/storage/model_store.h"
 
 namespace quern {
@@ -53,7 +53,9 @@ class ModelRegistry {
 
   // The handle keeps the model alive. An empty version means the highest.
   absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name,
-                                              std::string_view version = "") const;
+                                              std::string_view version = "") const {
+    return table_.Find(name, version);
+  }
   // In order of name and version. An empty name asks for all.
   std::vector<std::shared_ptr<Model>> Models(std::string_view name = "") const;
   // Those that are known but not loaded, each with the reason, which is empty while it loads.
@@ -70,19 +72,16 @@ class ModelRegistry {
   Engine& engine() const { return host_.engine; }
 
  private:
-  // Changes to one name take turns, so that each hands its state on to the next.
-  class NameLock;
-  enum class Change { kLoad, kUnload, kTakeOver };
+  using Change = ModelTable::Change;
   // Only a model that fails as it lies on disk counts as a failure of the daemon's.
   enum class Origin { kDisk, kClient };
 
   ModelRegistry(Engine& engine, const Settings& settings);
   // Publishes what `build` gives, and logs the outcome.
-  absl::Status Load(const std::string& name, Origin origin,
+  absl::Status Load(Change& change, Origin origin,
                     absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
   void ReportChange() const;
-  void LoadFromDisk(const std::string& name, const Observer& observer);
-  void LoadIfAwaited(const std::string& name, const Observer& observer);
+  void LoadFromDisk(Change& change, const Observer& observer);
   absl::StatusOr<ModelVersions> Build(const std::string& name,
                                       const absl::StatusOr<ModelSource>& source,
                                       const Observer& observer);
@@ -91,7 +90,6 @@ class ModelRegistry {
   absl::StatusOr<std::set<std::string>> RepositoryNames() const;
   bool InRepository(const std::string& name) const;
   bool IsStored(const std::string& name) const { return store_ && store_->Has(name); }
-  bool IsLoading(std::string_view name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   // These are only for a daemon with a data folder.
   std::filesystem::path StateFile(std::string_view name) const;
@@ -112,16 +110,10 @@ class ModelRegistry {
   mutable absl::Mutex listener_mutex_;
   std::function<void()> listener_ ABSL_GUARDED_BY(listener_mutex_);
 
-  mutable absl::Mutex mutex_;
-  std::map<std::string, ModelVersions, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, Change, std::less<>> locked_ ABSL_GUARDED_BY(mutex_);
-  // What LoadAll has yet to load.
-  std::set<std::string, std::less<>> awaited_ ABSL_GUARDED_BY(mutex_);
-  size_t awaiting_calls_ ABSL_GUARDED_BY(mutex_) = 0;
-  // Only of models on disk, so that failed uploads leave nothing.
-  std::map<std::string, std::string, std::less<>> failures_ ABSL_GUARDED_BY(mutex_);
+  ModelTable table_;
+  absl::Mutex takeover_mutex_;
   // The models for which `takeovers_` has a job.
-  std::set<std::string> taking_over_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> taking_over_ ABSL_GUARDED_BY(takeover_mutex_);
   // Last, so that it stops first.
   JobQueue takeovers_;
 };

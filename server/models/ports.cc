@@ -169,7 +169,8 @@ absl::Status FitInputs(Graph& graph, std::span<Port> ports, const inference::Mod
     if (i >= config.input_size()) continue;
     const inference::ModelInput& given = config.input(i);
     if (given.optional() && !port.is_optional)
-      return InvalidArgument("input '", port.name, "' is optional, but the graph has no initializer for it");
+      return InvalidArgument("input '", port.name,
+                             "' is optional, but the graph has no initializer for it");
     if (!port.has_any_rank || (given.dims().empty() && !given.has_reshape())) continue;
     Value& input = graph.values[graph.inputs[i]];
     input.form.tensors = Form::Tensors::kTyped;
@@ -180,9 +181,11 @@ absl::Status FitInputs(Graph& graph, std::span<Port> ports, const inference::Mod
   for (ValueId id : graph.inputs) {
     const Value& input = graph.values[id];
     const std::optional<Tensor>& default_value = graph.TraitsOf(id).default_value;
-    if (!default_value || input.form.is_unknown() || Compatible(input.type.shape, default_value->type().shape)) continue;
-    return InvalidArgument("input '", input.name, "' is ", input.type, " in the configuration, but its initializer is ",
-                           default_value->type());
+    if (!default_value || input.form.is_unknown() ||
+        Compatible(input.type.shape, default_value->type().shape))
+      continue;
+    return InvalidArgument("input '", input.name, "' is ", input.type,
+                           " in the configuration, but its initializer is ", default_value->type());
   }
   return absl::OkStatus();
 }
@@ -215,7 +218,8 @@ absl::StatusOr<Dims> Port::Admit(TensorType given, size_t bytes) const {
       given.shape.back() == 1) {
     given.shape.pop_back();
   }
-  const bool fits = has_any_rank ? given.shape.size() >= scalar_rank : Compatible(given.shape, type.shape);
+  const bool fits =
+      has_any_rank ? given.shape.size() >= scalar_rank : Compatible(given.shape, type.shape);
   if (!IsStatic(given.shape) || !fits)
     return InvalidArgument("expected shape ", ToString(type.shape), ", got ",
                            ToString(given.shape));
@@ -259,8 +263,10 @@ absl::StatusOr<Program::Inputs> Ports::Admit(std::span<const NamedInput> given) 
   Program::Inputs admitted{Signature(inputs.size()), std::vector<const void*>(inputs.size())};
   for (const NamedInput& input : given) {
     ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(inputs, input.name, "input"));
-    if (admitted.data[index] != nullptr) return InvalidArgument("input '", input.name, "' is given twice");
-    ABSL_ASSIGN_OR_RETURN(admitted.signature[index], inputs[index].Admit(input.type, input.data.size()),
+    if (admitted.data[index] != nullptr)
+      return InvalidArgument("input '", input.name, "' is given twice");
+    ABSL_ASSIGN_OR_RETURN(admitted.signature[index],
+                          inputs[index].Admit(input.type, input.data.size()),
                           _.SetPrepend() << "input '" << input.name << "': ");
     admitted.data[index] = input.data.empty() ? "" : input.data.data();
   }

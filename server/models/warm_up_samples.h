@@ -22,6 +22,7 @@ struct WarmUpSample {
 
 // It leaves out those whose batch_size is 0.
 absl::StatusOr<std::vector<WarmUpSample>> ReadWarmUpSamples(const inference::ModelConfig& config,
-                                                            const ModelSource& source, MemoryBudget& memory);
+                                                            const ModelSource& source,
+                                                            MemoryBudget& memory);
 
 }  // namespace quern

@@ -95,7 +95,8 @@ void TestCase::Finish(Arrangement output) {
     for (uint32_t& input : operations[i].inputs) {
       if (input >= kFirstResult) input = operations[input - kFirstResult].outputs[0];
     }
-    operations[i].outputs[0] = i == last_operation() ? problem_.input_count : problem_.tensors.size();
+    operations[i].outputs[0] =
+        i == last_operation() ? problem_.input_count : problem_.tensors.size();
     if (i != last_operation())
       problem_.tensors.push_back({results_[i].data_type, Layout::Dense(results_[i].shape)});
   }

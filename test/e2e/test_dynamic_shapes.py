@@ -19,7 +19,9 @@ def test_whatever_follows_a_search_even_an_empty_one(daemon):
         daemon, graph.model(found, again, total), *({x: array} for array in arrays)
     )
     assert daemon.query("plan", "checked", "--shape=x=2,2")["later_stages"] == 2
-    assert daemon.query("profile", "checked", "--shape=x=2,2")["later_stages"] == 2
+    profile = daemon.query("profile", "checked", "--shape=x=2,2")
+    assert (profile["later_stages"], profile["nodes"][0]["stage"]) == (0, 0)
+    assert profile["nodes"][-1]["stage"] > 0
 
 
 @pytest.mark.parametrize(

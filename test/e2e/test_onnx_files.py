@@ -70,12 +70,10 @@ def test_one_message_lists_all_that_is_missing_wherever_it_is(daemon):
             y = If(c) <then_branch = t () => (float[2,3] t) { t = Unique(b) },
                        else_branch = e () => (float[2,3] e) { e = local.Absent(b) }>
         }"""
-        + function("Used (x) => (y) { y = SequenceConstruct(x) }")
+        + function("Used (x) => (y) { y = STFT(x) }")
         + function("Unused (x) => (y) { y = DFT(x) }")
     )
-    missing = (
-        "Det (node 'a'), Unique (node 't'), local.Absent (node 'e'), SequenceConstruct (node 'y')"
-    )
+    missing = "Det (node 'a'), STFT (node 'y'), local.Absent (node 'e'), Unique (node 't')"
     with refused("UNIMPLEMENTED", f"unsupported operators: {missing}"):
         daemon.load("model", model)
 
@@ -87,7 +85,7 @@ def test_an_unknown_operator_in_the_default_branch_of_a_function_is_named(daemon
             y = If(c) <then_branch: graph = @branch, else_branch: graph = @branch>
         }""")
     )
-    with refused("UNIMPLEMENTED", "unsupported operators: Det (node 'b')"):
+    with refused("UNIMPLEMENTED", "node 'b' (Det): the operator is not supported"):
         daemon.load("model", model)
 
 
@@ -157,12 +155,12 @@ def test_a_fixed_extent_survives_the_shape_arithmetic_of_exporters(daemon):
 
 
 def test_a_large_attribute_cannot_be_copied_without_end(daemon):
-    copies = " ".join(f"c{i} = Constant<value: tensor = @big>()" for i in range(200))
+    copies = " ".join(f"c{i} = Constant<value_floats: floats = @big>()" for i in range(200))
     main = "g (float[2,3] x) => (float[2,3] y) { y = local.F(x) }"
     model = onnx.load_from_string(
         parse(main + function(f"F <big> (x) => (y) {{ {copies} y = Neg(x) }}"))
     )
-    big = onnx.numpy_helper.from_array(normal(1 << 18))
+    big = normal(1 << 18).tolist()
     model.graph.node[0].attribute.append(helper.make_attribute("big", big))
     with refused("UNIMPLEMENTED", "more than 128 MiB"):
         daemon.load("model", model.SerializeToString())
@@ -277,7 +275,7 @@ def test_a_link_may_not_lead_out_of_the_folder(daemon, tmp_path):
     assert "not a file inside the model's folder" in daemon.run("load", file).stderr
 
 
-def test_external_data_counts_against_the_memory_limit_before_it_is_sent(tmp_path):
+def test_external_data_counts_against_the_memory_limit(tmp_path):
     graph = Builder()
     file = tmp_path / "model.onnx"
     model = onnx.load_from_string(
@@ -285,4 +283,4 @@ def test_external_data_counts_against_the_memory_limit_before_it_is_sent(tmp_pat
     )
     onnx.save(model, file, save_as_external_data=True)
     with Daemon("--memory-limit=8MiB") as daemon:
-        assert "external data" in daemon.run("load", file).stderr
+        assert "the weights: it needs 16.0 MiB" in daemon.run("load", file).stderr

@@ -15,12 +15,17 @@ RANDOM = "test_bernoulli"
 DELIBERATE = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 
 
-def read_tensors(folder, kind, names):
-    files = (folder / f"test_data_set_0/{kind}_{i}.pb" for i in range(len(names)))
-    return {
-        name: numpy_helper.to_array(onnx.load_tensor(file))
-        for name, file in zip(names, files, strict=True)
-    }
+def read_tensor(file, declared):
+    if declared.type.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(file.read_bytes()))
+    return numpy_helper.to_array(onnx.load_tensor(file))
+
+
+def read_tensors(folder, kind, ports):
+    """An empty optional is left out."""
+    files = (folder / f"test_data_set_0/{kind}_{i}.pb" for i in range(len(ports)))
+    tensors = {port.name: read_tensor(file, port) for port, file in zip(ports, files, strict=True)}
+    return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 
 def check(daemon, folder):
@@ -33,11 +38,11 @@ def check(daemon, folder):
             return False
         raise
     graph = onnx.load(file).graph
-    inputs = read_tensors(folder, "input", [x.name for x in graph.input])
+    inputs = read_tensors(folder, "input", graph.input)
     if folder.name in DELIBERATE:
         outputs = expected_outputs(file.read_bytes(), inputs)
     else:
-        outputs = read_tensors(folder, "output", [y.name for y in graph.output])
+        outputs = read_tensors(folder, "output", graph.output)
     actual = daemon.infer("node", inputs)
     for name, expected in outputs.items():
         assert (actual[name].dtype, actual[name].shape) == (expected.dtype, expected.shape), name

@@ -78,7 +78,7 @@ def test_a_folded_shape_lets_more_be_folded(daemon):
     shaped = graph.node("Reshape", graph.input("x", [6]), graph.node("Cast", target, to=7))
     model = graph.model(graph.node("ReduceProd", graph.node("Shape", shaped)))
     assert_matches_onnx_runtime(daemon, model, {"x": normal(6)})
-    assert [step["operators"] for step in daemon.query("plan", "checked")["steps"]] == [["Copy"]]
+    assert daemon.query("plan", "checked")["steps"] == []
 
 
 def test_constants_are_folded_and_twins_merged_unless_optimizing_is_off(daemon):

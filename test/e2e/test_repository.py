@@ -28,7 +28,7 @@ output [
   }
 ]
 instance_group [ { count: 2, kind: KIND_CPU }, { gpus: [ 0 ] } ]
-model_warmup [ { name: "[w]" inputs [ { key: "x" value { dims: [ -1 ] zero_data: true } } ] } ]
+model_warmup [ { name: "[w]" batch_size: 0 inputs [ { key: "x" value { dims: [ -1 ] } } ] } ]
 dynamic_batching { preferred_batch_size: [ 2, 4 ] }
 parameters { key: "intra_op_thread_count" value: { string_value: "0" } }
 """
@@ -120,10 +120,12 @@ def test_loading_by_name_reads_the_folder_again(serving, tmp_path):
     assert factor(serving, "m") == 2
     serving.client.load_model(
         "m",
-        config=json.dumps({"version_policy": {"specific": {"versions": [1]}}, "modelWarmup": [{}]}),
+        config=json.dumps(
+            {"version_policy": {"specific": {"versions": [1]}}, "responseCache": {"enable": True}}
+        ),
     )
     assert factor(serving, "m") == 1
-    assert "ignoring model_warmup" in serving.log
+    assert "ignoring response_cache.enable" in serving.log
     serving.client.unload_model("m")
     assert (tmp_path / "m/1/model.onnx").exists()
 
@@ -150,10 +152,7 @@ def test_a_configuration_and_its_labels_however_they_are_saved(serving, tmp_path
         "4.000000:2",
         "2.000000:0:ant",
     ]
-    assert (
-        "ignoring instance_group.count, model_warmup, the parameter intra_op_thread_count"
-        in serving.log
-    )
+    assert "ignoring instance_group.count, the parameter intra_op_thread_count" in serving.log
     config = serving.client.get_model_config("m").config
     assert (config.dynamic_batching.preferred_batch_size, config.output[0].dims) == ([2, 4], [4])
     assert config.input[0].format == config.input[0].FORMAT_NHWC

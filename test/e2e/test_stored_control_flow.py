@@ -7,18 +7,12 @@ model of the same name here. The files must never be rewritten.
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 import pytest
 from checks import assert_close
-from harness.graphs import Builder, normal
+from harness.graphs import Builder, normal, parse
 from harness.oracle import expected_outputs
 
 GOLDEN = Path(__file__).parent / "golden/format1/control_flow"
-
-
-def parse(text):
-    header = '<ir_version: 10, opset_import: ["" : 22]>'
-    return onnx.parser.parse_model(header + text).SerializeToString()
 
 
 def nested_branches():

@@ -63,3 +63,13 @@ def test_upload_format_1(tmp_path):
         results = daemon.infer("scaler", {"x": np.float32([[1, 5]])}, outputs=outputs)
     # The factors, 3 and 0.5, are external data.
     assert results["y"].tolist() == [[b"3.000000:0:first"]]
+
+
+def test_an_upload_whose_warm_up_never_ran_still_opens(tmp_path):
+    shutil.copytree(GOLDEN / "uploads_with_warm_up", tmp_path / "models")
+    with Daemon(f"--data-dir={tmp_path}") as daemon:
+        for name in ("from_file", "misshapen"):
+            assert daemon.infer(name, {"x": np.float32([[1, 2, 3, 4]])})["y"].tolist() == [
+                [2, 4, 6, 8]
+            ]
+            assert f"model '{name}': ignoring model_warmup 'sample'" in daemon.log

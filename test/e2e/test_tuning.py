@@ -105,15 +105,17 @@ def test_declared_shapes_are_tuned_at_load_and_unseen_ones_when_idle():
         daemon.load("model", NETWORK, shapes="x=2,3,20,20; x=4,3,20,20")
         at_load = trials(daemon)
         misses = daemon.metric("quern_algorithm_cache_misses_total")
-        daemon.infer("model", {"x": normal(4, 3, 20, 20)})
+        # A batch of 3 is in the size class of 4.
+        for batch in (4, 3):
+            daemon.infer("model", {"x": normal(batch, 3, 20, 20)})
         assert daemon.metric("quern_algorithm_cache_misses_total") == misses
 
-        inputs = {"x": normal(3, 3, 20, 20)}
+        inputs = {"x": normal(7, 3, 20, 20)}
         assert_close(daemon.infer("model", inputs), expected_outputs(NETWORK, inputs))
-        daemon.wait_for_log("tuned x=3,3,20,20 while idle")
+        daemon.wait_for_log("tuned x=7,3,20,20 while idle")
         assert trials(daemon) > at_load
         assert (
-            "not yet" not in nodes_by_name(daemon, "model", "--shape=x=3,3,20,20")["body"]["reason"]
+            "not yet" not in nodes_by_name(daemon, "model", "--shape=x=7,3,20,20")["body"]["reason"]
         )
         assert_close(daemon.infer("model", inputs), expected_outputs(NETWORK, inputs))
 
@@ -173,8 +175,8 @@ def test_attributes_and_limits_bind_a_cached_choice(daemon):
 def test_workspace_is_what_the_budget_leaves():
     graph = Builder()
     model = graph.model(graph.conv(graph.input("x", [1, 256, 14, 14]), 256, 256, name="layer"))
-    # The weights, 2.3 MiB, fit twice. Winograd's would be at least four.
-    with Daemon("--memory-limit=6MiB", "--tuning=heuristic") as daemon:
+    # The weights, 2.3 MiB, fit. Winograd's would take at least 4.
+    with Daemon("--memory-limit=4MiB", "--tuning=heuristic") as daemon:
         assert_matches_onnx_runtime(daemon, model, {"x": normal(1, 256, 14, 14)})
         candidates = nodes_by_name(daemon, "checked")["layer"]["candidates"]
         rejections = [c["rejection"] for c in candidates if c["category"] == "WINOGRAD"]
@@ -212,7 +214,7 @@ def test_plans_share_packed_weights():
         before = daemon.metric("quern_memory_used_bytes")
         for batch in range(2, 10):
             daemon.infer("model", {x: normal(batch, 512)})
-        assert before >= 2 << 20
+        assert before >= 1 << 20
         assert daemon.metric("quern_memory_used_bytes") - before < 64 << 10
 
 

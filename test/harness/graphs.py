@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx
+import onnx.parser
 from onnx import helper, numpy_helper
 
 Array = npt.NDArray[Any]
@@ -54,6 +55,12 @@ class Builder:
         model = helper.make_model(self.graph, opset_imports=opsets, ir_version=10)
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return bytes(model.SerializeToString())
+
+
+def parse(text: str) -> bytes:
+    """A model from a graph in ONNX's text syntax."""
+    header = '<ir_version: 10, opset_import: ["" : 22, "quern" : 1]>'
+    return bytes(onnx.parser.parse_model(header + text).SerializeToString())
 
 
 def normal(*shape: int, seed: int = 0) -> Array:

@@ -4,10 +4,9 @@
 namespace quern::onnx_import {
 
 void AddContainers(LoweringTable& table) {
-  for (const char* name :
-       {"ConcatFromSequence", "OptionalGetElement", "OptionalHasElement", "SequenceAt",
-        "SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceLength",
-        "SplitToSequence"}) {
+  for (const char* name : {"ConcatFromSequence", "OptionalGetElement", "OptionalHasElement",
+                           "SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert",
+                           "SequenceLength", "SplitToSequence"}) {
     table[name] = [name](OnnxNode& node) {
       return node.Emit(name, node.Inputs(), node.TakeAttributes());
     };

@@ -6,9 +6,9 @@ const LoweringTable& Lowerings() {
   static const LoweringTable table = [] {
     LoweringTable all;
     for (const auto add :
-         {AddActivations, AddAttention, AddContainers, AddConvolutions, AddEinsum, AddElementwise, AddGenerators,
-          AddImages, AddIndexing, AddLosses, AddNormalizations, AddPadding, AddPooling, AddProducts,
-          AddQuantization, AddRecurrences, AddReductions, AddShapes}) {
+         {AddActivations, AddAttention, AddContainers, AddConvolutions, AddEinsum, AddElementwise,
+          AddGenerators, AddImages, AddIndexing, AddLosses, AddNormalizations, AddPadding,
+          AddPooling, AddProducts, AddQuantization, AddRecurrences, AddReductions, AddShapes}) {
       add(all);
     }
     return all;

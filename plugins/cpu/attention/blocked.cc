@@ -46,20 +46,23 @@ class AttentionKernel : public sdk::Kernel {
       : attention_(std::move(attention)), blocking_(blocking) {}
 
   void Run(const Call& call) const override {
-    ParallelForProducts(call, attention_.batch * blocking_.parts, [&](int64_t task, int64_t worker) {
-      std::byte* scratch = call.workspace() + worker * blocking_.per_worker.bytes();
-      const int64_t matrix = task / blocking_.parts;
-      blocking_.scoring.PackAlone(call.tensor(Attention::kKeys) + attention_.keys.BatchOffset(matrix),
-                           attention_.keys.row_stride, attention_.keys.column_stride, attention_.positions,
-                           blocking_.keys.In(scratch));
-      blocking_.mixing.PackAlone(call.tensor(Attention::kValues) + attention_.values.BatchOffset(matrix),
-                          attention_.values.row_stride, attention_.values.column_stride, attention_.width,
-                          blocking_.values.In(scratch));
-      const Share rows(attention_.rows, blocking_.parts, task % blocking_.parts);
-      for (int64_t first = rows.begin; first < rows.end(); first += AttentionBlocking::kRows)
-        Attend(call, matrix, first, std::min(AttentionBlocking::kRows, rows.end() - first),
-               scratch);
-    });
+    ParallelForProducts(
+        call, attention_.batch * blocking_.parts, [&](int64_t task, int64_t worker) {
+          std::byte* scratch = call.workspace() + worker * blocking_.per_worker.bytes();
+          const int64_t matrix = task / blocking_.parts;
+          blocking_.scoring.PackAlone(
+              call.tensor(Attention::kKeys) + attention_.keys.BatchOffset(matrix),
+              attention_.keys.row_stride, attention_.keys.column_stride, attention_.positions,
+              blocking_.keys.In(scratch));
+          blocking_.mixing.PackAlone(
+              call.tensor(Attention::kValues) + attention_.values.BatchOffset(matrix),
+              attention_.values.row_stride, attention_.values.column_stride, attention_.width,
+              blocking_.values.In(scratch));
+          const Share rows(attention_.rows, blocking_.parts, task % blocking_.parts);
+          for (int64_t first = rows.begin; first < rows.end(); first += AttentionBlocking::kRows)
+            Attend(call, matrix, first, std::min(AttentionBlocking::kRows, rows.end() - first),
+                   scratch);
+        });
   }
 
  private:
@@ -70,26 +73,30 @@ class AttentionKernel : public sdk::Kernel {
     };
     float* scores = blocking_.scores.In(scratch);
     const int64_t stride = blocking_.padded_positions;
-    blocking_.scoring.RunAlone({0, count}, stride, {blocking_.keys.In(scratch), blocking_.product.In(scratch)},
-                        [&](const RowBlock& block) {
-                          PointEvenly(block.inputs, count,
-                                      first_row(Attention::kQueries, attention_.queries),
-                                      attention_.queries.row_stride);
-                          PointEvenly(block.outputs, count, scores, stride);
-                        });
-    const float* mask = attention_.mask_index >= 0 ? first_row(attention_.mask_index, attention_.mask) : nullptr;
+    blocking_.scoring.RunAlone(
+        {0, count}, stride, {blocking_.keys.In(scratch), blocking_.product.In(scratch)},
+        [&](const RowBlock& block) {
+          PointEvenly(block.inputs, count, first_row(Attention::kQueries, attention_.queries),
+                      attention_.queries.row_stride);
+          PointEvenly(block.outputs, count, scores, stride);
+        });
+    const float* mask =
+        attention_.mask_index >= 0 ? first_row(attention_.mask_index, attention_.mask) : nullptr;
     for (int64_t row = 0; row < count; ++row) {
       float* weights = scores + row * stride;
       SoftmaxAlong({weights, weights, attention_.positions, static_cast<float>(attention_.scale),
-                    mask ? mask + row * attention_.mask.row_stride : nullptr, attention_.mask.column_stride == 0});
-      if (attention_.zeroes_nan && std::isnan(weights[0])) std::fill_n(weights, attention_.positions, 0.0F);
+                    mask ? mask + row * attention_.mask.row_stride : nullptr,
+                    attention_.mask.column_stride == 0});
+      if (attention_.zeroes_nan && std::isnan(weights[0]))
+        std::fill_n(weights, attention_.positions, 0.0F);
     }
-    blocking_.mixing.RunAlone({0, count}, attention_.width, {blocking_.values.In(scratch), blocking_.product.In(scratch)},
-                       [&](const RowBlock& block) {
-                         PointEvenly(block.inputs, count, scores, stride);
-                         PointEvenly(block.outputs, count, first_row(attention_.output_index, attention_.output),
-                                     attention_.output.row_stride);
-                       });
+    blocking_.mixing.RunAlone(
+        {0, count}, attention_.width, {blocking_.values.In(scratch), blocking_.product.In(scratch)},
+        [&](const RowBlock& block) {
+          PointEvenly(block.inputs, count, scores, stride);
+          PointEvenly(block.outputs, count, first_row(attention_.output_index, attention_.output),
+                      attention_.output.row_stride);
+        });
   }
 
   const Attention attention_;

@@ -148,12 +148,13 @@ class BandedKernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     const int64_t bands = design_.output.batch * design_.bands;
-    auto* progress =
-        reinterpret_cast<Progress*>(call.workspace() + design_.workers * design_.per_worker.bytes());
+    auto* progress = reinterpret_cast<Progress*>(call.workspace() +
+                                                 design_.workers * design_.per_worker.bytes());
     std::uninitialized_value_construct_n(progress, bands);
     call.ParallelFor(bands * design_.ends, [&](int64_t task, int64_t worker) {
       const int64_t band = task / design_.ends;
-      RunBand(call, band / design_.bands, Share(design_.output.height, design_.bands, band % design_.bands),
+      RunBand(call, band / design_.bands,
+              Share(design_.output.height, design_.bands, band % design_.bands),
               task % design_.ends == 1, progress[band],
               call.workspace() + worker * design_.per_worker.bytes());
     });
@@ -170,7 +171,8 @@ class BandedKernel : public sdk::Kernel {
     auto* weights = static_cast<std::byte*>(call.packed());
     // The first layer's image is the problem's first input.
     const float* first_input = call.tensor(0);
-    float* last_output = call.tensor(design_.widen ? design_.widen->output_index : design_.narrow->output_index);
+    float* last_output =
+        call.tensor(design_.widen ? design_.widen->output_index : design_.narrow->output_index);
     const WindowInput source = widen_ ? WindowInput{design_.ring.In(scratch), design_.ring_rows - 1}
                                       : WindowInput{first_input + n * design_.input.batch_stride};
     sdk::Range held{0, 0};
@@ -181,13 +183,14 @@ class BandedKernel : public sdk::Kernel {
           std::min(design_.window.Position(y, design_.window.taps - 1) + 1, design_.input.height)};
       for (int64_t widened = needed.begin; widen_ && widened < needed.end; ++widened) {
         if (widened >= held.begin && widened < held.end) continue;
-        widen_->RunAlone(call, design_.widen_weights.In(weights), design_.widen_scratch.In(scratch),
-                         first_input,
-                         design_.ring.In(scratch) + (widened & source.row_mask) * design_.input.row_stride,
-                         PixelsOfRow(design_.input, n, widened));
+        widen_->RunAlone(
+            call, design_.widen_weights.In(weights), design_.widen_scratch.In(scratch), first_input,
+            design_.ring.In(scratch) + (widened & source.row_mask) * design_.input.row_stride,
+            PixelsOfRow(design_.input, n, widened));
       }
       held = needed;
-      float* row = narrow_ ? design_.line.In(scratch) : last_output + design_.output.Offset(n, y, 0);
+      float* row =
+          narrow_ ? design_.line.In(scratch) : last_output + design_.output.Offset(n, y, 0);
       const sdk::Range columns{0, design_.output.width};
       if (depthwise_) {
         depthwise_->RunRow(call, design_.depthwise_weights.In(weights), source, row, n, y, columns);
@@ -195,8 +198,9 @@ class BandedKernel : public sdk::Kernel {
         SweepPooling(*design_.pooling, source, row, y, columns);
       }
       if (narrow_) {
-        narrow_->RunAlone(call, design_.narrow_weights.In(weights), design_.narrow_scratch.In(scratch), row,
-                          last_output, PixelsOfRow(design_.output, n, y));
+        narrow_->RunAlone(call, design_.narrow_weights.In(weights),
+                          design_.narrow_scratch.In(scratch), row, last_output,
+                          PixelsOfRow(design_.output, n, y));
       }
     }
   }

@@ -27,7 +27,7 @@ void IntegerEpilogue::Store(const Call& call, int64_t first, int64_t count, sdk:
     const Rows results{call.tensor<std::byte>(layer_.output_index) + offset * output_bytes_,
                        layer_.output.pixel_stride * output_bytes_, output_bytes_};
     layer_.tail.Apply(call, {first + done, first + done + pixels}, channels,
-                  Rows::Of(sums + done * stride, stride), results);
+                      Rows::Of(sums + done * stride, stride), results);
   };
   if (!layer_.tail.empty() && is_one_block_)
     return finish(0, count, first * layer_.output.pixel_stride + channels.begin);

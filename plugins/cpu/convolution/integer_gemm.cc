@@ -63,14 +63,15 @@ class IntegerGemm : public PackedKernel {
     const int64_t depth = layer_.group_inputs(), outputs = layer_.group_outputs();
     gemm_.PackWords(call, packed, [&](int64_t group, int64_t column, int64_t run, int64_t k) {
       const int64_t tap = run * widened_.joined + k / widened_.pairs, pair = k % widened_.pairs;
-      const uint8_t* weights = call.tensor<uint8_t>(layer_.filter_index) +
-                               layer_.TapOffset(tap / layer_.window.x.taps, tap % layer_.window.x.taps) +
-                               (layer_.per_sample ? layer_.FilterOffset(group, column)
-                                              : layer_.FilterOffset(0, group * outputs + column));
+      const uint8_t* weights =
+          call.tensor<uint8_t>(layer_.filter_index) +
+          layer_.TapOffset(tap / layer_.window.x.taps, tap % layer_.window.x.taps) +
+          (layer_.per_sample ? layer_.FilterOffset(group, column)
+                             : layer_.FilterOffset(0, group * outputs + column));
       const auto half = [&](int64_t channel) -> uint32_t {
-        return channel < depth
-                   ? static_cast<uint16_t>(widen_filter_(weights[layer_.FilterDepthOffset(channel)]))
-                   : 0;
+        return channel < depth ? static_cast<uint16_t>(
+                                     widen_filter_(weights[layer_.FilterDepthOffset(channel)]))
+                               : 0;
       };
       return half(2 * pair) | half(2 * pair + 1) << 16;
     });
@@ -83,7 +84,8 @@ class IntegerGemm : public PackedKernel {
     });
     const Gemm::Operands operands{
         packed, workspace_.product.In(workspace),
-        epilogue_.HasPlainBias() ? call.tensor(layer_.epilogue.bias) : nullptr, layer_.group_outputs()};
+        epilogue_.HasPlainBias() ? call.tensor(layer_.epilogue.bias) : nullptr,
+        layer_.group_outputs()};
     gemm_.Run(
         call, operands,
         [&](const RowBlock& block) {
@@ -124,23 +126,28 @@ class IntegerGemm : public PackedKernel {
 
   void PointAtRows(const float* pairs, const RowBlock& block) const {
     const sdk::Window& window = layer_.window;
-    PointEvenly(block.outputs, block.count, block.scratch - block.columns.begin, SumsPerRow(layer_));
-    ForEachImageRow(layer_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
-      const float** pointers = block.inputs + row;
-      for (int64_t ky = 0; ky < window.y.taps; ++ky) {
-        const int64_t y = layer_.InputPosition(window.y, first.y, ky, layer_.input.height);
-        const int64_t start =
-            (first.n * layer_.input.height + y) * widened_.row_pairs + block.group * widened_.pairs;
-        for (int64_t kx = 0; kx < window.x.taps; kx += widened_.joined, pointers += block.count) {
-          for (int64_t i = 0; i < count; ++i) {
-            const int64_t x = widened_.joined > 1
-                                  ? (first.x + i) * window.x.stride
-                                  : layer_.InputPosition(window.x, first.x + i, kx, layer_.input.width);
-            pointers[i] = y >= 0 && x >= 0 ? pairs + start + x * widened_.pixel_pairs : zeros_.data();
+    PointEvenly(block.outputs, block.count, block.scratch - block.columns.begin,
+                SumsPerRow(layer_));
+    ForEachImageRow(
+        layer_.output, block, [&](int64_t row, const PixelCursor& first, int64_t count) {
+          const float** pointers = block.inputs + row;
+          for (int64_t ky = 0; ky < window.y.taps; ++ky) {
+            const int64_t y = layer_.InputPosition(window.y, first.y, ky, layer_.input.height);
+            const int64_t start = (first.n * layer_.input.height + y) * widened_.row_pairs +
+                                  block.group * widened_.pairs;
+            for (int64_t kx = 0; kx < window.x.taps;
+                 kx += widened_.joined, pointers += block.count) {
+              for (int64_t i = 0; i < count; ++i) {
+                const int64_t x =
+                    widened_.joined > 1
+                        ? (first.x + i) * window.x.stride
+                        : layer_.InputPosition(window.x, first.x + i, kx, layer_.input.width);
+                pointers[i] =
+                    y >= 0 && x >= 0 ? pairs + start + x * widened_.pixel_pairs : zeros_.data();
+              }
+            }
           }
-        }
-      }
-    });
+        });
   }
 
   const Layer layer_;

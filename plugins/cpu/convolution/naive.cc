@@ -38,12 +38,13 @@ class NaiveConvolutionKernel : public sdk::Kernel {
       for (int64_t kx = 0; kx < layer_.window.x.taps && input_y >= 0; ++kx) {
         const int64_t input_x = layer_.InputPosition(layer_.window.x, x, kx, layer_.input.width);
         for (int64_t lane = 0; lane < lanes && input_x >= 0; ++lane) {
-          const int64_t pixel =
-              layer_.input.Offset(n, input_y, input_x) + layer_.input.ChannelOffset(first_input + lane);
+          const int64_t pixel = layer_.input.Offset(n, input_y, input_x) +
+                                layer_.input.ChannelOffset(first_input + lane);
           const int64_t tap = weights + layer_.TapOffset(ky, kx) + layer_.FilterDepthOffset(lane);
-          sum += Dot(layer_.group_inputs() / lanes,
-                     {input_, call.tensor(layer_.input_index), pixel, layer_.input.channel_stride},
-                     {filter_, call.tensor(layer_.filter_index), tap, layer_.FilterDepthOffset(lanes)});
+          sum += Dot(
+              layer_.group_inputs() / lanes,
+              {input_, call.tensor(layer_.input_index), pixel, layer_.input.channel_stride},
+              {filter_, call.tensor(layer_.filter_index), tap, layer_.FilterDepthOffset(lanes)});
         }
       }
     }
@@ -56,7 +57,8 @@ class NaiveConvolutionKernel : public sdk::Kernel {
       if (integer_epilogue_->HasPlainBias())
         value += call.tensor<int32_t>(layer_.epilogue.bias)[channel];
       auto sum = static_cast<int32_t>(static_cast<int64_t>(value));
-      return integer_epilogue_->Store(call, (n * layer_.output.height + y) * layer_.output.width + x, 1,
+      return integer_epilogue_->Store(call,
+                                      (n * layer_.output.height + y) * layer_.output.width + x, 1,
                                       {channel, channel + 1}, &sum, 0);
     }
     if (const void* bias = call.tensor(layer_.epilogue.bias))

@@ -34,12 +34,14 @@ struct PlanarBlocking {
 
 class PlanarKernel : public sdk::Kernel {
  public:
-  PlanarKernel(Layer layer, const PlanarBlocking& blocking) : layer_(std::move(layer)), blocking_(blocking) {}
+  PlanarKernel(Layer layer, const PlanarBlocking& blocking)
+      : layer_(std::move(layer)), blocking_(blocking) {}
 
   void Run(const Call& call) const override {
     call.ParallelFor(layer_.output.batch * blocking_.stretches, [&](int64_t task, int64_t worker) {
       const int64_t first = task % blocking_.stretches * blocking_.stretch;
-      RunStretch(call, task / blocking_.stretches, first, std::min(blocking_.stretch, blocking_.pixels - first),
+      RunStretch(call, task / blocking_.stretches, first,
+                 std::min(blocking_.stretch, blocking_.pixels - first),
                  call.workspace() + worker * blocking_.per_worker.bytes());
     });
   }
@@ -50,8 +52,8 @@ class PlanarKernel : public sdk::Kernel {
     const auto plane = [&](int64_t index, const sdk::Image& image, int64_t channel) {
       return call.tensor(index) + image.Offset(n, 0, 0, channel) + first;
     };
-    blocking_.gemm.PackAlone(plane(layer_.input_index, layer_.input, 0), layer_.input.channel_stride, 1, count,
-                      blocking_.packed.In(scratch));
+    blocking_.gemm.PackAlone(plane(layer_.input_index, layer_.input, 0),
+                             layer_.input.channel_stride, 1, count, blocking_.packed.In(scratch));
     const bool has_z = layer_.epilogue.addend >= 0;
     const float* bias = call.tensor(layer_.epilogue.bias);
     // A tile's own bias runs along its columns, so this one joins the addend in the output.

@@ -16,8 +16,8 @@ void WinogradStages::MultiplyDirectly(const Call& call, const float* filter, con
   alignas(QUERN_ALIGNMENT) std::array<float, 9 * kDepth * WinogradBlocking::kChunkColumns> taps;
   for (int64_t first = 0; first < blocking_.depth; first += kDepth) {
     const int64_t depth = std::min(kDepth, blocking_.depth - first);
-    transforms_.taps(filter + first * width, blocking_.FilterPointStride(), depth * width, taps.data(),
-                     depth * width);
+    transforms_.taps(filter + first * width, blocking_.FilterPointStride(), depth * width,
+                     taps.data(), depth * width);
     const PanelProduct product{
         .input_offset = first,
         .taps = 9,

@@ -82,10 +82,11 @@ class WinogradPerSampleKernel : public sdk::Kernel {
       for (int64_t i = 0; i < block.tiles.count; ++i) stages_.TransformInput(block, i);
       for (int64_t chunk = 0; chunk < blocking_.chunks; ++chunk) {
         const Share panels(blocking_.panels, blocking_.chunks, chunk);
-        float* filter =
-            blocking_.filter.In(scratch) + (blocking_.blocks == 1 ? 0 : panels.begin) * blocking_.PanelFloats();
+        float* filter = blocking_.filter.In(scratch) +
+                        (blocking_.blocks == 1 ? 0 : panels.begin) * blocking_.PanelFloats();
         for (int64_t i = 0; i < panels.count && index == 0; ++i)
-          stages_.TransformFilter(call, sample, 0, panels.begin + i, filter + i * blocking_.PanelFloats());
+          stages_.TransformFilter(call, sample, 0, panels.begin + i,
+                                  filter + i * blocking_.PanelFloats());
         stages_.FinishChunk(call, filter, block, panels, blocking_.products.In(scratch));
       }
     }

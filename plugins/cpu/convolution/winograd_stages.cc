@@ -97,7 +97,8 @@ WinogradStages::Extent WinogradStages::ExtentOf(const Block& block, const PixelC
 }
 
 WinogradStages::Extent WinogradStages::ExtentOf(const Block& block, int64_t index) const {
-  return ExtentOf(block, PixelCursor(blocking_.tile_rows, blocking_.tile_columns, block.tiles.begin + index));
+  return ExtentOf(
+      block, PixelCursor(blocking_.tile_rows, blocking_.tile_columns, block.tiles.begin + index));
 }
 
 WinogradStages::Pixels WinogradStages::InputsOf(const Block& block, const Extent& tile) const {
@@ -114,9 +115,11 @@ WinogradStages::Pixels WinogradStages::InputsOf(const Block& block, const Extent
 void WinogradStages::TransformInput(const Block& block, int64_t index) const {
   const Extent tile = ExtentOf(block, index);
   const Pixels pixels = InputsOf(block, tile);
-  const float squares = transforms_.input(
-      pixels.data(), blocking_.depth, block.transformed + index * blocking_.padded_depth, input_point_stride_);
-  block.direct[index] = !SuitsWinograd({blocking_.m, pixels, blocking_.depth, tile.height, tile.width}, squares);
+  const float squares =
+      transforms_.input(pixels.data(), blocking_.depth,
+                        block.transformed + index * blocking_.padded_depth, input_point_stride_);
+  block.direct[index] =
+      !SuitsWinograd({blocking_.m, pixels, blocking_.depth, tile.height, tile.width}, squares);
 }
 
 void WinogradStages::FinishChunk(const Call& call, const float* filter, const Block& block,
@@ -144,8 +147,9 @@ void WinogradStages::Multiply(const float* filter, const Block& block, Share pan
                        .outputs = outputs.data()};
   for (int64_t point = 0; point < blocking_.points; ++point) {
     product.input_offset = point * input_point_stride_;
-    const int64_t next_point = point + 1 < blocking_.points ? (point + 1) * blocking_.FilterPointStride()
-                                                     : panels.count * blocking_.PanelFloats();
+    const int64_t next_point = point + 1 < blocking_.points
+                                   ? (point + 1) * blocking_.FilterPointStride()
+                                   : panels.count * blocking_.PanelFloats();
     for (int64_t i = 0; i < panels.count; ++i) {
       product.weights = product.next_weights;
       product.next_weights =

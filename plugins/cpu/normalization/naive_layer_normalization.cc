@@ -22,13 +22,15 @@ class LayerNormalizationKernel : public sdk::Kernel {
       double sum = 0, squares = 0;
       for (int64_t i = 0; i < normalization_.count; ++i) sum += read(0, i);
       const double mean = sum / count;
-      for (int64_t i = 0; i < normalization_.count; ++i) squares += (read(0, i) - mean) * (read(0, i) - mean);
+      for (int64_t i = 0; i < normalization_.count; ++i)
+        squares += (read(0, i) - mean) * (read(0, i) - mean);
       const double deviation = std::sqrt(squares / count + normalization_.epsilon);
       for (int64_t i = 0; i < normalization_.count; ++i) {
         double value = (read(0, i) - mean) / deviation;
         if (normalization_.scale_index >= 0) value *= read(normalization_.scale_index, i);
         if (normalization_.bias_index >= 0) value += read(normalization_.bias_index, i);
-        codec_.StoreReal(call.tensor(normalization_.output_index), at[1] + i * steps_.back(), value);
+        codec_.StoreReal(call.tensor(normalization_.output_index), at[1] + i * steps_.back(),
+                         value);
       }
     };
     normalization_.rows.ParallelElements(call, normalize, normalization_.RowsPerTask());

@@ -122,7 +122,7 @@ class RecurrenceKernel : public sdk::Kernel {
 
 void NaiveRecurrence(const Problem& problem, Candidates& candidates) {
   if (!problem.Single("RecurrentSteps", {"activation", "cell", "clip", "gate_activation",
-                                     "output_activation", "reverse"}))
+                                         "output_activation", "reverse"}))
     return;
   AddDenseNaive<RecurrenceKernel>(problem, candidates).workspace_bytes =
       problem.workers * kVectors * problem.output().shape[2] * int64_t{sizeof(double)};

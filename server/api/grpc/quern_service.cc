@@ -63,8 +63,12 @@ class QuernService final : public v1::Quern::Service {
   Status PlanModel(ServerContext* context, const v1::PlanModelRequest* request,
                    v1::PlanModelResponse* response) override {
     return GuardedWithModel(
-        core_, context, request->file_name().empty() && !request->last() ? Role::kUser : Role::kAdministrator,
-        request->model_name(), response, [&] { return DescribePlan(models_, *request, {.cancelled = [&] { return context->IsCancelled(); }}); });
+        core_, context,
+        request->file_name().empty() && !request->last() ? Role::kUser : Role::kAdministrator,
+        request->model_name(), response, [&] {
+          return DescribePlan(models_, *request,
+                              {.cancelled = [&] { return context->IsCancelled(); }});
+        });
   }
 
   Status ExportModel(ServerContext* context, const v1::ExportModelRequest* request,

@@ -10,7 +10,8 @@ namespace {
 class Receiver {
  public:
   // With `is_last`, the client must close its side after them.
-  Receiver(UploadStream& stream, uint64_t size, bool is_last) : stream_(stream), size_(size), is_last_(is_last) {}
+  Receiver(UploadStream& stream, uint64_t size, bool is_last)
+      : stream_(stream), size_(size), is_last_(is_last) {}
 
   bool has_more() const { return taken_ < size_; }
 
@@ -28,7 +29,8 @@ class Receiver {
       received_ += unread_.size();
       if (received_ > size_) return InvalidArgument("expected ", size_, " bytes, got more");
     }
-    if (content.size() != count) return InvalidArgument("expected ", size_, " bytes, got ", received_);
+    if (content.size() != count)
+      return InvalidArgument("expected ", size_, " bytes, got ", received_);
     return content;
   }
 

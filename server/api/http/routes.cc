@@ -171,7 +171,8 @@ constexpr Route kRoutes[] = {
      [](const Call& c) -> Answer { return HttpReply::Json(Devices(c.core.models.engine())); }},
     {"GET", "/quern/v1/models/NAME/plan", Role::kUser,
      [](const Call& c) {
-       return AsJson(DescribePlan(c.core.models, AboutModel<v1::PlanModelRequest>(c), {.cancelled = c.request.caller.has_left}));
+       return AsJson(DescribePlan(c.core.models, AboutModel<v1::PlanModelRequest>(c),
+                                  {.cancelled = c.request.caller.has_left}));
      },
      kAwaitsModel},
     {"GET", "/quern/v1/models/NAME/profile", Role::kUser,

@@ -36,7 +36,8 @@ Candidate FromAbi(const Backend& backend, const QuernCandidate& listed) {
 struct CandidateCollector {
   static void Add(void* self, const QuernCandidate* listed) {
     auto& [backend, candidates] = *static_cast<CandidateCollector*>(self);
-    if (listed->struct_size >= kFrozenCandidateBytes) candidates.push_back(FromAbi(backend, *listed));
+    if (listed->struct_size >= kFrozenCandidateBytes)
+      candidates.push_back(FromAbi(backend, *listed));
   }
 
   const Backend& backend;
@@ -60,7 +61,8 @@ absl::StatusOr<std::vector<Candidate>> Backend::ListCandidates(const QuernProble
                                                                Health& health) const {
   CandidateCollector listing{*this};
   ABSL_RETURN_IF_ERROR(health.Invoke(plugin->api().list_candidates, plugin->handle(),
-                                     device->handle, &problem, CandidateCollector::Add, static_cast<void*>(&listing)));
+                                     device->handle, &problem, CandidateCollector::Add,
+                                     static_cast<void*>(&listing)));
   return std::move(listing.candidates);
 }
 
@@ -76,7 +78,9 @@ absl::StatusOr<Kernel> Backend::CreateKernel(const QuernProblem& problem,
 absl::StatusOr<std::pair<Candidate, Kernel>> Backend::DescribeAndCreateKernel(
     const QuernProblem& problem, const Candidate& like, Health& health) const {
   const QuernPluginApi& api = plugin->api();
-  const auto unusable = [&] { return absl::NotFoundError(absl::StrCat(like.id, " is not usable")); };
+  const auto unusable = [&] {
+    return absl::NotFoundError(absl::StrCat(like.id, " is not usable"));
+  };
   if (api.struct_size < offsetof(QuernPluginApi, describe_and_create_kernel) + sizeof(void*) ||
       api.describe_and_create_kernel == nullptr) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<Candidate> all, ListCandidates(problem, health));
@@ -88,9 +92,9 @@ absl::StatusOr<std::pair<Candidate, Kernel>> Backend::DescribeAndCreateKernel(
   CandidateCollector described{*this};
   QuernKernel* created = nullptr;
   const std::string name(like.name());
-  ABSL_RETURN_IF_ERROR(health.Invoke(api.describe_and_create_kernel, plugin->handle(), device->handle,
-                                     &problem, name.c_str(), CandidateCollector::Add,
-                                     static_cast<void*>(&described), &created));
+  ABSL_RETURN_IF_ERROR(health.Invoke(
+      api.describe_and_create_kernel, plugin->handle(), device->handle, &problem, name.c_str(),
+      CandidateCollector::Add, static_cast<void*>(&described), &created));
   Kernel kernel(api, health, created);
   if (described.candidates.size() != 1 || !described.candidates[0].usable()) return unusable();
   return std::pair(std::move(described.candidates[0]), std::move(kernel));

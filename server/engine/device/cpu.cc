@@ -80,7 +80,7 @@ void* CpuTurn::AllocateOutput(void* turn, size_t /*output*/, size_t rank, const 
 }
 
 QuernCall CpuTurn::Call(void* const* tensors, void* packed, void* workspace,
-                          const OutputAllocator* allocator) {
+                        const OutputAllocator* allocator) {
   allocator_ = allocator;
   return {.struct_size = sizeof(QuernCall),
           .tensors = tensors,

@@ -111,6 +111,20 @@ TEST(Cpu, AnArenaInUseMakesWayOnceItsRunEnds) {
   EXPECT_EQ(cpu.memory().used_bytes(), 0);
 }
 
+TEST(Cpu, ArenasThatComeAndGoNeverChangeWhatIsAvailable) {
+  Cpu cpu({}, 1, 8 << 20);
+  const Reservation held = cpu.memory().Reserve(1 << 20, "weights").value();
+  std::atomic<bool> done = false;
+  const std::jthread runs([&] {
+    for (int i = 0; i < 2000; ++i) {
+      ArenaFor(cpu, Priority::kRequest, 4 << 20);
+      cpu.ReleaseArenas();
+    }
+    done = true;
+  });
+  while (!done) ASSERT_EQ(cpu.AvailableBytes(), 7 << 20);
+}
+
 TEST(Turnstile, CancelledIdleWorkGetsInThoughRequestsNeverStop) {
   Turnstile turnstile;
   turnstile.Enter(Priority::kRequest);

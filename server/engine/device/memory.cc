@@ -48,7 +48,8 @@ bool MemoryBudget::TryToCount(int64_t bytes) {
   return true;
 }
 
-absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose, Tenure tenure) {
+absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose,
+                                                  Tenure tenure) {
   if (bytes < 0) return Refusal(bytes, purpose);
   if (!TryToCount(bytes)) {
     if (reclaim_) reclaim_(bytes - (limit_ - used_));
@@ -59,7 +60,8 @@ absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_vie
   return Reservation(this, {bytes, held_bytes});
 }
 
-absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_view purpose, Tenure tenure) {
+absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_view purpose,
+                                                  Tenure tenure) {
   ABSL_ASSIGN_OR_RETURN(Reservation reservation, Reserve(bytes, purpose, tenure));
   ABSL_ASSIGN_OR_RETURN(std::byte* const memory, source_.allocate(bytes),
                         _.SetPrepend()

@@ -56,8 +56,10 @@ class MemoryBudget {
   enum class Tenure { kHeld, kLent };
 
   // A refusal gives `purpose` and the figures.
-  absl::StatusOr<Reservation> Reserve(int64_t bytes, std::string_view purpose, Tenure tenure = Tenure::kHeld);
-  absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose, Tenure tenure = Tenure::kHeld);
+  absl::StatusOr<Reservation> Reserve(int64_t bytes, std::string_view purpose,
+                                      Tenure tenure = Tenure::kHeld);
+  absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose,
+                                      Tenure tenure = Tenure::kHeld);
   absl::Status Refusal(int64_t bytes, std::string_view purpose) const;
 
   // Before a refusal, `reclaim` is told how many bytes are missing. It must not wait for long. Set

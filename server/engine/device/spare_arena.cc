@@ -24,7 +24,8 @@ absl::StatusOr<SpareArena::Block> SpareArena::Take(int64_t bytes) {
 }
 
 absl::StatusOr<SpareArena::Block> SpareArena::TakeAnother(int64_t bytes) {
-  ABSL_ASSIGN_OR_RETURN(Allocation memory, budget_.Allocate(bytes, "the activations", MemoryBudget::Tenure::kLent));
+  ABSL_ASSIGN_OR_RETURN(Allocation memory,
+                        budget_.Allocate(bytes, "the activations", MemoryBudget::Tenure::kLent));
   return Block{std::move(memory), bytes};
 }
 

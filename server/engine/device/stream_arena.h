@@ -7,7 +7,8 @@ namespace quern {
 // Memory that stays warm from one request of a stream to the next.
 class StreamArena {
  public:
-  StreamArena(MemoryBudget& budget, MemoryBudget::Tenure tenure) : budget_(budget), tenure_(tenure) {}
+  StreamArena(MemoryBudget& budget, MemoryBudget::Tenure tenure)
+      : budget_(budget), tenure_(tenure) {}
 
   // It moves only if it has to grow.
   absl::StatusOr<std::byte*> Get(int64_t bytes);

@@ -27,7 +27,8 @@ std::vector<Term> TermsOf(std::string_view name) {
     if (terms.back().text.empty() || !std::ranges::all_of(terms.back().text, is_in_word)) return {};
     sign = end < name.size() ? name[end] : '\0';
     // Exporters write Python's division of integers too.
-    name.remove_prefix(name.substr(end).starts_with("//") ? end + 2 : std::min(end + 1, name.size()));
+    name.remove_prefix(name.substr(end).starts_with("//") ? end + 2
+                                                          : std::min(end + 1, name.size()));
   }
   return terms;
 }

@@ -7,7 +7,8 @@ namespace {
 
 absl::Status ExpectTensors(std::span<const Datum> data) {
   const auto other = std::ranges::find_if_not(data, &Datum::is_tensor);
-  return other == data.end() ? absl::OkStatus() : InvalidArgument("expected a tensor, got ", other->ToString());
+  return other == data.end() ? absl::OkStatus()
+                             : InvalidArgument("expected a tensor, got ", other->ToString());
 }
 
 // It may count from the end. With `may_be_end`, it may be just past the last element.
@@ -35,20 +36,24 @@ absl::StatusOr<Dims> ReadSizes(std::span<const Datum> inputs, int64_t extent) {
   return InvalidArgument("expected a positive size, or a list of sizes that add up to ", extent);
 }
 
-absl::StatusOr<Datum> SplitToSequence(const Node& node, std::span<const Datum> inputs, MemoryBudget& memory) {
+absl::StatusOr<Datum> SplitToSequence(const Node& node, std::span<const Datum> inputs,
+                                      MemoryBudget& memory) {
   ABSL_RETURN_IF_ERROR(ExpectTensors(inputs));
   const TensorType& whole = inputs[0].type();
   ABSL_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(node.attributes.Int("axis"), whole.rank()));
   const int64_t extent = whole.shape[axis];
   // An empty tensor can have a very long axis.
   const bool has_list = inputs.size() > 1 && inputs[1].type().rank() > 0;
-  const int64_t each = inputs.size() > 1 && !has_list ? std::max<int64_t>(inputs[1].Integer().value_or(1), 1) : 1;
+  const int64_t each =
+      inputs.size() > 1 && !has_list ? std::max<int64_t>(inputs[1].Integer().value_or(1), 1) : 1;
   ABSL_ASSIGN_OR_RETURN(const Reservation listing,
                         memory.Reserve((has_list ? inputs[1].type().elements() : extent / each) *
-                                           int64_t{sizeof(Datum) + sizeof(Output)}, "a sequence"));
+                                           int64_t{sizeof(Datum) + sizeof(Output)},
+                                       "a sequence"));
   ABSL_ASSIGN_OR_RETURN(const Dims sizes, ReadSizes(inputs, extent));
   const int64_t rows = ElementCount(std::span(whole.shape).first(axis));
-  const int64_t slice_bytes = ElementCount(std::span(whole.shape).subspan(axis + 1)) * ElementBytes(whole.data_type);
+  const int64_t slice_bytes =
+      ElementCount(std::span(whole.shape).subspan(axis + 1)) * ElementBytes(whole.data_type);
   std::vector<Datum> parts;
   int64_t begin = 0;
   for (int64_t size : sizes) {
@@ -68,22 +73,25 @@ absl::StatusOr<Datum> SplitToSequence(const Node& node, std::span<const Datum> i
 }
 
 // For the operators whose first input is a sequence.
-absl::StatusOr<Datum> RunOnSequence(const Node& node, std::vector<Datum> inputs, MemoryBudget& memory) {
+absl::StatusOr<Datum> RunOnSequence(const Node& node, std::vector<Datum> inputs,
+                                    MemoryBudget& memory) {
   using enum HostAction;
-  if (!inputs[0].is_sequence()) return InvalidArgument("expected a sequence, got ", inputs[0].ToString());
+  if (!inputs[0].is_sequence())
+    return InvalidArgument("expected a sequence, got ", inputs[0].ToString());
   ABSL_RETURN_IF_ERROR(ExpectTensors(std::span(inputs).subspan(1)));
   const HostAction action = node.op->host_action;
   const int64_t length = std::ssize(inputs[0].elements());
   if (action == kSequenceLength) return Datum::Scalar(length);
   if (action == kConcatFromSequence) {
-    return Concatenate(inputs[0].elements(), node.attributes.Int("axis"), node.attributes.Int("new_axis") != 0,
-                       memory);
+    return Concatenate(inputs[0].elements(), node.attributes.Int("axis"),
+                       node.attributes.Int("new_axis") != 0, memory);
   }
   const bool inserts = action == kSequenceInsert;
   const bool has_position = inputs.size() > (inserts ? 2 : 1);
   ABSL_ASSIGN_OR_RETURN(
       const int64_t position,
-      ReadPosition(has_position ? inputs.back() : Datum::Scalar(inserts ? length : int64_t{-1}), length, inserts));
+      ReadPosition(has_position ? inputs.back() : Datum::Scalar(inserts ? length : int64_t{-1}),
+                   length, inserts));
   if (action == kSequenceAt) return inputs[0].elements()[position];
   std::vector<Datum> elements = std::move(inputs[0]).TakeElements();
   inserts ? elements.insert(elements.begin() + position, std::move(inputs[1]))
@@ -122,7 +130,8 @@ absl::StatusOr<Datum> Concatenate(std::span<const Datum> parts, int64_t axis, bo
   return Datum(std::move(whole));
 }
 
-absl::StatusOr<Datum> RunContainerNode(const Node& node, std::vector<Datum> inputs, MemoryBudget& memory) {
+absl::StatusOr<Datum> RunContainerNode(const Node& node, std::vector<Datum> inputs,
+                                       MemoryBudget& memory) {
   const bool has_element = !inputs.empty() && (inputs[0].is_tensor() || inputs[0].is_sequence());
   switch (node.op->host_action) {
     case HostAction::kSequenceConstruct:

@@ -5,7 +5,8 @@
 
 namespace quern {
 
-absl::StatusOr<Datum> RunContainerNode(const Node& node, std::vector<Datum> inputs, MemoryBudget& memory);
+absl::StatusOr<Datum> RunContainerNode(const Node& node, std::vector<Datum> inputs,
+                                       MemoryBudget& memory);
 
 // Along an axis that the parts have, or with `stacks` along a new one.
 absl::StatusOr<Datum> Concatenate(std::span<const Datum> parts, int64_t axis, bool stacks,

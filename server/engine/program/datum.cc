@@ -9,11 +9,13 @@ struct Datum::List {
   Reservation reservation;
 };
 
-Datum::Datum(Tensor constant) : type_(constant.type()), constant_(std::make_shared<const Tensor>(std::move(constant))) {
+Datum::Datum(Tensor constant)
+    : type_(constant.type()), constant_(std::make_shared<const Tensor>(std::move(constant))) {
   data_ = constant_->bytes().data();
 }
 
-Datum::Datum(Output output) : type_(output.type), output_(std::make_shared<Output>(std::move(output))) {
+Datum::Datum(Output output)
+    : type_(output.type), output_(std::make_shared<Output>(std::move(output))) {
   data_ = output_->data.data();
 }
 
@@ -29,8 +31,9 @@ absl::StatusOr<Datum> Datum::Sequence(std::vector<Datum> elements, MemoryBudget&
 
 absl::StatusOr<Datum> Datum::Filled(TensorType type, int value, MemoryBudget& memory) {
   const TensorType scalar{type.data_type, {}};
-  const Tensor element = IsFloat(type.data_type) ? *Tensor::FromDoubles(scalar, {{static_cast<double>(value)}})
-                                                 : *Tensor::FromInts(scalar, Dims{value});
+  const Tensor element = IsFloat(type.data_type)
+                             ? *Tensor::FromDoubles(scalar, {{static_cast<double>(value)}})
+                             : *Tensor::FromInts(scalar, Dims{value});
   Output output{std::move(type)};
   ABSL_RETURN_IF_ERROR(output.Allocate(memory, "made-up data"));
   const size_t bytes = element.bytes().size();
@@ -39,7 +42,9 @@ absl::StatusOr<Datum> Datum::Filled(TensorType type, int value, MemoryBudget& me
   return Datum(std::move(output));
 }
 
-Datum Datum::Scalar(int64_t value) { return Datum(*Tensor::FromInts({DataType::kInt64, {}}, {&value, 1})); }
+Datum Datum::Scalar(int64_t value) {
+  return Datum(*Tensor::FromInts({DataType::kInt64, {}}, {&value, 1}));
+}
 
 Datum Datum::Scalar(bool value) {
   static constexpr bool kValues[] = {false, true};
@@ -73,13 +78,15 @@ absl::StatusOr<Dims> Datum::Integers() const {
 }
 
 absl::StatusOr<int64_t> Datum::Integer() const {
-  if (!is_tensor() || type_.elements() != 1) return InvalidArgument("expected one integer, got ", ToString());
+  if (!is_tensor() || type_.elements() != 1)
+    return InvalidArgument("expected one integer, got ", ToString());
   ABSL_ASSIGN_OR_RETURN(const Dims list, Integers());
   return list[0];
 }
 
 absl::StatusOr<bool> Datum::Bool() const {
-  if (is_tensor() && type_.data_type == DataType::kBool && type_.elements() == 1) return bytes()[0] != 0;
+  if (is_tensor() && type_.data_type == DataType::kBool && type_.elements() == 1)
+    return bytes()[0] != 0;
   return InvalidArgument("expected one bool as its condition, got ", ToString());
 }
 

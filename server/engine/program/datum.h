@@ -30,7 +30,9 @@ class Datum {
   // These are for a tensor.
   const TensorType& type() const { return type_; }
   const void* data() const { return data_; }
-  std::string_view bytes() const { return {static_cast<const char*>(data_), static_cast<size_t>(type_.bytes())}; }
+  std::string_view bytes() const {
+    return {static_cast<const char*>(data_), static_cast<size_t>(type_.bytes())};
+  }
   // It moves the data if nothing else has it, and otherwise copies it.
   absl::StatusOr<Output> TakeOutput(MemoryBudget& memory) &&;
 

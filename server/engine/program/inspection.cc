@@ -12,9 +12,10 @@ absl::StatusOr<StagePlans> FirstStage(const Program::Placed& program, const Sign
   if (parts.empty() || !parts[0].plans) return plans;
   StageSignature own;
   for (size_t slot : parts[0].slots.inputs) {
-    own.shapes.push_back(slot < signature.size()
-                             ? signature[slot]
-                             : program.graph.variables[slot - signature.size()].initial.type().shape);
+    own.shapes.push_back(
+        slot < signature.size()
+            ? signature[slot]
+            : program.graph.variables[slot - signature.size()].initial.type().shape);
   }
   ABSL_ASSIGN_OR_RETURN(SharedPlan plan, parts[0].plans->Preview(own, /*runnable=*/false));
   plans.reached.emplace_back(parts[0].plans, std::move(plan));
@@ -27,7 +28,8 @@ absl::StatusOr<StagePlans> StagesOf(const Itinerary& itinerary) {
   absl::flat_hash_set<const PlanCache*> seen;
   for (const Itinerary::Stop& stop : itinerary.stops()) {
     if (!stop.stage || !seen.insert(stop.stage.get()).second) continue;
-    ABSL_ASSIGN_OR_RETURN(SharedPlan plan, stop.stage->Preview(*stop.signature, /*runnable=*/false));
+    ABSL_ASSIGN_OR_RETURN(SharedPlan plan,
+                          stop.stage->Preview(*stop.signature, /*runnable=*/false));
     plans.reached.emplace_back(stop.stage, std::move(plan));
   }
   return plans;

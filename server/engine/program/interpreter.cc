@@ -8,7 +8,8 @@ namespace {
 
 using Data = Interpreter::Data;
 
-// Moves out of its slot each datum that nothing needs afterwards, so that it can be changed in place.
+// Moves out of its slot each datum that nothing needs afterwards, so that it can be changed in
+// place.
 Data TakeInputs(const StagedGraph::Slots& part, Data& slots) {
   Data inputs;
   inputs.reserve(part.inputs.size());
@@ -76,7 +77,8 @@ absl::StatusOr<Data> Interpreter::RunStage(const Part& part, const Data& inputs)
 absl::StatusOr<Data> Interpreter::RunIf(const Part& part, Data inputs) {
   ABSL_ASSIGN_OR_RETURN(const bool condition, inputs[0].Bool());
   const auto inputs_of = [&](size_t body) {
-    return std::span(inputs).subspan(part.host->node.FirstInputOf(body), part.bodies[body].input_count);
+    return std::span(inputs).subspan(part.host->node.FirstInputOf(body),
+                                     part.bodies[body].input_count);
   };
   const size_t taken = condition ? 0 : 1;
   ABSL_RETURN_IF_ERROR(Skip(part.bodies[1 - taken], inputs_of(1 - taken)));
@@ -95,7 +97,8 @@ absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
   // What follows the carried values is stacked, and until the end it is a sequence.
   Data results(part.slots.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(results[i], i < carried ? std::exchange(inputs[2 + i], {}) : Datum::Sequence({}, memory()));
+    ABSL_ASSIGN_OR_RETURN(
+        results[i], i < carried ? std::exchange(inputs[2 + i], {}) : Datum::Sequence({}, memory()));
   }
   for (int64_t trip = 0; goes_on && trip < std::min(trips, MaxTrips()); ++trip) {
     ABSL_RETURN_IF_ERROR(Proceed());
@@ -115,8 +118,9 @@ absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
   const absl::Time start = absl::Now();
   for (size_t i = carried; i < results.size(); ++i) {
     const Data& stack = results[i].elements();
-    ABSL_ASSIGN_OR_RETURN(results[i], stack.empty() ? EmptyStack(part.host->outputs[i], memory())
-                                                    : Concatenate(stack, 0, /*stacks=*/true, memory()));
+    ABSL_ASSIGN_OR_RETURN(results[i], stack.empty()
+                                          ? EmptyStack(part.host->outputs[i], memory())
+                                          : Concatenate(stack, 0, /*stacks=*/true, memory()));
   }
   if (results.size() > carried) itinerary_.Add(part.host, absl::Now() - start);
   return results;
@@ -146,7 +150,8 @@ absl::StatusOr<Data> Interpreter::RunHostNode(const Part& part, Data inputs) {
     itinerary_.Add(part.host, absl::Now() - start);
     return results;
   };
-  ABSL_ASSIGN_OR_RETURN(Data results, run(), _.SetPrepend() << ErrorPrefix(node.name, node.op->name));
+  ABSL_ASSIGN_OR_RETURN(Data results, run(),
+                        _.SetPrepend() << ErrorPrefix(node.name, node.op->name));
   return results;
 }
 
@@ -156,9 +161,11 @@ absl::StatusOr<Data> Interpreter::Run(const Routine& routine, Data inputs) {
   slots.resize(routine.slot_count);
   for (const auto& [slot, constant] : routine.constants) slots[slot] = constant;
   for (const Part& part : routine.parts) {
-    ABSL_ASSIGN_OR_RETURN(Data results, part.plans ? RunStage(part, TakeInputs(part.slots, slots))
-                                                   : RunHostNode(part, TakeInputs(part.slots, slots)));
-    for (size_t i = 0; i < results.size(); ++i) slots[part.slots.outputs[i]] = std::move(results[i]);
+    ABSL_ASSIGN_OR_RETURN(Data results, part.plans
+                                            ? RunStage(part, TakeInputs(part.slots, slots))
+                                            : RunHostNode(part, TakeInputs(part.slots, slots)));
+    for (size_t i = 0; i < results.size(); ++i)
+      slots[part.slots.outputs[i]] = std::move(results[i]);
     for (size_t slot : part.slots.dying) slots[slot] = Datum();
   }
   Data results;

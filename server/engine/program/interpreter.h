@@ -28,8 +28,8 @@ class Interpreter {
   virtual absl::StatusOr<SharedPlan> PlanFor(PlanCache& stage, const StageSignature& signature) {
     return stage.Get(signature);
   }
-  virtual absl::Status Execute(PlanCache& stage, const Plan& plan, std::span<const void* const> inputs,
-                               std::span<Output> outputs);
+  virtual absl::Status Execute(PlanCache& stage, const Plan& plan,
+                               std::span<const void* const> inputs, std::span<Output> outputs);
   // Is offered each body that the request passes over, with the inputs that it would have had.
   virtual absl::Status Skip(const Routine& /*body*/, std::span<const Datum> /*inputs*/) {
     return absl::OkStatus();

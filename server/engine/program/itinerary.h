@@ -12,7 +12,8 @@ namespace quern {
 class Itinerary {
  public:
   struct Stop {
-    // Either a stage with one of its signatures, or a node of the host's with the time that it took.
+    // Either a stage with one of its signatures, or a node of the host's with the time that it
+    // took.
     std::shared_ptr<PlanCache> stage;
     std::shared_ptr<const StageSignature> signature;
     std::shared_ptr<const HostNode> host;

@@ -6,24 +6,29 @@
 namespace quern {
 namespace {
 
-absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Graph& graph, Priority priority) {
+absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Graph& graph,
+                                                      Priority priority) {
   // The same bits at every load, whatever has been timed.
-  PlanContext context(engine, nullptr,
-                      {.tuning = Policy::Tuning::kHeuristic, .required_attributes = QUERN_ALGORITHM_REPRODUCIBLE},
-                      WeightLease::Scope::kPrivate);
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Outline> outline, Outline::Create(context, graph, {}));
+  PlanContext context(
+      engine, nullptr,
+      {.tuning = Policy::Tuning::kHeuristic, .required_attributes = QUERN_ALGORITHM_REPRODUCIBLE},
+      WeightLease::Scope::kPrivate);
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Outline> outline,
+                        Outline::Create(context, graph, {}));
   ABSL_ASSIGN_OR_RETURN(const Plan plan, Bind(context, outline, Shapes(outline->rules), {}, {}));
   ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, plan.AllocateOutputs());
   ABSL_RETURN_IF_ERROR(plan.Run({}, outputs, absl::OkStatus, priority));
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
-  for (Output& output : outputs) tensors.push_back(*Tensor::FromBytes(output.type, std::move(output.data)));
+  for (Output& output : outputs)
+    tensors.push_back(*Tensor::FromBytes(output.type, std::move(output.data)));
   return tensors;
 }
 
 }  // namespace
 
-absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority priority, PassObserver after_pass) {
+absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority priority,
+                           PassObserver after_pass) {
   Engine& engine = context.engine;
   const Policy& policy = context.policy;
   Pipeline pipeline{.optimize = policy.optimize, .after_pass = std::move(after_pass)};
@@ -36,14 +41,16 @@ absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority pr
                         _.SetPrepend() << "option 'disable_passes': ");
   WeightFile file(engine.data_folder(), engine.cpu().memory());
   return pipeline.Run(
-      graph, {.operators = engine.operators(),
-              .evaluate = [&](const Graph& part) { return EvaluateConstants(engine, part, priority); },
-              .has_kernel =
-                  [&](const Problem& problem) {
-                    return std::ranges::any_of(context.device().ListCandidates(problem, Device::Listing::kForHeuristic),
-                                               &Candidate::usable);
-                  },
-              .keep = [&](Tensor tensor) { return file.Keep(std::move(tensor)); }});
+      graph,
+      {.operators = engine.operators(),
+       .evaluate = [&](const Graph& part) { return EvaluateConstants(engine, part, priority); },
+       .has_kernel =
+           [&](const Problem& problem) {
+             return std::ranges::any_of(
+                 context.device().ListCandidates(problem, Device::Listing::kForHeuristic),
+                 &Candidate::usable);
+           },
+       .keep = [&](Tensor tensor) { return file.Keep(std::move(tensor)); }});
 }
 
 absl::StatusOr<Reservation> ReserveConstants(const Graph& graph, MemoryBudget& memory) {

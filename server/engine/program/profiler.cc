@@ -61,7 +61,8 @@ class Timesheet {
   size_t stage_count() const { return stages_.size(); }
 
   void Add(PlanCache& stage, const Plan& plan, std::span<const double> seconds, int64_t runs) {
-    const size_t number = stages_.try_emplace(stage.shared_from_this(), stages_.size()).first->second;
+    const size_t number =
+        stages_.try_emplace(stage.shared_from_this(), stages_.size()).first->second;
     // Outlines differ in their steps, and several copies of a tensor have one name.
     absl::flat_hash_map<std::string_view, int> repeats;
     for (size_t i = 0; i < seconds.size(); ++i) {
@@ -72,7 +73,8 @@ class Timesheet {
         row.profile.device = &plan.device(plan.FormAt(i).side);
       }
       Count(row, seconds[i] * static_cast<double>(runs), runs);
-      if (run_count_ == 1) row.profile.flops += plan.CallAt(i).problem.Flops() * static_cast<double>(runs);
+      if (run_count_ == 1)
+        row.profile.flops += plan.CallAt(i).problem.Flops() * static_cast<double>(runs);
     }
   }
 
@@ -124,7 +126,8 @@ class Timesheet {
 
 class TimedRun final : public Inspector {
  public:
-  TimedRun(PlanContext& context, const Observer& observer, Previews& previews, Timesheet& sheet, bool is_made_up)
+  TimedRun(PlanContext& context, const Observer& observer, Previews& previews, Timesheet& sheet,
+           bool is_made_up)
       : Inspector(context, observer, previews), sheet_(sheet), is_made_up_(is_made_up) {}
 
   // Runs each stage of an earlier request by itself, on zeros.
@@ -143,11 +146,13 @@ class TimedRun final : public Inspector {
   absl::Status Execute(PlanCache& stage, const Plan& plan, std::span<const void* const> inputs,
                        std::span<Output> outputs) override {
     ABSL_RETURN_IF_ERROR(Proceed());
-    ABSL_ASSIGN_OR_RETURN(const std::vector<double> seconds, plan.TimeSteps(inputs, outputs, is_made_up_));
+    ABSL_ASSIGN_OR_RETURN(const std::vector<double> seconds,
+                          plan.TimeSteps(inputs, outputs, is_made_up_));
     sheet_.Add(stage, plan, seconds, 1);
     const auto is_missing = [](const Output& output) { return !IsStatic(output.type.shape); };
-    return std::ranges::any_of(outputs, is_missing) ? InvalidArgument("a search rejects the made-up data")
-                                                    : absl::OkStatus();
+    return std::ranges::any_of(outputs, is_missing)
+               ? InvalidArgument("a search rejects the made-up data")
+               : absl::OkStatus();
   }
   // Made-up data may never meet a loop's condition.
   int64_t MaxTrips() const override { return is_made_up_ ? 100 : INT64_MAX; }
@@ -156,8 +161,9 @@ class TimedRun final : public Inspector {
   const bool is_made_up_;
 };
 
-absl::Status TimeOnce(const Program::Placed& program, const Subject& subject, const Observer& observer,
-                      Inspector::Previews& previews, Timesheet& sheet, RequestProfile& profile) {
+absl::Status TimeOnce(const Program::Placed& program, const Subject& subject,
+                      const Observer& observer, Inspector::Previews& previews, Timesheet& sheet,
+                      RequestProfile& profile) {
   sheet.BeginRun();
   const auto* inputs = std::get_if<Program::Inputs>(&subject);
   TimedRun run(program.context, observer, previews, sheet, /*is_made_up=*/inputs == nullptr);
@@ -171,7 +177,9 @@ absl::Status TimeOnce(const Program::Placed& program, const Subject& subject, co
     if (!absl::IsInvalidArgument(status) || sheet.stage_count() == 0) {
       ABSL_RETURN_IF_ERROR(status);
     }
-    if (!status.ok()) profile.unreached_stages = std::max(CountStages(program.routine), sheet.stage_count()) - sheet.stage_count();
+    if (!status.ok())
+      profile.unreached_stages =
+          std::max(CountStages(program.routine), sheet.stage_count()) - sheet.stage_count();
   } else {
     itinerary = std::get<std::shared_ptr<const Itinerary>>(subject).get();
     ABSL_RETURN_IF_ERROR(run.Retrace(*itinerary));
@@ -181,7 +189,8 @@ absl::Status TimeOnce(const Program::Placed& program, const Subject& subject, co
   return absl::OkStatus();
 }
 
-absl::Status AddCandidates(const PlanContext& context, std::span<StepProfile> steps, const Observer& observer) {
+absl::Status AddCandidates(const PlanContext& context, std::span<StepProfile> steps,
+                           const Observer& observer) {
   std::map<std::string, const Entries*> seen;
   for (StepProfile& step : steps) {
     if (observer.cancelled()) return absl::CancelledError("cancelled");
@@ -190,19 +199,20 @@ absl::Status AddCandidates(const PlanContext& context, std::span<StepProfile> st
     const auto [first, added] = seen.try_emplace(step.call->problem.ToString(), &step.candidates);
     const Tuner::Conditions conditions{Priority::kBackground, context.weight_bytes,
                                        absl::Now() + kMeasuringTime, observer};
-    ABSL_ASSIGN_OR_RETURN(step.candidates,
-                          added ? ProfileCandidates(context.engine.selector(*step.device), step.call->problem,
-                                                    step.call->constraints,
-                                                    step.seconds / static_cast<double>(step.runs), conditions)
-                                : *first->second);
+    ABSL_ASSIGN_OR_RETURN(
+        step.candidates,
+        added ? ProfileCandidates(context.engine.selector(*step.device), step.call->problem,
+                                  step.call->constraints,
+                                  step.seconds / static_cast<double>(step.runs), conditions)
+              : *first->second);
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<RequestProfile> ProfileRequest(const Program::Placed& program, const Subject& subject,
-                                              const Observer& observer) {
+absl::StatusOr<RequestProfile> ProfileRequest(const Program::Placed& program,
+                                              const Subject& subject, const Observer& observer) {
   constexpr size_t kMinRuns = 3, kMaxRuns = 21;
   // Whatever it packs for plans of its own goes when they do.
   const absl::Cleanup drop_weights = [&] { program.context.weights.DropSuperseded(); };

@@ -38,7 +38,7 @@ struct RequestProfile {
 
 // Times every step of a request, and each step's other candidates where the cache has no time for
 // them. It changes neither the model's plans nor the cache.
-absl::StatusOr<RequestProfile> ProfileRequest(const Program::Placed& program, const Subject& subject,
-                                              const Observer& observer);
+absl::StatusOr<RequestProfile> ProfileRequest(const Program::Placed& program,
+                                              const Subject& subject, const Observer& observer);
 
 }  // namespace quern

@@ -11,21 +11,28 @@
 namespace quern {
 
 Program::Program(std::shared_ptr<PlanContext> context, Graph graph, std::string name)
-    : context_(std::move(context)), graph_(std::move(graph)), name_(std::move(name)), routine_(context_, graph_) {
+    : context_(std::move(context)),
+      graph_(std::move(graph)),
+      name_(std::move(name)),
+      routine_(context_, graph_) {
   context_->weight_bytes = ConstantBytes(graph_);
 }
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph graph, Policy policy,
-                                                         std::string name, PassObserver after_pass) {
+                                                         std::string name,
+                                                         PassObserver after_pass) {
   ABSL_ASSIGN_OR_RETURN(Accelerator* const accelerator, engine.FindAccelerator(policy.device));
   std::optional<Graph> imported;
   if (accelerator != nullptr && policy.device == "auto") imported = graph;
   auto context = std::make_shared<PlanContext>(engine, accelerator, std::move(policy));
-  ABSL_RETURN_IF_ERROR(OptimizeGraph(*context, graph, Priority::kBackground, std::move(after_pass)));
-  std::unique_ptr<Program> program(new Program(std::move(context), std::move(graph), std::move(name)));
+  ABSL_RETURN_IF_ERROR(
+      OptimizeGraph(*context, graph, Priority::kBackground, std::move(after_pass)));
+  std::unique_ptr<Program> program(
+      new Program(std::move(context), std::move(graph), std::move(name)));
   program->imported_ = std::move(imported);
   ABSL_RETURN_IF_ERROR(program->CheckPins());
-  ABSL_ASSIGN_OR_RETURN(program->declared_, ParseSignatures(program->context_->policy.shapes, program->graph_),
+  ABSL_ASSIGN_OR_RETURN(program->declared_,
+                        ParseSignatures(program->context_->policy.shapes, program->graph_),
                         _.SetPrepend() << "option 'shapes': ");
   if (program->declared_.size() >= engine.limits().plans) {
     return InvalidArgument("expected fewer than ", engine.limits().plans,
@@ -55,14 +62,16 @@ void Program::WarnOfFailingBranches() const {
         // Exporters often write branches that fit only other shapes than the declared ones.
         if (body->failure.ok()) continue;
         (absl::IsUnimplemented(body->failure) ? LogWarning : LogDebug)(
-            absl::StrCat(name_, " will fail the requests that reach ", ErrorPrefix(node.name, node.op->name),
-                         body->failure.message()));
+            absl::StrCat(name_, " will fail the requests that reach ",
+                         ErrorPrefix(node.name, node.op->name), body->failure.message()));
       }
     }
   });
 }
 
-bool Program::ShouldMove(const absl::Status& status) const { return imported_ && IsDisagreement(status); }
+bool Program::ShouldMove(const absl::Status& status) const {
+  return imported_ && IsDisagreement(status);
+}
 
 absl::Status Program::MoveToCpu(const absl::Status& disagreement) {
   const absl::MutexLock lock(move_mutex_);
@@ -98,9 +107,11 @@ absl::Status Program::CheckWeightsFit() const {
   for (const Tensor& weight : weights) bytes += weight.type().bytes();
   if (context_->accelerator != nullptr || bytes <= cpu.AvailableBytes()) return absl::OkStatus();
   for (const Tensor& weight : weights) {
-    if (context_->weights.IsResident(cpu, weight, Priority::kBackground)) bytes -= weight.type().bytes();
+    if (context_->weights.IsResident(cpu, weight, Priority::kBackground))
+      bytes -= weight.type().bytes();
   }
-  return bytes <= cpu.AvailableBytes() ? absl::OkStatus() : cpu.memory().Refusal(bytes, "the weights");
+  return bytes <= cpu.AvailableBytes() ? absl::OkStatus()
+                                       : cpu.memory().Refusal(bytes, "the weights");
 }
 
 absl::Status Program::RehearseSignatures(const Tuner::Conditions& tuning) {
@@ -119,7 +130,8 @@ absl::Status Program::RehearseSignatures(const Tuner::Conditions& tuning) {
   for (const Signature& signature : signatures) {
     Rehearsal rehearsal(*context_, tuning, {.is_declared = true, .is_made_up = true});
     absl::Status status = rehearse(signature, rehearsal);
-    const bool may_be_excused = rehearsal.may_have_been_misled() || (declared_.empty() && routine_.parts[0].host);
+    const bool may_be_excused =
+        rehearsal.may_have_been_misled() || (declared_.empty() && routine_.parts[0].host);
     if (!status.ok() && (EndsLoad(status) || !may_be_excused)) return status;
     got_through |= status.ok();
   }
@@ -133,8 +145,9 @@ absl::Status Program::RehearseSignatures(const Tuner::Conditions& tuning) {
     first_failure.Update(status);
   }
   if (!first_failure.ok()) {
-    LogInfo(absl::StrCat(name_, " takes none of the inputs that were made up for it, so its first request "
-                                "may be slow; declare shapes or a model_warmup. The first failed with: ",
+    LogInfo(absl::StrCat(name_,
+                         " takes none of the inputs that were made up for it, so its first request "
+                         "may be slow; declare shapes or a model_warmup. The first failed with: ",
                          first_failure.message()));
   }
   return context_->device().health().status();
@@ -153,7 +166,8 @@ absl::Status Program::PrepareOnDevice(const Observer& observer, std::span<const 
       Rehearsal rehearsal(*context_, tuning, {.is_declared = true, .is_made_up = false});
       absl::Status status = rehearsal.Run(routine_, own().Arguments(sample.inputs)).status();
       if (EndsLoad(status)) return status;
-      if (!status.ok()) return InvalidArgument("model_warmup '", sample.name, "': ", status.message());
+      if (!status.ok())
+        return InvalidArgument("model_warmup '", sample.name, "': ", status.message());
     }
   }
   if (!routine_.parts.empty()) {
@@ -177,7 +191,8 @@ Interpreter::Data Program::Placed::Arguments(const Inputs& inputs) const {
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const ValueId id = graph.inputs[i];
     if (inputs.data[i] != nullptr) {
-      arguments.emplace_back(TensorType{graph.values[id].type.data_type, inputs.signature[i]}, inputs.data[i]);
+      arguments.emplace_back(TensorType{graph.values[id].type.data_type, inputs.signature[i]},
+                             inputs.data[i]);
     } else {
       const std::optional<Tensor>& default_value = graph.TraitsOf(id).default_value;
       arguments.push_back(default_value ? Datum(*default_value) : Datum());
@@ -187,18 +202,21 @@ Interpreter::Data Program::Placed::Arguments(const Inputs& inputs) const {
   return arguments;
 }
 
-absl::StatusOr<Interpreter::Data> Program::Placed::MadeUpArguments(const Signature& signature, int value) const {
+absl::StatusOr<Interpreter::Data> Program::Placed::MadeUpArguments(const Signature& signature,
+                                                                   int value) const {
   ABSL_RETURN_IF_ERROR(CheckSignature(signature, graph));
   Interpreter::Data arguments = Arguments({signature, std::vector<const void*>(signature.size())});
   for (size_t i = 0; i < signature.size(); ++i) {
     if (arguments[i].is_tensor() && arguments[i].type().shape == signature[i]) continue;
-    ABSL_ASSIGN_OR_RETURN(arguments[i], Datum::Filled({graph.values[graph.inputs[i]].type.data_type, signature[i]},
-                                                      value, context.engine.cpu().memory()));
+    ABSL_ASSIGN_OR_RETURN(
+        arguments[i], Datum::Filled({graph.values[graph.inputs[i]].type.data_type, signature[i]},
+                                    value, context.engine.cpu().memory()));
   }
   return arguments;
 }
 
-absl::StatusOr<Program::Result> Program::Run(const Inputs& inputs, std::span<const Tensor> variables,
+absl::StatusOr<Program::Result> Program::Run(const Inputs& inputs,
+                                             std::span<const Tensor> variables,
                                              const Caller& caller) {
   absl::StatusOr<Result> result = active().RunOnDevice(inputs, variables, caller);
   if (!ShouldMove(result.status())) return result;
@@ -207,31 +225,35 @@ absl::StatusOr<Program::Result> Program::Run(const Inputs& inputs, std::span<con
   return active().RunOnDevice(inputs, variables, caller);
 }
 
-absl::StatusOr<Program::Result> Program::RunOnDevice(const Inputs& inputs, std::span<const Tensor> variables,
+absl::StatusOr<Program::Result> Program::RunOnDevice(const Inputs& inputs,
+                                                     std::span<const Tensor> variables,
                                                      const Caller& caller) {
   const absl::Time start = absl::Now();
   Interpreter::Data arguments = own().Arguments(inputs);
-  for (size_t i = 0; i < variables.size(); ++i) arguments[graph_.inputs.size() + i] = Datum(variables[i]);
+  for (size_t i = 0; i < variables.size(); ++i)
+    arguments[graph_.inputs.size() + i] = Datum(variables[i]);
   Interpreter interpreter(*context_, caller.has_left);
   ABSL_ASSIGN_OR_RETURN(Interpreter::Data results, interpreter.Run(routine_, std::move(arguments)));
   int64_t output_bytes = 0;
   for (size_t i = 0; i < graph_.outputs.size(); ++i) {
     const Value& declared = graph_.values[graph_.outputs[i]];
     if (!results[i].is_tensor() || results[i].type().data_type != declared.type.data_type) {
-      return InvalidArgument("output '", declared.name, "' is declared as ", declared.type.data_type,
-                             ", but came out as ", results[i].ToString());
+      return InvalidArgument("output '", declared.name, "' is declared as ",
+                             declared.type.data_type, ", but came out as ", results[i].ToString());
     }
     output_bytes += results[i].type().bytes();
   }
   if (output_bytes > caller.max_output_bytes) {
     return absl::ResourceExhaustedError(absl::StrCat("the outputs take ", FormatBytes(output_bytes),
-                                                     ", and a reply holds ", FormatBytes(caller.max_output_bytes)));
+                                                     ", and a reply holds ",
+                                                     FormatBytes(caller.max_output_bytes)));
   }
   if (!variables.empty() && caller.has_left()) return absl::CancelledError("cancelled");
 
   Result result{.planning = interpreter.planning_time(), .queueing = interpreter.queueing_time()};
   for (size_t i = 0; i < results.size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(Output output, std::move(results[i]).TakeOutput(context_->engine.cpu().memory()));
+    ABSL_ASSIGN_OR_RETURN(Output output,
+                          std::move(results[i]).TakeOutput(context_->engine.cpu().memory()));
     if (i < graph_.outputs.size()) {
       result.outputs.push_back(std::move(output));
     } else {

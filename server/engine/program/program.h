@@ -50,7 +50,8 @@ class Program {
     int64_t max_output_bytes;
   };
   // There is a value for each of the graph's variables.
-  absl::StatusOr<Result> Run(const Inputs& inputs, std::span<const Tensor> variables, const Caller& caller);
+  absl::StatusOr<Result> Run(const Inputs& inputs, std::span<const Tensor> variables,
+                             const Caller& caller);
   // Of the last Run that succeeded, or null.
   std::shared_ptr<const Itinerary> last_itinerary() const;
 
@@ -84,7 +85,8 @@ class Program {
   absl::Status RehearseSignatures(const Tuner::Conditions& tuning);
   bool ShouldMove(const absl::Status& status) const;
   absl::Status MoveToCpu(const absl::Status& disagreement);
-  absl::StatusOr<Result> RunOnDevice(const Inputs& inputs, std::span<const Tensor> variables, const Caller& caller);
+  absl::StatusOr<Result> RunOnDevice(const Inputs& inputs, std::span<const Tensor> variables,
+                                     const Caller& caller);
 
   const std::shared_ptr<PlanContext> context_;
   const Graph graph_;

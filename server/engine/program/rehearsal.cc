@@ -7,13 +7,14 @@ bool EndsLoad(const absl::Status& status) {
 }
 
 absl::StatusOr<SharedPlan> Rehearsal::PlanFor(PlanCache& stage, const StageSignature& signature) {
-  if (script_.is_made_up && !signature.data.empty()) may_have_been_misled_ = has_data_decided_ = true;
+  if (script_.is_made_up && !signature.data.empty())
+    may_have_been_misled_ = has_data_decided_ = true;
   return script_.is_declared && !has_data_decided_ ? stage.Declare(signature, tuning_)
                                                    : stage.Rehearse(signature, tuning_.observer);
 }
 
-absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan, std::span<const void* const> inputs,
-                                std::span<Output> outputs) {
+absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan,
+                                std::span<const void* const> inputs, std::span<Output> outputs) {
   std::vector<std::pair<Output*, Dims>> searches;
   for (Output& output : outputs) {
     if (!IsStatic(output.type.shape)) searches.emplace_back(&output, output.type.shape);
@@ -23,8 +24,10 @@ absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan, std::spa
   for (int runs = plan.accelerator != nullptr ? 2 : 1; runs > 0 && status.ok(); --runs)
     status = plan.Run(inputs, outputs, [&] { return Proceed(); }, Priority::kBackground);
   if (!script_.is_made_up) return status;
-  // The outputs of a stage that rejects the data are as good as any others.
-  if (!absl::IsInvalidArgument(status)) {
+  // The outputs of a stage that rejects the data, or finds too much in it, are as good as any
+  // others.
+  if (!absl::IsInvalidArgument(status) &&
+      (searches.empty() || !absl::IsResourceExhausted(status))) {
     ABSL_RETURN_IF_ERROR(status);
   }
   may_have_been_misled_ = true;

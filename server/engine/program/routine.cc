@@ -20,8 +20,10 @@ Routine::Routine(const std::shared_ptr<PlanContext>& context, const Graph& graph
       continue;
     }
     part.host = std::make_shared<const HostNode>(std::get<HostNode>(std::move(work)));
-    for (const Body& body : part.host->node.bodies) part.bodies.emplace_back(context, *body, depth + 1);
-    if (part.host->node.source) part.variants = std::make_shared<Variants>(context, part.host, depth + 1);
+    for (const Body& body : part.host->node.bodies)
+      part.bodies.emplace_back(context, *body, depth + 1);
+    if (part.host->node.source)
+      part.variants = std::make_shared<Variants>(context, part.host, depth + 1);
   }
 }
 
@@ -35,7 +37,8 @@ void Routine::VisitStages(const std::function<void(PlanCache&)>& visit) const {
 
 ValueType Variants::TypeOf(const Value& declared, const Datum& given) const {
   const bool is_exact = node_->node.attributes.Int("exact") != 0;
-  if (!declared.form.is_unknown() && !(is_exact && declared.form.is_plain())) return declared.full_type();
+  if (!declared.form.is_unknown() && !(is_exact && declared.form.is_plain()))
+    return declared.full_type();
   if (given.is_sequence()) return {.form = {Form::Tensors::kAny, /*is_sequence=*/true}};
   if (!given.is_tensor()) return {.form = {.tensors = Form::Tensors::kNone, .is_optional = true}};
   ValueType type{given.type()};
@@ -51,11 +54,14 @@ absl::StatusOr<Variants::Variant> Variants::Lower(std::vector<ValueType> types) 
         absl::StrCat("more than ", kMaxDepth, " ranks in a row depend on the request"));
   }
   std::vector<Value> inputs = node_->inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) std::tie(inputs[i].type, inputs[i].form) = std::tie(types[i].tensor, types[i].form);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    std::tie(inputs[i].type, inputs[i].form) = std::tie(types[i].tensor, types[i].form);
   Engine& engine = context_->engine;
-  ABSL_ASSIGN_OR_RETURN(Graph graph, LowerDeferred(*node_->node.source, inputs, engine.operators()));
+  ABSL_ASSIGN_OR_RETURN(Graph graph,
+                        LowerDeferred(*node_->node.source, inputs, engine.operators()));
   if (graph.outputs.size() != node_->outputs.size() || !graph.variables.empty())
-    return InvalidArgument("expected its source to have ", node_->outputs.size(), " outputs and no variables");
+    return InvalidArgument("expected its source to have ", node_->outputs.size(),
+                           " outputs and no variables");
   ABSL_RETURN_IF_ERROR(OptimizeGraph(*context_, graph, Priority::kRequest));
   Variant variant{std::move(types), std::make_shared<const Routine>(context_, graph, depth_)};
   // Those that it was given are counted with the graph around it.
@@ -74,7 +80,8 @@ absl::StatusOr<std::shared_ptr<const Routine>> Variants::For(std::span<const Dat
   types.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) types.push_back(TypeOf(node_->inputs[i], inputs[i]));
   const absl::MutexLock lock(mutex_);
-  if (const auto found = std::ranges::find(variants_, types, &Variant::types); found != variants_.end()) {
+  if (const auto found = std::ranges::find(variants_, types, &Variant::types);
+      found != variants_.end()) {
     std::rotate(variants_.begin(), found, found + 1);
   } else {
     ABSL_ASSIGN_OR_RETURN(Variant lowered, Lower(std::move(types)));

@@ -17,11 +17,13 @@ namespace {
 
 bool HasAnyRank(const Value& input) { return input.form.tensors == Form::Tensors::kAny; }
 
-void VisitOpenAxisNames(const Graph& graph, const std::function<void(size_t axis, const std::string&)>& visit) {
+void VisitOpenAxisNames(const Graph& graph,
+                        const std::function<void(size_t axis, const std::string&)>& visit) {
   for (ValueId input : graph.inputs) {
     const std::vector<std::string>& names = graph.TraitsOf(input).axis_names;
     for (size_t axis = 0; axis < names.size(); ++axis) {
-      if (graph.values[input].type.shape[axis] == kOpen && !names[axis].empty()) visit(axis, names[axis]);
+      if (graph.values[input].type.shape[axis] == kOpen && !names[axis].empty())
+        visit(axis, names[axis]);
     }
   }
 }
@@ -41,7 +43,8 @@ Signature FillOpenAxes(const Graph& graph, AxisExtents extents, int64_t first, i
     if (default_value) shape = default_value->type().shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] != kOpen) continue;
-      shape[axis] = EvaluateAxis(axis < names.size() ? names[axis] : "", extents).value_or(axis == 0 ? first : later);
+      shape[axis] = EvaluateAxis(axis < names.size() ? names[axis] : "", extents)
+                        .value_or(axis == 0 ? first : later);
     }
   }
   return signature;
@@ -57,9 +60,11 @@ absl::StatusOr<Dims> ConsumeExtents(std::string_view& text, std::string_view nam
   const std::string_view extents = text.substr(0, text.find_first_of(" ;"));
   text.remove_prefix(extents.size());
   Dims shape;
-  for (std::string_view extent : absl::StrSplit(extents, absl::ByAnyChar(",x"), absl::SkipEmpty())) {
+  for (std::string_view extent :
+       absl::StrSplit(extents, absl::ByAnyChar(",x"), absl::SkipEmpty())) {
     if (!absl::SimpleAtoi(extent, &shape.emplace_back()) || shape.back() < 0)
-      return InvalidArgument("expected extents such as 1,3,224,224 for '", name, "', got '", extents, "'");
+      return InvalidArgument("expected extents such as 1,3,224,224 for '", name, "', got '",
+                             extents, "'");
   }
   return shape;
 }
@@ -84,12 +89,14 @@ absl::Status ConsumeItem(std::string_view& text, const Graph& graph, Statement& 
     if (!absl::ConsumePrefix(&text, name + "=")) continue;
     ABSL_ASSIGN_OR_RETURN(const Dims extents, ConsumeExtents(text, name));
     if (extents.size() != 1)
-      return InvalidArgument("expected one extent for the axis '", name, "', got ", ToString(extents));
+      return InvalidArgument("expected one extent for the axis '", name, "', got ",
+                             ToString(extents));
     request.extents[name] = extents[0];
     return absl::OkStatus();
   }
-  return InvalidArgument("expected NAME=EXTENTS for one of the inputs ", absl::StrJoin(inputs, ", "),
-                         symbols.empty() ? "" : " or the axes ", absl::StrJoin(symbols, ", "), ", got '", text, "'");
+  return InvalidArgument("expected NAME=EXTENTS for one of the inputs ",
+                         absl::StrJoin(inputs, ", "), symbols.empty() ? "" : " or the axes ",
+                         absl::StrJoin(symbols, ", "), ", got '", text, "'");
 }
 
 }  // namespace
@@ -104,14 +111,16 @@ std::vector<Signature> GuessSignatures(const Graph& graph) {
     double open_elements = 0;
     for (size_t i = 0; i < guess.size(); ++i) {
       if (!IsStatic(std::span(known[i])))
-        open_elements += std::accumulate(guess[i].begin(), guess[i].end(), 1.0, std::multiplies<double>());
+        open_elements +=
+            std::accumulate(guess[i].begin(), guess[i].end(), 1.0, std::multiplies<double>());
     }
     if ((is_smallest || open_elements <= kMaxElements) && std::ranges::count(guesses, guess) == 0)
       guesses.push_back(std::move(guess));
   };
   // The first suits most images and sequences, and the second networks that shrink an image far.
   for (int64_t extent : {32, 224, 4, 1, 512}) {
-    for (int64_t batch : {int64_t{1}, extent}) add(FillOpenAxes(graph, {}, batch, extent), extent == 1);
+    for (int64_t batch : {int64_t{1}, extent})
+      add(FillOpenAxes(graph, {}, batch, extent), extent == 1);
   }
   // A cache of past tokens may be empty, and the other lengths are then equal.
   constexpr size_t kMaxEmptyAxes = 4;
@@ -123,7 +132,8 @@ std::vector<Signature> GuessSignatures(const Graph& graph) {
   for (const Dims& shape : {Dims{1, 3, 32, 32}, Dims{1, 32, 32}, Dims{32}}) {
     Signature guess = FillOpenAxes(graph, {}, 1, 32);
     for (size_t i = 0; i < guess.size(); ++i) {
-      if (HasAnyRank(graph.values[graph.inputs[i]]) && !IsStatic(std::span(known[i]))) guess[i] = shape;
+      if (HasAnyRank(graph.values[graph.inputs[i]]) && !IsStatic(std::span(known[i])))
+        guess[i] = shape;
     }
     add(std::move(guess), /*is_smallest=*/false);
   }
@@ -131,7 +141,8 @@ std::vector<Signature> GuessSignatures(const Graph& graph) {
 }
 
 bool IsStatic(const Signature& signature) {
-  return std::ranges::all_of(signature, [](const Dims& shape) { return IsStatic(std::span(shape)); });
+  return std::ranges::all_of(signature,
+                             [](const Dims& shape) { return IsStatic(std::span(shape)); });
 }
 
 absl::Status CheckSignature(const Signature& signature, const Graph& graph) {
@@ -140,7 +151,8 @@ absl::Status CheckSignature(const Signature& signature, const Graph& graph) {
     const Dims& shape = signature[i];
     absl::Status status = CheckShape(shape);
     if (!HasAnyRank(input) && !Compatible(input.type.shape, shape)) {
-      status = InvalidArgument("expected shape ", ToString(input.type.shape), ", got ", ToString(shape));
+      status =
+          InvalidArgument("expected shape ", ToString(input.type.shape), ", got ", ToString(shape));
     } else if (!IsStatic(std::span(shape))) {
       status = InvalidArgument("expected every extent to be given, got ", ToString(shape));
     }

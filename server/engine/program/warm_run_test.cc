@@ -73,7 +73,10 @@ TEST_P(WarmRun, AllocatesNothing) {
       Program::Create(engine, MakeGraph(kEveryKindOfKernel), Policy::Parse(options).value())
           .value();
   const std::shared_ptr<const Plan> plan =
-      program->Preview(DefaultSignature(program->graph()), /*runnable=*/true).value();
+      program->placed()
+          .routine.parts[0]
+          .plans->Preview({DeclaredShapes(program->graph())}, /*runnable=*/true)
+          .value();
   ASSERT_GT(allocations, at_start) << "the counter counts nothing";
 
   const std::vector<float> ones(4096, 1);

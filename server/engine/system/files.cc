@@ -159,7 +159,8 @@ absl::Status Draft::Commit(const fs::path& path) && {
 uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 absl::StatusOr<uint64_t> Checksum(const File& file, int64_t offset, int64_t length) {
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
+                                                                       XXH3_freeState);
   XXH3_64bits_reset(state.get());
   std::vector<std::byte> buffer(256 << 10);
   for (int64_t done = 0; done < length; done += std::ssize(buffer)) {

@@ -62,7 +62,8 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
   } else {
     return InvalidArgument(
         "expected one of device, fallback, precision, tuning, require, forbid, workspace_limit, "
-        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, disable_passes, poison and pin.NODE");
+        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, disable_passes, poison and "
+        "pin.NODE");
   }
   return absl::OkStatus();
 }

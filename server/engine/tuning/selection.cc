@@ -33,7 +33,8 @@ std::string Constraints::Rejection(const Candidate& candidate) const {
     return absl::StrCat("needs ", FormatBytes(candidate.workspace_bytes),
                         " of workspace, over the limit of ", FormatBytes(workspace_limit_bytes));
   }
-  int64_t needed = candidate.workspace_bytes + std::min(candidate.packed_bytes, kUnlimited / 2 / steps) * steps;
+  int64_t needed =
+      candidate.workspace_bytes + std::min(candidate.packed_bytes, kUnlimited / 2 / steps) * steps;
   if (needed > available_bytes && is_packed && is_packed(candidate))
     needed = candidate.workspace_bytes;
   if (needed > available_bytes) {

@@ -34,8 +34,8 @@ std::string Chosen(const Trials& trials, const Constraints& constraints = {}) {
   return ChooseFromTrials(Rank(Candidates(), constraints).value(), trials)->candidate->id;
 }
 
-TEST(Selection, AnotherPluginsEstimateCannotLead) {
-  EXPECT_THAT(Ranked({}), ElementsAre("cpu/quick", "cpu/slow", "cpu/naive", "other/boastful"));
+TEST(Selection, AnotherPluginsEstimateBeatsOnlyTheReference) {
+  EXPECT_THAT(Ranked({}), ElementsAre("cpu/quick", "cpu/slow", "other/boastful", "cpu/naive"));
 }
 
 TEST(Selection, ConstraintsBind) {

@@ -29,8 +29,8 @@ const Candidate* FindPacked(const CandidateList& ranking, const Constraints& con
   if (!constraints.is_packed || best.packed_inputs == 0) return nullptr;
   const double packing_seconds = static_cast<double>(best.packed_bytes) / kPackedBytesPerSecond;
   const double most_seconds =
-      std::clamp(best.estimated_seconds + packing_seconds, kHarmlessSlowdown * best.estimated_seconds,
-                 kMaxSlowdown * best.estimated_seconds);
+      std::clamp(best.estimated_seconds + packing_seconds,
+                 kHarmlessSlowdown * best.estimated_seconds, kMaxSlowdown * best.estimated_seconds);
   const auto found = std::ranges::find_if(ranking, [&](const Candidate* candidate) {
     return candidate->backend == best.backend && candidate->estimated_seconds <= most_seconds &&
            constraints.is_packed(*candidate);
@@ -40,7 +40,8 @@ const Candidate* FindPacked(const CandidateList& ranking, const Constraints& con
 
 }  // namespace
 
-absl::StatusOr<Choice> Selector::Select(const Problem& problem, std::span<const Candidate> candidates,
+absl::StatusOr<Choice> Selector::Select(const Problem& problem,
+                                        std::span<const Candidate> candidates,
                                         const Constraints& constraints, Policy::Tuning tuning,
                                         const Tuner::Conditions* conditions) {
   ABSL_ASSIGN_OR_RETURN(const CandidateList ranking, Rank(candidates, constraints));

@@ -15,10 +15,11 @@ class Selector {
   Selector(Device& device, std::filesystem::path cache_file)
       : device_(device), tuner_(device), cache_(std::move(cache_file), device.Environment()) {}
 
-  // Measures only if given `conditions`, and the trials then serve the problem's whole size class. The choice points into `candidates`.
+  // Measures only if given `conditions`, and the trials then serve the problem's whole size class.
+  // The choice points into `candidates`.
   absl::StatusOr<Choice> Select(const Problem& problem, std::span<const Candidate> candidates,
-                                   const Constraints& constraints, Policy::Tuning tuning,
-                                   const Tuner::Conditions* conditions);
+                                const Constraints& constraints, Policy::Tuning tuning,
+                                const Tuner::Conditions* conditions);
 
   Device& device() const { return device_; }
   Tuner& tuner() { return tuner_; }

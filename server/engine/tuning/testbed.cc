@@ -31,12 +31,16 @@ absl::StatusOr<Testbed> Testbed::Create(Device& device, const Problem& problem, 
   Testbed bed(device, problem, priority, cold_weights);
   const bool on_host = device.side() == Side::kHost;
   for (const Problem::Operand& output : problem.outputs()) {
-    Result& result = bed.results_.emplace_back(output.data_type, EndBytes(output) + 2 * kMarginBytes);
+    Result& result =
+        bed.results_.emplace_back(output.data_type, EndBytes(output) + 2 * kMarginBytes);
     ABSL_ASSIGN_OR_RETURN(result.memory, device.memory().Allocate(result.bytes, "a trial"));
-    result.compared_bytes = on_host ? result.bytes : std::min(result.bytes, kSamples * kSampleBytes);
-    ABSL_ASSIGN_OR_RETURN(result.expected, device.host_memory().Allocate(result.compared_bytes, "a trial"));
+    result.compared_bytes =
+        on_host ? result.bytes : std::min(result.bytes, kSamples * kSampleBytes);
+    ABSL_ASSIGN_OR_RETURN(result.expected,
+                          device.host_memory().Allocate(result.compared_bytes, "a trial"));
     if (on_host) continue;
-    ABSL_ASSIGN_OR_RETURN(result.downloaded, device.host_memory().Allocate(result.compared_bytes, "a trial"));
+    ABSL_ASSIGN_OR_RETURN(result.downloaded,
+                          device.host_memory().Allocate(result.compared_bytes, "a trial"));
   }
   for (size_t i = 0; i < problem.input_count; ++i) {
     const Problem::Operand& input = problem.tensors[i];
@@ -59,7 +63,8 @@ std::vector<void*> Testbed::Pointers(const Candidate& candidate, bool packed) co
       tensors[i] = inputs_[i].get() + LeadBytes(problem_->tensors[i]);
   }
   for (size_t i = 0; i < results_.size() && !packed; ++i)
-    tensors[inputs_.size() + i] = results_[i].memory.get() + kMarginBytes + LeadBytes(problem_->outputs()[i]);
+    tensors[inputs_.size() + i] =
+        results_[i].memory.get() + kMarginBytes + LeadBytes(problem_->outputs()[i]);
   return tensors;
 }
 
@@ -114,7 +119,8 @@ absl::Status Testbed::RunOnCleanOutput(const Entrant& entrant, Allocation Result
     ABSL_RETURN_IF_ERROR(turn.Fill(workspace_.get(), entrant.candidate->workspace_bytes, kPoison));
     ABSL_RETURN_IF_ERROR(Run(entrant, turn));
     for (const Result& result : results_)
-      ABSL_RETURN_IF_ERROR(result.*copy ? result.Download(turn, (result.*copy).get()) : absl::OkStatus());
+      ABSL_RETURN_IF_ERROR(result.*copy ? result.Download(turn, (result.*copy).get())
+                                        : absl::OkStatus());
     return absl::OkStatus();
   });
 }

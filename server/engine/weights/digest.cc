@@ -16,7 +16,9 @@ const std::string& ContentDigest(const Tensor& tensor, Cpu& cpu, Priority priori
     constexpr size_t kChunkBytes = 128 << 10;
     const std::string_view bytes = tensor.bytes();
     std::vector<std::string> parts((bytes.size() + kChunkBytes - 1) / kChunkBytes);
-    const auto hash = [&](int64_t i) { parts[i] = Sha256(bytes.substr(i * kChunkBytes, kChunkBytes)); };
+    const auto hash = [&](int64_t i) {
+      parts[i] = Sha256(bytes.substr(i * kChunkBytes, kChunkBytes));
+    };
     if (parts.size() == 1) hash(0);
     if (parts.size() > 1) CpuTurn(cpu, priority).ParallelFor(std::ssize(parts), hash);
     tensor.storage().PageOut();

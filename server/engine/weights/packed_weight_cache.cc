@@ -43,10 +43,12 @@ bool PackedWeightCache::Read(std::string_view key, std::span<std::byte> packed) 
   if (!file.ok()) return false;
   // They are read and not mapped, because huge pages make kernels faster, and because a mapping
   // would show later damage to the file.
-  const bool is_whole = file->Read(0, packed).ok() &&
-                        file->Read(std::ssize(packed), sizeof(uint64_t)).value_or("") == Trailer(key, packed);
+  const bool is_whole =
+      file->Read(0, packed).ok() &&
+      file->Read(std::ssize(packed), sizeof(uint64_t)).value_or("") == Trailer(key, packed);
   if (is_whole) futimens(file->descriptor(), nullptr);
-  if (!is_whole) LogInfo(absl::StrCat("packing anew, since ", file->path().string(), " is damaged"));
+  if (!is_whole)
+    LogInfo(absl::StrCat("packing anew, since ", file->path().string(), " is damaged"));
   return is_whole;
 }
 

@@ -24,7 +24,8 @@ int64_t AlignExtent(int64_t bytes) {
 // Many tensors share a mapping, since a process may have only so many.
 class WeightFile::Window {
  public:
-  Window(char* start, int64_t offset, int64_t bytes) : start_(start), offset_(offset), bytes_(bytes) {}
+  Window(char* start, int64_t offset, int64_t bytes)
+      : start_(start), offset_(offset), bytes_(bytes) {}
   ~Window() { munmap(start_, bytes_); }
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
@@ -67,7 +68,8 @@ absl::Status WeightFile::MakeRoom(int64_t bytes) {
     if (folder_.empty()) folder_ = std::filesystem::temp_directory_path(ignored);
     std::filesystem::create_directories(folder_, ignored);
     ABSL_ASSIGN_OR_RETURN(File file, File::Open(folder_, O_TMPFILE | O_RDWR | O_EXCL));
-    if (struct statfs system{}; fstatfs(file.descriptor(), &system) == 0 && system.f_type == TMPFS_MAGIC)
+    if (struct statfs system{};
+        fstatfs(file.descriptor(), &system) == 0 && system.f_type == TMPFS_MAGIC)
       return absl::FailedPreconditionError(absl::StrCat(folder_.string(), " is itself in memory"));
     file_.emplace(std::move(file));
   }
@@ -89,7 +91,8 @@ bool WeightFile::Succeeded(const absl::Status& status) {
 Tensor::Bytes WeightFile::Claim(int64_t bytes) {
   char* start = window_->Address(end_);
   end_ += AlignExtent(bytes);
-  return {std::make_shared<const Extent>(window_, start, bytes), {start, static_cast<size_t>(bytes)}};
+  return {std::make_shared<const Extent>(window_, start, bytes),
+          {start, static_cast<size_t>(bytes)}};
 }
 
 absl::StatusOr<Tensor::Bytes> WeightFile::Take(int64_t bytes, const Next& next) {

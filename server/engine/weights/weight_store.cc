@@ -43,7 +43,8 @@ std::string Packing::Recipe(const Problem& problem, const Candidate& algorithm,
   // The ABI asks a packing's name to cover the operator's settings. Where models share weights a
   // plugin's slip would give wrong answers, so the key covers them too.
   for (const Problem::Operation& operation : problem.operations) {
-    if (std::ranges::none_of(operation.inputs, [&](uint32_t i) { return algorithm.Packs(i); })) continue;
+    if (std::ranges::none_of(operation.inputs, [&](uint32_t i) { return algorithm.Packs(i); }))
+      continue;
     key.AddList(operation.op->name).AddAttributes(operation.attributes);
     for (uint32_t i : operation.inputs) {
       key.AddType(problem.tensors[i].data_type).Add(algorithm.Packs(i));
@@ -80,15 +81,18 @@ std::shared_ptr<WeightStore::Entry> WeightStore::Add(std::unique_ptr<Entry> made
 void WeightStore::Remove(const Entry& entry) {
   const absl::MutexLock lock(mutex_);
   // Another may have taken its place already.
-  if (const auto found = entries_.find(entry.key); found != entries_.end() && found->second.expired())
+  if (const auto found = entries_.find(entry.key);
+      found != entries_.end() && found->second.expired())
     entries_.erase(found);
   for (const std::string& name : entry.names) {
     if (--forms_[name] == 0) forms_.erase(name);
   }
 }
 
-std::string WeightLease::NameOf(const Device& device, const Tensor& constant, Priority priority) const {
-  if (scope_ == Scope::kShared) return device.name() + ContentDigest(constant, store_.cpu_, priority);
+std::string WeightLease::NameOf(const Device& device, const Tensor& constant,
+                                Priority priority) const {
+  if (scope_ == Scope::kShared)
+    return device.name() + ContentDigest(constant, store_.cpu_, priority);
   return ByteKey().Add(this, &device, &constant.storage()).Take();
 }
 
@@ -127,7 +131,8 @@ absl::StatusOr<std::shared_ptr<WeightLease::Entry>> WeightLease::Unpacked(Device
   const std::string_view bytes = constant.bytes();
   return FindOrMake("", {NameOf(device, constant, priority)}, [&](Entry& entry) -> absl::Status {
     if (device.side() == Side::kHost) {
-      ABSL_ASSIGN_OR_RETURN(entry.mapped_reservation, device.memory().Reserve(std::ssize(bytes), "weights"));
+      ABSL_ASSIGN_OR_RETURN(entry.mapped_reservation,
+                            device.memory().Reserve(std::ssize(bytes), "weights"));
       entry.mapped.emplace(constant).storage().PageIn();
       entry.weights.data = reinterpret_cast<std::byte*>(const_cast<char*>(bytes.data()));
       return absl::OkStatus();
@@ -173,12 +178,14 @@ absl::Status WeightLease::Pack(Device& device, const Packing& packing, const Ker
   }
   ABSL_RETURN_IF_ERROR(device.WithTurn(priority, [&](Turn& turn) -> absl::Status {
     // What packing leaves unwritten must not carry the heap's past contents to the disk.
-    ABSL_RETURN_IF_ERROR(turn.Fill(entry.weights.data, static_cast<int64_t>(entry.cached_bytes), 0));
+    ABSL_RETURN_IF_ERROR(
+        turn.Fill(entry.weights.data, static_cast<int64_t>(entry.cached_bytes), 0));
     return kernel.Pack(turn.Call(tensors.data(), entry.weights.data, nullptr, nullptr));
   }));
   for (size_t i = 0; i < entry.names.size(); ++i) {
     // A tied embedding is read in place too.
-    if (!store_.Find(EntryKey("", {entry.names[i]}))) packing.sources[i].constant.storage().PageOut();
+    if (!store_.Find(EntryKey("", {entry.names[i]})))
+      packing.sources[i].constant.storage().PageOut();
   }
   return absl::OkStatus();
 }
@@ -186,10 +193,11 @@ absl::Status WeightLease::Pack(Device& device, const Packing& packing, const Ker
 absl::StatusOr<SharedWeights> WeightLease::Packed(Device& device, const Packing& packing,
                                                   const Kernel& kernel, size_t operand_count,
                                                   Priority priority) {
-  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Entry> entry,
-                        FindOrMake(packing.recipe, NamesOf(device, packing, priority), [&](Entry& made) {
-                          return Pack(device, packing, kernel, operand_count, priority, made);
-                        }));
+  ABSL_ASSIGN_OR_RETURN(
+      std::shared_ptr<Entry> entry,
+      FindOrMake(packing.recipe, NamesOf(device, packing, priority), [&](Entry& made) {
+        return Pack(device, packing, kernel, operand_count, priority, made);
+      }));
   std::vector<Tensor> constants;
   constants.reserve(packing.sources.size());
   for (const Packing::Source& source : packing.sources) constants.push_back(source.constant);
@@ -200,7 +208,8 @@ bool WeightLease::IsPacked(const Device& device, const Packing& packing, Priorit
   return store_.Find(EntryKey(packing.recipe, NamesOf(device, packing, priority))) != nullptr;
 }
 
-bool WeightLease::IsResident(const Device& device, const Tensor& constant, Priority priority) const {
+bool WeightLease::IsResident(const Device& device, const Tensor& constant,
+                             Priority priority) const {
   return store_.HasFormOf(NameOf(device, constant, priority));
 }
 

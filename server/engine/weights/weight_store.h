@@ -96,10 +96,12 @@ class WeightLease {
   };
 
   std::string NameOf(const Device& device, const Tensor& constant, Priority priority) const;
-  std::vector<std::string> NamesOf(const Device& device, const Packing& packing, Priority priority) const;
+  std::vector<std::string> NamesOf(const Device& device, const Packing& packing,
+                                   Priority priority) const;
   absl::StatusOr<std::shared_ptr<Entry>> FindOrMake(std::string_view recipe,
                                                     std::vector<std::string> names, Make make);
-  absl::StatusOr<std::shared_ptr<Entry>> Unpacked(Device& device, const Tensor& constant, Priority priority);
+  absl::StatusOr<std::shared_ptr<Entry>> Unpacked(Device& device, const Tensor& constant,
+                                                  Priority priority);
   absl::Status Pack(Device& device, const Packing& packing, const Kernel& kernel,
                     size_t operand_count, Priority priority, Entry& entry);
   SharedWeights Keep(std::shared_ptr<Entry> entry, std::vector<Tensor> constants);

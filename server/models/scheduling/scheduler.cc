@@ -110,7 +110,8 @@ void Scheduler::Take(const Dispatch& dispatch) {
   ++free_lanes_;
   --line.running_;
   line.served_ += end - start;
-  if (!wanted.empty()) line.queue_.ObserveTurn(end - std::max(line.last_turn_end_, dispatch.batch.due));
+  if (!wanted.empty())
+    line.queue_.ObserveTurn(end - std::max(line.last_turn_end_, dispatch.batch.due));
   line.last_turn_end_ = end;
   // Last, since the line may go with its jobs.
   for (QueuedRequest* request : dispatch.batch.requests) static_cast<Job*>(request)->done.Notify();

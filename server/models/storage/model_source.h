@@ -26,6 +26,8 @@ struct ModelSource {
   ReadRange read;
   // It stands in for config.pbtxt.
   std::optional<std::string> config_json;
+  // It is a stored upload, so some release has loaded it just as it is.
+  bool was_accepted = false;
 };
 
 // The names in a folder, sorted, of the entries of this type once links are followed.

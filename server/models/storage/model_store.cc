@@ -79,12 +79,14 @@ class Player {
           piece.path() != range.location) {
         continue;
       }
-      ABSL_ASSIGN_OR_RETURN(std::string bytes,
-                            file_.Read(position + skipped, std::min(range.length, piece.length() - skipped)));
+      ABSL_ASSIGN_OR_RETURN(
+          std::string bytes,
+          file_.Read(position + skipped, std::min(range.length, piece.length() - skipped)));
       if (is_checked_[i]) return bytes;
-      ABSL_ASSIGN_OR_RETURN(const uint64_t checksum, std::ssize(bytes) == piece.length()
-                                                         ? Checksum(bytes)
-                                                         : Checksum(file_, position, piece.length()));
+      ABSL_ASSIGN_OR_RETURN(const uint64_t checksum,
+                            std::ssize(bytes) == piece.length()
+                                ? Checksum(bytes)
+                                : Checksum(file_, position, piece.length()));
       if (checksum != piece.checksum()) return Damaged(file_);
       is_checked_[i] = true;
       return bytes;
@@ -166,9 +168,9 @@ absl::StatusOr<ModelSource> ModelStore::Read(const std::string& name) const {
   ABSL_ASSIGN_OR_RETURN(File opened, File::Open(models_ / name, O_RDONLY));
   ABSL_ASSIGN_OR_RETURN(const v1::StoredModel index, ReadIndex(opened));
   const auto player = std::make_shared<Player>(std::move(opened), index);
-  ModelSource source{
-      .file_bytes = {index.file_bytes().begin(), index.file_bytes().end()},
-      .read = [player](const ExternalRange& range) { return player->Read(range); }};
+  ModelSource source{.file_bytes = {index.file_bytes().begin(), index.file_bytes().end()},
+                     .read = [player](const ExternalRange& range) { return player->Read(range); },
+                     .was_accepted = true};
   if (index.has_config()) source.config_json = index.config();
   return source;
 }
