@@ -69,18 +69,19 @@ ValueId AddFloats(Graph& graph, std::string name, Dims shape, const std::vector<
 void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine,
                          const PassContext& context) {
   const Tensor filter = *graph.values[convolution.inputs[1]].constant;
-  std::vector<float> scaled(filter.values<float>().begin(), filter.values<float>().end());
-  const size_t channels = affine.scale.size(), per_channel = scaled.size() / channels;
+  const std::span<const float> weights = filter.values<float>();
+  std::string bytes(weights.size_bytes(), 0);
+  auto* scaled = reinterpret_cast<float*>(bytes.data());
+  const size_t channels = affine.scale.size(), per_channel = weights.size() / channels;
   for (size_t c = 0; c < channels; ++c) {
-    for (float& weight : std::span(scaled).subspan(c * per_channel, per_channel)) {
-      weight = static_cast<float>(weight * affine.scale[c]);
-    }
+    scaled = std::ranges::transform(weights.subspan(c * per_channel, per_channel), scaled,
+                                    [scale = affine.scale[c]](float weight) { return static_cast<float>(weight * scale); }).out;
   }
   filter.storage().PageOut();
   convolution.inputs = {
       convolution.inputs[0],
       graph.AddConstant(convolution.name + ".filter",
-                        context.keep(Tensor::FromFloats(filter.type().shape, scaled))),
+                        context.keep(*Tensor::FromBytes(filter.type(), std::move(bytes)))),
       AddFloats(graph, convolution.name + ".bias", {std::ssize(affine.scale)}, affine.Shift()),
   };
 }

@@ -82,6 +82,18 @@ CandidateList Contenders(const CandidateList& ranking) {
   return contenders;
 }
 
+CandidateList Hopefuls(const CandidateList& ranking) {
+  // In nine networks on an Ice Lake Xeon, no winner's estimate was above 1.5 times the leader's.
+  constexpr double kHopelessFactor = 2;
+  const Candidate& leader = *ranking[0];
+  CandidateList hopefuls = Contenders(ranking);
+  std::erase_if(hopefuls, [&](const Candidate* candidate) {
+    return leader.estimated_seconds > 0 && candidate->plugin_name() == leader.plugin_name() &&
+           candidate->estimated_seconds > kHopelessFactor * leader.estimated_seconds;
+  });
+  return hopefuls;
+}
+
 absl::StatusOr<Choice> ChooseFromTrials(const CandidateList& ranking, const Trials& trials) {
   const Candidate *incumbent = nullptr, *fastest = nullptr;
   const Trial *incumbent_trial = nullptr, *fastest_trial = nullptr;

@@ -43,6 +43,8 @@ absl::StatusOr<CandidateList> Rank(std::span<const Candidate> candidates,
 
 // Those of a ranking that are worth timing: a NAIVE one is only if it leads.
 CandidateList Contenders(const CandidateList& ranking);
+// Those of them that might win. One that its own plugin expects to lose by far is left out.
+CandidateList Hopefuls(const CandidateList& ranking);
 
 struct Choice {
   const Candidate* candidate;

@@ -38,6 +38,16 @@ TEST(Selection, AnotherPluginsEstimateBeatsOnlyTheReference) {
   EXPECT_THAT(Ranked({}), ElementsAre("cpu/quick", "cpu/slow", "other/boastful", "cpu/naive"));
 }
 
+TEST(Selection, OnlyItsOwnPluginsEstimateMakesACandidateHopeless) {
+  const std::vector<Candidate> candidates = {{.id = "cpu/best", .estimated_seconds = 1},
+                                             {.id = "cpu/close", .estimated_seconds = 1.9},
+                                             {.id = "cpu/far", .estimated_seconds = 2.1},
+                                             {.id = "cpu/unknown"},
+                                             {.id = "other/modest", .estimated_seconds = 9}};
+  EXPECT_THAT(Hopefuls(Rank(candidates, {}).value()),
+              testing::UnorderedElementsAre(candidates.data(), &candidates[1], &candidates[3], &candidates[4]));
+}
+
 TEST(Selection, ConstraintsBind) {
   EXPECT_THAT(Ranked({.required_attributes = QUERN_ALGORITHM_REPRODUCIBLE}),
               ElementsAre("cpu/slow", "cpu/naive"));

@@ -48,7 +48,8 @@ absl::StatusOr<Choice> Selector::Select(const Problem& problem,
   if (tuning == Policy::Tuning::kHeuristic) return Choice{ranking[0], "heuristic"};
 
   const std::string key = problem.ClassToString();
-  const CandidateList contenders = Contenders(ranking);
+  // No accelerator's estimates have been compared with its times.
+  const CandidateList contenders = device().side() == Side::kHost ? Hopefuls(ranking) : Contenders(ranking);
   Trials trials = cache_.Find(key);
   const bool hit = std::ranges::all_of(
       contenders, [&](const Candidate* contender) { return FindTrial(trials, contender->id); });

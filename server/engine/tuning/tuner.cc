@@ -13,19 +13,19 @@ namespace {
 
 constexpr std::string_view kOutOfTime = "the tuning budget ran out";
 
-// The CPU's NAIVE algorithm would take seconds on a large problem. There its plugin's best direct
-// method stands in, which the conformance suite holds to the same float64 reference.
-const Candidate* FindOracle(Side side, const Problem& problem,
-                            std::span<const Candidate> candidates) {
-  constexpr double kMaxNaiveFlops = 5e8;
+// The CPU's NAIVE algorithm takes longer on a large problem than all the trials together. There its
+// plugin's best direct method stands in, which the conformance suite holds to the same float64
+// reference. Null if none does.
+const Candidate* FindStandIn(Side side, const Problem& problem, std::span<const Candidate> candidates) {
+  constexpr double kMaxNaiveFlops = 3e7;
   const Candidate* reference = FindReference(candidates);
-  if (reference == nullptr || side != Side::kHost || problem.Flops() <= kMaxNaiveFlops)
-    return reference;
+  if (reference == nullptr || side != Side::kHost || problem.Flops() <= kMaxNaiveFlops) return nullptr;
   const CandidateList ranking = *Rank(candidates, {});
-  return *std::ranges::find_if(ranking, [&](const Candidate* candidate) {
-    return candidate == reference || (candidate->category != QUERN_CATEGORY_WINOGRAD &&
-                                      !candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION));
+  const auto found = std::ranges::find_if(ranking, [&](const Candidate* candidate) {
+    return !candidate->naive() && !IsForeign(*candidate, reference) &&
+           candidate->category != QUERN_CATEGORY_WINOGRAD && !candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION);
   });
+  return found == ranking.end() ? nullptr : *found;
 }
 
 }  // namespace
@@ -117,14 +117,26 @@ Tuner::Tuner(Device& device) : device_(device), cache_bytes_(LastLevelCacheBytes
 absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Candidate> candidates,
                                       const CandidateList& contenders,
                                       const Conditions& conditions) {
-  Trials trials = RunTrials(problem, candidates, contenders, conditions);
+  const Candidate* stand_in = FindStandIn(device_.side(), problem, candidates);
+  Trials trials;
+  if (stand_in != nullptr) trials = RunTrials(problem, *stand_in, contenders, conditions);
+  // Where any differs from the stand-in, either may be the wrong one.
+  if (stand_in == nullptr || std::ranges::count(trials, Trial::Outcome::kWrongAnswer, &Trial::outcome) != 0) {
+    // With no reference, as for a plugin's own operator, the heuristic's choice sets the standard.
+    const Candidate* reference = FindReference(candidates);
+    trials = RunTrials(problem, reference != nullptr ? *reference : *contenders[0], contenders, conditions);
+  }
+  for (const Trial& trial : trials) {
+    if (!trial.disqualified()) continue;
+    LogWarning(absl::StrCat(trial.algorithm, " ", trial.note, ", on ", problem.ToString()));
+  }
   if (conditions.observer.cancelled()) return absl::CancelledError("cancelled");
   // What was measured on a dying device must not reach the cache.
   ABSL_RETURN_IF_ERROR(device_.health().status());
   return trials;
 }
 
-Trials Tuner::RunTrials(const Problem& problem, std::span<const Candidate> candidates,
+Trials Tuner::RunTrials(const Problem& problem, const Candidate& oracle,
                         const CandidateList& contenders, const Conditions& conditions) {
   Trials trials = Untimed(contenders, kOutOfTime);
   if (absl::Now() >= conditions.deadline) return trials;
@@ -135,16 +147,10 @@ Trials Tuner::RunTrials(const Problem& problem, std::span<const Candidate> candi
   if (!testbed.ok()) return Untimed(contenders, testbed.status().message());
 
   Session session(*this, conditions, *std::move(testbed), trials);
-  const Candidate* oracle = FindOracle(device_.side(), problem, candidates);
-  // With no reference, as for a plugin's own operator, the heuristic's choice sets the standard.
-  const absl::Status answered = session.RunOracle(oracle != nullptr ? *oracle : *contenders[0]);
+  const absl::Status answered = session.RunOracle(oracle);
   if (!answered.ok()) return Untimed(contenders, answered.message());
   session.Check(contenders);
   session.Time();
-  for (const Trial& trial : trials) {
-    if (!trial.disqualified()) continue;
-    LogWarning(absl::StrCat(trial.algorithm, " ", trial.note, ", on ", problem.ToString()));
-  }
   return trials;
 }
 

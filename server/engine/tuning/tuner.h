@@ -34,7 +34,7 @@ class Tuner {
  private:
   class Session;
 
-  Trials RunTrials(const Problem& problem, std::span<const Candidate> candidates,
+  Trials RunTrials(const Problem& problem, const Candidate& oracle,
                    const CandidateList& contenders, const Conditions& conditions);
 
   Device& device_;

@@ -20,9 +20,19 @@ std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+// Chunks are read side by side, and each is summed while it is still in the processor's cache.
+constexpr size_t kChunkBytes = 512 << 10;
+
+size_t CountChunks(size_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
+
+template <typename Byte>
+std::span<Byte> ChunkOf(std::span<Byte> packed, size_t index) {
+  return packed.subspan(index * kChunkBytes, std::min(kChunkBytes, packed.size() - index * kChunkBytes));
+}
+
 // It covers the key too, so that a file under the wrong name does not pass.
-std::string Trailer(std::string_view key, std::span<const std::byte> packed) {
-  const uint64_t sum = Checksum(AsText(packed)) ^ Checksum(key);
+std::string Trailer(std::string_view key, std::span<const uint64_t> chunk_sums) {
+  const uint64_t sum = Checksum(AsText(std::as_bytes(chunk_sums))) ^ Checksum(key);
   return {reinterpret_cast<const char*>(&sum), sizeof(sum)};
 }
 
@@ -38,14 +48,18 @@ fs::path PackedWeightCache::PathOf(std::string_view key) const {
   return folder_ / absl::BytesToHexString(Sha256(key));
 }
 
-bool PackedWeightCache::Read(std::string_view key, std::span<std::byte> packed) const {
+bool PackedWeightCache::Read(std::string_view key, std::span<std::byte> packed, Cpu& cpu, Priority priority) const {
   const absl::StatusOr<File> file = File::Open(PathOf(key), O_RDONLY);
   if (!file.ok()) return false;
   // They are read and not mapped, because huge pages make kernels faster, and because a mapping
   // would show later damage to the file.
-  const bool is_whole =
-      file->Read(0, packed).ok() &&
-      file->Read(std::ssize(packed), sizeof(uint64_t)).value_or("") == Trailer(key, packed);
+  std::vector<uint64_t> sums(CountChunks(packed.size()));
+  std::atomic<bool> is_whole = true;
+  CpuTurn(cpu, priority).ParallelFor(std::ssize(sums), [&](int64_t i) {
+    if (!file->Read(i * static_cast<int64_t>(kChunkBytes), ChunkOf(packed, i)).ok()) is_whole = false;
+    sums[i] = Checksum(AsText(ChunkOf(packed, i)));
+  });
+  if (file->Read(std::ssize(packed), sizeof(uint64_t)).value_or("") != Trailer(key, sums)) is_whole = false;
   if (is_whole) futimens(file->descriptor(), nullptr);
   if (!is_whole)
     LogInfo(absl::StrCat("packing anew, since ", file->path().string(), " is damaged"));
@@ -58,9 +72,11 @@ void PackedWeightCache::Write(std::string_view key, std::span<const std::byte> p
   std::error_code error;
   fs::create_directories(folder_, error);
   if (fs::space(folder_, error).available < packed.size() + kSpareBytes) return;
+  std::vector<uint64_t> sums(CountChunks(packed.size()));
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] = Checksum(AsText(ChunkOf(packed, i)));
   const absl::StatusOr<File> file = File::Open(PathOf(key), O_WRONLY | O_CREAT | O_TRUNC);
   if (!file.ok() || !file->Write(0, AsText(packed)).ok() ||
-      !file->Write(std::ssize(packed), Trailer(key, packed)).ok()) {
+      !file->Write(std::ssize(packed), Trailer(key, sums)).ok()) {
     Remove(key);
   }
 }

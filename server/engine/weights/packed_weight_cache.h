@@ -4,6 +4,8 @@
 #include <span>
 #include <string>
 
+#include "server/engine/device/cpu.h"
+
 namespace quern {
 
 // Packed weights on disk, for a later process. Each has a file, with a checksum after its bytes.
@@ -17,7 +19,7 @@ class PackedWeightCache {
 
   bool Takes(int64_t bytes) const;
   // `key` must name everything that the bytes depend on. Returns whether it has filled `packed`.
-  bool Read(std::string_view key, std::span<std::byte> packed) const;
+  bool Read(std::string_view key, std::span<std::byte> packed, Cpu& cpu, Priority priority) const;
   void Write(std::string_view key, std::span<const std::byte> packed) const;
   void Remove(std::string_view key) const;
   // Removes those that were least recently used, until the rest are within the capacity.
