@@ -75,7 +75,10 @@ void FoldIntoConvolution(Graph& graph, Node& convolution, const Affine& affine,
   const size_t channels = affine.scale.size(), per_channel = weights.size() / channels;
   for (size_t c = 0; c < channels; ++c) {
     scaled = std::ranges::transform(weights.subspan(c * per_channel, per_channel), scaled,
-                                    [scale = affine.scale[c]](float weight) { return static_cast<float>(weight * scale); }).out;
+                                    [scale = affine.scale[c]](float weight) {
+                                      return static_cast<float>(weight * scale);
+                                    })
+                 .out;
   }
   filter.storage().PageOut();
   convolution.inputs = {
@@ -138,7 +141,10 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
     if (source) {
       Node& convolution = nodes[*source];
       if (const Affine whole = OfSums(graph, convolution, *affine); whole.MayMergeMean()) {
+        const ValueId original = convolution.inputs[1];
         FoldIntoConvolution(graph, convolution, whole, context);
+        // The next filter can then take its memory, and the weights never exist twice.
+        if (uses[original] == 1) graph.values[original].constant.reset();
         convolution.outputs = node.outputs;
         continue;
       }

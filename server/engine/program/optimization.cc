@@ -1,6 +1,7 @@
 #include "server/engine/program/optimization.h"
 
 #include "server/engine/binder.h"
+#include "server/engine/weights/digest.h"
 #include "server/engine/weights/weight_file.h"
 
 namespace quern {
@@ -40,6 +41,18 @@ absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority pr
   ABSL_ASSIGN_OR_RETURN(pipeline.disabled, ParsePassNames(policy.disabled_passes),
                         _.SetPrepend() << "option 'disable_passes': ");
   WeightFile file(engine.data_folder(), engine.cpu().memory());
+  // Passes use one core, so another can work out the digests that the weight store will ask for.
+  std::optional<JobQueue> digester;
+  const auto keep = [&](Tensor tensor) {
+    const bool was_on_disk = tensor.storage().is_on_disk();
+    Tensor kept = file.Keep(std::move(tensor));
+    if (was_on_disk || !kept.storage().is_on_disk()) return kept;
+    if (!digester) digester.emplace();
+    digester->Post(absl::InfinitePast(), [&, kept](const std::stop_token&) {
+      ContentDigest(kept, engine.cpu(), priority);
+    });
+    return kept;
+  };
   return pipeline.Run(
       graph,
       {.operators = engine.operators(),
@@ -50,7 +63,7 @@ absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority pr
                  context.device().ListCandidates(problem, Device::Listing::kForHeuristic),
                  &Candidate::usable);
            },
-       .keep = [&](Tensor tensor) { return file.Keep(std::move(tensor)); }});
+       .keep = keep});
 }
 
 absl::StatusOr<Reservation> ReserveConstants(const Graph& graph, MemoryBudget& memory) {

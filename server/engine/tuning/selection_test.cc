@@ -45,7 +45,8 @@ TEST(Selection, OnlyItsOwnPluginsEstimateMakesACandidateHopeless) {
                                              {.id = "cpu/unknown"},
                                              {.id = "other/modest", .estimated_seconds = 9}};
   EXPECT_THAT(Hopefuls(Rank(candidates, {}).value()),
-              testing::UnorderedElementsAre(candidates.data(), &candidates[1], &candidates[3], &candidates[4]));
+              testing::UnorderedElementsAre(candidates.data(), &candidates[1], &candidates[3],
+                                            &candidates[4]));
 }
 
 TEST(Selection, ConstraintsBind) {

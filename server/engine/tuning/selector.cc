@@ -49,7 +49,8 @@ absl::StatusOr<Choice> Selector::Select(const Problem& problem,
 
   const std::string key = problem.ClassToString();
   // No accelerator's estimates have been compared with its times.
-  const CandidateList contenders = device().side() == Side::kHost ? Hopefuls(ranking) : Contenders(ranking);
+  const CandidateList contenders =
+      device().side() == Side::kHost ? Hopefuls(ranking) : Contenders(ranking);
   Trials trials = cache_.Find(key);
   const bool hit = std::ranges::all_of(
       contenders, [&](const Candidate* contender) { return FindTrial(trials, contender->id); });

@@ -16,14 +16,17 @@ constexpr std::string_view kOutOfTime = "the tuning budget ran out";
 // The CPU's NAIVE algorithm takes longer on a large problem than all the trials together. There its
 // plugin's best direct method stands in, which the conformance suite holds to the same float64
 // reference. Null if none does.
-const Candidate* FindStandIn(Side side, const Problem& problem, std::span<const Candidate> candidates) {
+const Candidate* FindStandIn(Side side, const Problem& problem,
+                             std::span<const Candidate> candidates) {
   constexpr double kMaxNaiveFlops = 3e7;
   const Candidate* reference = FindReference(candidates);
-  if (reference == nullptr || side != Side::kHost || problem.Flops() <= kMaxNaiveFlops) return nullptr;
+  if (reference == nullptr || side != Side::kHost || problem.Flops() <= kMaxNaiveFlops)
+    return nullptr;
   const CandidateList ranking = *Rank(candidates, {});
   const auto found = std::ranges::find_if(ranking, [&](const Candidate* candidate) {
     return !candidate->naive() && !IsForeign(*candidate, reference) &&
-           candidate->category != QUERN_CATEGORY_WINOGRAD && !candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION);
+           candidate->category != QUERN_CATEGORY_WINOGRAD &&
+           !candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION);
   });
   return found == ranking.end() ? nullptr : *found;
 }
@@ -121,10 +124,12 @@ absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Ca
   Trials trials;
   if (stand_in != nullptr) trials = RunTrials(problem, *stand_in, contenders, conditions);
   // Where any differs from the stand-in, either may be the wrong one.
-  if (stand_in == nullptr || std::ranges::count(trials, Trial::Outcome::kWrongAnswer, &Trial::outcome) != 0) {
+  if (stand_in == nullptr ||
+      std::ranges::count(trials, Trial::Outcome::kWrongAnswer, &Trial::outcome) != 0) {
     // With no reference, as for a plugin's own operator, the heuristic's choice sets the standard.
     const Candidate* reference = FindReference(candidates);
-    trials = RunTrials(problem, reference != nullptr ? *reference : *contenders[0], contenders, conditions);
+    trials = RunTrials(problem, reference != nullptr ? *reference : *contenders[0], contenders,
+                       conditions);
   }
   for (const Trial& trial : trials) {
     if (!trial.disqualified()) continue;

@@ -34,8 +34,8 @@ class Tuner {
  private:
   class Session;
 
-  Trials RunTrials(const Problem& problem, const Candidate& oracle,
-                   const CandidateList& contenders, const Conditions& conditions);
+  Trials RunTrials(const Problem& problem, const Candidate& oracle, const CandidateList& contenders,
+                   const Conditions& conditions);
 
   Device& device_;
   const int64_t cache_bytes_;

@@ -27,7 +27,8 @@ size_t CountChunks(size_t bytes) { return (bytes + kChunkBytes - 1) / kChunkByte
 
 template <typename Byte>
 std::span<Byte> ChunkOf(std::span<Byte> packed, size_t index) {
-  return packed.subspan(index * kChunkBytes, std::min(kChunkBytes, packed.size() - index * kChunkBytes));
+  return packed.subspan(index * kChunkBytes,
+                        std::min(kChunkBytes, packed.size() - index * kChunkBytes));
 }
 
 // It covers the key too, so that a file under the wrong name does not pass.
@@ -48,7 +49,8 @@ fs::path PackedWeightCache::PathOf(std::string_view key) const {
   return folder_ / absl::BytesToHexString(Sha256(key));
 }
 
-bool PackedWeightCache::Read(std::string_view key, std::span<std::byte> packed, Cpu& cpu, Priority priority) const {
+bool PackedWeightCache::Read(std::string_view key, std::span<std::byte> packed, Cpu& cpu,
+                             Priority priority) const {
   const absl::StatusOr<File> file = File::Open(PathOf(key), O_RDONLY);
   if (!file.ok()) return false;
   // They are read and not mapped, because huge pages make kernels faster, and because a mapping
@@ -56,10 +58,12 @@ bool PackedWeightCache::Read(std::string_view key, std::span<std::byte> packed, 
   std::vector<uint64_t> sums(CountChunks(packed.size()));
   std::atomic<bool> is_whole = true;
   CpuTurn(cpu, priority).ParallelFor(std::ssize(sums), [&](int64_t i) {
-    if (!file->Read(i * static_cast<int64_t>(kChunkBytes), ChunkOf(packed, i)).ok()) is_whole = false;
+    if (!file->Read(i * static_cast<int64_t>(kChunkBytes), ChunkOf(packed, i)).ok())
+      is_whole = false;
     sums[i] = Checksum(AsText(ChunkOf(packed, i)));
   });
-  if (file->Read(std::ssize(packed), sizeof(uint64_t)).value_or("") != Trailer(key, sums)) is_whole = false;
+  if (file->Read(std::ssize(packed), sizeof(uint64_t)).value_or("") != Trailer(key, sums))
+    is_whole = false;
   if (is_whole) futimens(file->descriptor(), nullptr);
   if (!is_whole)
     LogInfo(absl::StrCat("packing anew, since ", file->path().string(), " is damaged"));

@@ -163,7 +163,8 @@ absl::Status WeightLease::Pack(Device& device, const Packing& packing, const Ker
       (packing.algorithm.flags & QUERN_CANDIDATE_PORTABLE_PACKING) != 0) {
     entry.cache_key = ByteKey().AddList(device.Environment()).AddList(entry.key).Take();
     entry.cached_bytes = bytes;
-    entry.is_saved = store_.cache_.Read(entry.cache_key, {entry.weights.data, entry.cached_bytes}, store_.cpu_, priority);
+    entry.is_saved = store_.cache_.Read(entry.cache_key, {entry.weights.data, entry.cached_bytes},
+                                        store_.cpu_, priority);
     if (entry.is_saved) return absl::OkStatus();
   }
   std::vector<void*> tensors(operand_count);
