@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 from harness import networks, zoo
 from harness.daemon import Daemon
 from harness.field import smollm2_request, tokens
@@ -185,11 +184,8 @@ def memory_limit(start: Start) -> Iterator[Figure]:
         start("--memory-limit=400MiB") as tight,
         start() as roomy,
     ):
-        # With external data, the limit need not hold both a file and the graph parsed from it.
-        file, model = Path(folder, "model.onnx"), networks.perceptron(WIDTH, 16)
-        onnx.save(
-            onnx.load_from_string(model), file, save_as_external_data=True, location="weights"
-        )
+        file = Path(folder, "model.onnx")
+        file.write_bytes(networks.perceptron(WIDTH, 16))
         for daemon in (tight, roomy):
             daemon.query("load", file)
         request = {"x": normal(1, WIDTH)}

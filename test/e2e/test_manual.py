@@ -51,6 +51,7 @@ def desk(tmp_path):
         },
     )
     np.save(tmp_path / "input.npy", normal(1, 3, 224, 224))
+    np.savez(tmp_path / "request.npz", image=normal(2, 3, 224, 224))
     np.save(tmp_path / "mean.npy", normal(1, 3))
     Image.radial_gradient("L").convert("RGB").save(tmp_path / "photo.jpg")
     make_certificates(tmp_path)
