@@ -64,6 +64,7 @@ absl::Status Export(const Session& session, const std::string& name, const std::
   if (v1::Graph graph; file.ends_with(".txtpb")) {
     google::protobuf::TextFormat::Printer printer;
     printer.SetUseShortRepeatedPrimitives(true);
+    printer.SetUseUtf8StringEscaping(true);
     if (!graph.ParseFromString(content) || !printer.PrintToString(graph, &content)) {
       return absl::InternalError("the server sent no graph");
     }

@@ -71,6 +71,8 @@ struct Graph {
   std::map<ValueId, InputTraits> input_traits;
   // For a branch that cannot run: what a request that takes it is told. It then has nothing else.
   absl::Status failure;
+  // What the model's author wrote for its clients, such as an alphabet. All of it is UTF-8.
+  std::map<std::string, std::string> properties;
 
   ValueId AddValue(Value value);
   ValueId AddConstant(std::string name, Tensor tensor);

@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "graph/onnx/deferral.h"
 #include "graph/onnx/loops.h"
 #include "graph/onnx/lowerings/lowerings.h"
 #include "graph/onnx/survey.h"
+#include "utf8_validity.h"
 
 namespace quern {
 namespace onnx_import {
@@ -353,6 +355,11 @@ class Importer {
   int64_t deferred_budget_bytes_ = kMaxDeferredBytes;
 };
 
+// ONNX lets any bytes through, but the protocols that carry a model's properties need UTF-8.
+std::string AsText(const std::string& bytes) {
+  return utf8_range::IsStructurallyValid(bytes) ? bytes : absl::CHexEscape(bytes);
+}
+
 // Returns its opset.
 absl::StatusOr<int64_t> ParseModel(std::string_view bytes, const OperatorRegistry& registry,
                                    onnx::ModelProto& model) {
@@ -372,8 +379,11 @@ absl::StatusOr<Graph> ImportOnnx(std::string_view bytes, const OperatorRegistry&
   onnx::ModelProto model;
   ABSL_ASSIGN_OR_RETURN(const int64_t opset, onnx_import::ParseModel(bytes, registry, model));
   onnx_import::Functions functions(model);
-  return onnx_import::Importer(functions, registry, source, opset)
-      .ImportModel(*model.mutable_graph());
+  ABSL_ASSIGN_OR_RETURN(Graph graph, onnx_import::Importer(functions, registry, source, opset)
+                                         .ImportModel(*model.mutable_graph()));
+  for (const onnx::StringStringEntryProto& property : model.metadata_props())
+    graph.properties[onnx_import::AsText(property.key())] = onnx_import::AsText(property.value());
+  return graph;
 }
 
 absl::StatusOr<Graph> LowerDeferred(const DeferredSource& source, std::span<const Value> inputs,

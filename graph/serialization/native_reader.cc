@@ -100,7 +100,11 @@ class NativeReader {
       ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
       if (builder.value(id).form.is_unknown()) builder.DeclareOutput(id, std::move(type));
     }
-    return std::move(builder).Finish({stored.outputs().begin(), stored.outputs().end()});
+    ABSL_ASSIGN_OR_RETURN(
+        Graph graph, std::move(builder).Finish({stored.outputs().begin(), stored.outputs().end()}));
+    for (const v1::Property& property : stored.properties())
+      graph.properties[property.key()] = property.value();
+    return graph;
   }
 
  private:

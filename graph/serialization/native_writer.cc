@@ -40,6 +40,11 @@ class NativeWriter {
       output.set_name(names[id]);
       WriteType(graph.values[id].type, output);
     }
+    for (const auto& [key, value] : graph.properties) {
+      v1::Property& property = *stored.add_properties();
+      property.set_key(key);
+      property.set_value(value);
+    }
     WriteContent(graph, names, stored);
     return stored;
   }

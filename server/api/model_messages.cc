@@ -106,6 +106,8 @@ absl::StatusOr<inference::ModelMetadataResponse> Metadata(const ModelRegistry& m
   metadata.set_platform(platform.empty() ? kPlatform : platform);
   DescribeForMetadata(model->ports().inputs, *metadata.mutable_inputs());
   DescribeForMetadata(model->ports().outputs, *metadata.mutable_outputs());
+  const auto& properties = model->program().graph().properties;
+  metadata.mutable_properties()->insert(properties.begin(), properties.end());
   return metadata;
 }
 
@@ -117,6 +119,9 @@ absl::StatusOr<inference::ModelConfig> Config(const ModelRegistry& models, std::
   if (config.backend().empty()) config.set_backend(kPlatform);
   Complete(model->ports().inputs, model->has_batch_axis(), *config.mutable_input());
   Complete(model->ports().outputs, model->has_batch_axis(), *config.mutable_output());
+  // Triton's gRPC clients do not know the metadata's properties, but can read these.
+  for (const auto& [key, value] : model->program().graph().properties)
+    (*config.mutable_parameters())["metadata." + key].set_string_value(value);
   return config;
 }
 
