@@ -130,6 +130,44 @@ absl::StatusOr<TensorType> InferLayerNormalization(Inference node) {
   return InvalidArgument("expected shape [..., C], got ", node.input(0));
 }
 
+absl::StatusOr<TensorType> InferGroupNormalization(Inference node) {
+  ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
+  const TensorType& input = node.input(0);
+  const int64_t groups = node.attributes.Int("groups");
+  if (input.rank() < 2 || groups < 0 ||
+      (groups > 0 && input.shape[1] != kOpen && input.shape[1] % groups != 0)) {
+    return InvalidArgument("expected shape [N, C, ...] with C a multiple of the ", groups,
+                           " groups, got ", input);
+  }
+  for (const Value* list : node.inputs.subspan(1)) {
+    const Dims& shape = list->type.shape;
+    if (Compatible(shape, Dims{input.shape[1]}) || (groups > 0 && Compatible(shape, Dims{groups})))
+      continue;
+    return InvalidArgument("expected '", list->name, "' to list the channels or the groups of ",
+                           input, ", got ", ToString(shape));
+  }
+  return input;
+}
+
+absl::StatusOr<TensorType> InferRotation(Inference node) {
+  ABSL_RETURN_IF_ERROR(CommonFloatType(node).status());
+  TensorType output = node.input(0);
+  const int64_t width = output.rank() > 0 ? output.shape.back() : 1;
+  if (width != kOpen && width % 2 != 0)
+    return InvalidArgument("expected a last axis of even extent, got ", output);
+  for (const Value* factors : node.inputs.subspan(1)) {
+    Dims shape = factors->type.shape;
+    if (shape.empty() || (!Compatible(shape.back(), width) && shape.back() != width / 2)) {
+      return InvalidArgument("expected '", factors->name, "' to have a factor for each element or ",
+                             "pair along the last axis of ", node.input(0), ", got ",
+                             ToString(shape));
+    }
+    shape.back() = 1;
+    ABSL_ASSIGN_OR_RETURN(output.shape, BroadcastShapes(output.shape, shape));
+  }
+  return output;
+}
+
 }  // namespace
 
 void AddArithmetic(OperatorRegistry& registry) {
@@ -146,7 +184,12 @@ void AddArithmetic(OperatorRegistry& registry) {
       .name = "Attention",
       .min_inputs = 3,
       .max_inputs = 4,
-      .attributes = {{"scale", Floats{1}}, {"nan_weights", "KEEP", {"KEEP", "ZERO"}}},
+      .attributes = {{"scale", Floats{1}},
+                     {"nan_weights", "KEEP", {"KEEP", "ZERO"}},
+                     {.name = "masked_rows",
+                      .default_value = "KEEP",
+                      .choices = {"KEEP", "ZERO"},
+                      .is_later_addition = true}},
       .infer = InferAttention,
       .flops = AttentionFlops,
   });
@@ -178,8 +221,27 @@ void AddArithmetic(OperatorRegistry& registry) {
   registry.Add({
       .name = "LayerNormalization",
       .max_inputs = 3,
-      .attributes = {{"epsilon", Floats{1e-5}}},
+      .attributes = {{"epsilon", Floats{1e-5}},
+                     {.name = "mode",
+                      .default_value = "STANDARD",
+                      .choices = {"STANDARD", "RMS", "L1", "L2"},
+                      .is_later_addition = true}},
       .infer = InferLayerNormalization,
+  });
+  registry.Add({
+      .name = "GroupNormalization",
+      .min_inputs = 3,
+      .max_inputs = 3,
+      .attributes = {{"groups", Dims{0}}, {"epsilon", Floats{1e-5}}},
+      .infer = InferGroupNormalization,
+      .preferred_order = PreferredOrder::kShared,
+  });
+  registry.Add({
+      .name = "Rotation",
+      .min_inputs = 3,
+      .max_inputs = 3,
+      .attributes = {{"pairs", "HALVES", {"HALVES", "NEIGHBOURS"}}},
+      .infer = InferRotation,
   });
 }
 

@@ -38,12 +38,19 @@ absl::StatusOr<bool> MergeCommonNodes(Graph& graph, const PassContext& context);
 // deviation would cancel in either form, and is subtracted first.
 absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& context);
 
-// These four give nodes simpler forms, and leave dead ones behind.
+// These give nodes simpler forms, and leave dead ones behind.
 
 // Finds SILU, GELU and H_SWISH where exporters have spelled them out.
 absl::StatusOr<bool> RecognizeActivations(Graph& graph, const PassContext& context);
-// The same for LayerNormalization and Attention, if the device has kernels for them.
+// The same for normalizations and Attention, and for Rotation, if the device has kernels for them.
 absl::StatusOr<bool> RecognizeBlocks(Graph& graph, const PassContext& context);
+absl::StatusOr<bool> RecognizeRotations(Graph& graph, const PassContext& context);
+// Has an Attention read keys and values whose heads are repeated without a copy of them.
+absl::StatusOr<bool> RecognizeSharedHeads(Graph& graph, const PassContext& context);
+// Makes a Gather of a one-hot tensor times a constant matrix.
+absl::StatusOr<bool> RecognizeLookups(Graph& graph, const PassContext& context);
+// Writes a GroupNormalization or a Rotation as a formula, where it would have no tuned kernel.
+absl::StatusOr<bool> SpellOutBlocks(Graph& graph, const PassContext& context);
 // Has a convolution pad its own input, in place of a concatenation with zeros.
 absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
 // Removes the Reinterpret nodes that would stand between a kernel and its epilogue.

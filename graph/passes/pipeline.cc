@@ -25,7 +25,14 @@ constexpr Pass kSimplifications[] = {
     {"skip-reinterpretations", SkipReinterpretations},
     kRemoveDeadNodes,
 };
-constexpr Pass kRecognition[] = {{"recognize-blocks", RecognizeBlocks}, kRemoveDeadNodes};
+constexpr Pass kRecognition[] = {
+    {"recognize-blocks", RecognizeBlocks},
+    {"recognize-rotations", RecognizeRotations},
+    {"recognize-shared-heads", RecognizeSharedHeads},
+    {"recognize-lookups", RecognizeLookups},
+    {"spell-out-blocks", SpellOutBlocks},
+    kRemoveDeadNodes,
+};
 
 PassNames AllPassNames() {
   PassNames names;

@@ -2,10 +2,12 @@
 // the node whoever else reads its inputs, so a rule never has to remove anything.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "graph/ir/expression.h"
 #include "graph/passes/passes.h"
 
 namespace quern {
@@ -51,7 +53,21 @@ struct Replacement {
 using Rule = std::optional<Replacement> (*)(const Matcher&, const Node&);
 
 // In the graph's order, so a rule sees earlier replacements. One that is invalid or would change
-// the node's type is not made. The readers of a new Identity read its input instead.
+// the node's type is not made. The readers of an Identity read its input instead.
 absl::StatusOr<bool> Rewrite(Graph& graph, const PassContext& context, std::span<const Rule> rules);
+
+// Makes a value of the graph an operand of a formula.
+using AsOperand = std::function<Expression(ValueId)>;
+// Gives a formula that equals the node's one output.
+using FormulaRule =
+    std::function<std::optional<Expression>(const Matcher&, const Node&, const AsOperand&)>;
+
+// As Rewrite, for replacements of several nodes. The rule sees the graph as it was before.
+bool RewriteAsFormulas(Graph& graph, const PassContext& context, const FormulaRule& rule);
+
+// Whether the device has a kernel for the operator, as it shows on float32 tensors of these shapes.
+// The last is the output's.
+bool DeviceRuns(const PassContext& context, std::string_view name, const std::vector<Dims>& shapes,
+                Attributes attributes = {});
 
 }  // namespace quern

@@ -34,6 +34,9 @@ void NaiveMatMul(const Problem&, Candidates&);
 void PackedMatMul(const Problem&, Candidates&);
 void NaiveAttention(const Problem&, Candidates&);
 void BlockedAttention(const Problem&, Candidates&);
+void StreamedAttention(const Problem&, Candidates&);
+void NaiveRotation(const Problem&, Candidates&);
+void VectorRotation(const Problem&, Candidates&);
 
 void NaivePooling(const Problem&, Candidates&);
 void VectorPooling(const Problem&, Candidates&);
@@ -57,6 +60,8 @@ void NaiveSoftmax(const Problem&, Candidates&);
 void VectorSoftmax(const Problem&, Candidates&);
 void NaiveBatchNormalization(const Problem&, Candidates&);
 void VectorBatchNormalization(const Problem&, Candidates&);
+void NaiveGroupNormalization(const Problem&, Candidates&);
+void VectorGroupNormalization(const Problem&, Candidates&);
 void NaiveLayerNormalization(const Problem&, Candidates&);
 void VectorLayerNormalization(const Problem&, Candidates&);
 

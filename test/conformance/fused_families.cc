@@ -192,9 +192,13 @@ bool DenseBatchConvBias(TestCase& t) {
 }
 
 bool Attention(TestCase& t) {
-  const Dims stack = t.Pick<Dims>({{}, {3}, {2, 2}});
-  const int64_t rows = t.OneIn(6) ? 55 : Side(t), depth = Channels(t),
-                positions = t.OneIn(10) ? 400 : Channels(t);
+  // A step of a decoder has few queries, and a cache with a position to a row.
+  const bool decodes = t.OneIn(3);
+  const Dims stack = decodes ? Dims{3} : t.Pick<Dims>({{}, {3}, {2, 2}});
+  const int64_t rows = decodes      ? t.Between(1, 4)
+                       : t.OneIn(6) ? 55
+                                    : Side(t),
+                depth = Channels(t), positions = t.OneIn(10) ? 400 : Channels(t);
   const auto stacked = [&](const Dims& matrix) {
     Dims shape = Thinned(t, stack);
     shape.insert(shape.end(), matrix.begin(), matrix.end());
@@ -204,6 +208,10 @@ bool Attention(TestCase& t) {
   std::vector<Input> inputs = {{stacked({rows, depth}), arrangement},
                                {stacked({depth, positions}), Any(t)},
                                {stacked({positions, Channels(t)}), Any(t)}};
+  if (decodes) {
+    inputs[1] = {{3, depth, positions}, kChannelsLastSlice};
+    inputs[2].arrangement = kRowMajorSlice;
+  }
   const bool masks_rows = t.OneIn(4);
   if (t.OneIn(2))
     inputs.push_back({stacked({t.OneIn(2) ? 1 : rows, masks_rows ? 1 : positions}), arrangement});

@@ -1,13 +1,13 @@
 // Attention, and the operators that prepare its inputs in a decoder.
+#include "graph/onnx/lowerings/attention.h"
+
 #include <algorithm>
 
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 
 namespace quern::onnx_import {
-namespace {
 
-// From [batch, position, heads * width] to [batch, head, position, width].
 Expression SplitHeads(OnnxNode& node, Expression x, std::string_view attribute, int64_t heads) {
   if (x.rank() == 4) return x;
   if (x.rank() != 3 || heads <= 0) {
@@ -18,11 +18,90 @@ Expression SplitHeads(OnnxNode& node, Expression x, std::string_view attribute, 
   return x.Reshape({x.Extents({0, 1}), count, x.Extent(2) / count}).Transpose({0, 2, 1, 3});
 }
 
-// The reverse of SplitHeads, if that changed the original.
 Expression JoinHeads(Expression x, Expression original) {
   if (original.rank() == 4) return x;
   return x.Transpose({0, 2, 1, 3}).Reshape({x.Extents({0, 2}), x.Extent(1) * x.Extent(3)});
 }
+
+// These are the steps that RecognizeBlocks turns into one kernel.
+Attended Attend(const AttentionOperands& operands) {
+  const Expression heads = operands.queries.Extent(1), key_heads = operands.keys.Extent(1);
+  const bool has_groups = Equal(heads, key_heads).KnownValue() != 1;
+  // Splits the axis of heads in two, so that the query heads of a group meet their one head of keys
+  // by broadcasting, and the cache is not copied for each.
+  const auto grouped = [&](Expression x) {
+    if (!has_groups) return x;
+    const Expression groups = Min(x.Extent(1), key_heads);
+    return x.Reshape({x.Extent(0), groups, x.Extent(1) / groups, x.Extents({2, 3})});
+  };
+  const Expression queries = grouped(Widened(operands.queries));
+  const DataType real = queries.data_type();
+  const Expression scale =
+      operands.scale ? queries.Scalar(*operands.scale)
+                     : 1 / Max(operands.queries.Extent(3), 1).AsScalar().To(real).Apply("SQRT");
+  const Expression products =
+      MatrixProduct(queries * scale, grouped(operands.keys.To(real).Transpose({0, 1, 3, 2})));
+  const double cap = operands.softcap;
+  const Expression capped = cap > 0 ? (products / cap).Apply("TANH") * cap : products;
+  const std::optional<Expression> bias =
+      operands.bias ? std::optional(grouped(*operands.bias)) : std::nullopt;
+  const Expression scores = bias ? capped + *bias : capped;
+  const Expression weights =
+      scores.To(operands.softmax_in_float64 ? DataType::kFloat64 : real).Emit("Softmax").To(real);
+
+  // The bias tells which rows are wholly masked, so that a NaN in another row is not lost.
+  const auto guarded = [&](Expression rows) {
+    if (!bias || !operands.may_mask_whole_rows) return rows;
+    return Equal(bias->Reduce("MAX", {-1}), -kInfinity).Select(rows.Scalar(0), rows);
+  };
+  const auto ungrouped = [&](Expression x) {
+    if (has_groups) x = x.Reshape({x.Extent(0), heads, x.Extents({3, 4})});
+    return x.To(operands.queries.data_type());
+  };
+  Attended result{ungrouped(guarded(MatrixProduct(weights, grouped(operands.values.To(real)))))};
+  if (operands.shown_step) {
+    const Expression steps[] = {products, capped, scores, guarded(weights)};
+    result.shown = ungrouped(steps[*operands.shown_step]);
+  }
+  return result;
+}
+
+Expression Rotate(const RotaryOperands& operands) {
+  const Expression x = operands.x, start = x.List({0}), head = x.Extent(3),
+                   width = operands.width.value_or(head), half = width / 2;
+  const bool is_whole = !operands.width || Equal(width, head).KnownValue() == 1;
+  // Slices would clamp what does not fit, and these reshapes refuse it.
+  const Expression turning =
+      Widened(is_whole ? x : x.Slice(3, start, width).Reshape({x.ShapeWith(3, width)}));
+  const auto factors = [&](Expression table) -> ValueId {
+    return table.Slice(2, start, half)
+        .To(turning.data_type())
+        .Reshape({Min(table.Extents({0, 1}), Max(x.Extents({0, 2}), 1)), half})
+        .Unsqueeze({1});
+  };
+  const Expression turned =
+      turning
+          .Emit("Rotation", {factors(operands.cosines), factors(operands.sines)},
+                {{"pairs", operands.interleaved ? "NEIGHBOURS" : "HALVES"}})
+          .To(x.data_type());
+  return is_whole ? turned : Concatenate({turned, x.Slice(3, width, head)}, 3);
+}
+
+void RefuseInputs(OnnxNode& node, size_t first, std::initializer_list<std::string_view> names) {
+  for (std::string_view name : names) {
+    if (node.HasInput(first++)) node.Fail(Unimplemented("the input '", name, "' is not supported"));
+  }
+  if (node.input_count() > first)
+    node.Fail(Unimplemented("expected at most ", first, " inputs, got ", node.input_count()));
+}
+
+void RefuseFlags(OnnxNode& node, std::initializer_list<std::string_view> names) {
+  for (std::string_view name : names) {
+    if (node.Flag(name)) node.Fail(Unimplemented("the attribute '", name, "' must be 0"));
+  }
+}
+
+namespace {
 
 class AttentionLowering {
  public:
@@ -42,32 +121,20 @@ class AttentionLowering {
     if (shown < 0 || shown > 3)
       return node_.Fail(InvalidArgument("expected a qk_matmul_output_mode to 3, got ", shown));
 
-    // These are the steps that RecognizeBlocks turns into one kernel.
-    const Expression queries = Grouped(Widened(queries_));
-    const DataType real = queries.data_type();
-    const Expression products =
-        MatrixProduct(queries * Scale(real), Grouped(keys_.To(real).Transpose({0, 1, 3, 2})));
-    const double cap = node_.Float("softcap", 0);
-    const Expression capped = cap > 0 ? (products / cap).Apply("TANH") * cap : products;
-    const std::optional<Expression> bias = Bias(real);
-    const Expression scores = bias ? capped + *bias : capped;
-    const bool in_double = node_.TypeAttribute("softmax_precision", real) == DataType::kFloat64;
-    const Expression weights =
-        scores.To(in_double ? DataType::kFloat64 : real).Emit("Softmax").To(real);
-
-    // The bias tells which rows are wholly masked, so that a NaN in another row is not lost.
-    const auto finished = [&](Expression rows) {
-      if (!bias || !may_mask_whole_rows_) return rows;
-      return Equal(bias->Reduce("MAX", {-1}), -kInfinity).Select(rows.Scalar(0), rows);
-    };
+    const DataType real = ScoreType(queries_);
+    AttentionOperands operands{queries_, keys_, values_};
+    if (node_.HasAttribute("scale")) operands.scale = node_.Float("scale", 1);
+    operands.softcap = node_.Float("softcap", 0);
+    operands.bias = Bias(real);
+    operands.may_mask_whole_rows = may_mask_whole_rows_;
+    operands.softmax_in_float64 =
+        node_.TypeAttribute("softmax_precision", real) == DataType::kFloat64;
+    if (node_.output_count() > 3) operands.shown_step = shown;
+    const Attended attended = Attend(operands);
     node_.AddOutput(keys_);
     node_.AddOutput(values_);
-    if (node_.output_count() > 3) {
-      const Expression steps[] = {products, capped, scores, finished(weights)};
-      node_.AddOutput(Ungrouped(steps[shown]));
-    }
-    const Expression mixed = MatrixProduct(weights, Grouped(values_.To(real)));
-    return JoinHeads(Ungrouped(finished(mixed)), node_.Input(kQueries));
+    if (attended.shown) node_.AddOutput(*attended.shown);
+    return JoinHeads(attended.output, node_.Input(kQueries));
   }
 
  private:
@@ -76,27 +143,6 @@ class AttentionLowering {
   Expression WithPast(size_t input, size_t past) const {
     const Expression x = SplitHeads(node_, node_.Input(input), "kv_num_heads", key_heads_);
     return node_.HasInput(past) ? Concatenate({node_.Input(past), x}, 2) : x;
-  }
-
-  Expression Scale(DataType real) const {
-    if (node_.HasAttribute("scale")) return node_.Scalar(node_.Float("scale", 1), real);
-    return 1 / Max(queries_.Extent(3), 1).AsScalar().To(real).Apply("SQRT");
-  }
-
-  bool HasGroups() const { return Equal(queries_.Extent(1), keys_.Extent(1)).KnownValue() != 1; }
-
-  // Splits the axis of heads in two, so that the query heads of a group meet their one head of keys
-  // by broadcasting, and the cache is not copied for each.
-  Expression Grouped(Expression x) const {
-    if (!HasGroups()) return x;
-    const Expression groups = Min(x.Extent(1), keys_.Extent(1));
-    return x.Reshape({x.Extent(0), groups, x.Extent(1) / groups, x.Extents({2, 3})});
-  }
-
-  // In the type of the queries.
-  Expression Ungrouped(Expression x) const {
-    if (HasGroups()) x = x.Reshape({x.Extent(0), queries_.Extent(1), x.Extents({3, 4})});
-    return x.To(queries_.data_type());
   }
 
   // The mask as a term of the scores, with four axes. The keys beyond a short one are masked.
@@ -148,7 +194,7 @@ class AttentionLowering {
     if (const std::optional<Expression> visible = Visible())
       bias = visible->Select(node_.Scalar(0, real), node_.Scalar(-kInfinity, real));
     if (node_.HasInput(kMask)) bias = bias ? *bias + GivenBias(real) : GivenBias(real);
-    return bias ? std::optional(Grouped(*bias)) : std::nullopt;
+    return bias;
   }
 
   OnnxNode& node_;
@@ -158,32 +204,42 @@ class AttentionLowering {
   bool may_mask_whole_rows_ = false;
 };
 
+std::optional<Expression> RotaryWidth(OnnxNode& node) {
+  const int64_t width = node.Int("rotary_embedding_dim", 0);
+  if (width < 0) node.Fail(InvalidArgument("expected a rotary_embedding_dim from 0, got ", width));
+  return width == 0 ? std::nullopt : std::optional(node.List({width}));
+}
+
 ValueId RotaryEmbedding(OnnxNode& node) {
   const Expression x = SplitHeads(node, node.Input(0), "num_heads", node.Int("num_heads", 0));
-  const int64_t given = node.Int("rotary_embedding_dim", 0);
-  const Expression width = given == 0 ? x.Extent(3) : node.List({given}), half = width / 2;
-  // The two members of each pair are neighbours, or lie half the width apart.
-  const bool interleaved = node.Flag("interleaved");
-  const int64_t member_axis = interleaved ? 4 : 3;
-  const Expression two = node.List({2}), start = node.List({0}), outer = x.Extents({0, 1, 2});
-  const Expression pairs =
-      Widened(x.Slice(3, start, width))
-          .Reshape({outer, interleaved ? half : two, interleaved ? two : half});
-  const auto factors = [&](size_t input) {
-    const Expression rows =
-        node.HasInput(3) ? node.Input(input).Gather(node.Input(3)) : node.Input(input);
-    return Widened(rows.Slice(2, start, half))
-        .Reshape({rows.Extents({0, 1}), half})
-        .Unsqueeze({1, member_axis});
+  const auto table = [&](size_t input) {
+    return node.HasInput(3) ? node.Input(input).Gather(node.Input(3)) : node.Input(input);
   };
-  const Expression cosine = factors(1), sine = factors(2), first = pairs.Part(member_axis, 0, 1),
-                   second = pairs.Part(member_axis, 1, 2);
-  const Expression rotated =
-      Concatenate({cosine * first - sine * second, sine * first + cosine * second}, member_axis)
-          .Reshape({outer, width})
-          .To(x.data_type());
-  return JoinHeads(given == 0 ? rotated : Concatenate({rotated, x.Slice(3, width, x.Extent(3))}, 3),
+  return JoinHeads(Rotate({x, table(1), table(2), RotaryWidth(node), node.Flag("interleaved")}),
                    node.Input(0));
+}
+
+// ONNX Runtime's takes the positions first, and perhaps only the first of them.
+ValueId MicrosoftRotaryEmbedding(OnnxNode& node) {
+  RefuseFlags(node, {"is_packed_batching"});
+  if (node.Float("scale", 1) != 1)
+    return node.Fail(Unimplemented("the attribute 'scale' must be 1"));
+  const Expression given = node.Input(0), ids = node.Input(1).To(DataType::kInt64);
+  const std::optional<Expression> width = RotaryWidth(node);
+  const int64_t heads = node.Int("num_heads", 0);
+  const auto split_as_the_tables_are = [&] {
+    const Expression head = node.Input(2).Extent(1) * 2;
+    return given.Reshape({given.Extents({0, 1}), given.Extent(2) / head, head})
+        .Transpose({0, 2, 1, 3});
+  };
+  const Expression x = given.rank() == 3 && heads == 0 && !width
+                           ? split_as_the_tables_are()
+                           : SplitHeads(node, given, "num_heads", heads);
+  const Expression positions =
+      ids.rank() == 2 ? ids : (x.Extent(2).Iota() + ids.AsScalar()).Unsqueeze({0});
+  return JoinHeads(Rotate({x, node.Input(2).Gather(positions), node.Input(3).Gather(positions),
+                           width, node.Flag("interleaved")}),
+                   given);
 }
 
 }  // namespace
@@ -191,6 +247,7 @@ ValueId RotaryEmbedding(OnnxNode& node) {
 void AddAttention(LoweringTable& table) {
   table["Attention"] = [](OnnxNode& node) { return AttentionLowering(node).Lower(); };
   table["RotaryEmbedding"] = RotaryEmbedding;
+  table["com.microsoft.RotaryEmbedding"] = MicrosoftRotaryEmbedding;
 }
 
 }  // namespace quern::onnx_import

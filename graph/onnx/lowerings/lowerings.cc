@@ -5,10 +5,28 @@ namespace quern::onnx_import {
 const LoweringTable& Lowerings() {
   static const LoweringTable table = [] {
     LoweringTable all;
-    for (const auto add :
-         {AddActivations, AddAttention, AddContainers, AddConvolutions, AddEinsum, AddElementwise,
-          AddGenerators, AddImages, AddIndexing, AddLosses, AddNormalizations, AddPadding,
-          AddPooling, AddProducts, AddQuantization, AddRecurrences, AddReductions, AddShapes}) {
+    for (const auto add : {AddActivations,
+                           AddAttention,
+                           AddContainers,
+                           AddConvolutions,
+                           AddEinsum,
+                           AddElementwise,
+                           AddFusedAttention,
+                           AddFusedLayers,
+                           AddFusedNormalizations,
+                           AddGenerators,
+                           AddGroupQueryAttention,
+                           AddImages,
+                           AddIndexing,
+                           AddLosses,
+                           AddNormalizations,
+                           AddPadding,
+                           AddPooling,
+                           AddProducts,
+                           AddQuantization,
+                           AddRecurrences,
+                           AddReductions,
+                           AddShapes}) {
       add(all);
     }
     return all;

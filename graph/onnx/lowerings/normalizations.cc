@@ -1,36 +1,14 @@
-#include <algorithm>
+#include "graph/onnx/lowerings/normalizations.h"
 
-#include "graph/onnx/lowerings/formulas.h"
+#include <algorithm>
+#include <numeric>
+
 #include "graph/onnx/lowerings/lowerings.h"
 
 namespace quern::onnx_import {
 namespace {
 
 double Epsilon(OnnxNode& node) { return node.Float("epsilon", 1e-5F); }
-
-// The variance comes from the centred values, because E[x²] - E[x]² cancels when the mean is large.
-struct Moments {
-  Moments(Expression input, const Dims& axes)
-      : x(Widened(input)),
-        mean(x.Reduce("MEAN", axes)),
-        centred(x - mean),
-        variance((centred * centred).Reduce("MEAN", axes)) {}
-
-  Expression InverseDeviation(double epsilon) const {
-    return 1 / (variance + epsilon).Apply("SQRT");
-  }
-  Expression Standardized(double epsilon) const { return centred * InverseDeviation(epsilon); }
-
-  Expression x, mean, centred, variance;
-};
-
-// Inputs 1 and 2 are a scale and a bias along axis 1.
-Expression ScaleChannels(OnnxNode& node, Expression x) {
-  const auto along = [&](size_t index) {
-    return node.Input(index).Reshape({x.Extent(1)}).To(x.data_type()).Along(1, x.rank());
-  };
-  return x * along(1) + along(2);
-}
 
 ValueId BatchNormalization(OnnxNode& node) {
   node.Ignore("momentum");
@@ -51,22 +29,26 @@ ValueId BatchNormalization(OnnxNode& node) {
   return (x.rank() == 1 ? y.Squeeze({1}) : y).To(type);
 }
 
-ValueId InstanceNormalization(OnnxNode& node) {
+// Inputs 1 and 2 are a scale and a bias, each with `count` elements.
+ValueId NormalizeWithLists(OnnxNode& node, int64_t groups, Expression count) {
   const Expression x = node.Input(0);
-  return ScaleChannels(node, Moments(x, Range(2, x.rank())).Standardized(Epsilon(node)))
+  return NormalizeGroups(x, node.Input(1).Reshape({count}), node.Input(2).Reshape({count}), groups,
+                         Epsilon(node))
       .To(x.data_type());
+}
+
+ValueId InstanceNormalization(OnnxNode& node) {
+  return NormalizeWithLists(node, 0, node.Input(0).Extent(1));
 }
 
 ValueId GroupNormalization(OnnxNode& node) {
   node.Ignore("stash_type");
-  const Expression x = node.Input(0), groups = node.List({node.Int("num_groups", 0)});
-  const Expression grouped =
-      x.Reshape({x.Extent(0), groups, x.Extent(1) / groups, x.Size(2, x.rank())});
-  const Expression standard = Moments(grouped, {2, 3}).Standardized(Epsilon(node));
+  const int64_t groups = node.Int("num_groups", 0);
+  if (groups <= 0)
+    return node.Fail(InvalidArgument("expected a positive num_groups, got ", groups));
   // Opset 18 has one scale for each group.
-  const Expression scaled = node.opset() < 21 ? ScaleChannels(node, standard)
-                                              : ScaleChannels(node, standard.Reshape({x.Shape()}));
-  return scaled.Reshape({x.Shape()}).To(x.data_type());
+  return NormalizeWithLists(node, groups,
+                            node.opset() < 21 ? node.List({groups}) : node.Input(0).Extent(1));
 }
 
 ValueId LayerNormalization(OnnxNode& node) {
@@ -82,11 +64,19 @@ ValueId LayerNormalization(OnnxNode& node) {
 }
 
 ValueId RmsNormalization(OnnxNode& node) {
-  node.Ignore("stash_type");
-  const Expression x = Widened(node.Input(0)), scale = node.Input(1);
-  const Expression mean_square = (x * x).Reduce("MEAN", Range(node.Axis(-1, x.rank()), x.rank()));
-  return (x * (1 / (mean_square + Epsilon(node)).Apply("SQRT")) * scale.To(x.data_type()))
-      .To(scale.data_type());
+  const DataType statistics = node.TypeAttribute("stash_type", DataType::kFloat32);
+  const Expression x = node.Input(0), scale = node.Input(1);
+  const int64_t axis = node.Axis(-1, x.rank());
+  // The kernel works along one axis.
+  const bool is_last = axis == x.rank() - 1;
+  const Moments moments(
+      is_last ? x : x.Reshape({x.Extents(Range(0, axis)), x.Size(axis, x.rank())}), {axis},
+      /*centres=*/false);
+  const Expression inverse = moments.InverseDeviation(Epsilon(node)), y = moments.x * inverse;
+  // Only ONNX Runtime's form has this output.
+  if (node.output_count() > 1)
+    node.AddOutput(inverse.Unsqueeze(Range(axis + 1, x.rank())).To(statistics));
+  return ((is_last ? y : y.Reshape({x.Shape()})) * scale.To(y.data_type())).To(scale.data_type());
 }
 
 ValueId MeanVarianceNormalization(OnnxNode& node) {
@@ -95,32 +85,57 @@ ValueId MeanVarianceNormalization(OnnxNode& node) {
 }
 
 ValueId LpNormalization(OnnxNode& node) {
-  const Dims axes = {node.Int("axis", -1)};
-  const Expression given = Widened(node.Input(0)),
-                   x = given * SafeFactor(given.Reduce("SUM_SQR", axes));
-  const int64_t order = node.Int("p", 2);
+  const Expression x = node.Input(0);
+  const int64_t axis = node.Axis(-1, x.rank()), last = x.rank() - 1, order = node.Int("p", 2);
   if (order != 1 && order != 2)
     return node.Fail(InvalidArgument("expected p to be 1 or 2, got ", order));
-  const Expression norm =
-      order == 1 ? x.Apply("ABS").Reduce("SUM", axes) : x.Reduce("SUM_SQR", axes).Apply("SQRT");
-  return (x / Equal(norm, 0).Select(x.Scalar(1), norm)).To(node.Input(0).data_type());
+  return Widened(x)
+      .MoveAxis(axis, last)
+      .Emit("LayerNormalization", {}, {{"mode", order == 1 ? "L1" : "L2"}, {"epsilon", Floats{0}}})
+      .MoveAxis(last, axis)
+      .To(x.data_type());
+}
+
+// Over a window of `size` channels around each, with zeros beyond the ends.
+Expression SumOfNeighbours(Expression x, int64_t size) {
+  // Up to this many shifted views add up in the same pass as the rest of the formula.
+  constexpr int64_t kMaxViews = 9;
+  const int64_t before = (size - 1) / 2, after = size / 2;
+  if (size > kMaxViews) {
+    const Expression planes =
+        x.Reshape({x.Extent(0), x.List({1}), x.Extent(1), x.Size(2, x.rank())});
+    const Expression mean = planes.Emit("Pooling", {},
+                                        {{"mode", "AVERAGE_WITH_PADDING"},
+                                         {"window", Dims{size, 1}},
+                                         {"pads", Dims{before, 0, after, 0}}});
+    return mean.Reshape({x.Shape()}) * size;
+  }
+  const auto zeros = [&](int64_t count) {
+    return x.Scalar(0).Broadcast(x.ShapeWith(1, x.List({count})));
+  };
+  const Expression padded = Concatenate({zeros(before), x, zeros(after)}, 1);
+  std::vector<Expression> views;
+  for (int64_t i = 0; i < size; ++i) views.push_back(padded.Slice(1, x.List({i}), x.Extent(1) + i));
+  return std::accumulate(views.begin() + 1, views.end(), views[0]);
 }
 
 ValueId Lrn(OnnxNode& node) {
   const Expression x = Widened(node.Input(0));
-  const int64_t size = std::max<int64_t>(node.Int("size", 0), 0);
-  const Expression squares =
-      (x * x).Reshape({x.Extent(0), node.List({1}), x.Extent(1), x.Size(2, x.rank())});
-  const Expression mean = squares.Emit("Pooling", {},
-                                       {{"mode", "AVERAGE_WITH_PADDING"},
-                                        {"window", Dims{size, 1}},
-                                        {"pads", Dims{(size - 1) / 2, 0, size / 2, 0}}});
-  const Expression base =
-      mean.Reshape({x.Shape()}) * node.Float("alpha", 1e-4F) + node.Float("bias", 1);
+  const int64_t size = node.Int("size", 0);
+  if (size <= 0) return node.Fail(InvalidArgument("expected a positive size, got ", size));
+  const double factor = node.Float("alpha", 1e-4F) / static_cast<double>(size);
+  const Expression base = SumOfNeighbours(x * x, size) * factor + node.Float("bias", 1);
   return (Power(base, -node.Float("beta", 0.75)) * x).To(node.Input(0).data_type());
 }
 
 }  // namespace
+
+Expression NormalizeGroups(Expression x, Expression scale, Expression bias, int64_t groups,
+                           double epsilon) {
+  const Expression wide = Widened(x);
+  return wide.Emit("GroupNormalization", {scale.To(wide.data_type()), bias.To(wide.data_type())},
+                   {{"groups", Dims{groups}}, {"epsilon", Floats{epsilon}}});
+}
 
 void AddNormalizations(LoweringTable& table) {
   table["BatchNormalization"] = BatchNormalization;
@@ -130,7 +145,7 @@ void AddNormalizations(LoweringTable& table) {
   table["LayerNormalization"] = LayerNormalization;
   table["LpNormalization"] = LpNormalization;
   table["MeanVarianceNormalization"] = MeanVarianceNormalization;
-  table["RMSNormalization"] = RmsNormalization;
+  table["RMSNormalization"] = table["SimplifiedLayerNormalization"] = RmsNormalization;
 }
 
 }  // namespace quern::onnx_import

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/normalization/softmax_row.h"
 #include "plugins/sdk/matmul.h"
 
 namespace quern::cpu {
@@ -14,6 +17,8 @@ struct Attention {
   // Empty for any other problem.
   static std::optional<Attention> Parse(const Problem& problem) {
     const sdk::Operation* operation = problem.Single("Attention", {"nan_weights", "scale"});
+    if (operation == nullptr)
+      operation = problem.Single("Attention", {"masked_rows", "nan_weights", "scale"});
     if (operation == nullptr) return {};
     const sdk::Tensor& output = problem.output();
     const Dims stack(output.shape.begin(), output.shape.end() - 2);
@@ -35,7 +40,28 @@ struct Attention {
         .positions = values.shape[values.rank() - 2],
         .width = width,
         .scale = operation->Floats("scale")[0],
-        .zeroes_nan = operation->Text("nan_weights") == "ZERO"};
+        .zeroes_nan = operation->Text("nan_weights") == "ZERO",
+        .zeroes_masked_rows = masked && operation->attributes.contains("masked_rows") &&
+                              operation->Text("masked_rows") == "ZERO"};
+  }
+
+  // Turns the float32 products of one query into its weights. `mask_row` is null if there is no
+  // mask. Returns false if the query's result must be zeros, whatever the values are.
+  bool Weigh(float* products, const float* mask_row) const {
+    const bool mask_repeats = mask.column_stride == 0;
+    SoftmaxAlong(
+        {products, products, positions, static_cast<float>(scale), mask_row, mask_repeats});
+    // A wholly masked row always comes out as NaN.
+    if (!std::isnan(products[0])) return true;
+    if (zeroes_nan) std::fill_n(products, positions, 0.0F);
+    return !zeroes_masked_rows || std::any_of(mask_row, mask_row + (mask_repeats ? 1 : positions),
+                                              [](float term) { return term != -INFINITY; });
+  }
+
+  // What the tuned kernels need.
+  bool HasContiguousRows() const {
+    return queries.HasContiguousRows() && output.HasContiguousRows() &&
+           (mask_index < 0 || mask.column_stride <= 1);
   }
 
   // [rows, depth], [depth, positions], [positions, width], [rows, positions] and [rows, width].
@@ -43,7 +69,7 @@ struct Attention {
   int64_t mask_index, output_index;
   int64_t batch, rows, depth, positions, width;
   double scale;
-  bool zeroes_nan;
+  bool zeroes_nan, zeroes_masked_rows;
 };
 
 }  // namespace quern::cpu

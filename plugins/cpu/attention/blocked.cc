@@ -1,11 +1,10 @@
 // Packs one head's keys and values, and takes a few queries at a time through both products, so
 // that the scores never leave the cache.
 #include <algorithm>
-#include <cmath>
+#include <bitset>
 
 #include "plugins/cpu/attention/attention.h"
 #include "plugins/cpu/gemm/gemm.h"
-#include "plugins/cpu/normalization/softmax_row.h"
 #include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
@@ -82,21 +81,22 @@ class AttentionKernel : public sdk::Kernel {
         });
     const float* mask =
         attention_.mask_index >= 0 ? first_row(attention_.mask_index, attention_.mask) : nullptr;
+    std::bitset<AttentionBlocking::kRows> is_zero;
     for (int64_t row = 0; row < count; ++row) {
-      float* weights = scores + row * stride;
-      SoftmaxAlong({weights, weights, attention_.positions, static_cast<float>(attention_.scale),
-                    mask ? mask + row * attention_.mask.row_stride : nullptr,
-                    attention_.mask.column_stride == 0});
-      if (attention_.zeroes_nan && std::isnan(weights[0]))
-        std::fill_n(weights, attention_.positions, 0.0F);
+      is_zero[row] = !attention_.Weigh(scores + row * stride,
+                                       mask ? mask + row * attention_.mask.row_stride : nullptr);
     }
+    float* output = first_row(attention_.output_index, attention_.output);
     blocking_.mixing.RunAlone(
         {0, count}, attention_.width, {blocking_.values.In(scratch), blocking_.product.In(scratch)},
         [&](const RowBlock& block) {
           PointEvenly(block.inputs, count, scores, stride);
-          PointEvenly(block.outputs, count, first_row(attention_.output_index, attention_.output),
-                      attention_.output.row_stride);
+          PointEvenly(block.outputs, count, output, attention_.output.row_stride);
         });
+    for (int64_t row = 0; row < count; ++row) {
+      if (is_zero[row])
+        std::fill_n(output + row * attention_.output.row_stride, attention_.width, 0.0F);
+    }
   }
 
   const Attention attention_;
@@ -108,12 +108,10 @@ class AttentionKernel : public sdk::Kernel {
 void BlockedAttention(const Problem& problem, Candidates& candidates) {
   const std::optional<Attention> p = Attention::Parse(problem);
   if (!p || !problem.IsAll(QUERN_FLOAT32) || p->positions == 0) return;
-  const bool contiguous = p->queries.HasContiguousRows() && p->output.HasContiguousRows() &&
-                          (p->mask_index < 0 || p->mask.column_stride <= 1);
   const AttentionBlocking blocking(*p, problem.workers);
   candidates.push_back({.name = "blocked",
                         .category = QUERN_CATEGORY_MATMUL,
-                        .unusable_reason = contiguous ? "" : "needs contiguous rows",
+                        .unusable_reason = p->HasContiguousRows() ? "" : "needs contiguous rows",
                         .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
                         .create = sdk::Factory<AttentionKernel>(*p, blocking)});
 }

@@ -21,6 +21,7 @@ class NaiveAttentionKernel : public sdk::Kernel {
  private:
   void Attend(const Call& call, int64_t matrix, int64_t row, double* weights) const {
     double most = -INFINITY, sum = 0;
+    bool is_zero = attention_.zeroes_masked_rows;
     for (int64_t i = 0; i < attention_.positions; ++i) {
       weights[i] =
           attention_.scale *
@@ -30,8 +31,10 @@ class NaiveAttentionKernel : public sdk::Kernel {
               {codec_, call.tensor(Attention::kKeys), attention_.keys.Offset(matrix, 0, i),
                attention_.keys.row_stride});
       if (attention_.mask_index >= 0) {
-        weights[i] +=
+        const double term =
             codec_.Real(call.tensor(attention_.mask_index), attention_.mask.Offset(matrix, row, i));
+        weights[i] += term;
+        is_zero &= term == -INFINITY;
         // In float32 a mask such as -1e9 swallows the score, which decides a wholly masked row.
         if (codec_.type() != QUERN_FLOAT64) weights[i] = static_cast<float>(weights[i]);
       }
@@ -48,7 +51,7 @@ class NaiveAttentionKernel : public sdk::Kernel {
         value += weights[i] * codec_.Real(call.tensor(Attention::kValues),
                                           first + i * attention_.values.row_stride);
       codec_.StoreReal(call.tensor(attention_.output_index),
-                       attention_.output.Offset(matrix, row, column), value);
+                       attention_.output.Offset(matrix, row, column), is_zero ? 0 : value);
     }
   }
 

@@ -18,15 +18,21 @@ class LayerNormalizationKernel : public sdk::Kernel {
       const auto read = [&](int64_t tensor, int64_t i) {
         return codec_.Real(call.tensor(tensor), (tensor == 0 ? at[0] : 0) + i * steps_[tensor]);
       };
-      const auto count = static_cast<double>(normalization_.count);
-      double sum = 0, squares = 0;
-      for (int64_t i = 0; i < normalization_.count; ++i) sum += read(0, i);
-      const double mean = sum / count;
-      for (int64_t i = 0; i < normalization_.count; ++i)
-        squares += (read(0, i) - mean) * (read(0, i) - mean);
-      const double deviation = std::sqrt(squares / count + normalization_.epsilon);
+      using Mode = LayerNormalization::Mode;
+      const Mode mode = normalization_.mode;
+      double sum = 0;
+      for (int64_t i = 0; i < normalization_.count && mode == Mode::kStandard; ++i)
+        sum += read(0, i);
+      const double mean = sum / static_cast<double>(normalization_.count);
+      // This type holds the square of any double.
+      long double spread = 0;
       for (int64_t i = 0; i < normalization_.count; ++i) {
-        double value = (read(0, i) - mean) / deviation;
+        const long double distance = std::abs(read(0, i) - mean);
+        spread += mode == Mode::kL1 ? distance : distance * distance;
+      }
+      const long double divisor = normalization_.Divisor(spread);
+      for (int64_t i = 0; i < normalization_.count; ++i) {
+        auto value = static_cast<double>((read(0, i) - mean) / divisor);
         if (normalization_.scale_index >= 0) value *= read(normalization_.scale_index, i);
         if (normalization_.bias_index >= 0) value += read(normalization_.bias_index, i);
         codec_.StoreReal(call.tensor(normalization_.output_index), at[1] + i * steps_.back(),

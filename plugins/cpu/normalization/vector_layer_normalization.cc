@@ -7,38 +7,10 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/normalization/vector_layer_normalization.cc"
 #include "hwy/foreach_target.h"
-#include "plugins/cpu/common/vector-inl.h"
+#include "plugins/cpu/normalization/moments-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
-
-// The means of x - centre and of its square. Short float sums go into doubles.
-HWY_INLINE std::pair<double, double> Moments(const float* row, int64_t count, float centre) {
-  constexpr int64_t kRun = 64 * kLanes;
-  double total = 0, total_squares = 0;
-  for (int64_t first = 0; first < count; first += kRun) {
-    // Two of each take turns, which hides the latency.
-    Vector sums[2] = {Splat(0), Splat(0)}, squares[2] = {Splat(0), Splat(0)};
-    ForEachVector(std::min(kRun, count - first), [&](auto access, int64_t offset) HWY_ATTR {
-      const Vector centred =
-          access.Padded(hn::Sub(access.Load(row + first + offset), Splat(centre)), 0);
-      sums[0] = std::exchange(sums[1], hn::Add(sums[0], centred));
-      squares[0] = std::exchange(squares[1], hn::MulAdd(centred, centred, squares[0]));
-    });
-    total += hn::ReduceSum(Floats(), hn::Add(sums[0], sums[1]));
-    total_squares += hn::ReduceSum(Floats(), hn::Add(squares[0], squares[1]));
-  }
-  // A float's square may overflow where the result does not.
-  if (HWY_UNLIKELY(std::isinf(total_squares))) {
-    total = total_squares = 0;
-    for (double value : std::span(row, count)) {
-      total += value - centre;
-      total_squares += (value - centre) * (value - centre);
-    }
-  }
-  const double inverse = 1 / static_cast<double>(count);
-  return {total * inverse, total_squares * inverse};
-}
 
 // A rough mean first, because E[x²] - E[x]² cancels unless the mean is small.
 HWY_FLATTEN void NormalizeRows(const LayerNormalization& p, const Call& call,
@@ -73,6 +45,69 @@ HWY_FLATTEN void NormalizeRows(const LayerNormalization& p, const Call& call,
   }
 }
 
+// Of the squares of a row's elements, or of their magnitudes. Short float sums go into a double.
+template <bool kSquares>
+HWY_INLINE double SumOfPowers(const float* row, int64_t count) {
+  constexpr int64_t kRun = 64 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kRun) {
+    // Two take turns, which hides the latency.
+    Vector sums[2] = {Splat(0), Splat(0)};
+    ForEachVector(std::min(kRun, count - first), [&](auto access, int64_t offset) HWY_ATTR {
+      const Vector x = access.Load(row + first + offset);
+      sums[0] = std::exchange(sums[1],
+                              kSquares ? hn::MulAdd(x, x, sums[0]) : hn::Add(hn::Abs(x), sums[0]));
+    });
+    total += hn::ReduceSum(Floats(), hn::Add(sums[0], sums[1]));
+  }
+  return total;
+}
+
+// For a row whose squares overflow or vanish as floats.
+HWY_NOINLINE void DivideRowInDoubles(const LayerNormalization& p, const float* input,
+                                     float* output) {
+  double sum = 0;
+  for (double x : std::span(input, p.count))
+    sum += p.mode == LayerNormalization::Mode::kL1 ? std::abs(x) : x * x;
+  const double divisor = p.Divisor(sum);
+  for (int64_t i = 0; i < p.count; ++i) output[i] = static_cast<float>(input[i] / divisor);
+}
+
+// For the modes that do not centre.
+HWY_FLATTEN void DivideRows(const LayerNormalization& p, const Call& call,
+                            const sdk::StridedLoop::Offsets& at, int64_t rows) {
+  constexpr int64_t kRows = 4;
+  const int64_t count = p.count, in_step = p.rows.row().strides[0],
+                out_step = p.rows.row().strides[1];
+  const float *scale = call.tensor(p.scale_index), *bias = call.tensor(p.bias_index);
+  for (int64_t first = 0; first < rows; first += kRows) {
+    const int64_t height = std::min(kRows, rows - first);
+    const float* input = call.tensor(0) + at[0] + first * in_step;
+    float* output = call.tensor(p.output_index) + at[1] + first * out_step;
+    // A factor of 0 marks a row for which floats will not do.
+    float factors[kRows];
+    for (int64_t r = 0; r < height; ++r) {
+      const double sum = p.mode == LayerNormalization::Mode::kL1
+                             ? SumOfPowers<false>(input + r * in_step, count)
+                             : SumOfPowers<true>(input + r * in_step, count);
+      const bool is_safe = sum + p.epsilon > 0x1p-80 && sum + p.epsilon < 0x1p100;
+      factors[r] = is_safe ? static_cast<float>(1 / p.Divisor(sum)) : 0;
+    }
+    for (int64_t r = 0; r < height; ++r, input += in_step, output += out_step) {
+      const bool is_safe = factors[r] != 0;
+      if (!is_safe) DivideRowInDoubles(p, input, output);
+      const float* source = is_safe ? input : output;
+      const Vector factor = Splat(is_safe ? factors[r] : 1);
+      ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
+        Vector value = hn::Mul(access.Load(source + offset), factor);
+        if (scale != nullptr) value = hn::Mul(value, access.Load(scale + offset));
+        if (bias != nullptr) value = hn::Add(value, access.Load(bias + offset));
+        access.Store(value, output + offset);
+      });
+    }
+  }
+}
+
 }  // namespace quern::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -80,6 +115,7 @@ HWY_AFTER_NAMESPACE();
 namespace quern::cpu {
 
 HWY_EXPORT(NormalizeRows);
+HWY_EXPORT(DivideRows);
 
 namespace {
 
@@ -89,7 +125,11 @@ class Kernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     const auto normalize = [&](const sdk::StridedLoop::Offsets& at, int64_t rows) {
-      HWY_DYNAMIC_DISPATCH(NormalizeRows)(normalization_, call, at, rows);
+      if (normalization_.mode == LayerNormalization::Mode::kStandard) {
+        HWY_DYNAMIC_DISPATCH(NormalizeRows)(normalization_, call, at, rows);
+      } else {
+        HWY_DYNAMIC_DISPATCH(DivideRows)(normalization_, call, at, rows);
+      }
     };
     normalization_.rows.ParallelRows(call, normalize, normalization_.RowsPerTask());
   }
