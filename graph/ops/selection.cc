@@ -91,14 +91,16 @@ void AddSelection(OperatorRegistry& registry) {
                 .evaluate = [](NodeView node) -> std::optional<Tensor> {
                   return Tensor::FromInts(RowMajor(node.output.elements()));
                 }});
-  registry.Add({.name = "TopIndices",
-                .min_inputs = 2,
-                .max_inputs = 2,
-                .attributes = {{"axis", Dims{-1}},
-                               {"order", "LARGEST", {"LARGEST", "SMALLEST"}},
-                               {"ties", "FIRST", {"FIRST", "LAST"}}},
-                .first_shape_input = 1,
-                .infer = InferTopIndices});
+  registry.Add(
+      {.name = "TopIndices",
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .attributes = {{"axis", Dims{-1}},
+                      {"order", "LARGEST", {"LARGEST", "SMALLEST"}},
+                      {"ties", "FIRST", {"FIRST", "LAST"}},
+                      {.name = "nan_wins", .default_value = Dims{0}, .is_later_addition = true}},
+       .first_shape_input = 1,
+       .infer = InferTopIndices});
   registry.Add({.name = "Scatter",
                 .min_inputs = 3,
                 .max_inputs = 3,

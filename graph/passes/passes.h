@@ -56,6 +56,9 @@ absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
 // Removes the Reinterpret nodes that would stand between a kernel and its epilogue.
 absl::StatusOr<bool> SkipReinterpretations(Graph& graph, const PassContext& context);
 
+// Turns the Loop that an EmbeddingBag is exported as into one ReduceBags.
+absl::StatusOr<bool> RecognizeBags(Graph& graph, const PassContext& context);
+
 // Has convolutions and products work in float16, and the nodes after them that tolerate it. The
 // graph's inputs, outputs and variables keep their types. It leaves dead nodes behind.
 absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context);

@@ -22,6 +22,7 @@ constexpr Pass kSimplifications[] = {
     {"fold-batch-normalization", FoldBatchNormalization},
     {"recognize-activations", RecognizeActivations},
     {"fold-padding", FoldPadding},
+    {"recognize-bags", RecognizeBags},
     {"skip-reinterpretations", SkipReinterpretations},
     kRemoveDeadNodes,
 };

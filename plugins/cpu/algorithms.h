@@ -65,19 +65,33 @@ void VectorGroupNormalization(const Problem&, Candidates&);
 void NaiveLayerNormalization(const Problem&, Candidates&);
 void VectorLayerNormalization(const Problem&, Candidates&);
 
+// These two also take GatherElements.
 void NaiveGather(const Problem&, Candidates&);
-void NaiveFindWhere(const Problem&, Candidates&);
-void NaiveNonZero(const Problem&, Candidates&);
+void BlockedGather(const Problem&, Candidates&);
+void NaiveBags(const Problem&, Candidates&);
+void BlockedBags(const Problem&, Candidates&);
+// These two take FindWhere and NonZero.
+void NaiveSearch(const Problem&, Candidates&);
+void VectorSearch(const Problem&, Candidates&);
 void NaiveSelect(const Problem&, Candidates&);
 void NaiveIota(const Problem&, Candidates&);
+void BlockedIota(const Problem&, Candidates&);
 void NaiveScatter(const Problem&, Candidates&);
+void BlockedScatter(const Problem&, Candidates&);
 void NaiveTopIndices(const Problem&, Candidates&);
+void VectorTopIndices(const Problem&, Candidates&);
 void NaiveAccumulate(const Problem&, Candidates&);
+void BlockedAccumulate(const Problem&, Candidates&);
 void NaiveRandom(const Problem&, Candidates&);
+void BlockedRandom(const Problem&, Candidates&);
 void NaiveRecurrence(const Problem&, Candidates&);
+void PackedRecurrence(const Problem&, Candidates&);
 void NaiveGridSample(const Problem&, Candidates&);
+void VectorGridSample(const Problem&, Candidates&);
 void NaiveRoiAlign(const Problem&, Candidates&);
+void VectorRoiAlign(const Problem&, Candidates&);
 void NaiveNonMaxSuppression(const Problem&, Candidates&);
+void VectorNonMaxSuppression(const Problem&, Candidates&);
 void NaiveAddUpdate(const Problem&, Candidates&);
 void NaiveCheckEqual(const Problem&, Candidates&);
 

@@ -62,23 +62,51 @@ class Convolution {
         .To(DataType::kInt64);
   }
 
-  // The taps along the depth become channels, and its positions join the batch.
+  // The positions along the depth join the batch, and the planes that they read are gathered with
+  // their channels last, which is how the convolution wants them.
   Expression OfVolume(Expression x, Expression filter, std::vector<ValueId> others) const {
+    constexpr int64_t kMostSeparateTaps = 9;
     const SplitWindow window(x.emitter(), attributes_);
-    const Expression taps = filter.Extent(2), sources = Sources(x.Extent(2), taps, window.depth),
-                     depth = sources.Extent(1);
+    const Expression sources = Sources(x.Extent(2), filter.Extent(2), window.depth),
+                     depth = sources.Extent(1), groups = x.List(attributes_.Ints("groups")),
+                     voxels = x.MoveAxis(1, 4);
     const Expression padded =
-        Concatenate({x.Scalar(0).Broadcast(x.ShapeWith(2, x.List({1}))), x}, 2);
-    const Expression planes =
-        padded.Gather(sources, 2)
-            .MoveAxis(3, 1)
-            .Reshape({x.Extent(0) * depth, x.Extent(1) * taps, x.Extents({3, 4})});
-    others[0] =
-        transposed_
-            ? filter.MoveAxis(2, 1).Reshape({filter.Extent(0) * taps, filter.Extents({1, 3, 4})})
-            : filter.Reshape({filter.Extent(0), filter.Size(1, 3), filter.Extents({3, 4})});
-    const Expression result = planes.Emit(op(), std::move(others), window.plane);
-    return result.Reshape({x.Extent(0), depth, result.Extents({1, 2, 3})}).MoveAxis(1, 2);
+        Concatenate({x.Scalar(0).Broadcast(voxels.ShapeWith(1, x.List({1}))), voxels}, 1);
+    // These taps along the depth become channels.
+    const auto convolve = [&](int64_t begin, int64_t end) {
+      const Expression planes =
+          padded.Reshape({padded.Extents({0, 1, 2, 3}), groups, x.Extent(1) / groups})
+              .Gather(sources.Part(0, begin, end), 1)
+              .Transpose({0, 2, 3, 4, 5, 1, 6})
+              .Reshape({x.Extent(0) * depth, x.Extents({3, 4}), x.Extent(1) * (end - begin)});
+      others[0] = WithDepthAsChannels(filter.Part(2, begin, end), groups);
+      const Expression sums = planes.MoveAxis(3, 1).Emit(op(), others, window.plane);
+      // The bias is added only once.
+      others.resize(1);
+      return sums;
+    };
+    const int64_t taps = filter.KnownExtent(2);
+    if (taps == kOpen) {
+      return {x.emitter(), x.emitter().Fail(InvalidArgument(
+                               "expected a filter with fixed extents, got ", filter.type()))};
+    }
+    // A depthwise layer would stop being one, so its taps are convolved apart and then added.
+    const bool apart = !transposed_ && grouped() && filter.KnownExtent(1) == 1 &&
+                       IsFloat(x.data_type()) && taps <= kMostSeparateTaps;
+    Expression sums = convolve(0, apart ? 1 : taps);
+    for (int64_t tap = 1; apart && tap < taps; ++tap) sums = convolve(tap, tap + 1) + sums;
+    return sums.Reshape({x.Extent(0), depth, sums.Extents({1, 2, 3})}).MoveAxis(1, 2);
+  }
+
+  // Within each group, the channels of one tap stay together.
+  Expression WithDepthAsChannels(Expression filter, Expression groups) const {
+    if (!transposed_) {
+      return filter.MoveAxis(2, 1).Reshape(
+          {filter.Extent(0), filter.Size(1, 3), filter.Extents({3, 4})});
+    }
+    return filter.Reshape({groups, filter.Extent(0) / groups, filter.Extents({1, 2, 3, 4})})
+        .MoveAxis(3, 1)
+        .Reshape({filter.Extent(0) * filter.Extent(2), filter.Extents({1, 3, 4})});
   }
 
   bool transposed_;

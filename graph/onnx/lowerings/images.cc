@@ -51,21 +51,34 @@ ValueId AffineGrid(OnnxNode& node) {
   if (axes != 2 && axes != 3)
     return node.Fail(InvalidArgument("expected a size of 4 or 5 extents, got ", size.type()));
   const bool corners = node.Flag("align_corners");
-  const Dims spatial = Range(1, axes + 1);
-  const Expression matrices =
-      theta.Reshape({size.Part(0, 0, 1), node.List({axes, axes + 1})}).Unsqueeze(spatial);
+  const Expression batch = size.Part(0, 0, 1), width = size.Part(0, axes + 1, axes + 2),
+                   heights = size.Part(0, 2, axes + 1), one = node.List({1});
+  // They run from -1 to 1. The coordinates are counted from the innermost axis out.
+  const auto positions = [&](int64_t coordinate) {
+    const Expression extent = size.Part(0, axes + 1 - coordinate, axes + 2 - coordinate),
+                     count = extent.To(theta.data_type());
+    const Expression steps = extent.Iota().To(theta.data_type()) * 2;
+    return (corners ? steps / Max(count - 1, 1) : (steps + 1) / count) - 1;
+  };
+  const Expression matrices = theta.Reshape({batch, one, node.List({axes, axes + 1})});
   const auto column = [&](int64_t index) {
     return matrices.Part(-1, index, index + 1).Squeeze({-1});
   };
-  Expression grid = column(axes);
-  for (int64_t axis : spatial) {
-    const Expression extent = size.Part(0, axis + 1, axis + 2),
-                     count = extent.To(theta.data_type());
-    const Expression steps = extent.Iota().To(theta.data_type()).Along(axis, axes + 2) * 2;
-    grid = grid +
-           column(axes - axis) * ((corners ? steps / Max(count - 1, 1) : (steps + 1) / count) - 1);
+  // Each row of the grid is the row through the centre, plus a multiple of a constant row for each
+  // other axis. As a product, that has long rows, where a sum would have rows of two or three.
+  const Expression central = column(0) * positions(0).Unsqueeze({1}) + column(axes);
+  std::vector<Expression> rows = {central.Unsqueeze({1})};
+  std::vector<Expression> factors = {theta.Scalar(1).Broadcast(Concatenate({heights, one}))};
+  for (int64_t coordinate = 1; coordinate < axes; ++coordinate) {
+    rows.push_back(column(coordinate).Broadcast(central.Shape()).Unsqueeze({1}));
+    factors.push_back(
+        positions(coordinate).Along(axes - 1 - coordinate, axes).Broadcast(factors[0].Shape()));
   }
-  return grid.To(node.Input(0).data_type());
+  const Expression left =
+      Concatenate(factors, -1).Reshape({factors[0].Size(0, axes), node.List({axes})});
+  return MatrixProduct(left, Concatenate(rows, 1).Reshape({batch, node.List({axes}), width * axes}))
+      .Reshape({batch, heights, width, node.List({axes})})
+      .To(node.Input(0).data_type());
 }
 
 ValueId RoiAlign(OnnxNode& node) {

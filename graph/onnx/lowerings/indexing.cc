@@ -1,9 +1,13 @@
-// Operators that pick or place elements by their indices.
+// Operators that pick or place elements by their indices, or that find indices.
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 
 namespace quern::onnx_import {
 namespace {
+
+Expression ElementsAt(Expression data, Expression indices, int64_t axis) {
+  return data.Emit("GatherElements", {indices}, {{"axis", Dims{axis}}});
+}
 
 // The data's leading axes as one, and where each tuple of indices points along it.
 struct Tuples {
@@ -22,10 +26,11 @@ struct Tuples {
       const Expression coordinates =
           axis < batch_axes
               ? indices.Extent(axis).Iota().Along(axis, indices.rank() - 1)
-              : indices.Gather(
-                    node.Scalar(static_cast<double>(axis - batch_axes), DataType::kInt64), -1);
-      positions =
-          positions * data.Extent(axis).AsScalar() + CheckedIndices(coordinates, data.Extent(axis));
+              : indices.Part(-1, axis - batch_axes, axis - batch_axes + 1).Squeeze({-1});
+      // A lone coordinate is the position, which is checked where it is used.
+      positions = axes == 1 ? coordinates.To(DataType::kInt64)
+                            : positions * data.Extent(axis).AsScalar() +
+                                  CheckedIndices(coordinates, data.Extent(axis));
     }
     positions = positions.Broadcast(indices.Extents(Range(0, indices.rank() - 1)));
   }
@@ -88,9 +93,13 @@ ValueId OneHot(OnnxNode& node) {
 }
 
 ValueId Trilu(OnnxNode& node) {
-  const Expression x = node.Input(0), diagonals = Diagonals(x.Extents({-2, -1}));
-  const Expression first = node.InputOr(1, 0, DataType::kInt64).AsScalar();
-  return (node.Flag("upper", true) ? AtMost(first, diagonals) : AtMost(diagonals, first))
+  const Expression x = node.Input(0), height = x.Extent(-2), width = x.Extent(-1);
+  const Expression shift = Min(node.InputOr(1, 0, DataType::kInt64).AsScalar(), width);
+  // Where each row meets the diagonal. Bounded, it fits int32, which compares faster.
+  const Expression edges =
+      Min(Max(height.Iota() + shift, -1), width).To(DataType::kInt32).Unsqueeze({1});
+  const Expression columns = width.Iota().To(DataType::kInt32);
+  return (node.Flag("upper", true) ? AtMost(edges, columns) : AtMost(columns, edges))
       .Select(x, x.Scalar(0));
 }
 
@@ -100,19 +109,45 @@ ValueId ReverseSequence(OnnxNode& node) {
   const Expression lengths =
       node.Input(1).Along(node.ResolvedAxis(node.Int("batch_axis", 1), x.rank()), x.rank());
   const Expression steps = x.Extent(time).Iota().Along(time, x.rank());
-  return GatherElements(
-      x, Less(steps, lengths).Select(lengths - 1 - steps, steps).Broadcast(x.Shape()), time);
+  return ElementsAt(x, Less(steps, lengths).Select(lengths - 1 - steps, steps).Broadcast(x.Shape()),
+                    time);
+}
+
+ValueId ArgExtreme(OnnxNode& node, const std::string& order) {
+  const int64_t axis = node.Int("axis", 0);
+  // NaN ranks above every number, and yet it is also the minimum, as in NumPy.
+  const Expression index =
+      node.Input(0).Emit("TopIndices", {node.List({1})},
+                         {{"axis", Dims{axis}},
+                          {"order", order},
+                          {"nan_wins", Dims{order == "SMALLEST" ? 1 : 0}},
+                          {"ties", node.Flag("select_last_index") ? "LAST" : "FIRST"}});
+  return node.Flag("keepdims", true) ? index : index.Squeeze({axis});
+}
+
+ValueId TopK(OnnxNode& node) {
+  node.Ignore("sorted");  // They always are.
+  const Expression x = node.Input(0),
+                   count = node.ListFromAttributeOrInput("k", 1).value_or(node.List({}));
+  const int64_t axis = node.Axis(-1, x.rank());
+  const Expression indices = x.Emit(
+      "TopIndices", {count},
+      {{"axis", Dims{axis}}, {"order", node.Flag("largest", true) ? "LARGEST" : "SMALLEST"}});
+  node.AddOutput(indices);
+  return ElementsAt(x, indices, axis);
 }
 
 }  // namespace
 
 void AddIndexing(LoweringTable& table) {
+  table["ArgMax"] = [](OnnxNode& node) { return ArgExtreme(node, "LARGEST"); };
+  table["ArgMin"] = [](OnnxNode& node) { return ArgExtreme(node, "SMALLEST"); };
   table["Compress"] = Compress;
   table["Gather"] = [](OnnxNode& node) {
     return node.Emit("Gather", node.Inputs(), {{"axis", Dims{node.Int("axis", 0)}}});
   };
   table["GatherElements"] = [](OnnxNode& node) {
-    return GatherElements(node.Input(0), node.Input(1), node.Axis(0, node.Input(0).rank()));
+    return ElementsAt(node.Input(0), node.Input(1), node.Axis(0, node.Input(0).rank()));
   };
   table["GatherND"] = GatherNd;
   table["NonZero"] = [](OnnxNode& node) { return node.Emit("NonZero", node.Inputs()); };
@@ -121,6 +156,7 @@ void AddIndexing(LoweringTable& table) {
   table["Scatter"] = table["ScatterElements"] = ScatterElements;
   table["ScatterND"] = ScatterNd;
   table["TensorScatter"] = TensorScatter;
+  table["TopK"] = TopK;
   table["Trilu"] = Trilu;
 }
 

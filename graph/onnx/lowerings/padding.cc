@@ -5,15 +5,6 @@
 namespace quern::onnx_import {
 namespace {
 
-Expression Filled(Expression x, int64_t axis, Expression before, Expression after,
-                  Expression value) {
-  std::vector<Expression> parts = {x};
-  if (before.KnownValue() != 0)
-    parts.insert(parts.begin(), value.Broadcast(x.ShapeWith(axis, before)));
-  if (after.KnownValue() != 0) parts.push_back(value.Broadcast(x.ShapeWith(axis, after)));
-  return Concatenate(parts, axis);
-}
-
 // Where each position, which may lie outside the extent, is read from.
 Expression Sources(const std::string& mode, Expression positions, Expression extent) {
   if (mode == "EDGE") return Min(Max(positions, 0), extent - 1);
@@ -41,9 +32,16 @@ Expression Padded(Expression x, int64_t axis, Expression before, Expression afte
     after = Max(after, 0) + Min(x.Extent(axis) - start, 0);
     x = x.Slice(axis, start, Max(end, 0));
   }
-  if (mode == "CONSTANT") return Filled(x, axis, before, after, value);
   const Expression extent = x.Extent(axis);
-  return x.Gather(Sources(mode, (before + extent + after).Iota() - before, extent), axis);
+  const auto margin = [&](Expression first, Expression count) {
+    return mode == "CONSTANT" ? value.Broadcast(x.ShapeWith(axis, count))
+                              : x.Gather(Sources(mode, count.Iota() + first, extent), axis);
+  };
+  // Whatever computes x can then write it straight between its margins.
+  std::vector<Expression> parts = {x};
+  if (before.KnownValue() != 0) parts.insert(parts.begin(), margin(-before, before));
+  if (after.KnownValue() != 0) parts.push_back(margin(extent, after));
+  return Concatenate(parts, axis);
 }
 
 ValueId Pad(OnnxNode& node) {

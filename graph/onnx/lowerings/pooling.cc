@@ -6,15 +6,18 @@
 namespace quern::onnx_import {
 namespace {
 
-// Each mode separates: pooling the planes and then the depth is the same as pooling at once.
+// Each mode separates: pooling the depth and then the planes is the same as pooling at once. Where
+// channels lie last, as after a convolution, none of these views needs a copy.
 Expression PoolVolume(Expression x, const Attributes& attributes) {
   const SplitWindow window(x.emitter(), attributes);
-  const Expression planes =
-      x.Reshape({x.Extent(0), x.Size(1, 3), x.Extents({3, 4})}).Emit("Pooling", {}, window.plane);
-  const Expression columns =
-      planes.Reshape({x.Size(0, 2), x.Extent(2), planes.Size(2, 4)}).Transpose({0, 2, 1});
-  const Expression pooled = columns.Emit("Pooling", {}, window.depth).Transpose({0, 2, 1});
-  return pooled.Reshape({x.Extents({0, 1}), pooled.Extent(1), planes.Extents({2, 3})});
+  const Expression depths = x.MoveAxis(1, 4)
+                                .Reshape({x.Extents({0, 2}), x.Size(3, 5) * x.Extent(1)})
+                                .Transpose({0, 2, 1});
+  const Expression thinned = depths.Emit("Pooling", {}, window.depth).Transpose({0, 2, 1});
+  const Expression planes = thinned.Reshape({thinned.Size(0, 2), x.Extents({3, 4, 1})})
+                                .MoveAxis(3, 1)
+                                .Emit("Pooling", {}, window.plane);
+  return planes.Reshape({thinned.Extents({0, 1}), planes.Extents({1, 2, 3})}).MoveAxis(1, 2);
 }
 
 Expression Pool(OnnxNode& node, Expression x, const std::string& mode, const Dims& window) {

@@ -77,11 +77,11 @@ ValueId Recur(OnnxNode& node, const Cell& cell) {
     const std::vector<ValueId> results = node.EmitAll("RecurrentSteps", operands, settings);
     if (!node.status().ok()) return results[0];
     for (size_t i = 0; i < outputs.size(); ++i)
-      outputs[i].push_back(node.Wrap(results[i]).Unsqueeze({i == 0 ? 1 : 0}));
+      outputs[i].push_back(node.Wrap(results[i]).Unsqueeze({i == 0 ? 2 : 0}));
   }
   for (int64_t i = 1; i <= cell.states; ++i) node.AddOutput(swapped(Concatenate(outputs[i])));
-  const Expression sequence = Concatenate(outputs[0], 1);
-  return batch_first ? sequence.MoveAxis(2, 0) : sequence;
+  // The directions lie side by side, which is how the next layer reads them.
+  return Concatenate(outputs[0], 2).Transpose(batch_first ? Dims{1, 0, 2, 3} : Dims{0, 2, 1, 3});
 }
 
 }  // namespace

@@ -42,33 +42,6 @@ Expression LogSumExp(const Reducer& reduce, Expression input) {
   return reduce("SUM", (x - shift).Apply("EXP")).Apply("LOG") + shift;
 }
 
-Expression TopIndices(Expression x, Expression count, int64_t axis, bool largest,
-                      bool last_of_equals = false) {
-  return x.Emit("TopIndices", {count},
-                {{"axis", Dims{axis}},
-                 {"order", largest ? "LARGEST" : "SMALLEST"},
-                 {"ties", last_of_equals ? "LAST" : "FIRST"}});
-}
-
-ValueId ArgExtreme(OnnxNode& node, bool largest) {
-  const int64_t axis = node.Int("axis", 0);
-  // NaN ranks above every number, and yet it is also the minimum, as in NumPy.
-  const bool negates = !largest && IsFloat(node.Input(0).data_type());
-  const Expression index = TopIndices(negates ? -node.Input(0) : node.Input(0), node.List({1}),
-                                      axis, largest || negates, node.Flag("select_last_index"));
-  return node.Flag("keepdims", true) ? index : index.Squeeze({axis});
-}
-
-ValueId TopK(OnnxNode& node) {
-  node.Ignore("sorted");  // They always are.
-  const Expression x = node.Input(0),
-                   count = node.ListFromAttributeOrInput("k", 1).value_or(node.List({}));
-  const int64_t axis = node.Axis(-1, x.rank());
-  const Expression indices = TopIndices(x, count, axis, node.Flag("largest", true));
-  node.AddOutput(indices);
-  return GatherElements(x, indices, axis);
-}
-
 ValueId Accumulate(OnnxNode& node, const std::string& mode) {
   return node.Emit("Accumulate", node.Inputs(),
                    {{"mode", mode},
@@ -87,7 +60,7 @@ Lowering OverClasses(Expression (*formula)(Expression, int64_t axis)) {
 }
 
 Expression Hardmax(Expression x, int64_t axis) {
-  const Expression best = TopIndices(x, Min(x.Extent(axis), 1), axis, /*largest=*/true);
+  const Expression best = x.Emit("TopIndices", {Min(x.Extent(axis), 1)}, {{"axis", Dims{axis}}});
   return Equal(best, x.Extent(axis).Iota().Along(axis, x.rank())).To(x.data_type());
 }
 
@@ -109,15 +82,12 @@ void AddReductions(LoweringTable& table) {
   table["ReduceLogSum"] = Reduction(
       [](const Reducer& reduce, Expression x) { return reduce("SUM", Widened(x)).Apply("LOG"); });
   table["ReduceLogSumExp"] = Reduction(LogSumExp);
-  table["ArgMax"] = [](OnnxNode& node) { return ArgExtreme(node, /*largest=*/true); };
-  table["ArgMin"] = [](OnnxNode& node) { return ArgExtreme(node, /*largest=*/false); };
   table["CumProd"] = [](OnnxNode& node) { return Accumulate(node, "MUL"); };
   table["CumSum"] = [](OnnxNode& node) { return Accumulate(node, "ADD"); };
   table["Hardmax"] = OverClasses(Hardmax);
   table["LogSoftmax"] = OverClasses(LogSoftmax);
   table["Softmax"] = OverClasses(
       [](Expression x, int64_t axis) { return x.Emit("Softmax", {}, {{"axis", Dims{axis}}}); });
-  table["TopK"] = TopK;
 }
 
 }  // namespace quern::onnx_import

@@ -1,4 +1,4 @@
-// For the operators that have only a plain algorithm, which is simpler on dense tensors.
+// For algorithms that are simpler on dense tensors.
 #pragma once
 
 #include <algorithm>
@@ -14,30 +14,16 @@ inline bool IsDense(const sdk::Tensor& tensor) {
          tensor.IsRowMajor();
 }
 
-// Its kernel is constructed from the problem.
+// Its kernel is constructed from the problem. The tensors before `first_dense` may have any
+// strides. Layouts are chosen for the tuned algorithm, so this one must take all that that one
+// takes.
 template <typename K>
-Candidate& AddDenseNaive(const Problem& problem, Candidates& candidates) {
+Candidate& AddDenseNaive(const Problem& problem, Candidates& candidates, size_t first_dense = 0) {
   Candidate& candidate = candidates.emplace_back(Naive<K>(problem));
-  if (!std::ranges::all_of(problem.tensors, IsDense))
+  if (!std::ranges::all_of(std::span(problem.tensors).subspan(first_dense), IsDense))
     candidate.unusable_reason = "needs dense tensors";
   return candidate;
 }
-
-// A dense tensor as lines along one axis.
-struct Lines {
-  Lines(const Dims& shape, int64_t axis) : length(shape[axis]) {
-    for (int64_t other = 0; other < std::ssize(shape); ++other) {
-      if (other != axis) count *= shape[other];
-      if (other > axis) stride *= shape[other];
-    }
-  }
-
-  int64_t Offset(int64_t line, int64_t i) const {
-    return (line / stride * length + i) * stride + line % stride;
-  }
-
-  int64_t length, count = 1, stride = 1;
-};
 
 // It may count from the end.
 inline int64_t CheckedIndex(int64_t index, int64_t extent) {

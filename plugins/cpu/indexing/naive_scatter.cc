@@ -7,12 +7,16 @@
 namespace quern::cpu {
 namespace {
 
-// In row-major order, so that the last update of an element stays. Operands 0 and 1 are the
-// update, and its place but for the axis.
+// In row-major order, so that the last update of an element stays. Operands 1 to 3 are the index,
+// the update, and its place but for the axis.
 sdk::StridedLoop OverUpdates(const Problem& problem, int64_t axis) {
-  Dims strides[] = {problem.tensors[2].strides, problem.output().strides};
-  strides[1][axis] = 0;
-  return {problem.tensors[2].shape, strides};
+  const sdk::Tensor& updates = problem.tensors[2];
+  Dims strides[] = {Dims(updates.rank(), 1), problem.tensors[1].strides, updates.strides,
+                    problem.output().strides};
+  for (int64_t i = updates.rank() - 1; i > 0; --i)
+    strides[0][i - 1] = strides[0][i] * updates.shape[i];
+  strides[3][axis] = 0;
+  return {updates.shape, strides};
 }
 
 class ScatterKernel : public sdk::Kernel {
@@ -29,10 +33,10 @@ class ScatterKernel : public sdk::Kernel {
     const int64_t bytes = sdk::ElementBytes(output_.data_type);
     std::memcpy(output, call.tensor(0), output_.elements() * bytes);
     updates_.ForEachElement([&](const sdk::StridedLoop::Offsets& at) {
-      const int64_t index = CheckedIndex(call.tensor<int64_t>(1)[at[0]], output_.shape[axis_]);
-      char* target = output + (at[1] + index * output_.strides[axis_]) * bytes;
-      if (combination_.exists()) return combination_(target, updates + at[0] * bytes, target);
-      std::memcpy(target, updates + at[0] * bytes, bytes);
+      const int64_t index = CheckedIndex(call.tensor<int64_t>(1)[at[1]], output_.shape[axis_]);
+      char* target = output + (at[3] + index * output_.strides[axis_]) * bytes;
+      if (combination_.exists()) return combination_(target, updates + at[2] * bytes, target);
+      std::memcpy(target, updates + at[2] * bytes, bytes);
     });
   }
 
@@ -47,8 +51,10 @@ class ScatterKernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveScatter(const Problem& problem, Candidates& candidates) {
-  if (problem.Single("Scatter", {"axis", "mode"}) != nullptr)
-    AddDenseNaive<ScatterKernel>(problem, candidates);
+  if (problem.Single("Scatter", {"axis", "mode"}) == nullptr) return;
+  candidates.push_back(Naive<ScatterKernel>(problem));
+  if (!IsDense(problem.tensors[0]) || !IsDense(problem.output()))
+    candidates.back().unusable_reason = "needs dense data";
 }
 
 }  // namespace quern::cpu

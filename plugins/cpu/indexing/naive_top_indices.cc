@@ -2,7 +2,8 @@
 #include <numeric>
 
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/common/dense.h"
+#include "plugins/cpu/common/line_loop.h"
+#include "plugins/cpu/indexing/top_order.h"
 
 namespace quern::cpu {
 namespace {
@@ -11,50 +12,55 @@ class TopIndicesKernel : public sdk::Kernel {
  public:
   explicit TopIndicesKernel(const Problem& problem)
       : codec_(problem.tensors[0]),
-        input_(problem.tensors[0].shape, problem.operations[0].Int("axis")),
-        output_(problem.output().shape, problem.operations[0].Int("axis")),
-        largest_(problem.operations[0].Text("order") == "LARGEST"),
-        first_wins_(problem.operations[0].Text("ties") == "FIRST") {}
+        order_(*TopOrder::Parse(problem)),
+        lines_(problem.tensors[0].shape, order_.axis,
+               {problem.tensors[0].strides, problem.output().strides}, problem.workers),
+        wanted_(problem.output().shape[order_.axis]) {}
 
   void Run(const Call& call) const override {
-    const int64_t grain = CeilDiv(1 << 12, input_.length);
-    call.ParallelFor(CeilDiv(input_.count, grain), [&](int64_t task, int64_t worker) {
-      const std::span order(reinterpret_cast<int64_t*>(call.workspace()) + worker * input_.length,
-                            input_.length);
-      for (int64_t line = task * grain; line < std::min(input_.count, (task + 1) * grain); ++line) {
+    const sdk::StridedLoop::Axis &along = lines_.along(), &across = lines_.across();
+    lines_.Parallel(call, [&](const LineLoop::Offsets& first, int64_t count, int64_t worker) {
+      const std::span order(reinterpret_cast<int64_t*>(call.workspace()) + worker * along.extent,
+                            along.extent);
+      for (int64_t line = 0; line < count; ++line) {
+        const auto at = [&](size_t operand, int64_t i) {
+          return first[operand] + line * across.strides[operand] + i * along.strides[operand];
+        };
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::partial_sort(order, order.begin() + output_.length, [&](int64_t a, int64_t b) {
-          const std::weak_ordering result =
-              Compare(call.tensor(0), input_.Offset(line, a), input_.Offset(line, b));
-          return result == 0 ? (first_wins_ ? a < b : a > b) : (result > 0) == largest_;
+        std::ranges::partial_sort(order, order.begin() + wanted_, [&](int64_t a, int64_t b) {
+          const std::weak_ordering result = Compare(call.tensor(0), at(0, a), at(0, b));
+          return result == 0 ? (order_.last_wins ? a > b : a < b) : (result > 0) == order_.largest;
         });
-        for (int64_t i = 0; i < output_.length; ++i)
-          call.tensor<int64_t>(1)[output_.Offset(line, i)] = order[i];
+        for (int64_t i = 0; i < wanted_; ++i) call.tensor<int64_t>(1)[at(1, i)] = order[i];
       }
     });
   }
 
  private:
-  // NaN is the largest.
+  // NaN is the largest, unless it is to win among the smallest.
   std::weak_ordering Compare(const void* input, int64_t a, int64_t b) const {
     if (!codec_.is_real()) return codec_.Integer(input, a) <=> codec_.Integer(input, b);
     const double x = codec_.Units(input, a), y = codec_.Units(input, b);
-    if (std::isunordered(x, y)) return std::isnan(x) <=> std::isnan(y);
+    if (std::isunordered(x, y)) {
+      const std::strong_ordering by_nan = std::isnan(x) <=> std::isnan(y);
+      return order_.nan_wins == order_.largest ? by_nan : 0 <=> by_nan;
+    }
     return (x > y) <=> (x < y);
   }
 
   const Codec codec_;
-  const Lines input_, output_;
-  const bool largest_, first_wins_;
+  const TopOrder order_;
+  const LineLoop lines_;
+  const int64_t wanted_;
 };
 
 }  // namespace
 
 void NaiveTopIndices(const Problem& problem, Candidates& candidates) {
-  const sdk::Operation* operation = problem.Single("TopIndices", {"axis", "order", "ties"});
-  if (operation == nullptr) return;
-  AddDenseNaive<TopIndicesKernel>(problem, candidates).workspace_bytes =
-      problem.workers * problem.tensors[0].shape[operation->Int("axis")] * int64_t{sizeof(int64_t)};
+  const std::optional<TopOrder> order = TopOrder::Parse(problem);
+  if (!order) return;
+  candidates.emplace_back(Naive<TopIndicesKernel>(problem)).workspace_bytes =
+      problem.workers * problem.tensors[0].shape[order->axis] * int64_t{sizeof(int64_t)};
 }
 
 }  // namespace quern::cpu

@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "plugins/cpu/common/dense.h"
+#include "plugins/cpu/common/line_loop.h"
 #include "plugins/cpu/elemwise/formulas.h"
 
 namespace quern::cpu {
@@ -12,7 +12,8 @@ class AccumulateKernel : public sdk::Kernel {
   explicit AccumulateKernel(const Problem& problem)
       : operation_(problem.operations[0]),
         codec_(problem.output()),
-        lines_(problem.output().shape, operation_.Int("axis")),
+        lines_(problem.output().shape, operation_.Int("axis"),
+               {problem.output().strides, problem.tensors[0].strides}, problem.workers),
         combination_(operation_.Text("mode"), codec_),
         identity_(operation_.Text("mode") == "MUL" ? 1 : 0),
         exclusive_(operation_.Int("exclusive") != 0),
@@ -20,14 +21,21 @@ class AccumulateKernel : public sdk::Kernel {
 
   void Run(const Call& call) const override {
     const int64_t bytes = codec_.bits() / 8;
-    call.ParallelFor(lines_.count, [&](int64_t line, int64_t) {
-      uint64_t total = 0;
-      codec_.StoreReal(&total, 0, identity_);
-      for (int64_t i = 0; i < lines_.length; ++i) {
-        const int64_t at = lines_.Offset(line, reverse_ ? lines_.length - 1 - i : i) * bytes;
-        const uint64_t before = total;
-        combination_(&total, call.tensor<char>(0) + at, &total);
-        std::memcpy(call.tensor<char>(1) + at, exclusive_ ? &before : &total, bytes);
+    const sdk::StridedLoop::Axis &along = lines_.along(), &across = lines_.across();
+    lines_.Parallel(call, [&](const LineLoop::Offsets& first, int64_t count, int64_t) {
+      for (int64_t line = 0; line < count; ++line) {
+        uint64_t total = 0;
+        codec_.StoreReal(&total, 0, identity_);
+        for (int64_t step = 0; step < along.extent; ++step) {
+          const int64_t i = reverse_ ? along.extent - 1 - step : step;
+          const auto at = [&](size_t operand) {
+            return (first[operand] + line * across.strides[operand] + i * along.strides[operand]) *
+                   bytes;
+          };
+          const uint64_t before = total;
+          combination_(&total, call.tensor<char>(0) + at(1), &total);
+          std::memcpy(call.tensor<char>(1) + at(0), exclusive_ ? &before : &total, bytes);
+        }
       }
     });
   }
@@ -35,7 +43,7 @@ class AccumulateKernel : public sdk::Kernel {
  private:
   const sdk::Operation operation_;
   const Codec codec_;
-  const Lines lines_;
+  const LineLoop lines_;
   const Combination combination_;
   const double identity_;
   const bool exclusive_, reverse_;
@@ -45,7 +53,7 @@ class AccumulateKernel : public sdk::Kernel {
 
 void NaiveAccumulate(const Problem& problem, Candidates& candidates) {
   if (problem.Single("Accumulate", {"axis", "exclusive", "mode", "reverse"}) != nullptr)
-    AddDenseNaive<AccumulateKernel>(problem, candidates);
+    candidates.push_back(Naive<AccumulateKernel>(problem));
 }
 
 }  // namespace quern::cpu
