@@ -83,7 +83,9 @@ void AddSelection(OperatorRegistry& registry) {
                 .max_inputs = 3,
                 .infer = InferSelect,
                 .evaluate = EvaluateSelect,
-                .broadcasts = true,
+                .preferred_order = PreferredOrder::kShared,
+                .takes_epilogue = true,
+                .is_elementwise = true,
                 .only_copies = true});
   registry.Add({.name = "Iota",
                 .first_shape_input = 0,

@@ -32,6 +32,7 @@ void Col2imDeconvolution(const Problem&, Candidates&);
 
 void NaiveMatMul(const Problem&, Candidates&);
 void PackedMatMul(const Problem&, Candidates&);
+void Float64MatMul(const Problem&, Candidates&);
 void NaiveAttention(const Problem&, Candidates&);
 void BlockedAttention(const Problem&, Candidates&);
 void StreamedAttention(const Problem&, Candidates&);
@@ -42,7 +43,7 @@ void NaivePooling(const Problem&, Candidates&);
 void VectorPooling(const Problem&, Candidates&);
 
 void NaiveElemwise(const Problem&, Candidates&);
-// It also takes TypeCvt.
+// It also takes TypeCvt and Select.
 void VectorElemwise(const Problem&, Candidates&);
 
 void NaiveCopy(const Problem&, Candidates&);

@@ -21,6 +21,7 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::NaiveConvolution,
 
       cpu::PackedMatMul,
+      cpu::Float64MatMul,
       cpu::NaiveMatMul,
       cpu::StreamedAttention,
       cpu::BlockedAttention,

@@ -4,13 +4,15 @@
 
 #include "server/engine/execution.h"
 
+#include "absl/strings/resize_and_overwrite.h"
+
 namespace quern {
 
 absl::Status Output::Allocate(MemoryBudget& memory, std::string_view name) {
   ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
   ABSL_ASSIGN_OR_RETURN(reservation,
                         memory.Reserve(type.bytes(), absl::StrCat("tensor '", name, "'")));
-  data.resize(type.bytes());
+  absl::StringResizeAndOverwrite(data, type.bytes(), [](char*, size_t bytes) { return bytes; });
   return absl::OkStatus();
 }
 
@@ -36,6 +38,8 @@ absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> ou
 absl::StatusOr<std::vector<double>> Plan::TimeSteps(std::span<const void* const> inputs,
                                                     std::span<Output> outputs,
                                                     bool is_made_up) const {
+  // A step that rejects made-up data leaves its output as it was.
+  for (Output& output : outputs.first(is_made_up ? outputs.size() : 0)) output.Zero();
   std::vector<double> seconds(step_count(), 1e-9);
   ABSL_RETURN_IF_ERROR(
       Execution::With(*this, inputs, outputs, Priority::kRequest, [&](Execution& execution) {

@@ -12,7 +12,9 @@ namespace quern {
 
 // A dense, row-major result, counted against the memory limit while it lives.
 struct Output {
+  // It leaves the data unset: zeroing a large output takes as long as many a kernel does.
   absl::Status Allocate(MemoryBudget& memory, std::string_view name);
+  void Zero() { std::ranges::fill(data, 0); }
 
   TensorType type;
   std::string data;

@@ -18,6 +18,7 @@ from bench import comparison, report
 from bench.builds import compare_builds
 from bench.engine import ROW_CHOICES, beside_targets
 from bench.load import under_load
+from bench.operators import time_operators
 from bench.peers import PACKAGES
 from bench.serving import overhead
 from bench.state import keeping_state
@@ -59,6 +60,10 @@ def state(_: argparse.Namespace) -> None:
 
 def engine(arguments: argparse.Namespace) -> None:
     beside_targets(arguments.rows, max(arguments.threads))
+
+
+def operators(arguments: argparse.Namespace) -> None:
+    time_operators(arguments.operators, max(arguments.threads))
 
 
 def winograd(arguments: argparse.Namespace) -> None:
@@ -166,6 +171,7 @@ def main() -> None:
         section.__name__: section
         for section in (
             models,
+            operators,
             engine,
             serving,
             load,
@@ -192,6 +198,9 @@ def main() -> None:
         default=ROW_CHOICES,
         metavar="ROW",
         help=f"of the engine section: {', '.join(ROW_CHOICES)}",
+    )
+    parser.add_argument(
+        "--operators", nargs="+", metavar="OPERATOR", help="such as Gather, or com.microsoft.Gelu"
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])

@@ -1,4 +1,4 @@
-// Where they can, these avoid Select, which does not fuse with its neighbours.
+// Where they can, these avoid Select, which a product does not take into its epilogue.
 #include <algorithm>
 #include <cmath>
 #include <numbers>

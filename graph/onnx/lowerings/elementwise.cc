@@ -1,6 +1,4 @@
 // Arithmetic, logic and conversions, element by element.
-#include <numbers>
-
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 
@@ -80,63 +78,22 @@ Expression Sign(Expression x) {
   return Less(0, x).Select(x.Scalar(1), Less(x, 0).Select(x.Scalar(-1), x));
 }
 
-// Beyond 2^30, both Acosh and Asinh equal log(2x), and their formulas could overflow.
-Expression UnlessLarge(Expression x, Expression formula) {
-  return Less(0x1p30, x).Select(x.Apply("LOG") + std::numbers::ln2, formula);
-}
-
-Expression Acosh(Expression x) {
-  return UnlessLarge(x, (x - 1 + (x - 1).Apply("SQRT") * (x + 1).Apply("SQRT")).Apply("LOG1P"));
-}
-
-Expression Asinh(Expression x) {
-  const Expression size = x.Apply("ABS"), square = x * x;
-  return Sign(x) *
-         UnlessLarge(size, (size + square / ((square + 1).Apply("SQRT") + 1)).Apply("LOG1P"));
-}
-
-// These two go by half the argument, because exp(x) overflows before they do.
-Expression Cosh(Expression x) {
-  const Expression root = (x.Apply("ABS") / 2).Apply("EXP");
-  return root * (root / 2) + 0.5 / root / root;
-}
-
-Expression Sinh(Expression x) {
-  const Expression half = x / 2;
-  return (half.Apply("EXPM1") - (-half).Apply("EXPM1")) *
-         ((half.Apply("EXP") + (-half).Apply("EXP")) / 2);
-}
-
-// Each is worked out in float64, which leaves one rounding.
-constexpr std::pair<const char*, Expression (*)(Expression)> kRareFunctions[] = {
-    {"Acosh", Acosh},
-    {"Asinh", Asinh},
-    {"Atanh", [](Expression x) { return (x.Apply("LOG1P") - (-x).Apply("LOG1P")) / 2; }},
-    {"Cosh", Cosh},
-    {"Sinh", Sinh},
-    {"Tan", [](Expression x) { return x.Apply("SIN") / x.Apply("COS"); }},
-};
-
 }  // namespace
 
 void AddElementwise(LoweringTable& table) {
   for (const auto& [name, mode] :
-       Modes{{"Abs", "ABS"},   {"Acos", "ACOS"},      {"Add", "ADD"},      {"And", "AND"},
-             {"Asin", "ASIN"}, {"BitwiseAnd", "AND"}, {"BitwiseOr", "OR"}, {"BitwiseXor", "XOR"},
-             {"Ceil", "CEIL"}, {"Cos", "COS"},        {"Equal", "EQ"},     {"Erf", "ERF"},
-             {"Exp", "EXP"},   {"Floor", "FLOOR"},    {"Less", "LT"},      {"LessOrEqual", "LEQ"},
-             {"Log", "LOG"},   {"Mul", "MUL"},        {"Neg", "NEGATE"},   {"Not", "NOT"},
-             {"Or", "OR"},     {"Sin", "SIN"},        {"Sqrt", "SQRT"},    {"Sub", "SUB"},
-             {"Xor", "XOR"}}) {
+       Modes{{"Abs", "ABS"},     {"Acos", "ACOS"},      {"Add", "ADD"},      {"And", "AND"},
+             {"Asin", "ASIN"},   {"BitwiseAnd", "AND"}, {"BitwiseOr", "OR"}, {"BitwiseXor", "XOR"},
+             {"Ceil", "CEIL"},   {"Cos", "COS"},        {"Equal", "EQ"},     {"Erf", "ERF"},
+             {"Exp", "EXP"},     {"Floor", "FLOOR"},    {"Less", "LT"},      {"LessOrEqual", "LEQ"},
+             {"Log", "LOG"},     {"Mul", "MUL"},        {"Neg", "NEGATE"},   {"Not", "NOT"},
+             {"Or", "OR"},       {"Sin", "SIN"},        {"Sqrt", "SQRT"},    {"Sub", "SUB"},
+             {"Xor", "XOR"},     {"Tan", "TAN"},        {"Sinh", "SINH"},    {"Cosh", "COSH"},
+             {"Asinh", "ASINH"}, {"Acosh", "ACOSH"},    {"Atanh", "ATANH"}}) {
     table[name] = [mode](OnnxNode& node) { return node.Elemwise(mode, node.Inputs()); };
   }
   for (const auto& [name, mode] : Modes{{"Max", "MAX"}, {"Min", "MIN"}, {"Sum", "ADD"}}) {
     table[name] = [mode](OnnxNode& node) { return Fold(node, mode); };
-  }
-  for (const auto& [name, formula] : kRareFunctions) {
-    table[name] = [formula](OnnxNode& node) {
-      return formula(node.Input(0).To(DataType::kFloat64)).To(node.Input(0).data_type());
-    };
   }
   table["Atan"] = [](OnnxNode& node) { return Binary("ATAN2", node.Input(0), 1); };
   table["BitShift"] = [](OnnxNode& node) {

@@ -10,6 +10,17 @@ namespace {
 
 using Axis = sdk::StridedLoop::Axis;
 
+// The C library copies with the widest vectors, whatever this file is compiled for.
+template <typename Element>
+void FillByDoubling(Element* to, Element value, int64_t count) {
+  constexpr int64_t kSeeds = 32, kMaxSpan = 4096 / sizeof(Element);
+  std::fill_n(to, std::min(count, kSeeds), value);
+  for (int64_t done = kSeeds, span = 0; done < count; done += span) {
+    span = std::min({done, kMaxSpan, count - done});
+    std::memcpy(to + done, to, span * sizeof(Element));
+  }
+}
+
 template <typename Element>
 class RowCopy : public sdk::Kernel {
  public:
@@ -22,6 +33,8 @@ class RowCopy : public sdk::Kernel {
       const Element* from = call.tensor<Element>(0) + at[1];
       if (to_step == 1 && from_step == 1) {
         std::memmove(to, from, count * sizeof(Element));
+      } else if (to_step == 1 && from_step == 0) {
+        FillByDoubling(to, *from, count);
       } else {
         for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
       }
@@ -32,6 +45,24 @@ class RowCopy : public sdk::Kernel {
   const sdk::StridedLoop loop_;
 };
 
+template <typename Element>
+void TransposeElements(const Element* from, int64_t from_stride, int64_t rows, int64_t columns,
+                       Element* to, int64_t to_stride) {
+  if constexpr (sizeof(Element) == sizeof(float)) {
+    Transpose(reinterpret_cast<const float*>(from), from_stride, rows, columns,
+              reinterpret_cast<float*>(to), to_stride);
+  } else if (rows >= columns) {
+    for (int64_t c = 0; c < columns; ++c) {
+      for (int64_t r = 0; r < rows; ++r) to[c * to_stride + r] = from[r * from_stride + c];
+    }
+  } else {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t c = 0; c < columns; ++c) to[c * to_stride + r] = from[r * from_stride + c];
+    }
+  }
+}
+
+template <typename Element>
 class Transposition : public sdk::Kernel {
  public:
   // The input is contiguous along axis `across` of the loop.
@@ -39,14 +70,18 @@ class Transposition : public sdk::Kernel {
       : along_(loop.row()), across_(loop.axes()[across]), planes_(loop.Without({0, across})) {}
 
   void Run(const Call& call) const override {
-    constexpr int64_t kBlock = 64;
-    const int64_t rows = CeilDiv(along_.extent, kBlock), columns = CeilDiv(across_.extent, kBlock);
+    // A block is square, unless the plane is narrower than that.
+    constexpr int64_t kSide = 64, kElements = kSide * kSide;
+    const int64_t height = kElements / std::min(kSide, across_.extent),
+                  width = kElements / std::min(kSide, along_.extent);
+    const int64_t rows = CeilDiv(along_.extent, height), columns = CeilDiv(across_.extent, width);
     call.ParallelFor(planes_.elements() * rows * columns, [&](int64_t task, int64_t) {
       const sdk::StridedLoop::Offsets at = planes_.OffsetsOf(task / (rows * columns));
-      const int64_t row = task % rows * kBlock, column = task / rows % columns * kBlock;
-      Transpose(call.tensor(0) + at[1] + row * along_.strides[1] + column, along_.strides[1],
-                std::min(kBlock, along_.extent - row), std::min(kBlock, across_.extent - column),
-                call.tensor(1) + at[0] + column * across_.strides[0] + row, across_.strides[0]);
+      const int64_t row = task % rows * height, column = task / rows % columns * width;
+      TransposeElements(
+          call.tensor<Element>(0) + at[1] + row * along_.strides[1] + column, along_.strides[1],
+          std::min(height, along_.extent - row), std::min(width, across_.extent - column),
+          call.tensor<Element>(1) + at[0] + column * across_.strides[0] + row, across_.strides[0]);
     });
   }
 
@@ -55,16 +90,19 @@ class Transposition : public sdk::Kernel {
   const sdk::StridedLoop planes_;
 };
 
-std::unique_ptr<sdk::Kernel> CreateKernel(const sdk::StridedLoop& loop, int64_t element_bytes) {
+template <typename Element>
+std::unique_ptr<sdk::Kernel> CreateCopy(const sdk::StridedLoop& loop) {
   const auto across = std::ranges::find(loop.axes(), 1, [](const Axis& a) { return a.strides[1]; });
-  if (element_bytes == 4 && loop.row().strides[0] == 1 && across != loop.axes().begin() &&
-      across != loop.axes().end()) {
-    return std::make_unique<Transposition>(loop, across - loop.axes().begin());
-  }
-  if (element_bytes == 1) return std::make_unique<RowCopy<uint8_t>>(loop);
-  if (element_bytes == 2) return std::make_unique<RowCopy<uint16_t>>(loop);
-  if (element_bytes == 4) return std::make_unique<RowCopy<uint32_t>>(loop);
-  return std::make_unique<RowCopy<uint64_t>>(loop);
+  if (loop.row().strides[0] != 1 || loop.row().strides[1] == 0 || across == loop.axes().begin() ||
+      across == loop.axes().end())
+    return std::make_unique<RowCopy<Element>>(loop);
+  return std::make_unique<Transposition<Element>>(loop, across - loop.axes().begin());
+}
+
+std::unique_ptr<sdk::Kernel> CreateKernel(const sdk::StridedLoop& loop, int64_t element_bytes) {
+  if (element_bytes == 1) return CreateCopy<uint8_t>(loop);
+  if (element_bytes == 2) return CreateCopy<uint16_t>(loop);
+  return element_bytes == 4 ? CreateCopy<uint32_t>(loop) : CreateCopy<uint64_t>(loop);
 }
 
 }  // namespace

@@ -9,8 +9,9 @@
 
 namespace quern::cpu {
 
-// Element-wise operations and conversions as one pass. It takes them all through a small block at a
-// time, so that what passes between them stays in the first-level cache.
+// Element-wise operations, selections and conversions as one pass, in any mixture of types. It
+// takes them all through a small block at a time, so that what passes between them stays in the
+// first-level cache.
 class ChainProgram {
  public:
   static constexpr size_t kMaxOperands = sdk::StridedLoop::kMaxOperands;
@@ -27,16 +28,23 @@ class ChainProgram {
   void Run(const Operands& operands, int64_t rows, int64_t count) const;
 
  private:
+  class Compiler;
+
+  // Where a link finds a value: in an operand, in another link's result, or in a number of its own.
+  struct Source {
+    enum class Kind : uint8_t { kOperand, kLink, kParameter };
+    Kind kind;
+    uint8_t index;
+  };
   struct Link {
     ElemwiseFunction function;
-    std::array<float, 2> parameters;
-    // From kMaxOperands on, these stand for the outputs of the links.
-    std::vector<size_t> inputs;
-    int64_t output_element_bytes;
+    std::array<Source, 4> inputs;
+    size_t input_count;
+    std::array<double, 2> parameters;
+    // The parameters again, in the type of its result.
+    std::array<uint64_t, 2> typed_parameters;
+    int64_t element_bytes, scratch_offset;
   };
-
-  static std::optional<Link> Translate(const sdk::Problem& problem,
-                                       const sdk::Operation& operation);
 
   std::vector<uint32_t> operands_;
   std::vector<Link> links_;

@@ -85,8 +85,10 @@ std::optional<PixelChain> PixelChain::ParseTail(const Problem& problem, size_t b
                                                 int64_t channel_axis) {
   if (begin == end) return PixelChain();
   const auto first = problem.operations.begin();
-  const bool exact = !problem.tensors[problem.operations[begin - 1].outputs[0]].is_float();
-  if (!exact && !std::ranges::all_of(std::span(first, end).subspan(begin), IsGentle)) return {};
+  const QuernDataType sums = problem.tensors[problem.operations[begin - 1].outputs[0]].data_type;
+  if (sums != QUERN_INT32 && sums != QUERN_FLOAT32) return {};
+  if (sums == QUERN_FLOAT32 && !std::ranges::all_of(std::span(first, end).subspan(begin), IsGentle))
+    return {};
   return Parse(problem, begin, end, channel_axis);
 }
 

@@ -3,6 +3,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "plugins/cpu/elemwise/transcendentals.h"
+#include "plugins/cpu/loops/loops.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/elemwise/rows.cc"
 #include "hwy/foreach_target.h"
@@ -41,14 +44,6 @@ template <auto kActivation>
 HWY_INLINE Vector AddThen(Vector x, Vector y) {
   return kActivation(hn::Add(x, y));
 }
-
-HWY_INLINE Vector Truth(hn::Mask<Floats> mask) { return hn::IfThenElseZero(mask, Splat(1)); }
-HWY_INLINE Vector Less(Vector x, Vector y) { return Truth(hn::Lt(x, y)); }
-HWY_INLINE Vector LessOrEqual(Vector x, Vector y) { return Truth(hn::Le(x, y)); }
-HWY_INLINE Vector Equal(Vector x, Vector y) { return Truth(hn::Eq(x, y)); }
-HWY_INLINE Vector Not(Vector x) { return Equal(x, Splat(0)); }
-HWY_INLINE Vector And(Vector x, Vector y) { return Not(Not(hn::Mul(x, y))); }
-HWY_INLINE Vector Or(Vector x, Vector y) { return Not(Not(hn::Add(x, y))); }
 
 using Parameters = std::array<float, 2>;
 
@@ -108,7 +103,8 @@ class Reader {
 
 template <typename In, typename Out, auto kFormula, size_t... kInputs>
 HWY_FLATTEN void MapTyped(const ElemwiseBlock& block) {
-  const Parameters parameters = block.parameters;
+  const Parameters parameters = {static_cast<float>(block.parameters[0]),
+                                 static_cast<float>(block.parameters[1])};
   int64_t rows = block.rows, count = block.count;
   const Rows inputs[] = {block.inputs[kInputs]...}, outputs = block.output;
   In copies[sizeof...(kInputs)][kLanes];
@@ -182,12 +178,6 @@ ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from,
       {"FUSE_MUL_ADD3", kMap<MultiplyAdd, 0, 1, 2>},
       {"FUSE_MUL_ADD4", kMap<AddProducts, 0, 1, 2, 3>},
       {"NORMALIZE", kMap<Normalize, 0, 1, 2, 3>},
-      {"LT", MapTyped<float, uint8_t, Less, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
-      {"LEQ", MapTyped<float, uint8_t, LessOrEqual, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
-      {"EQ", MapTyped<float, uint8_t, Equal, 0, 1>, QUERN_FLOAT32, QUERN_BOOL},
-      {"NOT", MapTyped<uint8_t, uint8_t, Not, 0>, QUERN_BOOL, QUERN_BOOL},
-      {"AND", MapTyped<uint8_t, uint8_t, And, 0, 1>, QUERN_BOOL, QUERN_BOOL},
-      {"OR", MapTyped<uint8_t, uint8_t, Or, 0, 1>, QUERN_BOOL, QUERN_BOOL},
       {"DEQUANTIZE", MapTyped<int8_t, float, Dequantize, 0>, QUERN_INT8},
       {"DEQUANTIZE", MapTyped<uint8_t, float, Dequantize, 0>, QUERN_UINT8},
       {"DEQUANTIZE", MapTyped<int32_t, float, Dequantize, 0>, QUERN_INT32},
@@ -208,7 +198,10 @@ namespace quern::cpu {
 
 HWY_EXPORT(FindElemwiseFunction);
 ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from, QuernDataType to) {
-  return HWY_DYNAMIC_DISPATCH(FindElemwiseFunction)(mode, from, to);
+  if (const ElemwiseFunction own = HWY_DYNAMIC_DISPATCH(FindElemwiseFunction)(mode, from, to))
+    return own;
+  const ElemwiseFunction loop = FindArithmeticLoop(mode, from);
+  return loop != nullptr ? loop : FindTranscendental(mode, from);
 }
 
 }  // namespace quern::cpu

@@ -33,14 +33,14 @@ struct ElemwiseBlock {
   Rows output;
   int64_t rows = 1;
   int64_t count;
-  std::array<float, 2> parameters;
+  std::array<double, 2> parameters;
 };
 
 using ElemwiseFunction = void (*)(const ElemwiseBlock&);
 
-// Null if there is none. Beside Elemwise's modes there are WHOLE_POWER, whose parameter is the
-// exponent, NORMALIZE, which is (x - y) * z + w, and QUANTIZE and DEQUANTIZE, whose parameters are
-// the scale and the zero point.
+// Null if there is none. 16-bit floats have none, and are computed as float32. Beside Elemwise's
+// modes there are WHOLE_POWER, whose parameter is the exponent, NORMALIZE, which is (x - y) * z +
+// w, and QUANTIZE and DEQUANTIZE, whose parameters are the scale and the zero point.
 ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from = QUERN_FLOAT32,
                                       QuernDataType to = QUERN_FLOAT32);
 

@@ -36,6 +36,7 @@ absl::StatusOr<Datum> Datum::Filled(TensorType type, int value, MemoryBudget& me
                              : *Tensor::FromInts(scalar, Dims{value});
   Output output{std::move(type)};
   ABSL_RETURN_IF_ERROR(output.Allocate(memory, "made-up data"));
+  output.Zero();
   const size_t bytes = element.bytes().size();
   for (size_t i = 0; value != 0 && i < output.data.size(); i += bytes)
     std::memcpy(&output.data[i], element.bytes().data(), bytes);

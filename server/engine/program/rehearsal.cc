@@ -19,6 +19,8 @@ absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan,
   for (Output& output : outputs) {
     if (!IsStatic(output.type.shape)) searches.emplace_back(&output, output.type.shape);
   }
+  // A run that fails halfway leaves some unwritten.
+  for (Output& output : outputs) output.Zero();
   absl::Status status;
   // An accelerator records the second run.
   for (int runs = plan.accelerator != nullptr ? 2 : 1; runs > 0 && status.ok(); --runs)
@@ -38,6 +40,7 @@ absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan,
     std::ranges::replace(shape, kOpen, 2);
     *output = {{output->type.data_type, shape}};
     ABSL_RETURN_IF_ERROR(output->Allocate(memory(), "made-up data"));
+    output->Zero();
   }
   return absl::OkStatus();
 }

@@ -1,0 +1,109 @@
+"""Times each ONNX operator that Quern has, alone, beside ONNX Runtime."""
+
+import re
+import statistics
+import subprocess
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from harness import ROOT
+from harness.daemon import Daemon
+from harness.graphs import Arrays, relative_error
+
+from bench.operator_cases import CASES
+from bench.operator_models import Case
+from bench.timing import Runner, Table, quern_runner, wall_seconds
+
+# An operator may take this many times ONNX Runtime's time, and then these seconds.
+MAX_RATIO, ALLOWANCE = 2, 50e-6
+ROUNDS, RUNS = 3, 3
+
+
+def registered_operators() -> list[str]:
+    """The importer's own list. Those outside the standard domain have theirs as a prefix."""
+    page = subprocess.check_output([ROOT / "bazel-bin/tools/list_operators"], text=True)
+    return [
+        name if domain == "ai.onnx" else f"{domain}.{name}"
+        for domain, names in re.findall(r"## (\S+)\n\n([^#]*)", page)
+        for name in re.findall(r"\w+", names)
+    ]
+
+
+def _session(model: bytes, threads: int) -> Any:
+    """None if ONNX Runtime lacks the operator in this type."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Its workers would otherwise spin on through Quern's turn. Quern's stop after a request too.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    errors = onnxruntime.capi.onnxruntime_pybind11_state
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except (errors.NotImplemented, errors.Fail, errors.InvalidGraph):
+        return None
+
+
+def _medians(runners: Sequence[Runner]) -> list[float]:
+    samples: list[list[float]] = [[] for _ in runners]
+    for _ in range(ROUNDS):
+        for runner, own in zip(runners, samples, strict=True):
+            runner()
+            own.extend(runner() for _ in range(RUNS))
+    return [statistics.median(own) for own in samples]
+
+
+def _kernels(daemon: Daemon) -> str:
+    plan = daemon.query("plan", "operator", "--last")
+    stages = [plan, *plan["later_plans"]]
+    names = [step["algorithm"].removeprefix("cpu/") for stage in stages for step in stage["steps"]]
+    return ", ".join(dict.fromkeys(names)) or "none"
+
+
+def _check(case: Case, answers: Arrays, session: Any, inputs: Arrays) -> None:
+    for (name, actual), expected in zip(answers.items(), session.run(None, inputs), strict=True):
+        if case.tolerance is None:
+            continue
+        error = relative_error(np.asarray(actual, np.float64), expected)
+        if actual.shape != expected.shape or not error <= case.tolerance:
+            raise SystemExit(
+                f"{case.operator}, {case.label}: {name} is {error:.2g} from the peer's"
+            )
+
+
+def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
+    registered = registered_operators()
+    if missing := set(chosen or registered) - {case.operator for case in CASES}:
+        raise SystemExit(f"bench/operator_cases/ has no case for {', '.join(sorted(missing))}")
+    headings = ("Operator", "Case", "ONNX Runtime", "Quern", "Ratio", "Kernels", "")
+    table = Table(f"Single operators with {threads} threads, engine time in ms", *headings)
+    ratios, behind = [], 0
+    with Daemon(f"--threads={threads}") as daemon:
+        for case in sorted(CASES, key=lambda case: case.operator):
+            if case.operator not in (chosen or registered):
+                continue
+            model, inputs = case.build()
+            daemon.load("operator", model)
+            runners = [quern_runner(daemon, "operator", inputs)]
+            if session := _session(model, threads):
+                _check(case, daemon.infer("operator", inputs), session, inputs)
+                runners.append(partial(wall_seconds, partial(session.run, None, inputs)))
+            own, *peer = _medians(runners)
+            ratios += [own / seconds for seconds in peer]
+            is_behind = any(own > MAX_RATIO * seconds + ALLOWANCE for seconds in peer)
+            behind += is_behind
+            table.row(
+                case.operator,
+                case.label,
+                f"{peer[0] * 1e3:.3f}" if peer else "lacks it",
+                f"{own * 1e3:.3f}",
+                f"{ratios[-1]:.2f}" if peer else "",
+                _kernels(daemon),
+                "BEHIND" * is_behind,
+            )
+    print(
+        f"\nIn {len(ratios)} cases that both run, Quern takes {statistics.geometric_mean(ratios):.2f} "
+        f"times as long, as a geometric mean. In {behind} it takes over {MAX_RATIO} times as long "
+        f"plus {ALLOWANCE * 1e6:.0f} microseconds."
+    )
