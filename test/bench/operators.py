@@ -45,6 +45,12 @@ def _session(model: bytes, threads: int) -> Any:
         return None
 
 
+def _peer_seconds(session: Any, inputs: Arrays) -> float:
+    # Quern's inputs have just arrived, so the peer's too are new copies.
+    fresh = {name: array.copy() for name, array in inputs.items()}
+    return wall_seconds(partial(session.run, None, fresh))
+
+
 def _medians(runners: Sequence[Runner]) -> list[float]:
     samples: list[list[float]] = [[] for _ in runners]
     for _ in range(ROUNDS):
@@ -88,7 +94,7 @@ def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
             runners = [quern_runner(daemon, "operator", inputs)]
             if session := _session(model, threads):
                 _check(case, daemon.infer("operator", inputs), session, inputs)
-                runners.append(partial(wall_seconds, partial(session.run, None, inputs)))
+                runners.append(partial(_peer_seconds, session, inputs))
             own, *peer = _medians(runners)
             ratios += [own / seconds for seconds in peer]
             is_behind = any(own > MAX_RATIO * seconds + ALLOWANCE for seconds in peer)
@@ -102,8 +108,9 @@ def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
                 _kernels(daemon),
                 "BEHIND" * is_behind,
             )
+    mean = statistics.geometric_mean(ratios)
     print(
-        f"\nIn {len(ratios)} cases that both run, Quern takes {statistics.geometric_mean(ratios):.2f} "
-        f"times as long, as a geometric mean. In {behind} it takes over {MAX_RATIO} times as long "
+        f"\nIn {len(ratios)} cases that both run, Quern takes {mean:.2f} times as long, "
+        f"as a geometric mean. In {behind} it takes over {MAX_RATIO} times as long "
         f"plus {ALLOWANCE * 1e6:.0f} microseconds."
     )

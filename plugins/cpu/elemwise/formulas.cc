@@ -19,7 +19,7 @@ constexpr double kErfSlope = 2 * std::numbers::inv_sqrtpi;
 constexpr int kIterations = 12;
 
 double Relu(double x) { return x < 0 ? 0 : x; }
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double Sigmoid(double x) { return std::exp(std::min(x, 0.0)) / (1 + std::exp(-std::abs(x))); }
 double HardSwish(double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }
 
 // For |x| <= 0.5.

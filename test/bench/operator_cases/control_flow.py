@@ -51,7 +51,8 @@ CASES = [
         "128 rows",
         """g (float[128, 1536] x) => (float[128, 1536] y) {
           rows = SplitToSequence(x)
-          bent = SequenceMap(rows) <body = b (float[1, 1536] row) => (float[1, 1536] t) { t = Tanh(row) }>
+          bent = SequenceMap(rows) <
+            body = b (float[1, 1536] row) => (float[1, 1536] t) { t = Tanh(row) }>
           y = ConcatFromSequence<axis = 0>(bent)
         }""",
         x=ROWS,

@@ -18,8 +18,8 @@ def values(dtype: Any = np.float32, low: float | None = None, high: float = 0) -
 
 
 X, FLAGS, BYTES = values(), Random(SHAPE, bool), Random(SHAPE, np.uint8, 0, 256)
-ACTIVATIONS = """Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Shrink Sigmoid Softplus
-    Softsign Swish Tanh ThresholdedRelu"""
+ACTIVATIONS = """Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Shrink Sigmoid
+    Softplus Softsign Swish Tanh ThresholdedRelu"""
 FUNCTIONS = "Abs Asinh Atan Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Neg Round Sign Sin Sinh"
 REDUCTIONS = "L1 L2 LogSumExp Max Mean Min Sum SumSquare"
 CASTS = [

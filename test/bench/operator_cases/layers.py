@@ -1,5 +1,7 @@
 """The layers of networks, in floats and in 8 bits."""
 
+from typing import Any
+
 import numpy as np
 
 from bench.operator_models import Random, Sent, ints, node, weights
@@ -23,8 +25,8 @@ BYTE_FILTERS, BYTE_MATRIX = (
 UNSIGNED, SIGNED = (np.float32(0.02), np.uint8(128)), (np.float32(0.001), np.int8(0))
 # A rounding that falls the other way is a whole step.
 ROUNDED = 1e-2
-POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
-POOL_3D = {"kernel_shape": [2] * 3, "strides": [2] * 3}
+POOL: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+POOL_3D: dict[str, Any] = {"kernel_shape": [2] * 3, "strides": [2] * 3}
 
 
 def _boxes(count: int, side: float) -> Sent:
@@ -45,8 +47,8 @@ CASES = [
     node("ConvTranspose", VOLUME, weights(32, 8, 2, 2, 2), strides=[2] * 3),
     node("CausalConvWithState", Random((1, 1536, 512)), weights(1536, 1, 4), outputs=2, opset=27),
     node("DeformConv", SMALL_IMAGE, weights(64, 64, 3, 3), Random((1, 18, 56, 56)), pads=[1] * 4),
-    *(node(op, IMAGE, **POOL) for op in ["AveragePool", "LpPool", "MaxPool"]),  # type: ignore[arg-type]
-    *(node(op, VOLUME, **POOL_3D) for op in ["AveragePool", "MaxPool"]),  # type: ignore[arg-type]
+    *(node(op, IMAGE, **POOL) for op in ["AveragePool", "LpPool", "MaxPool"]),
+    *(node(op, VOLUME, **POOL_3D) for op in ["AveragePool", "MaxPool"]),
     *(node(f"Global{kind}Pool", IMAGE, opset=21) for kind in ("Average", "Lp", "Max")),
     *(
         node("Resize", SMALL_IMAGE, None, np.array([1, 1, 2, 2], "f4"), mode=mode, note=mode)
@@ -69,7 +71,7 @@ CASES = [
         Sent(_boxes(30_000, 640).values[None]),
         Random((1, 1, 30_000)),
         ints(300),
-        np.float32([0.5]),
+        np.array([0.5], "f4"),
     ),
     node("Gemm", Random((128, 768)), weights(3072, 768), weights(3072), transB=1),
     *(
@@ -117,14 +119,14 @@ CASES = [
     node("com.microsoft.DequantizeLinear", BYTE_IMAGE, *UNSIGNED),
     *(
         node(
-            f"com.microsoft.QLinear{op}", *[BYTE_IMAGE, *UNSIGNED] * 2, *UNSIGNED, tolerance=ROUNDED
+            f"com.microsoft.QLinear{op}", *(BYTE_IMAGE, *UNSIGNED) * 2, *UNSIGNED, tolerance=ROUNDED
         )
         for op in ["Add", "Mul"]
     ),
     *(
         node(
             f"com.microsoft.QLinear{op}", BYTE_IMAGE, *UNSIGNED, *UNSIGNED, tolerance=ROUNDED, **own
-        )  # type: ignore[arg-type]
+        )
         for op, own in {
             "AveragePool": POOL,
             "GlobalAveragePool": {},
@@ -135,7 +137,7 @@ CASES = [
     node(
         "com.microsoft.QLinearConcat",
         *UNSIGNED,
-        *[BYTE_IMAGE, np.float32(0.01), np.uint8(99)] * 2,
+        *(BYTE_IMAGE, np.float32(0.01), np.uint8(99)) * 2,
         axis=1,
         tolerance=ROUNDED,
     ),
