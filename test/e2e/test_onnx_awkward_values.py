@@ -146,7 +146,7 @@ def node_test_cases():
 
 def is_usable(case):
     trains = any(attribute.name == "training_mode" for attribute in case.node.attribute)
-    if trains or case.op in LEFT_OUT:
+    if trains or case.op in LEFT_OUT or not case.operands:
         return False
     return case.data.dtype == np.float32 and case.data.size > 0
 
