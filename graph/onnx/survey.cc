@@ -50,7 +50,7 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
     }
     const onnx::FunctionProto* function = functions.Find(node);
     if (function != nullptr && !IsPluginOperator(node, registry) &&
-        called.insert(function).second) {
+        !Lowerings().contains(OperatorName(node)) && called.insert(function).second) {
       alongside.push_back(&function->node());
       for (const onnx::AttributeProto& default_value : function->attribute_proto())
         in_branches.push_back(&default_value.g().node());
@@ -70,7 +70,12 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
   const bool can_run = missing.empty();
   visit_all(in_branches);
   if (!names.ok() || can_run) return names;
-  return Unimplemented("unsupported operators: ", absl::StrJoin(missing, ", "));
+  // gRPC cuts a message off at 2,500 bytes, and the operators matter more than their nodes.
+  constexpr size_t kMaxListBytes = 2000;
+  const std::string with_nodes = absl::StrJoin(missing, ", ");
+  return Unimplemented("unsupported operators: ", with_nodes.size() <= kMaxListBytes
+                                                      ? with_nodes
+                                                      : absl::StrJoin(lacking, ", "));
 }
 
 }  // namespace quern::onnx_import
