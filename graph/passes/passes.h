@@ -51,6 +51,8 @@ absl::StatusOr<bool> RecognizeSharedHeads(Graph& graph, const PassContext& conte
 absl::StatusOr<bool> RecognizeLookups(Graph& graph, const PassContext& context);
 // Writes a GroupNormalization or a Rotation as a formula, where it would have no tuned kernel.
 absl::StatusOr<bool> SpellOutBlocks(Graph& graph, const PassContext& context);
+// Zeroes the subnormal elements of a bias that reaches only a product, through an activation.
+absl::StatusOr<bool> FlushSubnormalBiases(Graph& graph, const PassContext& context);
 // Has a convolution pad its own input, in place of a concatenation with zeros.
 absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
 // Removes the Reinterpret nodes that would stand between a kernel and its epilogue.

@@ -27,6 +27,7 @@ constexpr Pass kSimplifications[] = {
     kRemoveDeadNodes,
 };
 constexpr Pass kRecognition[] = {
+    {"flush-subnormal-biases", FlushSubnormalBiases},
     {"recognize-blocks", RecognizeBlocks},
     {"recognize-rotations", RecognizeRotations},
     {"recognize-shared-heads", RecognizeSharedHeads},

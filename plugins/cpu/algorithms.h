@@ -55,6 +55,7 @@ void VectorReduce(const Problem&, Candidates&);
 void NaiveTypeCvt(const Problem&, Candidates&);
 
 void NaiveResize(const Problem&, Candidates&);
+void NearestResize(const Problem&, Candidates&);
 void VectorResize(const Problem&, Candidates&);
 
 void NaiveSoftmax(const Problem&, Candidates&);

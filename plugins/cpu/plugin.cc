@@ -37,6 +37,7 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::VectorReduce,
       cpu::NaiveReduce,
       cpu::NaiveTypeCvt,
+      cpu::NearestResize,
       cpu::VectorResize,
       cpu::NaiveResize,
       cpu::VectorSoftmax,

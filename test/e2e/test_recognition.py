@@ -238,3 +238,22 @@ def test_pytorchs_group_normalization_stays_channels_last(daemon, miss):
     steps = g.steps(daemon, g.conv(g.node("Reshape", instances, shape), 12, 8))
     middle = steps.index(["GroupNormalization"])
     assert (steps[middle - 1] == steps[middle + 1] == ["Convolution"]) == (miss is None)
+
+
+@pytest.mark.parametrize("miss", [None, "sum is read", "activation is read", "magnified"])
+def test_a_subnormal_bias_is_dropped_only_before_a_product(daemon, miss):
+    graph, bias = Builder(), np.float32([1e-40, 1, 0, 0])
+    product = graph.node("MatMul", graph.input("x", [2, 4]), graph.weights(4, 4))
+    total = graph.node("Add", product, graph.constant(bias))
+    active = graph.node("Relu", total)
+    operand = graph.node("Mul", active, graph.constant(1e38)) if miss == "magnified" else active
+    y = graph.node("MatMul", operand, graph.constant(np.eye(4)))
+    shown = {"sum is read": [total], "activation is read": [active]}.get(miss, [])
+    daemon.load("biased", graph.model(y, *shown))
+    answer = daemon.infer("biased", {"x": np.zeros((2, 4), np.float32)})
+    expected = bias * np.float32(1e38 if miss == "magnified" else 1)
+    np.testing.assert_allclose(answer[y][0], expected, 1e-6, 1e-39)
+    for name in shown:
+        np.testing.assert_array_equal(answer[name][0], bias)
+    first = daemon.query("plan", "biased")["steps"][0]["operators"]
+    assert (first == ["MatMul", "ADD", "RELU"]) == (miss is None)

@@ -39,13 +39,17 @@ class FieldModel:
     # The last request is the one that is timed.
     make_requests: Callable[[str], list[Arrays]] = zoo.real_inputs
     kind: Kind = Kind.FLOAT32
+    # Makes the model's file of the original, for a kind that has no conversion of its own.
+    convert: Callable[[Path, Path], None] | None = None
 
     def original(self) -> Path:
         """The float32 model, which the other kinds are converted from."""
         return zoo.fetch(self.source) / "model.onnx"
 
     def file(self) -> Path:
-        convert = {Kind.FLOAT16: _to_float16, Kind.DYNAMIC_INT8: _to_int8}.get(self.kind)
+        convert = {Kind.FLOAT16: _to_float16, Kind.DYNAMIC_INT8: _to_int8}.get(
+            self.kind, self.convert
+        )
         return _converted(self.original(), convert) if convert else self.original()
 
     def requests(self) -> list[Arrays]:
@@ -72,6 +76,17 @@ def _to_float16(original: Path, target: Path) -> None:
 
 def _to_int8(original: Path, target: Path) -> None:
     target.write_bytes(quantize(original.read_bytes(), None))
+
+
+def _to_fused_operators(original: Path, target: Path) -> None:
+    from onnxruntime.transformers.fusion_options import FusionOptions
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    # Shape inference would need SymPy and a higher level PyTorch.
+    options = FusionOptions("bert")
+    options.enable_shape_inference = False
+    model = optimize_model(str(original), "bert", optimization_options=options, opt_level=0)
+    model.save_model_to_file(str(target))
 
 
 def tokens(batch: int, length: int) -> Arrays:
@@ -149,6 +164,7 @@ def _prompt_and_step(source: str) -> list[Arrays]:
 
 FIELD_MODELS = [
     FieldModel("MiniLM-float16", zoo.MINILM, _sentences, Kind.FLOAT16),
+    FieldModel("MiniLM-optimized", zoo.MINILM, _sentences, convert=_to_fused_operators),
     FieldModel("PP-OCR-detection", zoo.OCR_DETECTION),
     FieldModel("PP-OCR-recognition", zoo.OCR_RECOGNITION),
     FieldModel("Magika", zoo.MAGIKA),

@@ -7,15 +7,24 @@
 #include "graph/onnx/lowerings/lowerings.h"
 
 namespace quern::onnx_import {
+namespace {
 
-Expression SplitHeads(OnnxNode& node, Expression x, std::string_view attribute, int64_t heads) {
+// As SplitHeads, but a new axis of heads comes after that of the positions.
+Expression WithAxisOfHeads(OnnxNode& node, Expression x, std::string_view attribute,
+                           int64_t heads) {
   if (x.rank() == 4) return x;
   if (x.rank() != 3 || heads <= 0) {
     return node.Refuse(InvalidArgument("expected 4 axes, or 3 and a positive '", attribute,
                                        "', got ", x.type(), " and ", heads));
   }
   const Expression count = node.List({heads});
-  return x.Reshape({x.Extents({0, 1}), count, x.Extent(2) / count}).Transpose({0, 2, 1, 3});
+  return x.Reshape({x.Extents({0, 1}), count, x.Extent(2) / count});
+}
+
+}  // namespace
+
+Expression SplitHeads(OnnxNode& node, Expression x, std::string_view attribute, int64_t heads) {
+  return x.rank() == 4 ? x : WithAxisOfHeads(node, x, attribute, heads).Transpose({0, 2, 1, 3});
 }
 
 Expression JoinHeads(Expression x, Expression original) {
@@ -76,8 +85,8 @@ Expression Rotate(const RotaryOperands& operands) {
   const auto factors = [&](Expression table) -> ValueId {
     return table.Slice(2, start, half)
         .To(turning.data_type())
-        .Reshape({Min(table.Extents({0, 1}), Max(x.Extents({0, 2}), 1)), half})
-        .Unsqueeze({1});
+        .Reshape({Min(table.Extents({0, 1}), Max(x.Extents({0, 3 - operands.head_axis}), 1)), half})
+        .Unsqueeze({operands.head_axis});
   };
   const Expression turned =
       turning
@@ -210,13 +219,20 @@ std::optional<Expression> RotaryWidth(OnnxNode& node) {
   return width == 0 ? std::nullopt : std::optional(node.List({width}));
 }
 
+// The result has the shape of input 0, of which `operands.x` is a view with four axes.
+ValueId RotateInput(OnnxNode& node, RotaryOperands operands) {
+  const Expression given = node.Input(0);
+  if (given.rank() == 4) return Rotate(operands);
+  operands.head_axis = 2;
+  return Rotate(operands).Reshape({given.Shape()});
+}
+
 ValueId RotaryEmbedding(OnnxNode& node) {
-  const Expression x = SplitHeads(node, node.Input(0), "num_heads", node.Int("num_heads", 0));
+  const Expression x = WithAxisOfHeads(node, node.Input(0), "num_heads", node.Int("num_heads", 0));
   const auto table = [&](size_t input) {
     return node.HasInput(3) ? node.Input(input).Gather(node.Input(3)) : node.Input(input);
   };
-  return JoinHeads(Rotate({x, table(1), table(2), RotaryWidth(node), node.Flag("interleaved")}),
-                   node.Input(0));
+  return RotateInput(node, {x, table(1), table(2), RotaryWidth(node), node.Flag("interleaved")});
 }
 
 // ONNX Runtime's takes the positions first, and perhaps only the first of them.
@@ -227,19 +243,15 @@ ValueId MicrosoftRotaryEmbedding(OnnxNode& node) {
   const Expression given = node.Input(0), ids = node.Input(1).To(DataType::kInt64);
   const std::optional<Expression> width = RotaryWidth(node);
   const int64_t heads = node.Int("num_heads", 0);
-  const auto split_as_the_tables_are = [&] {
-    const Expression head = node.Input(2).Extent(1) * 2;
-    return given.Reshape({given.Extents({0, 1}), given.Extent(2) / head, head})
-        .Transpose({0, 2, 1, 3});
-  };
+  const Expression head = node.Input(2).Extent(1) * 2;
+  // Without either attribute, the tables tell how wide a head is.
   const Expression x = given.rank() == 3 && heads == 0 && !width
-                           ? split_as_the_tables_are()
-                           : SplitHeads(node, given, "num_heads", heads);
+                           ? given.Reshape({given.Extents({0, 1}), given.Extent(2) / head, head})
+                           : WithAxisOfHeads(node, given, "num_heads", heads);
   const Expression positions =
-      ids.rank() == 2 ? ids : (x.Extent(2).Iota() + ids.AsScalar()).Unsqueeze({0});
-  return JoinHeads(Rotate({x, node.Input(2).Gather(positions), node.Input(3).Gather(positions),
-                           width, node.Flag("interleaved")}),
-                   given);
+      ids.rank() == 2 ? ids : (given.Extent(-2).Iota() + ids.AsScalar()).Unsqueeze({0});
+  return RotateInput(node, {x, node.Input(2).Gather(positions), node.Input(3).Gather(positions),
+                            width, node.Flag("interleaved")});
 }
 
 }  // namespace

@@ -49,6 +49,8 @@ struct RotaryOperands {
   std::optional<Expression> width;
   // Whether the members of a pair are neighbours. Otherwise they lie half the width apart.
   bool interleaved;
+  // Of x. With 2, it is [batch, position, head, width].
+  int64_t head_axis = 1;
 };
 Expression Rotate(const RotaryOperands& operands);
 

@@ -90,7 +90,9 @@ HWY_FLATTEN void DivideRows(const LayerNormalization& p, const Call& call,
       const double sum = p.mode == LayerNormalization::Mode::kL1
                              ? SumOfPowers<false>(input + r * in_step, count)
                              : SumOfPowers<true>(input + r * in_step, count);
-      const bool is_safe = sum + p.epsilon > 0x1p-80 && sum + p.epsilon < 0x1p100;
+      // Rows of zeros are common as padding, and have lost nothing.
+      const bool is_safe = (sum + p.epsilon > 0x1p-80 && sum + p.epsilon < 0x1p100) ||
+                           (sum == 0 && SumOfPowers<false>(input + r * in_step, count) == 0);
       factors[r] = is_safe ? static_cast<float>(1 / p.Divisor(sum)) : 0;
     }
     for (int64_t r = 0; r < height; ++r, input += in_step, output += out_step) {

@@ -1,4 +1,4 @@
-"""The kernels for normalizing, rotating and decoding, against NumPy in float64."""
+"""The kernels for normalizing, rotating, decoding and enlarging, against NumPy in float64."""
 
 import itertools
 from pathlib import Path
@@ -130,6 +130,24 @@ def test_attention_with_wholly_masked_rows(check, rows):
             expected = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True) @ values
         expected[0, -1] = 0
         check("Attention", [queries, keys, values, mask], expected, scale=0.25, masked_rows="ZERO")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_nearest_resize(daemon, dtype, channels_last):
+    for shape, scales in [((2, 3, 5, 70), (1, 1, 3, 2)), ((1, 24, 30, 1), (2, 1, 8, 4))]:
+        graph, x = Builder(), dtype(abs(normal(*shape)) * 50)
+        orders = ([0, 3, 1, 2], [0, 2, 3, 1]) if channels_last else ([0, 1, 2, 3],) * 2
+        given = x.transpose(orders[1]).copy()
+        image = graph.node("Transpose", graph.input("x", given.shape, dtype), perm=orders[0])
+        y = graph.node("Resize", image, "", graph.constant(scales))
+        model = graph.model(graph.node("Transpose", y, perm=orders[1], name="y"))
+        daemon.load("nearest", model, poison="true", tuning="heuristic")
+        for axis, scale in enumerate(scales):
+            x = x.repeat(scale, axis)
+        actual = daemon.infer("nearest", {"x": given})["y"]
+        np.testing.assert_array_equal(actual, x.transpose(orders[1]), strict=True)
+        assert "cpu/nearest" in [s["algorithm"] for s in daemon.query("plan", "nearest")["steps"]]
 
 
 @pytest.mark.parametrize("size", [1, 3, 5, 9, 11])

@@ -1,0 +1,98 @@
+// Copies along one axis at a time from that axis's table, so that the other axes are worked out
+// only once for a whole line. What it copies is an element, or a run of them such as a pixel's
+// channels.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "plugins/cpu/resize/resize_kernel.h"
+
+namespace quern::cpu {
+namespace {
+
+// Those with one element come last.
+Dims AxesFromInnermost(const sdk::Tensor& tensor) {
+  Dims axes(tensor.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::stable_sort(axes, {}, [&](int64_t axis) {
+    return std::pair(tensor.shape[axis] == 1, tensor.strides[axis]);
+  });
+  return axes;
+}
+
+class NearestResizeKernel : public ResizeKernel {
+ public:
+  NearestResizeKernel(const Problem& problem, const sdk::Resampling& resampling)
+      : ResizeKernel(problem, resampling),
+        element_bytes_(sdk::ElementBytes(output_.data_type)),
+        outer_axes_(AxesFromInnermost(output_)) {
+    const int64_t inner = outer_axes_[0];
+    const bool has_runs = output_.rank() > 1 && !resampling.Changes(inner) &&
+                          output_.strides[inner] == 1 && problem.tensors[0].strides[inner] == 1;
+    run_bytes_ = (has_runs ? output_.shape[inner] : 1) * element_bytes_;
+    line_axis_ = outer_axes_[has_runs ? 1 : 0];
+    outer_axes_.erase(outer_axes_.begin(), outer_axes_.begin() + (has_runs ? 2 : 1));
+  }
+
+  void Run(const Call& call) const override {
+    constexpr int64_t kTaskBytes = 1 << 15;
+    const int64_t line_bytes = output_.shape[line_axis_] * run_bytes_,
+                  lines = output_.elements() * element_bytes_ / line_bytes,
+                  grain = CeilDiv(kTaskBytes, line_bytes);
+    call.ParallelFor(CeilDiv(lines, grain), [&](int64_t task, int64_t) {
+      for (int64_t line = task * grain; line < std::min(lines, (task + 1) * grain); ++line)
+        CopyLine(call, line);
+    });
+  }
+
+ private:
+  int64_t SourceOffset(const Call& call, int64_t axis, int64_t position) const {
+    const sdk::Resampling::Axis& own = resampling_.axes()[axis];
+    const auto* taps = static_cast<const sdk::Resampling::Tap*>(call.packed());
+    return own.changes ? taps[own.first_tap + position * own.taps].offset : position * own.stride;
+  }
+
+  void CopyLine(const Call& call, int64_t line) const {
+    const char* source = call.tensor<char>(0);
+    char* target = call.tensor<char>(1);
+    for (int64_t axis : outer_axes_) {
+      const int64_t position = line % output_.shape[axis];
+      line /= output_.shape[axis];
+      source += SourceOffset(call, axis, position) * element_bytes_;
+      target += position * output_.strides[axis] * element_bytes_;
+    }
+    const int64_t count = output_.shape[line_axis_],
+                  step = output_.strides[line_axis_] * element_bytes_;
+    const auto copy_runs = [&](auto bytes) {
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(target + i * step, source + SourceOffset(call, line_axis_, i) * element_bytes_,
+                    bytes);
+      }
+    };
+    // With a size that the compiler knows, a copy is one instruction.
+    if (run_bytes_ == 4) return copy_runs(std::integral_constant<size_t, 4>());
+    if (run_bytes_ == 1) return copy_runs(std::integral_constant<size_t, 1>());
+    copy_runs(static_cast<size_t>(run_bytes_));
+  }
+
+  const int64_t element_bytes_;
+  Dims outer_axes_;
+  int64_t run_bytes_, line_axis_;
+};
+
+}  // namespace
+
+void NearestResize(const Problem& problem, Candidates& candidates) {
+  const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
+  if (!resampling || resampling->crops() || !resampling->nearest() || resampling->axes().empty())
+    return;
+  const bool orders_agree =
+      problem.tensors[0].IsContiguousAlong(AxesFromInnermost(problem.output())[0]);
+  resampling->Declare(candidates.emplace_back(Candidate{
+      .name = "nearest",
+      .unusable_reason = orders_agree ? "" : "needs the same innermost axis in both tensors",
+      .create = sdk::Factory<NearestResizeKernel>(problem, *resampling)}));
+}
+
+}  // namespace quern::cpu
