@@ -79,14 +79,13 @@ const onnx::TypeProto& WithoutOptional(const onnx::TypeProto& stored) {
   return stored.has_optional_type() ? stored.optional_type().elem_type() : stored;
 }
 
-absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const GraphSource& source) {
-  ABSL_ASSIGN_OR_RETURN(const DataType data_type, ReadDataType(stored.data_type()));
-  const TensorType type{data_type, {stored.dims().begin(), stored.dims().end()}};
+absl::StatusOr<Tensor> ReadData(onnx::TensorProto& stored, const TensorType& type,
+                                const GraphSource& source) {
   if (stored.data_location() == onnx::TensorProto::EXTERNAL)
     return ReadExternal(stored, type, source);
   if (stored.has_raw_data())
     return Tensor::FromBytes(type, source.inline_data(std::move(*stored.mutable_raw_data())));
-  switch (data_type.storage()) {
+  switch (type.data_type.storage()) {
     case DataType::kFloat32:
       return Tensor::FromDoubles(type,
                                  Floats(stored.float_data().begin(), stored.float_data().end()));
@@ -101,6 +100,29 @@ absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const GraphSource& 
       // Everything narrower, the bits of 16-bit floats included.
       return FromIntField(type, stored.int32_data());
   }
+}
+
+// A file has two to a byte, the first in its lower half.
+absl::StatusOr<Tensor> ReadNibbles(onnx::TensorProto& stored, const TensorType& type,
+                                   const GraphSource& source) {
+  ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
+  if (!IsStatic(type.shape)) return InvalidArgument("expected fixed extents, got ", type);
+  ABSL_ASSIGN_OR_RETURN(const Tensor packed,
+                        ReadData(stored, {DataType::kUint8, {(type.elements() + 1) / 2}}, source));
+  const std::span<const uint8_t> pairs = packed.values<uint8_t>();
+  const int sign = type.data_type.storage() == DataType::kInt8 ? 8 : 0;
+  std::string bytes(type.elements(), 0);
+  for (size_t i = 0; i < bytes.size(); ++i)
+    bytes[i] = static_cast<char>((((pairs[i / 2] >> (i % 2 * 4)) & 15) ^ sign) - sign);
+  return Tensor::FromBytes(type, std::move(bytes));
+}
+
+absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const GraphSource& source) {
+  const Dims shape(stored.dims().begin(), stored.dims().end());
+  if (const std::optional<DataType> narrow = FourBitType(stored.data_type()))
+    return ReadNibbles(stored, {*narrow, shape}, source);
+  ABSL_ASSIGN_OR_RETURN(const DataType data_type, ReadDataType(stored.data_type()));
+  return ReadData(stored, {data_type, shape}, source);
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ void AddDetection(OperatorRegistry& registry);
 void AddEffects(OperatorRegistry& registry);
 void AddElemwise(OperatorRegistry& registry);
 void AddIndexing(OperatorRegistry& registry);
+// It builds on MatMul and Convolution.
+void AddQuantized(OperatorRegistry& registry);
 void AddResize(OperatorRegistry& registry);
 void AddSearches(OperatorRegistry& registry);
 void AddSelection(OperatorRegistry& registry);

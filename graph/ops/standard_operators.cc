@@ -16,6 +16,7 @@ OperatorRegistry StandardOperators() {
   ops::AddEffects(registry);
   ops::AddElemwise(registry);
   ops::AddIndexing(registry);
+  ops::AddQuantized(registry);
   ops::AddResize(registry);
   ops::AddSearches(registry);
   ops::AddSelection(registry);

@@ -55,6 +55,8 @@ absl::StatusOr<bool> SpellOutBlocks(Graph& graph, const PassContext& context);
 absl::StatusOr<bool> FlushSubnormalBiases(Graph& graph, const PassContext& context);
 // Has a convolution pad its own input, in place of a concatenation with zeros.
 absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
+// Has an IntegerMatMul scale its own sums.
+absl::StatusOr<bool> FoldScales(Graph& graph, const PassContext& context);
 // Removes the Reinterpret nodes that would stand between a kernel and its epilogue.
 absl::StatusOr<bool> SkipReinterpretations(Graph& graph, const PassContext& context);
 

@@ -24,6 +24,7 @@ constexpr Pass kSimplifications[] = {
     {"fold-padding", FoldPadding},
     {"recognize-bags", RecognizeBags},
     {"skip-reinterpretations", SkipReinterpretations},
+    {"fold-scales", FoldScales},
     kRemoveDeadNodes,
 };
 constexpr Pass kRecognition[] = {

@@ -30,6 +30,12 @@ void BandedLayers(const Problem&, Candidates&);
 void PhasedDeconvolution(const Problem&, Candidates&);
 void Col2imDeconvolution(const Problem&, Candidates&);
 
+void DynamicQuantize(const Problem&, Candidates&);
+// IntegerMatMul and IntegerConvolution, and also MatMul and Convolution in 8 bits.
+void ByteProducts(const Problem&, Candidates&);
+void BlockProducts(const Problem&, Candidates&);
+void NaiveQuantizedProducts(const Problem&, Candidates&);
+
 void NaiveMatMul(const Problem&, Candidates&);
 void PackedMatMul(const Problem&, Candidates&);
 void Float64MatMul(const Problem&, Candidates&);

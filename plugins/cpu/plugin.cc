@@ -20,6 +20,11 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::Col2imDeconvolution,
       cpu::NaiveConvolution,
 
+      cpu::DynamicQuantize,
+      cpu::ByteProducts,
+      cpu::BlockProducts,
+      cpu::NaiveQuantizedProducts,
+
       cpu::PackedMatMul,
       cpu::Float64MatMul,
       cpu::NaiveMatMul,

@@ -13,7 +13,7 @@ import onnx
 from harness import zoo
 from harness.graphs import Array, Arrays
 from harness.oracle import expected_outputs
-from harness.quantizers import quantize
+from harness.quantizers import quantize, quantize_in_blocks
 
 SAMPLE_RATE = 16_000
 # ONNX Runtime keeps float32 between most operators, where Quern may round each result to 11 bits.
@@ -39,7 +39,7 @@ class FieldModel:
     # The last request is the one that is timed.
     make_requests: Callable[[str], list[Arrays]] = zoo.real_inputs
     kind: Kind = Kind.FLOAT32
-    # Makes the model's file of the original, for a kind that has no conversion of its own.
+    # Makes the model's file of the original, in place of the conversion that its kind has.
     convert: Callable[[Path, Path], None] | None = None
 
     def original(self) -> Path:
@@ -47,9 +47,8 @@ class FieldModel:
         return zoo.fetch(self.source) / "model.onnx"
 
     def file(self) -> Path:
-        convert = {Kind.FLOAT16: _to_float16, Kind.DYNAMIC_INT8: _to_int8}.get(
-            self.kind, self.convert
-        )
+        conversions = {Kind.FLOAT16: _to_float16, Kind.DYNAMIC_INT8: _to_int8}
+        convert = self.convert or conversions.get(self.kind)
         return _converted(self.original(), convert) if convert else self.original()
 
     def requests(self) -> list[Arrays]:
@@ -87,6 +86,18 @@ def _to_fused_operators(original: Path, target: Path) -> None:
     options.enable_shape_inference = False
     model = optimize_model(str(original), "bert", optimization_options=options, opt_level=0)
     model.save_model_to_file(str(target))
+
+
+def _to_published_int8(original: Path, target: Path) -> None:
+    target.write_bytes(original.with_name("model_quantized.onnx").read_bytes())
+
+
+def _to_4_bits(original: Path, target: Path) -> None:
+    target.write_bytes(quantize_in_blocks(original.read_bytes()))
+
+
+def _to_4_bits_with_int8_rows(original: Path, target: Path) -> None:
+    target.write_bytes(quantize_in_blocks(original.read_bytes(), accuracy_level=4))
 
 
 def tokens(batch: int, length: int) -> Arrays:
@@ -165,6 +176,8 @@ def _prompt_and_step(source: str) -> list[Arrays]:
 FIELD_MODELS = [
     FieldModel("MiniLM-float16", zoo.MINILM, _sentences, Kind.FLOAT16),
     FieldModel("MiniLM-optimized", zoo.MINILM, _sentences, convert=_to_fused_operators),
+    FieldModel("MiniLM-int8", zoo.MINILM, _sentences, Kind.DYNAMIC_INT8, _to_published_int8),
+    FieldModel("MiniLM-4-bit", zoo.MINILM, _sentences, convert=_to_4_bits),
     FieldModel("PP-OCR-detection", zoo.OCR_DETECTION),
     FieldModel("PP-OCR-recognition", zoo.OCR_RECOGNITION),
     FieldModel("Magika", zoo.MAGIKA),
@@ -172,6 +185,9 @@ FIELD_MODELS = [
     FieldModel("Whisper-encoder", zoo.WHISPER_ENCODER, _spectrograms),
     FieldModel("SmolLM2", zoo.SMOLLM2, _prompt_and_step),
     FieldModel("SmolLM2-int8", zoo.SMOLLM2, _prompt_and_step, Kind.DYNAMIC_INT8),
+    FieldModel(
+        "SmolLM2-4-bit", zoo.SMOLLM2, _prompt_and_step, Kind.DYNAMIC_INT8, _to_4_bits_with_int8_rows
+    ),
     FieldModel("LSTM-tagger", zoo.LSTM_TAGGER),
     FieldModel("Faster-R-CNN", zoo.FASTER_R_CNN, _photographs, Kind.DETECTOR),
     FieldModel("Mask-R-CNN", zoo.MASK_R_CNN, _photographs, Kind.DETECTOR),

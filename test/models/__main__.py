@@ -97,7 +97,7 @@ MODELS: dict[str, Callable[[Path], Iterable[Case]]] = {
     "vit": published(zoo.VIT),
     "detr": published(zoo.DETR),
     "minilm": published(zoo.MINILM),
-    "minilm-int8": published(zoo.MINILM, "model_quantized.onnx", aligned),
+    "minilm-int8-cosine": published(zoo.MINILM, "model_quantized.onnx", aligned),
     "piper": piper,
     "huge": huge,
     **{model.name.lower(): partial(from_the_field, model) for model in FIELD_MODELS},

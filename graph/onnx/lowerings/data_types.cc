@@ -11,4 +11,10 @@ absl::StatusOr<DataType> ReadDataType(int64_t number) {
   return Unimplemented("unsupported data type ", name.empty() ? absl::StrCat(number) : name);
 }
 
+std::optional<DataType> FourBitType(int64_t number) {
+  if (number == onnx::TensorProto::INT4) return *DataType::Quantized(DataType::kInt8, 1);
+  if (number == onnx::TensorProto::UINT4) return *DataType::Quantized(DataType::kUint8, 1);
+  return std::nullopt;
+}
+
 }  // namespace quern::onnx_import

@@ -29,6 +29,8 @@ const LoweringTable& Lowerings() {
                            AddShapes}) {
       add(all);
     }
+    AddBlockWeights(all);
+    AddQuantizedLayers(all);
     return all;
   }();
   return table;

@@ -18,6 +18,7 @@ const LoweringTable& Lowerings();
 
 void AddActivations(LoweringTable& table);
 void AddAttention(LoweringTable& table);
+void AddBlockWeights(LoweringTable& table);
 void AddContainers(LoweringTable& table);
 void AddConvolutions(LoweringTable& table);
 void AddEinsum(LoweringTable& table);
@@ -35,6 +36,7 @@ void AddPadding(LoweringTable& table);
 void AddPooling(LoweringTable& table);
 void AddProducts(LoweringTable& table);
 void AddQuantization(LoweringTable& table);
+void AddQuantizedLayers(LoweringTable& table);
 void AddRecurrences(LoweringTable& table);
 void AddReductions(LoweringTable& table);
 void AddShapes(LoweringTable& table);

@@ -15,6 +15,8 @@ struct Dequantization {
   ValueId stored, scale, zero_point;
   // Absent for one scale.
   std::optional<int64_t> axis;
+  // If not 0, this many elements along the axis share a scale.
+  int64_t block_size = 0;
 };
 using Dequantizations = std::map<ValueId, Dequantization>;
 

@@ -1,4 +1,5 @@
 // Matrix products, of floats and of quantized integers.
+#include "graph/onnx/lowerings/block_weights.h"
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 #include "graph/onnx/lowerings/quantized.h"
@@ -27,6 +28,13 @@ Expression ForRows(Expression parameter, const Quantized& right) {
 }
 
 Expression IntegerSums(Quantized left, const Quantized& right) {
+  if (NeedsZeroPointInputs(left, right) && left.stored.rank() > 0 && right.stored.rank() > 1) {
+    const bool is_vector = left.stored.rank() == 1;
+    const Expression sums =
+        (is_vector ? left.stored.Unsqueeze({0}) : left.stored)
+            .Emit("IntegerMatMul", {right.stored, left.zero_point, right.zero_point});
+    return is_vector ? sums.Squeeze({-2}) : sums;
+  }
   left.zero_point = ForRows(left.zero_point, right);
   const Expression depth = right.stored.Extent(right.stored.rank() == 1 ? 0 : -2),
                    one = depth.List({1});
@@ -52,11 +60,14 @@ Expression Product(OnnxNode& node, std::optional<int64_t> column_axis, Arrange a
   const auto real = [&] { return Multiply(arrange(0, node.Input(0)), arrange(1, node.Input(1))); };
   std::optional<Quantized> left = Quantized::Behind(node, 0),
                            right = Quantized::Behind(node, 1, column_axis);
-  if (!left || !right) return real();
+  if (!left || !right) {
+    const std::optional<Expression> by_blocks =
+        ProductWithBlockWeights(node, arrange(0, node.Input(0)), column_axis.value_or(0));
+    return by_blocks ? *by_blocks : real();
+  }
   left->stored = arrange(0, left->stored);
   right->stored = arrange(1, right->stored);
-  const Expression exact =
-      ScaledProduct(IntegerSums(*left, *right), *left, *right).To(node.Input(0).data_type());
+  const Expression exact = RealMatrixProduct(*left, *right).To(node.Input(0).data_type());
   return Branch(FitsInt32(right->stored.Extent(right->stored.rank() == 1 ? 0 : -2)), exact, real());
 }
 
@@ -87,8 +98,24 @@ ValueId Gemm(OnnxNode& node) {
 
 ValueId QLinearMatMul(OnnxNode& node) {
   const Quantized left = Quantized::FromInputs(node, 0), right = Quantized::FromInputs(node, 3);
-  return QuantizeOutput(node, ScaledProduct(IntegerSums(left, right), left, right), 6,
-                        DataType::kUint8);
+  return QuantizeOutput(node, RealMatrixProduct(left, right), 6, DataType::kUint8);
+}
+
+Expression BiasedProduct(OnnxNode& node, const Quantized& left, const Quantized& right,
+                         size_t bias) {
+  const Expression product = RealMatrixProduct(left, right);
+  return (node.HasInput(bias) ? product + node.Input(bias).To(DataType::kFloat32) : product)
+      .To(right.scale.data_type());
+}
+
+ValueId DynamicQuantizeMatMul(OnnxNode& node) {
+  const Quantized left = Quantized::Dynamically(node.Input(0));
+  return BiasedProduct(node, left, Quantized::FromInputs(node, 1), 4);
+}
+
+ValueId MatMulIntegerToFloat(OnnxNode& node) {
+  const Quantized left = Quantized::FromInputs(node, 0, 2, 4);
+  return BiasedProduct(node, left, Quantized::FromInputs(node, 1, 3, 5), 6);
 }
 
 ValueId QGemm(OnnxNode& node) {
@@ -104,6 +131,10 @@ ValueId QGemm(OnnxNode& node) {
 
 }  // namespace
 
+Expression RealMatrixProduct(const Quantized& left, const Quantized& right) {
+  return ScaledProduct(IntegerSums(left, right), left, right);
+}
+
 void AddProducts(LoweringTable& table) {
   table["Gemm"] = Gemm;
   table["MatMul"] = MatMul;
@@ -111,6 +142,8 @@ void AddProducts(LoweringTable& table) {
     return IntegerSums(Quantized::FromIntegers(node, 0, 2), Quantized::FromIntegers(node, 1, 3));
   };
   table["QLinearMatMul"] = QLinearMatMul;
+  table["com.microsoft.DynamicQuantizeMatMul"] = DynamicQuantizeMatMul;
+  table["com.microsoft.MatMulIntegerToFloat"] = MatMulIntegerToFloat;
   table["com.microsoft.QGemm"] = QGemm;
 }
 

@@ -1,5 +1,6 @@
 // Conversions to and from quantized tensors, and the element-wise operators that ONNX Runtime's
 // quantizer writes.
+#include "graph/onnx/lowerings/data_types.h"
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 #include "graph/onnx/lowerings/quantized.h"
@@ -16,11 +17,11 @@ class Granularity {
   }
 
   std::optional<int64_t> axis() const { return axis_; }
-  bool blocked() const { return block_ > 0; }
+  int64_t block_size() const { return axis_ ? std::max<int64_t>(block_, 0) : 0; }
 
   Expression Spread(Expression parameter) const {
     if (parameter.rank() == 0 || !axis_) return parameter.AsScalar();
-    if (blocked()) return parameter.Gather(x_.Extent(*axis_).Iota() / block_, *axis_);
+    if (block_ > 0) return parameter.Gather(x_.Extent(*axis_).Iota() / block_, *axis_);
     return parameter.Reshape({x_.Extent(*axis_)}).Along(*axis_, x_.rank());
   }
 
@@ -30,12 +31,22 @@ class Granularity {
   std::optional<int64_t> axis_;
 };
 
+DataType QuantizedOutputType(OnnxNode& node) {
+  const int64_t number = node.Int("output_dtype", 0);
+  if (node.HasInput(2)) return node.Input(2).data_type();
+  if (const std::optional<DataType> narrow = FourBitType(number)) return *narrow;
+  const absl::StatusOr<DataType> type =
+      ReadDataType(number == 0 ? int64_t{DataType::kUint8} : number);
+  if (!type.ok()) node.Fail(type.status());
+  return type.value_or(DataType::kUint8);
+}
+
 ValueId QuantizeLinear(OnnxNode& node) {
   node.Ignore("saturate");  // It concerns only 8-bit floats.
   const Granularity granularity(node);
   const Expression scale = Collapsed(node.Input(1));
-  const Expression zero_point =
-      Collapsed(node.InputOr(2, 0, node.TypeAttribute("output_dtype", DataType::kUint8)));
+  const DataType type = QuantizedOutputType(node);
+  const Expression zero_point = Collapsed(PlainIntegers(node.InputOr(2, 0, type.storage())));
   Expression real = node.Input(0), divisor = granularity.Spread(scale);
   // 16-bit floats are divided in float32, as in ONNX Runtime, unless the node asks for less.
   const DataType precision = node.TypeAttribute("precision", Widened(scale).data_type());
@@ -46,7 +57,10 @@ ValueId QuantizeLinear(OnnxNode& node) {
   } else {
     divisor = divisor.To(precision);
   }
-  return Quantize(real, divisor, granularity.Spread(zero_point));
+  const Expression stored = Quantize(real, divisor, granularity.Spread(zero_point));
+  if (!HasFourBits(type)) return stored;
+  const int lowest = type.storage() == DataType::kInt8 ? -8 : 0;
+  return Min(Max(stored, lowest), lowest + 15).Emit("Reinterpret", {}, {{"scale", Floats{1}}});
 }
 
 ValueId DequantizeLinear(OnnxNode& node) {
@@ -55,22 +69,16 @@ ValueId DequantizeLinear(OnnxNode& node) {
   const Expression factor = granularity.Spread(scale).To(DataType::kFloat32);
   const Expression real = Quantized{stored, factor, granularity.Spread(zero_point)}.Real().To(
       node.TypeAttribute("output_dtype", scale.data_type()));
-  if (!granularity.blocked())
-    node.dequantizations()[real] = {stored, scale, zero_point, granularity.axis()};
+  node.dequantizations()[real] = {node.Input(0), scale, zero_point, granularity.axis(),
+                                  granularity.block_size()};
   return real;
 }
 
 ValueId DynamicQuantizeLinear(OnnxNode& node) {
-  const Expression x = node.Input(0);
-  const auto extreme = [&](const std::string& mode) {
-    return Binary(mode, x.Reduce(mode, Range(0, x.rank())).AsScalar(), 0);
-  };
-  const Expression low = extreme("MIN"), range = extreme("MAX") - low;
-  const Expression scale = Equal(range, 0).Select(x.Scalar(1), range / 255);
-  const Expression zero_point = Quantize(-low, scale, node.Scalar(0, DataType::kUint8));
+  const auto [stored, scale, zero_point] = Quantized::Dynamically(node.Input(0));
   node.AddOutput(scale);
   node.AddOutput(zero_point);
-  return Quantize(x, scale, zero_point);
+  return stored;
 }
 
 Lowering Unary(Expression (*formula)(OnnxNode&, Expression)) {
@@ -89,6 +97,13 @@ ValueId Concat(OnnxNode& node) {
     parts.push_back(Quantized::FromInputs(node, i).Real());
   return QuantizeOutput(node, Concatenate(parts, node.Int("axis", 0)), 0,
                         node.Input(2).data_type());
+}
+
+ValueId QuantizedWhere(OnnxNode& node) {
+  const Expression if_true = Quantized::FromInputs(node, 1).Real(),
+                   if_false = Quantized::FromInputs(node, 4).Real();
+  return QuantizeOutput(node, node.Input(0).Select(if_true, if_false), 7,
+                        node.Input(1).data_type());
 }
 
 }  // namespace
@@ -111,6 +126,7 @@ void AddQuantization(LoweringTable& table) {
   table["com.microsoft.QLinearSigmoid"] =
       Unary([](OnnxNode&, Expression x) { return x.Apply("SIGMOID"); });
   table["com.microsoft.QLinearSoftmax"] = Unary(Softmax);
+  table["com.microsoft.QLinearWhere"] = QuantizedWhere;
 }
 
 }  // namespace quern::onnx_import

@@ -1,8 +1,9 @@
 #include "graph/onnx/lowerings/quantized.h"
 
-#include "graph/onnx/lowerings/formulas.h"
-
 #include <algorithm>
+
+#include "graph/onnx/lowerings/data_types.h"
+#include "graph/onnx/lowerings/formulas.h"
 
 namespace quern::onnx_import {
 namespace {
@@ -33,8 +34,11 @@ Expression Reinterpret(Expression x, double scale = 0, int64_t zero_point = 0) {
 }
 
 Expression ZeroPoint(OnnxNode& node, size_t index, DataType type) {
-  const Expression zero_point = Collapsed(node.InputOr(index, 0, type));
-  if (IsInteger(type) && zero_point.data_type() == type) return zero_point;
+  const Expression zero_point = node.InputOr(index, 0, type.storage());
+  if (IsInteger(type.storage()) && (!type.quantized() || HasFourBits(type)) &&
+      (!node.HasInput(index) || zero_point.data_type() == type)) {
+    return Collapsed(PlainIntegers(zero_point));
+  }
   return node.Refuse(InvalidArgument("expected integers and a zero point of one type, got ", type,
                                      " and ", zero_point.data_type()));
 }
@@ -45,13 +49,34 @@ Expression Collapsed(Expression parameter) {
   return parameter.type().elements() == 1 ? parameter.AsScalar() : parameter;
 }
 
+Expression PlainIntegers(Expression x) {
+  if (!HasFourBits(x.data_type())) return x;
+  const std::optional<Tensor> known = x.constant();
+  if (!known) return Reinterpret(x);
+  // Zero points must stay constants, to become part of a type.
+  return {x.emitter(), x.emitter().EmitConstant(
+                           known->Reinterpreted({x.data_type().storage(), x.type().shape}))};
+}
+
 Quantized Quantized::FromInputs(OnnxNode& node, size_t first) {
-  const Expression stored = node.Input(first);
-  return {stored, Collapsed(node.Input(first + 1)), ZeroPoint(node, first + 2, stored.data_type())};
+  return FromInputs(node, first, first + 1, first + 2);
+}
+
+Quantized Quantized::FromInputs(OnnxNode& node, size_t stored, size_t scale, size_t zero_point) {
+  return {PlainIntegers(node.Input(stored)), Collapsed(node.Input(scale)),
+          ZeroPoint(node, zero_point, node.Input(stored).data_type())};
+}
+
+Quantized Quantized::Dynamically(Expression real) {
+  NodeEmitter& emitter = real.emitter();
+  std::vector<ValueId> results = emitter.EmitAll("DynamicQuantize", {real}, {});
+  // After an error there is only a stand-in.
+  results.resize(3, ValueId{results[0]});
+  return {{emitter, results[0]}, {emitter, results[1]}, {emitter, results[2]}};
 }
 
 Quantized Quantized::FromIntegers(OnnxNode& node, size_t stored, size_t zero_point) {
-  return {node.Input(stored), node.Scalar(1, DataType::kFloat32),
+  return {PlainIntegers(node.Input(stored)), node.Scalar(1, DataType::kFloat32),
           ZeroPoint(node, zero_point, node.Input(stored).data_type())};
 }
 
@@ -60,9 +85,12 @@ std::optional<Quantized> Quantized::Behind(OnnxNode& node, size_t input,
   const auto found = node.dequantizations().find(node.Input(input));
   if (found == node.dequantizations().end()) return std::nullopt;
   const Dequantization& source = found->second;
-  if (ElementBytes(node.Type(source.stored).data_type) != 1 || (source.axis && source.axis != axis))
+  if (ElementBytes(node.Type(source.stored).data_type) != 1 || source.block_size > 0 ||
+      (source.axis && source.axis != axis)) {
     return std::nullopt;
-  return Quantized{node.Wrap(source.stored), node.Wrap(source.scale), node.Wrap(source.zero_point)};
+  }
+  return Quantized{PlainIntegers(node.Wrap(source.stored)), node.Wrap(source.scale),
+                   node.Wrap(source.zero_point)};
 }
 
 Expression Quantized::Real() const {
@@ -113,6 +141,12 @@ Expression IntegerProduct(const Bilinear& product, const Quantized& left, const 
   return right_zero ? sum
                     : sum - right.zero_point.To(DataType::kInt32) *
                                 left_times(ones(right, product.right_shape));
+}
+
+bool NeedsZeroPointInputs(const Quantized& left, const Quantized& right) {
+  return left.zero_point.rank() == 0 && right.zero_point.rank() <= 1 &&
+         IsStatic(right.zero_point.type().shape) &&
+         !(CommonZeroPoint(left.zero_point) && CommonZeroPoint(right.zero_point));
 }
 
 Expression FitsInt32(Expression depth) {

@@ -11,6 +11,10 @@ namespace quern::onnx_import {
 struct Quantized {
   // From an input and the two after it, which are scalars if they have one element.
   static Quantized FromInputs(OnnxNode& node, size_t first);
+  // From any three inputs.
+  static Quantized FromInputs(OnnxNode& node, size_t stored, size_t scale, size_t zero_point);
+  // As DynamicQuantizeLinear does.
+  static Quantized Dynamically(Expression real);
   // With a scale of 1.
   static Quantized FromIntegers(OnnxNode& node, size_t stored, size_t zero_point);
   // What an input was dequantized from, if that has 8 bits and either one scale or a list of them
@@ -26,6 +30,9 @@ struct Quantized {
 
 // A tensor of one element becomes a scalar.
 Expression Collapsed(Expression parameter);
+
+// An integer of 4 bits as the int8 or uint8 that holds it. Any other tensor stays as it is.
+Expression PlainIntegers(Expression x);
 
 // To the zero point's type, with ties to even and saturation.
 Expression Quantize(Expression real, Expression scale, Expression zero_point);
@@ -45,6 +52,13 @@ struct Bilinear {
 // The product adds the int32 bias, if there is one.
 Expression IntegerProduct(const Bilinear& product, const Quantized& left, const Quantized& right,
                           std::optional<Expression> bias = {});
+
+// Whether IntegerMatMul or IntegerConvolution would take the zero points in one step, where
+// IntegerProduct needs several.
+bool NeedsZeroPointInputs(const Quantized& left, const Quantized& right);
+
+// As NumPy's matmul of the real values, but summed exactly and then scaled in float32.
+Expression RealMatrixProduct(const Quantized& left, const Quantized& right);
 
 // Whether int32 holds any sum of this many products of 8-bit differences.
 Expression FitsInt32(Expression depth);
