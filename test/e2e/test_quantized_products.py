@@ -51,7 +51,7 @@ def dynamic_quantization(shape):
 def test_dynamic_quantization_has_the_bits_of_its_definition(machine):
     # With these ends, the halves below land on or next to ties.
     ties = np.float32(np.arange(-200, 311) / 2 * 0.37)
-    samples = [normal(count) for count in (1, 15, 16, 33, 70_001)]
+    samples = [normal(count) for count in (1, 15, 16, 33, 64, 100_001)]
     samples += [ties, np.nextafter(ties, 0), abs(normal(50)), -abs(normal(50)), normal(40) * 1e-40]
     for options in ({}, {"require": "NAIVE"}):
         machine.load("model", dynamic_quantization(["n"]), poison="true", **options)

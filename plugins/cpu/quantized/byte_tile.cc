@@ -93,7 +93,7 @@ HWY_NOINLINE HWY_FLATTEN void SumTile(const ByteProduct& product, int64_t row, i
   for (int64_t tap = 0; tap < product.taps; ++tap) {
     const std::byte* ends[kRows];
     QUERN_UNROLL for (int r = 0; r < kRows; ++r) ends[r] =
-        product.inputs[tap * product.destination.rows + row + r] + run_bytes;
+        Opaque(product.inputs[tap * product.destination.rows + row + r] + run_bytes);
     int64_t k = -run_bytes;
     do {
       typename Method::Quads columns[2 * kStrips];

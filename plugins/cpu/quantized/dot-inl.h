@@ -38,13 +38,14 @@ HWY_INLINE Words SplatWord(const std::byte* from) {
   return hn::Set(WordLanes(), word);
 }
 
-// Adds to each lane the two products of its pairs of int16.
+// Adds to each lane the two products of its pairs of int16. Here and below, `volatile` keeps GCC
+// from loading all the operands of a tile first and spilling its sums, which halves the speed.
 HWY_INLINE void AddPairs(Words a, Words b, Words& sum) {
 #if QUERN_PINS_SUMS
   Words products;
-  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
-      : "+v"(sum.raw), "=&v"(products.raw)
-      : "v"(a.raw), "v"(b.raw));
+  asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(products.raw)
+               : "v"(a.raw), "v"(b.raw));
 #else
   sum = hn::Add(sum, hn::WidenMulPairwiseAdd(WordLanes(), hn::BitCast(HalfLanes(), a),
                                              hn::BitCast(HalfLanes(), b)));
@@ -57,7 +58,9 @@ HWY_INLINE bool HasVnni() { return __builtin_cpu_supports("avx512vnni") != 0; }
 
 // Adds to each lane the four products of its bytes. Only if HasVnni().
 HWY_INLINE void AddQuads(Words unsigned_bytes, Words signed_bytes, Words& sum) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+  asm volatile("vpdpbusd %2, %1, %0"
+               : "+v"(sum.raw)
+               : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
 }
 #endif
 

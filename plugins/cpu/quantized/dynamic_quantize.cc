@@ -44,7 +44,8 @@ class NaiveDynamicQuantizeKernel : public sdk::Kernel {
 
 class VectorDynamicQuantizeKernel : public sdk::Kernel {
  public:
-  VectorDynamicQuantizeKernel(int64_t count, int64_t tasks) : count_(count), tasks_(tasks) {}
+  VectorDynamicQuantizeKernel(int64_t count, int64_t tasks, int64_t workers)
+      : count_(count), tasks_(tasks), tasks_each_(CeilDiv(tasks, workers)) {}
 
   void Run(const Call& call) const override {
     const float* values = call.tensor(kRealValues);
@@ -60,14 +61,16 @@ class VectorDynamicQuantizeKernel : public sdk::Kernel {
     }
     const ByteRounding rounding = PublishRounding(call, whole);
     call.ParallelFor(tasks_, [&](int64_t task, int64_t) {
-      const Share own(count_, tasks_, task);
+      // Each worker goes backwards, since what it read last is still in its cache.
+      const Share own(count_, tasks_, task + tasks_each_ - 1 - 2 * (task % tasks_each_));
       RoundToBytes(rounding, values + own.begin, own.count,
                    call.tensor<uint8_t>(kStoredBytes) + own.begin);
     });
   }
 
  private:
-  const int64_t count_, tasks_;
+  // There is one task, or as many for each worker.
+  const int64_t count_, tasks_, tasks_each_;
 };
 
 }  // namespace
@@ -87,7 +90,7 @@ void DynamicQuantize(const Problem& problem, Candidates& candidates) {
       .unusable_reason = is_one_row ? "" : "needs dense tensors of one layout",
       .estimated_seconds = Seconds(Product(count + 1, 0.5), tasks, problem.workers),
       .workspace_bytes = tasks * int64_t{sizeof(ValueRange)},
-      .create = sdk::Factory<VectorDynamicQuantizeKernel>(count, tasks),
+      .create = sdk::Factory<VectorDynamicQuantizeKernel>(count, tasks, problem.workers),
   });
   candidates.push_back(Naive<NaiveDynamicQuantizeKernel>(problem));
 }

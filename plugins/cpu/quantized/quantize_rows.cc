@@ -33,19 +33,37 @@ void RoundToBytes(ByteRounding rounding, const float* values, int64_t count, uin
     std::transform(values, values + count, bytes, rounding);
     return;
   }
+  constexpr int64_t kTogether = 4;
   const hn::RebindToSigned<Floats> words;
+  const hn::Repartition<int16_t, Floats> halves;
+  const hn::Repartition<uint8_t, Floats> quarters;
   // Adding this rounds a float to a whole number, which then stands in its lowest bits.
   const Vector shift = Splat(0x1.8p23F), inverse = Splat(1 / rounding.scale);
   const auto origin = hn::Sub(hn::BitCast(words, shift), hn::Set(words, rounding.zero_point));
-  ForEachVector(count, [&](auto access, int64_t i) HWY_ATTR {
-    const Vector value = access.Load(values + i), estimate = hn::Mul(value, inverse);
-    Vector shifted = hn::Add(estimate, shift);
-    const Vector distance = hn::AbsDiff(hn::Sub(shifted, shift), estimate);
-    if (HWY_UNLIKELY(!hn::AllFalse(Floats(), hn::Gt(distance, Splat(0.4999F)))))
-      shifted = hn::Add(hn::Div(value, Splat(rounding.scale)), shift);
-    access.Store(
-        hn::DemoteTo(hn::Rebind<uint8_t, Floats>(), hn::Sub(hn::BitCast(words, shifted), origin)),
-        bytes + i);
+  const auto divided = [&](Vector value) HWY_ATTR {
+    return hn::Add(hn::Div(value, Splat(rounding.scale)), shift);
+  };
+  const auto stored = [&](Vector shifted)
+                          HWY_ATTR { return hn::Sub(hn::BitCast(words, shifted), origin); };
+  int64_t done = 0;
+  for (; done + kTogether * kLanes <= count; done += kTogether * kLanes) {
+    Vector shifted[kTogether], farthest = hn::Zero(Floats());
+    QUERN_UNROLL for (int64_t i = 0; i < kTogether; ++i) {
+      const Vector value = Whole().Load(values + done + i * kLanes);
+      shifted[i] = hn::MulAdd(value, inverse, shift);
+      farthest = hn::Max(farthest, hn::Abs(hn::MulSub(value, inverse, hn::Sub(shifted[i], shift))));
+    }
+    if (HWY_UNLIKELY(!hn::AllFalse(Floats(), hn::Gt(farthest, Splat(0.4999F))))) {
+      QUERN_UNROLL for (int64_t i = 0; i < kTogether; ++i) shifted[i] =
+          divided(Whole().Load(values + done + i * kLanes));
+    }
+    const auto first = hn::OrderedDemote2To(halves, stored(shifted[0]), stored(shifted[1])),
+               second = hn::OrderedDemote2To(halves, stored(shifted[2]), stored(shifted[3]));
+    hn::StoreU(hn::OrderedDemote2To(quarters, first, second), quarters, bytes + done);
+  }
+  ForEachVector(count - done, [&](auto access, int64_t i) HWY_ATTR {
+    const auto steps = stored(divided(access.Load(values + done + i)));
+    access.Store(hn::DemoteTo(hn::Rebind<uint8_t, Floats>(), steps), bytes + done + i);
   });
 }
 
