@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "absl/container/flat_hash_set.h"
+#include "graph/ir/evaluation.h"
 #include "graph/ir/subgraph.h"
 
 namespace quern {
@@ -120,9 +121,11 @@ class StageCutter {
     for (const Node& node : graph_.nodes) {
       const size_t index = timetable_[node.output()].stage;
       if (index >= rounds_.size()) rounds_.resize(index + 1, {.stage = Subgraph(graph_)});
-      Round& round = rounds_[index];
-      (timetable_.RunsBetweenStages(node) ? round.host_nodes : round.nodes).push_back(&node);
-      if (!timetable_.RunsBetweenStages(node)) round.stage.AddNode(node);
+      if (timetable_.RunsBetweenStages(node)) {
+        rounds_[index].host_nodes.push_back(&node);
+      } else if (!NoteViewOfWeight(node)) {
+        AddToStage(node, rounds_[index]);
+      }
     }
     staged_.result_slots = SlotsOf(graph_.outputs);
     for (const Node& node : graph_.nodes) {
@@ -146,7 +149,46 @@ class StageCutter {
     std::vector<const Node*> host_nodes, nodes;
     Subgraph stage;
     StagedGraph::Slots slots;
+    // The views of weights that the stage has taken.
+    absl::flat_hash_set<ValueId> views;
   };
+
+  struct WeightView {
+    const Node* node;
+    // It counts the views between this one and the weight.
+    int depth;
+  };
+
+  // Each stage that reads such a view takes it anew. Passed from one stage to another, the weight
+  // would be copied and packed in every run.
+  bool NoteViewOfWeight(const Node& node) {
+    // This bounds what a graph can have repeated in each of its stages.
+    constexpr int kMaxDepth = 8;
+    const auto is_constant = [&](ValueId id) { return graph_.values[id].constant.has_value(); };
+    // A small one may decide a shape, which its data must then be known for.
+    if (node.op->view == nullptr || is_constant(node.output()) ||
+        graph_.values[node.output()].type.elements() <= kMaxEvaluatedElements ||
+        !std::ranges::all_of(std::span(node.inputs).subspan(1), is_constant)) {
+      return false;
+    }
+    const auto source = weight_views_.find(node.inputs[0]);
+    if (source == weight_views_.end() && !is_constant(node.inputs[0])) return false;
+    const int depth = source == weight_views_.end() ? 0 : source->second.depth + 1;
+    if (depth < kMaxDepth) weight_views_[node.output()] = {&node, depth};
+    return depth < kMaxDepth;
+  }
+
+  void TakeIfViewOfWeight(ValueId id, Round& round) {
+    const auto view = weight_views_.find(id);
+    if (view != weight_views_.end() && round.views.insert(id).second)
+      AddToStage(*view->second.node, round);
+  }
+
+  void AddToStage(const Node& node, Round& round) {
+    for (ValueId input : node.inputs) TakeIfViewOfWeight(input, round);
+    round.nodes.push_back(&node);
+    round.stage.AddNode(node);
+  }
 
   // A value that a stage computes becomes an output of that stage.
   size_t SlotOf(ValueId id) {
@@ -154,6 +196,7 @@ class StageCutter {
     if (!added) return entry->second;
     if (timetable_[id].is_from_stage) {
       Round& round = rounds_[timetable_[id].stage];
+      TakeIfViewOfWeight(id, round);
       round.stage.AddOutput(id);
       round.slots.outputs.push_back(staged_.slot_count);
     } else if (graph_.values[id].constant) {
@@ -198,6 +241,7 @@ class StageCutter {
   const Graph& graph_;
   const Timetable timetable_;
   std::vector<Round> rounds_;
+  absl::flat_hash_map<ValueId, WeightView> weight_views_;
   absl::flat_hash_map<ValueId, size_t> slots_;
   StagedGraph staged_;
 };

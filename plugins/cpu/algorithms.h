@@ -47,6 +47,7 @@ void VectorRotation(const Problem&, Candidates&);
 
 void NaivePooling(const Problem&, Candidates&);
 void VectorPooling(const Problem&, Candidates&);
+void PlanarPooling(const Problem&, Candidates&);
 
 void NaiveElemwise(const Problem&, Candidates&);
 // It also takes TypeCvt and Select.
@@ -63,6 +64,7 @@ void NaiveTypeCvt(const Problem&, Candidates&);
 void NaiveResize(const Problem&, Candidates&);
 void NearestResize(const Problem&, Candidates&);
 void VectorResize(const Problem&, Candidates&);
+void PlanarResize(const Problem&, Candidates&);
 
 void NaiveSoftmax(const Problem&, Candidates&);
 void VectorSoftmax(const Problem&, Candidates&);

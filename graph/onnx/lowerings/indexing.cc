@@ -27,10 +27,11 @@ struct Tuples {
           axis < batch_axes
               ? indices.Extent(axis).Iota().Along(axis, indices.rank() - 1)
               : indices.Part(-1, axis - batch_axes, axis - batch_axes + 1).Squeeze({-1});
+      const Expression extent = data.Extent(axis).AsScalar();
       // A lone coordinate is the position, which is checked where it is used.
-      positions = axes == 1 ? coordinates.To(DataType::kInt64)
-                            : positions * data.Extent(axis).AsScalar() +
-                                  CheckedIndices(coordinates, data.Extent(axis));
+      const Expression own = axes == 1 ? coordinates.To(DataType::kInt64)
+                                       : CheckedIndices(coordinates, data.Extent(axis));
+      positions = axis == 0 ? own : positions * extent + own;
     }
     positions = positions.Broadcast(indices.Extents(Range(0, indices.rank() - 1)));
   }

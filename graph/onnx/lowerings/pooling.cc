@@ -6,18 +6,20 @@
 namespace quern::onnx_import {
 namespace {
 
-// Each mode separates: pooling the depth and then the planes is the same as pooling at once. Where
+// Each mode separates: pooling the planes and then the depth is the same as pooling at once. Where
 // channels lie last, as after a convolution, none of these views needs a copy.
 Expression PoolVolume(Expression x, const Attributes& attributes) {
   const SplitWindow window(x.emitter(), attributes);
-  const Expression depths = x.MoveAxis(1, 4)
-                                .Reshape({x.Extents({0, 2}), x.Size(3, 5) * x.Extent(1)})
-                                .Transpose({0, 2, 1});
-  const Expression thinned = depths.Emit("Pooling", {}, window.depth).Transpose({0, 2, 1});
-  const Expression planes = thinned.Reshape({thinned.Size(0, 2), x.Extents({3, 4, 1})})
+  const Expression planes = x.MoveAxis(1, 4)
+                                .Reshape({x.Extent(0) * x.Extent(2), x.Extents({3, 4, 1})})
                                 .MoveAxis(3, 1)
-                                .Emit("Pooling", {}, window.plane);
-  return planes.Reshape({thinned.Extents({0, 1}), planes.Extents({1, 2, 3})}).MoveAxis(1, 2);
+                                .Emit("Pooling", {}, window.plane)
+                                .MoveAxis(1, 3);
+  const Expression pooled = planes.Reshape({x.Extents({0, 2}), planes.Size(1, 4)})
+                                .Transpose({0, 2, 1})
+                                .Emit("Pooling", {}, window.depth)
+                                .Transpose({0, 2, 1});
+  return pooled.Reshape({pooled.Extents({0, 1}), planes.Extents({1, 2, 3})}).MoveAxis(4, 1);
 }
 
 Expression Pool(OnnxNode& node, Expression x, const std::string& mode, const Dims& window) {

@@ -257,6 +257,15 @@ class PackedStepsKernel : public PackedKernel {
   Region<float> bias_, peepholes_, states_, sums_;
 };
 
+// Several tiles of samples read each panel, which should then fit the first-level cache.
+Tile ChooseTile(const sdk::Tensor& sequence) {
+  constexpr int64_t kPanelFloats = 8 << 10, kNarrowColumns = 32;
+  const int64_t batch = sequence.shape[1], size = sequence.shape[2];
+  const Tile best = TilesFor(size)[0];
+  return batch > best.rows && size * best.columns > kPanelFloats ? TilesFor(kNarrowColumns)[0]
+                                                                 : best;
+}
+
 bool HasContiguousRows(const Problem& problem) {
   const auto has_them = [](const sdk::Tensor& tensor) {
     return tensor.elements() == 0 || tensor.IsContiguousAlong(tensor.rank() - 1);
@@ -273,8 +282,7 @@ namespace quern::cpu {
 void PackedRecurrence(const Problem& problem, Candidates& candidates) {
   if (recurrent_steps::Find(problem) == nullptr || problem.output().data_type != QUERN_FLOAT32)
     return;
-  const int64_t size = problem.output().shape[2];
-  const Tile tile = TilesFor(size)[0];
+  const Tile tile = recurrent_steps::ChooseTile(problem.output());
   const recurrent_steps::PackedStepsKernel kernel(problem, tile);
   candidates.push_back({.name = "packed",
                         .category = QUERN_CATEGORY_MATMUL,
