@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "graph/onnx/deferral.h"
 #include "graph/onnx/loops.h"
+#include "graph/onnx/lowerings/attention_variants.h"
 #include "graph/onnx/lowerings/lowerings.h"
 #include "graph/onnx/survey.h"
 #include "utf8_validity.h"
@@ -223,12 +224,22 @@ class Importer {
   }
 
   absl::StatusOr<Values> Lower(onnx::NodeProto& stored, const Values& inputs, const Scope& scope) {
+    ABSL_RETURN_IF_ERROR(CheckOpset(stored, scope.opset));
     ABSL_ASSIGN_OR_RETURN(OnnxNode::AttributeMap attributes, ReadAttributes(stored, tensors_));
     OnnxNode node(*scope.builder, *scope.dequantizations,
                   {scope.prefix + NodeName(stored), scope.opset, inputs, stored.output_size(),
                    std::move(attributes)});
     std::vector<ValueId> outputs;
-    if (HasBodies(stored)) {
+    if (OperatorName(stored) == kFlexAttention) {
+      ABSL_RETURN_IF_ERROR(CheckReadsTensors(stored, inputs, scope));
+      const auto apply = [&](std::string_view name,
+                             ValueId x) -> absl::StatusOr<std::vector<ValueId>> {
+        const absl::StatusOr<onnx::GraphProto*> body = FindBody(stored, name);
+        if (!body.ok()) return std::vector{x};
+        return AddBody(**body, *scope.builder, {x}, scope);
+      };
+      outputs = {LowerFlexAttention(node, apply)};
+    } else if (HasBodies(stored)) {
       ABSL_RETURN_IF_ERROR(CheckUpdatesNothing(stored, "in a loop"));
       ABSL_ASSIGN_OR_RETURN(onnx::GraphProto * body, FindBody(stored, "body"));
       const auto lower = stored.op_type() == "Loop"   ? LowerLoop
@@ -367,7 +378,8 @@ absl::StatusOr<int64_t> ParseModel(std::string_view bytes, const OperatorRegistr
     return InvalidArgument("the file is truncated, or no ONNX model");
   ABSL_RETURN_IF_ERROR(Survey(model.graph(), Functions(model), registry));
   ABSL_ASSIGN_OR_RETURN(const int64_t opset, ReadOpset(model.opset_import()));
-  if (opset == 0) return InvalidArgument("the model declares no ONNX opset; it may be truncated");
+  if (model.opset_import().empty())
+    return InvalidArgument("the model declares no ONNX opset; it may be truncated");
   return opset;
 }
 

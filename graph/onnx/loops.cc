@@ -1,5 +1,7 @@
 #include "graph/onnx/loops.h"
 
+#include "graph/onnx/lowerings/formulas.h"
+
 namespace quern::onnx_import {
 namespace {
 
@@ -47,6 +49,71 @@ std::vector<Expression> ScannedInputs(OnnxNode& node, int64_t first, int64_t cou
   return inputs;
 }
 
+// One loop goes through all the sequences of the batch, and starts afresh at each. After the end of
+// a short one it repeats the last element, and those results are dropped.
+std::vector<ValueId> ScanBatch(OnnxNode& node, BodyWriter body, int64_t states, int64_t count) {
+  const Expression grid = node.Input(1 + states).Extents({0, 1}), batch = grid.Part(0, 0, 1),
+                   length = grid.Part(0, 1, 2), time = length.Iota(),
+                   sample = batch.Iota().Unsqueeze({1});
+  const Expression lengths =
+      CheckedIndices(node.HasInput(0) ? node.Input(0).Reshape({batch}) : length.Broadcast(batch),
+                     length + 1)
+          .Unsqueeze({1});
+  const Expression last = Max(lengths - 1, 0), step = Min(time, last);
+  const auto inner = [](Expression x, int64_t from) { return x.Extents(Range(from, x.rank())); };
+  const auto pick = [&](Expression x, Expression extent, Expression at) {
+    return x.Reshape({batch, extent, inner(x, 2)})
+        .Reshape({batch * extent, inner(x, 2)})
+        .Gather((sample * extent + at).Flat());
+  };
+  std::vector<ValueId> carried, scanned;
+  for (int64_t i = 0; i < states; ++i)
+    carried.push_back(node.Input(1 + i).Scalar(0).Broadcast(inner(node.Input(1 + i), 1)));
+  for (size_t i = 1 + states; const int64_t backwards : ListOrZeros(node, "directions", count))
+    scanned.push_back(pick(node.Input(i++), length, backwards != 0 ? last - step : step));
+
+  const auto trip = [&](GraphBuilder& builder, const std::vector<ValueId>& parameters) -> Results {
+    NodeEmitter emitter(builder, node.name());
+    const auto captured = [&](ValueId id) { return Expression(emitter, builder.Capture(id)); };
+    const Expression number(emitter, parameters[0]), period = captured(length).AsScalar();
+    std::vector<ValueId> arguments;
+    arguments.reserve(states + count);
+    for (int64_t i = 0; i < states; ++i) {
+      arguments.push_back(Equal(FloorMod(number, period), 0)
+                              .Select(captured(node.Input(1 + i)).Gather(number / period),
+                                      parameters[kFirstCarried + i]));
+    }
+    for (ValueId input : scanned) arguments.push_back(captured(input).Gather(number));
+    ABSL_RETURN_IF_ERROR(emitter.status());
+    ABSL_ASSIGN_OR_RETURN(const std::vector<ValueId> given, body(builder, arguments));
+    if (std::ssize(given) < states)
+      return InvalidArgument("expected a body with ", states, " states");
+    // The states are carried, and are stacked as well.
+    std::vector<ValueId> results = {parameters[1]};
+    results.insert(results.end(), given.begin(), given.begin() + states);
+    results.insert(results.end(), given.begin(), given.end());
+    return results;
+  };
+  const std::vector<ValueId> results =
+      EmitLoop(node, batch * length, node.Scalar(1, DataType::kBool), carried, trip);
+
+  std::vector<ValueId> outputs;
+  for (int64_t i = 0; states + i < std::ssize(results); ++i) {
+    const Expression stack = node.Wrap(results[states + i]);
+    if (i < states) {
+      const Expression initial = node.Input(1 + i);
+      const Expression history =
+          Concatenate({initial.Unsqueeze({1}), stack.Reshape({grid, inner(initial, 1)})}, 1);
+      outputs.push_back(pick(history, length + 1, lengths));
+    } else {
+      outputs.push_back(Less(time, lengths)
+                            .Unsqueeze(Range(2, stack.rank() + 1))
+                            .Select(stack.Reshape({grid, inner(stack, 1)}), stack.Scalar(0)));
+    }
+  }
+  return outputs;
+}
+
 }  // namespace
 
 std::vector<ValueId> LowerLoop(OnnxNode& node, BodyWriter body) {
@@ -57,12 +124,14 @@ std::vector<ValueId> LowerLoop(OnnxNode& node, BodyWriter body) {
 }
 
 std::vector<ValueId> LowerScan(OnnxNode& node, BodyWriter body) {
-  if (node.opset() < 9) return {node.Fail(Unimplemented("Scan needs opset 9 or later"))};
+  // In opset 8, the first input has the lengths of a batch of sequences.
+  const int64_t first = node.opset() < 9 ? 1 : 0;
   const int64_t scanned_count = node.Int("num_scan_inputs", 0),
-                states =
-                    static_cast<int64_t>(node.input_count()) - std::max<int64_t>(scanned_count, 0);
+                states = static_cast<int64_t>(node.input_count()) - first -
+                         std::max<int64_t>(scanned_count, 0);
   if (scanned_count < 1 || states < 0 || states > node.output_count())
     return {node.Fail(InvalidArgument("cannot scan ", scanned_count, " of its inputs"))};
+  if (node.opset() < 9) return ScanBatch(node, body, states, scanned_count);
   const std::vector<Expression> scanned = ScannedInputs(node, states, scanned_count);
   std::vector<ValueId> carried = node.Inputs();
   carried.resize(states);

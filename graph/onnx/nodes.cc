@@ -3,13 +3,28 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_split.h"
 #include "graph/ir/errors.h"
 
 namespace quern::onnx_import {
 namespace {
 
-// Before the oldest, operators broadcast by other rules. A newer one may change what they mean.
-constexpr int64_t kOldestOpset = 7, kNewestOpset = 27;
+// A newer opset may change what operators mean.
+constexpr int64_t kNewestOpset = 27, kNewestMachineLearningOpset = 5;
+
+// Quern reads each operator as opset 7 defines it, or a later one. These are the opsets from which
+// those definitions date, and every other dates from the first.
+constexpr std::pair<int64_t, std::string_view> kOldestDefinitions[] = {
+    {7,
+     "Acos Add And Asin Atan AveragePool BatchNormalization Cos Div Dropout Equal GRU Gemm Greater "
+     "LSTM Less Mul Multinomial Or PRelu Pow RNN Sin Sub Tan Upsample Xor"},
+    {6,
+     "Abs Cast Ceil Clip Elu Exp Floor HardSigmoid InstanceNormalization LeakyRelu Log Max Mean "
+     "Min "
+     "Neg Reciprocal Relu Selu Sigmoid Sqrt Sum Tanh Tile"},
+    {5, "Reshape"},
+    {4, "Concat"},
+    {2, "GlobalLpPool LpPool Pad Split"}};
 
 bool IsStandard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -24,7 +39,7 @@ const std::string& NodeName(const onnx::NodeProto& node) {
 }
 
 bool HasBodies(const onnx::NodeProto& node) {
-  return IsStandard(node.domain()) && std::ranges::count(kOperatorsWithBodies, node.op_type()) != 0;
+  return std::ranges::count(kOperatorsWithBodies, OperatorName(node)) != 0;
 }
 
 std::vector<std::string_view> NamesRead(const onnx::NodeProto& node) {
@@ -67,14 +82,30 @@ absl::StatusOr<int64_t> ReadOpset(const Opsets& opsets) {
     if (opset.domain() == kQuernDomain && opset.version() != 1) {
       return Unimplemented("expected version 1 of the quern domain, got ", opset.version());
     }
+    if (opset.domain() == "ai.onnx.ml" && opset.version() > kNewestMachineLearningOpset) {
+      return Unimplemented("expected a version of ai.onnx.ml up to ", kNewestMachineLearningOpset,
+                           ", got ", opset.version());
+    }
     if (!IsStandard(opset.domain())) continue;
     standard = opset.version();
-    if (standard < kOldestOpset || standard > kNewestOpset) {
-      return Unimplemented("expected an opset from ", kOldestOpset, " to ", kNewestOpset, ", got ",
-                           standard);
-    }
+    if (standard < 0 || standard > kNewestOpset)
+      return Unimplemented("expected an opset up to ", kNewestOpset, ", got ", standard);
   }
   return standard;
+}
+
+absl::Status CheckOpset(const onnx::NodeProto& node, int64_t opset) {
+  if (!IsStandard(node.domain())) return absl::OkStatus();
+  if (opset == 0) return InvalidArgument("the model declares no ONNX opset; it may be truncated");
+  for (const auto& [oldest, names] : kOldestDefinitions) {
+    if (opset >= oldest) break;
+    for (const std::string_view name : absl::StrSplit(names, ' ')) {
+      if (name != node.op_type()) continue;
+      return Unimplemented("it needs opset ", oldest, " or later, and the model has ", opset,
+                           "; onnx.version_converter can upgrade the model");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace quern::onnx_import

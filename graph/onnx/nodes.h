@@ -22,7 +22,9 @@ inline std::string OperatorName(const onnx::NodeProto& node) {
 }
 const std::string& NodeName(const onnx::NodeProto& node);
 
-inline constexpr std::string_view kOperatorsWithBodies[] = {"If", "Loop", "Scan", "SequenceMap"};
+inline constexpr std::string_view kFlexAttention = "ai.onnx.preview.FlexAttention";
+inline constexpr std::string_view kOperatorsWithBodies[] = {"If", "Loop", "Scan", "SequenceMap",
+                                                            kFlexAttention};
 bool HasBodies(const onnx::NodeProto& node);
 
 // Its inputs, and the tensors around it that its bodies read.
@@ -35,5 +37,8 @@ void VisitNested(const onnx::NodeProto& node,
 
 // The version of the standard domain, or 0 if it is not among them.
 absl::StatusOr<int64_t> ReadOpset(const Opsets& opsets);
+// Refuses a standard operator whose definition in this opset is older than the oldest that Quern
+// reads.
+absl::Status CheckOpset(const onnx::NodeProto& node, int64_t opset);
 
 }  // namespace quern::onnx_import

@@ -73,9 +73,13 @@ absl::Status Survey(const onnx::GraphProto& graph, const Functions& functions,
   // gRPC cuts a message off at 2,500 bytes, and the operators matter more than their nodes.
   constexpr size_t kMaxListBytes = 2000;
   const std::string with_nodes = absl::StrJoin(missing, ", ");
-  return Unimplemented("unsupported operators: ", with_nodes.size() <= kMaxListBytes
-                                                      ? with_nodes
-                                                      : absl::StrJoin(lacking, ", "));
+  constexpr std::string_view kZipMapAdvice =
+      ". To export without ZipMap, give skl2onnx options={'zipmap': False}, or onnxmltools "
+      "zipmap=False";
+  return Unimplemented(
+      "unsupported operators: ",
+      with_nodes.size() <= kMaxListBytes ? with_nodes : absl::StrJoin(lacking, ", "),
+      lacking.contains("ai.onnx.ml.ZipMap") ? kZipMapAdvice : "");
 }
 
 }  // namespace quern::onnx_import

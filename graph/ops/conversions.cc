@@ -26,6 +26,14 @@ absl::StatusOr<TensorType> InferReinterpret(Inference node) {
   return TensorType{type, node.input(0).shape};
 }
 
+absl::StatusOr<TensorType> InferBitCast(Inference node) {
+  const TensorType& input = node.input(0);
+  const DataType type = *DataTypeFromName(node.attributes.Text("to"));
+  if (type == DataType::kBool || ElementBytes(type) != ElementBytes(input.data_type))
+    return InvalidArgument("cannot read the bits of ", input, " as ", type);
+  return TensorType{type, input.shape};
+}
+
 }  // namespace
 
 void AddConversions(OperatorRegistry& registry) {
@@ -39,6 +47,9 @@ void AddConversions(OperatorRegistry& registry) {
       .takes_epilogue = true,
       .is_elementwise = true,
   });
+  registry.Add({.name = "BitCast",
+                .attributes = {{"to", "float32", DataTypeNames()}},
+                .infer = InferBitCast});
   // Keeps the stored integers and changes what they stand for.
   registry.Add({
       .name = "Reinterpret",

@@ -19,10 +19,15 @@ void AddElemwise(OperatorRegistry& registry);
 void AddIndexing(OperatorRegistry& registry);
 // It builds on MatMul and Convolution.
 void AddQuantized(OperatorRegistry& registry);
+void AddKeys(OperatorRegistry& registry);
+void AddLearners(OperatorRegistry& registry);
+void AddMatrices(OperatorRegistry& registry);
 void AddResize(OperatorRegistry& registry);
 void AddSearches(OperatorRegistry& registry);
 void AddSelection(OperatorRegistry& registry);
 void AddSequences(OperatorRegistry& registry);
+void AddSignals(OperatorRegistry& registry);
+void AddUnpooling(OperatorRegistry& registry);
 void AddViews(OperatorRegistry& registry);
 
 // The type that all the inputs have.

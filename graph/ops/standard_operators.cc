@@ -17,10 +17,15 @@ OperatorRegistry StandardOperators() {
   ops::AddElemwise(registry);
   ops::AddIndexing(registry);
   ops::AddQuantized(registry);
+  ops::AddKeys(registry);
+  ops::AddLearners(registry);
+  ops::AddMatrices(registry);
   ops::AddResize(registry);
   ops::AddSearches(registry);
   ops::AddSelection(registry);
   ops::AddSequences(registry);
+  ops::AddSignals(registry);
+  ops::AddUnpooling(registry);
   ops::AddViews(registry);
   // When an operator's version goes up, add its registry.AddUpgrade here. None has yet.
   return registry;

@@ -30,6 +30,7 @@ class Converter {
   Converter(Graph& graph, const OperatorRegistry& operators, DataType from, DataType to)
       : graph_(graph),
         type_cvt_(operators.Find("TypeCvt")),
+        bit_cast_(operators.Find("BitCast")),
         identity_(operators.Find("Identity")),
         from_(from),
         to_(to) {}
@@ -59,8 +60,9 @@ class Converter {
   DataType TypeOf(ValueId id) const { return graph_.values[id].type.data_type; }
 
   bool MayConvert(const Node& node) const {
-    return node.op != type_cvt_ && !node.op->has_side_effects && !node.op->is_from_plugin &&
-           !node.op->runs_on_host() && !graph_.values[node.output()].constant &&
+    return node.op != type_cvt_ && node.op != bit_cast_ && !node.op->has_side_effects &&
+           !node.op->is_from_plugin && !node.op->runs_on_host() &&
+           !graph_.values[node.output()].constant &&
            std::ranges::any_of(node.data_inputs(), [&](ValueId id) { return TypeOf(id) == from_; });
   }
 
@@ -129,7 +131,7 @@ class Converter {
   }
 
   Graph& graph_;
-  const Operator *const type_cvt_, *const identity_;
+  const Operator *const type_cvt_, *const bit_cast_, *const identity_;
   const DataType from_, to_;
   // From a value to its form in the other type.
   absl::flat_hash_map<ValueId, ValueId> twins_;

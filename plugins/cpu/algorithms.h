@@ -105,6 +105,20 @@ void VectorNonMaxSuppression(const Problem&, Candidates&);
 void NaiveAddUpdate(const Problem&, Candidates&);
 void NaiveCheckEqual(const Problem&, Candidates&);
 
+// Each of these three lists a tuned algorithm and a naive one.
+void FourierTransforms(const Problem&, Candidates&);
+void TreeEnsembles(const Problem&, Candidates&);
+void LinearAttention(const Problem&, Candidates&);
+
+void NaiveCouplePairs(const Problem&, Candidates&);
+void NaiveCountNgrams(const Problem&, Candidates&);
+void NaiveSumBlocks(const Problem&, Candidates&);
+void NaiveFindKey(const Problem&, Candidates&);
+void NaiveGroupRows(const Problem&, Candidates&);
+void NaiveDeterminant(const Problem&, Candidates&);
+void NaiveBitCast(const Problem&, Candidates&);
+void NaivePoolingIndices(const Problem&, Candidates&);
+
 // The plain algorithm that every operator has, for any strides.
 template <typename K, typename... Arguments>
 Candidate Naive(Arguments... arguments) {

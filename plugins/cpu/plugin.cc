@@ -82,6 +82,17 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
       cpu::NaiveNonMaxSuppression,
       cpu::NaiveAddUpdate,
       cpu::NaiveCheckEqual,
+      cpu::FourierTransforms,
+      cpu::TreeEnsembles,
+      cpu::LinearAttention,
+      cpu::NaiveCouplePairs,
+      cpu::NaiveCountNgrams,
+      cpu::NaiveSumBlocks,
+      cpu::NaiveFindKey,
+      cpu::NaiveGroupRows,
+      cpu::NaiveDeterminant,
+      cpu::NaiveBitCast,
+      cpu::NaivePoolingIndices,
   };
   return quern::sdk::Export({"cpu", cpu::SelectInstructionSet, kAlgorithms});
 }

@@ -82,10 +82,12 @@ def compare(
 
 def _result(workload: str, batch: int, field: dict[str, Contestant], work: Work) -> Result:
     quern = field["Quern"]
-    expected, tolerance = field[ONNX_RUNTIME].answer, work.tolerance
+    answers = {name: work.summarize(c.answer) for name, c in field.items()}
+    expected, tolerance = answers[ONNX_RUNTIME], work.tolerance
     if work.float_answer is not None:
-        expected, tolerance = work.float_answer, INT8_SPREADS * _error(expected, work.float_answer)
-    errors = {name: _error(c.answer, expected) for name, c in field.items()}
+        exact = work.summarize(work.float_answer)
+        expected, tolerance = exact, INT8_SPREADS * _error(expected, exact)
+    errors = {name: _error(answer, expected) for name, answer in answers.items()}
     if not errors["Quern"] <= tolerance:
         raise SystemExit(f"{workload} has an error of {errors['Quern']:.2g}, over {tolerance:.2g}")
     seconds = {name: statistics.median(c.times) for name, c in field.items()}

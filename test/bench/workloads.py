@@ -11,6 +11,7 @@ from harness.field import FIELD_MODELS, FLOAT16_TOLERANCE, FieldModel, Kind, tok
 from harness.graphs import Array, Arrays, Builder, normal
 from harness.oracle import expected_outputs
 from harness.quantizers import quantized_resnet
+from harness.voices import SPECTROGRAM_TOLERANCE, coarse_spectrogram
 
 from bench.timing import TOLERANCE
 
@@ -37,6 +38,8 @@ class Work:
     tolerance: float = TOLERANCE
     # Set for dynamic int8. Errors are then measured from this, and bounded by ONNX Runtime's.
     float_answer: Array | None = None
+    # What is compared of each answer.
+    summarize: Callable[[Array], Array] = np.ravel
 
 
 @dataclass
@@ -79,8 +82,10 @@ def from_the_field(model: FieldModel, _: int, __: Path) -> Work:
     request = model.requests()[-1]
     float_answers = expected_outputs(str(model.original()), request)
     # A detector's near ties may change places, which leaves only its sorted scores as they were.
-    output = "scores" if model.kind is Kind.DETECTOR else next(iter(float_answers))
-    quantized = model.kind is Kind.DYNAMIC_INT8
+    reals = (name for name, answer in float_answers.items() if answer.dtype.kind == "f")
+    output = "scores" if model.kind is Kind.DETECTOR else next(reals)
+    tolerances = {Kind.FLOAT16: FLOAT16_TOLERANCE, Kind.VOICE: SPECTROGRAM_TOLERANCE}
+    quantized = model.kind in (Kind.DYNAMIC_INT8, Kind.INT8_VOICE)
     return Work(
         model.file(),
         request,
@@ -88,8 +93,9 @@ def from_the_field(model: FieldModel, _: int, __: Path) -> Work:
         quantized=quantized,
         declare_shapes=False,
         other_outputs=[name for name in float_answers if name != output],
-        tolerance=FLOAT16_TOLERANCE if model.kind is Kind.FLOAT16 else TOLERANCE,
+        tolerance=tolerances.get(model.kind, TOLERANCE),
         float_answer=float_answers[output] if quantized else None,
+        summarize=coarse_spectrogram if model.kind in (Kind.VOICE, Kind.INT8_VOICE) else np.ravel,
     )
 
 

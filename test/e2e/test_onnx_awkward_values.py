@@ -23,15 +23,19 @@ NODE_TESTS_PER_OPERATOR = 2
 SUPPORTED = set((ROOT / "docs/onnx-operators.md").read_text().replace(",", " ").split())
 # The first input is no data, or the result is random.
 LEFT_OUT = {"Bernoulli", "Constant", "Dropout", "If", "Multinomial", "Range", "RandomUniformLike"}
+# Its attribute fits only one width of input.
+LEFT_OUT.add("BitCast")
 PLAIN_TYPES = {1, 2, 3, 6, 7, 9}
 # These round their input to an integer, which ONNX leaves undefined for one that is not finite.
 ROUNDING = {"DynamicQuantizeLinear", "OneHot", "QuantizeLinear"}
 # These skip a neighbour that has no weight, where ONNX Runtime makes NaN of its infinity.
 INTERPOLATING = {"DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample"}
+# Which part of a complex number a NaN or an infinity reaches depends on the order of the steps.
+FOURIER = {"DFT", "STFT"}
 # These may flush subnormal numbers.
 SUMS_OF_PRODUCTS = {
     *("Attention", "CausalConvWithState", "Conv", "ConvTranspose", "DeformConv", "Einsum"),
-    *("GRU", "Gemm", "LSTM", "MatMul", "RNN"),
+    *("GRU", "Gemm", "LSTM", "LinearAttention", "MatMul", "RNN"),
 }
 
 
@@ -130,6 +134,9 @@ def node_test_cases():
         graph = model.graph
         types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
         op = graph.node[0].op_type
+        # The other domains have tests of their own.
+        if graph.node[0].domain:
+            continue
         if len(graph.node) > 1 or op not in SUPPORTED - LEFT_OUT or not types <= PLAIN_TYPES:
             continue
         inputs = {
@@ -146,7 +153,7 @@ def node_test_cases():
 
 def is_usable(case):
     trains = any(attribute.name == "training_mode" for attribute in case.node.attribute)
-    if trains or case.op in LEFT_OUT or not case.operands:
+    if trains or case.op in LEFT_OUT or not case.operands or not case.data_name:
         return False
     return case.data.dtype == np.float32 and case.data.size > 0
 
@@ -172,6 +179,11 @@ def assert_same(actual, expected, relative=1e-4, absolute=0.0):
         np.testing.assert_allclose(np.float64(got), want, 0, relative * largest + absolute)
 
 
+def as_whole_numbers(spectra):
+    """Makes NaN of both parts of each complex number that is not finite."""
+    return [np.where(np.isfinite(x).all(-1, keepdims=True), x, np.nan) for x in spectra]
+
+
 def check_nan(daemon, case):
     """An output is NaN if it depends on the element that is, and otherwise is as before."""
     if case.op in ROUNDING:
@@ -181,6 +193,8 @@ def check_nan(daemon, case):
     if case.op == "Hardmax":
         # NaN counts as the largest. NumPy's evaluator lacks the older opsets' meaning.
         assert_same(actual, case.with_element(np.inf).by_onnx_runtime())
+    elif case.op in FOURIER:
+        assert_same(as_whole_numbers(actual), as_whole_numbers(planted.by_numpy()))
     elif case.op in ("Shrink", "ThresholdedRelu") or actual[-1].dtype.kind != "f":
         assert_same(actual, planted.by_numpy())
     else:
@@ -199,6 +213,8 @@ def check_infinities(daemon, case):
         # ONNX Runtime clips at the largest float, and loses the infinity in a running mean.
         by_numpy = case.op in ("Clip", "LayerNormalization")
         expected = planted.by_numpy() if by_numpy else planted.by_onnx_runtime()
+        if case.op in FOURIER:
+            actual, expected = as_whole_numbers(actual), as_whole_numbers(expected)
         if case.op in INTERPOLATING:
             expected = [np.where(np.isnan(expected[0]), actual[0], expected[0])]
         assert_same(actual, expected)

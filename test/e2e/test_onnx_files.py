@@ -65,15 +65,18 @@ def test_functions_that_never_end_or_explode_are_refused(daemon):
 def test_one_message_lists_all_that_is_missing_wherever_it_is(daemon):
     model = parse(
         """g (float[2,3] x, bool c) => (float[2,3] y) {
-            a = Det(x)
+            a = made.up.First(x)
             b = local.Used(a)
-            y = If(c) <then_branch = t () => (float[2,3] t) { t = Unique(b) },
+            y = If(c) <then_branch = t () => (float[2,3] t) { t = made.up.Branch(b) },
                        else_branch = e () => (float[2,3] e) { e = local.Absent(b) }>
         }"""
-        + function("Used (x) => (y) { y = STFT(x) }")
-        + function("Unused (x) => (y) { y = DFT(x) }")
+        + function("Used (x) => (y) { y = made.up.Called(x) }")
+        + function("Unused (x) => (y) { y = made.up.Uncalled(x) }")
     )
-    missing = "Det (node 'a'), STFT (node 'y'), local.Absent (node 'e'), Unique (node 't')"
+    missing = (
+        "made.up.First (node 'a'), made.up.Called (node 'y'), local.Absent (node 'e'), "
+        "made.up.Branch (node 't')"
+    )
     with refused("UNIMPLEMENTED", f"unsupported operators: {missing}"):
         daemon.load("model", model)
 
@@ -81,11 +84,12 @@ def test_one_message_lists_all_that_is_missing_wherever_it_is(daemon):
 def test_an_unknown_operator_in_the_default_branch_of_a_function_is_named(daemon):
     model = parse(
         "g (float[2,3] x, bool c) => (float[2,3] y) { y = local.F(x, c) }"
-        + function("""F <branch: graph = b () => (float[2,3] b) { b = Det(x) }> (x, c) => (y) {
+        + function("""F <branch: graph = b () => (float[2,3] b) { b = made.up.Op(x) }>
+            (x, c) => (y) {
             y = If(c) <then_branch: graph = @branch, else_branch: graph = @branch>
         }""")
     )
-    with refused("UNIMPLEMENTED", "node 'b' (Det): the operator is not supported"):
+    with refused("UNIMPLEMENTED", "node 'b' (Op): the operator is not supported"):
         daemon.load("model", model)
 
 
@@ -175,8 +179,8 @@ def test_every_opset(daemon, opset):
 
 def test_opsets_out_of_range_are_refused(daemon):
     assert onnx.defs.onnx_opset_version() == 27
-    for opset in (6, 28):
-        with refused("UNIMPLEMENTED", f"opset from 7 to 27, got {opset}"):
+    for opset, message in [(5, "needs opset 6 or later"), (28, "opset up to 27, got 28")]:
+        with refused("UNIMPLEMENTED", message):
             daemon.load("model", parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", opset))
 
 

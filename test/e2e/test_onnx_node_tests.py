@@ -1,5 +1,6 @@
 """The node tests that come with the onnx package. Each passes, or is refused as unimplemented."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,14 @@ from onnx import numpy_helper
 from tritonclient.utils import InferenceServerException
 
 FOLDERS = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
-# No engine draws the numbers that these expect. test_operators.py checks the distributions.
-RANDOM = "test_bernoulli"
+# No engine draws the numbers that these expect. Other tests check the distributions.
+RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
 # These align corners with a fractional length of the output, which later releases of ONNX gave up.
 DELIBERATE = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
+# This counts indices in another shape than the output's, unlike PyTorch and ONNX Runtime.
+DELIBERATE.add("test_maxunpool_export_with_output_shape")
+# These expect a rounding error of 2e-7 where the answer is 0, so the answer is worked out again.
+MISROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
 
 def read_tensor(file, declared):
@@ -41,6 +46,9 @@ def check(daemon, folder):
     inputs = read_tensors(folder, "input", graph.input)
     if folder.name in DELIBERATE:
         outputs = expected_outputs(file.read_bytes(), inputs)
+    elif folder.name in MISROUNDED:
+        exact = np.fft.ifft(np.float64(inputs["x"]) @ [1, 1j], axis=1)
+        outputs = {"y": np.float32(np.stack([exact.real, exact.imag], -1))}
     else:
         outputs = read_tensors(folder, "output", graph.output)
     actual = daemon.infer("node", inputs)
@@ -59,7 +67,7 @@ def check(daemon, folder):
 
 def test_onnx_node_tests(daemon):
     passed, failures = 0, {}
-    folders = [folder for folder in FOLDERS if not folder.name.startswith(RANDOM)]
+    folders = [folder for folder in FOLDERS if not RANDOM.match(folder.name)]
     for folder in folders:
         try:
             passed += check(daemon, folder)
@@ -68,4 +76,4 @@ def test_onnx_node_tests(daemon):
             failures[folder.name] = " ".join(str(failure).split())[:300]
     print(f"{passed} of {len(folders)} passed")
     assert not failures, "\n".join(map(": ".join, failures.items()))
-    assert passed >= 1250
+    assert passed >= 1531

@@ -14,6 +14,7 @@ from harness import zoo
 from harness.graphs import Array, Arrays
 from harness.oracle import expected_outputs
 from harness.quantizers import quantize, quantize_in_blocks
+from harness.voices import without_vocoder
 
 SAMPLE_RATE = 16_000
 # ONNX Runtime keeps float32 between most operators, where Quern may round each result to 11 bits.
@@ -29,6 +30,9 @@ class Kind(Enum):
     FLOAT16 = auto()
     DYNAMIC_INT8 = auto()
     DETECTOR = auto()
+    VOICE = auto()
+    # Its publisher quantized it.
+    INT8_VOICE = auto()
 
 
 @dataclass
@@ -47,9 +51,14 @@ class FieldModel:
         return zoo.fetch(self.source) / "model.onnx"
 
     def file(self) -> Path:
+        if self.kind is Kind.INT8_VOICE:
+            return self.original().with_name("model_quantized.onnx")
         conversions = {Kind.FLOAT16: _to_float16, Kind.DYNAMIC_INT8: _to_int8}
         convert = self.convert or conversions.get(self.kind)
         return _converted(self.original(), convert) if convert else self.original()
+
+    def before_vocoder(self) -> Path:
+        return _converted(self.original(), without_vocoder)
 
     def requests(self) -> list[Arrays]:
         return self.make_requests(self.source)
@@ -191,5 +200,6 @@ FIELD_MODELS = [
     FieldModel("LSTM-tagger", zoo.LSTM_TAGGER),
     FieldModel("Faster-R-CNN", zoo.FASTER_R_CNN, _photographs, Kind.DETECTOR),
     FieldModel("Mask-R-CNN", zoo.MASK_R_CNN, _photographs, Kind.DETECTOR),
+    FieldModel("Random-forest", zoo.RANDOM_FOREST),
     FieldModel("EmbeddingBag", zoo.EMBEDDING_BAG),
 ]

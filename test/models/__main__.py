@@ -27,6 +27,8 @@ from models.judges import (
     each_output,
     same_class,
     same_detections,
+    same_sound,
+    sound_beside_float_model,
 )
 
 
@@ -88,7 +90,12 @@ def from_the_field(model: FieldModel, _: Path) -> Iterator[Case]:
         Kind.FLOAT16: each_output(close_in_float16),
         Kind.DYNAMIC_INT8: beside_float_model(model.original()),
         Kind.DETECTOR: same_detections,
+        Kind.VOICE: same_sound,
+        Kind.INT8_VOICE: sound_beside_float_model(model.original()),
     }
+    if model.kind is Kind.VOICE:
+        name = f"{model.name}, before its vocoder"
+        yield Case(name, model.before_vocoder(), model.requests(), each_output())
     yield Case(model.name, model.file(), model.requests(), reviews[model.kind])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from harness.field import FLOAT16_TOLERANCE, INT8_SPREADS
 from harness.graphs import Array, Arrays, relative_error
 from harness.oracle import expected_outputs
+from harness.voices import SPECTROGRAM_TOLERANCE, coarse_spectrogram
 
 TOLERANCE = 1e-4
 
@@ -88,6 +89,30 @@ def _within_spread(actual: Array, exact: Array, spread: float) -> tuple[str, boo
     error = relative_error(actual, exact)
     figure = f"{error:.2g} from float32, and ONNX Runtime {spread:.2g}"
     return figure, error <= max(INT8_SPREADS * spread, TOLERANCE)
+
+
+def same_sound(file: Path, request: Arrays, answer: Arrays) -> Iterator[Finding]:
+    def alike(actual: Array, expected: Array) -> tuple[str, bool]:
+        figure, good = close(
+            coarse_spectrogram(actual), coarse_spectrogram(expected), SPECTROGRAM_TOLERANCE
+        )
+        return f"spectrogram's {figure}", good
+
+    yield from each_output(alike)(file, request, answer)
+
+
+def sound_beside_float_model(original: Path) -> Review:
+    """A rounding may also lengthen a phoneme, which the spectrogram's shape does not show."""
+
+    def review(file: Path, request: Arrays, answer: Arrays) -> Iterator[Finding]:
+        peer = expected_outputs(str(file), request)
+        for name, audio in expected_outputs(str(original), request).items():
+            exact = coarse_spectrogram(audio)
+            spread = relative_error(coarse_spectrogram(peer[name]), exact)
+            judge = partial(_within_spread, spread=spread)
+            yield _judged(f"spectrogram of {name}", coarse_spectrogram(answer[name]), exact, judge)
+
+    return review
 
 
 def same_detections(file: Path, request: Arrays, answer: Arrays) -> Iterator[Finding]:

@@ -5,6 +5,7 @@
 
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
+#include "graph/onnx/lowerings/training.h"
 
 namespace quern::onnx_import {
 namespace {
@@ -49,10 +50,9 @@ ValueId Shrink(OnnxNode& node) {
 }
 
 ValueId Dropout(OnnxNode& node) {
+  if (node.HasInput(2) && node.Input(2).KnownValue() != 0) return DropoutInTraining(node);
   node.Ignore("ratio");
   node.Ignore("seed");
-  if (node.HasInput(2) && node.Input(2).KnownValue() != 0)
-    return node.Fail(Unimplemented("training_mode must be constant and false"));
   const Expression x = node.Input(0);
   node.AddOutput(
       node.Scalar(1, node.opset() < 10 ? x.data_type() : DataType::kBool).Broadcast(x.Shape()));

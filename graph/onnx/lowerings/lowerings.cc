@@ -9,8 +9,10 @@ const LoweringTable& Lowerings() {
                            AddAttention,
                            AddContainers,
                            AddConvolutions,
+                           AddDictionaries,
                            AddEinsum,
                            AddElementwise,
+                           AddFeatures,
                            AddFusedAttention,
                            AddFusedLayers,
                            AddFusedNormalizations,
@@ -18,15 +20,22 @@ const LoweringTable& Lowerings() {
                            AddGroupQueryAttention,
                            AddImages,
                            AddIndexing,
+                           AddLinearAttention,
+                           AddLinearModels,
                            AddLosses,
                            AddNormalizations,
+                           AddOneToOne,
+                           AddOptimizers,
                            AddPadding,
                            AddPooling,
                            AddProducts,
                            AddQuantization,
                            AddRecurrences,
                            AddReductions,
-                           AddShapes}) {
+                           AddShapes,
+                           AddSignals,
+                           AddTrees,
+                           AddUnpooling}) {
       add(all);
     }
     AddBlockWeights(all);

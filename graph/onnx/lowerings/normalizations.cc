@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/onnx/lowerings/lowerings.h"
+#include "graph/onnx/lowerings/training.h"
 
 namespace quern::onnx_import {
 namespace {
@@ -11,9 +12,10 @@ namespace {
 double Epsilon(OnnxNode& node) { return node.Float("epsilon", 1e-5F); }
 
 ValueId BatchNormalization(OnnxNode& node) {
+  if (node.Flag("training_mode")) return BatchNormalizationInTraining(node);
   node.Ignore("momentum");
-  if (node.Flag("training_mode") || !node.Flag("spatial", true)) {
-    return node.Fail(Unimplemented("only inference with statistics per channel is supported"));
+  if (!node.Flag("spatial", true)) {
+    return node.Fail(Unimplemented("only statistics per channel are supported"));
   }
   // The statistics may be wider than the data.
   const DataType type = node.Input(0).data_type();

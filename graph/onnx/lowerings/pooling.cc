@@ -1,6 +1,7 @@
 #include "graph/onnx/lowerings/formulas.h"
 #include "graph/onnx/lowerings/lowerings.h"
 #include "graph/onnx/lowerings/quantized.h"
+#include "graph/onnx/lowerings/unpooling.h"
 #include "graph/onnx/lowerings/windows.h"
 
 namespace quern::onnx_import {
@@ -31,6 +32,7 @@ Expression Pool(OnnxNode& node, Expression x, const std::string& mode, const Dim
 }
 
 ValueId MaxPool(OnnxNode& node) {
+  if (node.output_count() > 1) node.AddOutput(MaxPoolIndices(node));
   node.Ignore("storage_order");  // It concerns only the indices.
   const Expression x = node.Input(0);
   const Expression real = ElementBytes(x.data_type()) == 1 ? x.To(DataType::kFloat32) : x;

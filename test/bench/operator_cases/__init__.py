@@ -1,9 +1,14 @@
 """Each operator in its common types, at the sizes that real models give it."""
 
-from bench.operator_cases import control_flow, elementwise, layers, movement, quantized
+from bench.operator_cases import (
+    control_flow,
+    elementwise,
+    layers,
+    learners,
+    movement,
+    quantized,
+    signals,
+)
 
-CASES = [
-    case
-    for family in (control_flow, elementwise, layers, movement, quantized)
-    for case in family.CASES
-]
+FAMILIES = control_flow, elementwise, layers, learners, movement, quantized, signals
+CASES = [case for family in FAMILIES for case in family.CASES]
