@@ -72,11 +72,27 @@ ValueId MatMulNBits(OnnxNode& node) {
 Expression UnpackedFields(Expression bytes, int64_t bits) {
   if (bits == 8) return bytes;
   const int64_t last = bytes.rank() - 1, fields = 8 / bits;
-  const Expression shifts = (bytes.List({fields}).Iota() * bits).To(DataType::kUint8);
-  return bytes.Unsqueeze({last + 1})
-      .Apply("SHR", {shifts})
-      .Apply("AND", {bytes.Scalar((1 << bits) - 1)})
+  // Looking each byte up is faster than shifting it along so short an axis.
+  const Expression shifted =
+      bytes.List({256}).Iota().Unsqueeze({1}).Apply("SHR", {bytes.List({fields}).Iota() * bits});
+  const Expression table = FloorMod(shifted, 1 << bits).To(DataType::kUint8);
+  return table.Gather(bytes.To(DataType::kInt32))
       .Reshape({bytes.ShapeWith(last, bytes.Extent(last) * fields)});
+}
+
+// Makes the parameters of blocks along an axis broadcast. Whole blocks get an axis of their own.
+Quantized WithBlocksSpread(const Quantized& x, int64_t axis, int64_t block) {
+  const Expression stored = x.stored;
+  const int64_t length = stored.KnownExtent(axis);
+  const bool are_whole = length > 0 && length % block == 0 && stored.rank() < kMaxRank;
+  const auto spread = [&](Expression parameter) {
+    if (parameter.rank() == 0) return parameter;
+    return are_whole ? parameter.Part(axis, 0, length / block).Unsqueeze({axis + 1})
+                     : parameter.Gather(stored.Extent(axis).Iota() / block, axis);
+  };
+  return {are_whole ? stored.Reshape({stored.ShapeWith(axis, stored.List({length / block, block}))})
+                    : stored,
+          spread(x.scale), spread(x.zero_point)};
 }
 
 // It picks the stored rows first, so the table itself is never dequantized.
@@ -95,7 +111,7 @@ ValueId GatherBlockQuantized(OnnxNode& node) {
     node.Fail(InvalidArgument("expected scales of ", rank, " axes, got ", scales.type()));
   if (!node.status().ok()) return node.Fail(node.status());
 
-  // An index that is out of range gives zeros.
+  // An index that is out of range gets a scale of 0.
   const Expression given = node.Input(1).To(DataType::kInt64),
                    extent = data.Extent(gathered).AsScalar();
   const Expression list = given.Flat(), position = Less(list, 0).Select(list + extent, list),
@@ -105,19 +121,15 @@ ValueId GatherBlockQuantized(OnnxNode& node) {
     return packed ? UnpackedFields(x, bits) : x;
   };
   const Expression stored = unpacked(data.Gather(rows, gathered));
-  const Expression blocks = (gathered == blocked ? rows : stored.Extent(blocked).Iota()) / block;
-  const auto pick = [&](Expression x) {
-    return gathered == blocked ? x : x.Gather(rows, gathered);
+  const auto pick = [&, block = block](Expression x) {
+    return x.Gather(gathered == blocked ? rows / block : rows, gathered);
   };
-  const Expression zero_points =
-      node.HasInput(3) ? unpacked(pick(PlainIntegers(node.Input(3)))).Gather(blocks, blocked)
-                       : stored.Scalar(packed ? 1 << (bits - 1) : 0);
-  const Expression real =
-      Quantized{stored, pick(scales).Gather(blocks, blocked), zero_points}.Real();
-  return inside.Along(gathered, rank)
-      .Select(real, real.Scalar(0))
-      .Reshape({stored.Extents(Range(0, gathered)), given.Shape(),
-                stored.Extents(Range(gathered + 1, rank))});
+  Quantized picked{stored, inside.Along(gathered, rank).Select(pick(scales), scales.Scalar(0)),
+                   node.HasInput(3) ? unpacked(pick(PlainIntegers(node.Input(3))))
+                                    : stored.Scalar(packed ? 1 << (bits - 1) : 0)};
+  if (gathered != blocked) picked = WithBlocksSpread(picked, blocked, block);
+  return picked.Real().Reshape({stored.Extents(Range(0, gathered)), given.Shape(),
+                                stored.Extents(Range(gathered + 1, rank))});
 }
 
 }  // namespace

@@ -136,8 +136,11 @@ struct ByVnni {
 
   template <int kBits>
   static HWY_INLINE void Add(Words words, Nibbles nibbles, const std::byte* inputs, Words& sum) {
-    AddQuads(kBits == 4 ? nibbles.low : words, SplatWord(inputs), sum);
-    if constexpr (kBits == 4) AddQuads(nibbles.high, SplatWord(inputs + 4), sum);
+    if constexpr (kBits == 4) {
+      AddQuads(nibbles.low, SplatWord(inputs), nibbles.high, SplatWord(inputs + 4), sum);
+    } else {
+      AddQuads(words, SplatWord(inputs), sum);
+    }
   }
 };
 #endif

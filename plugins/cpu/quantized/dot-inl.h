@@ -62,6 +62,15 @@ HWY_INLINE void AddQuads(Words unsigned_bytes, Words signed_bytes, Words& sum) {
                : "+v"(sum.raw)
                : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
 }
+
+// The same twice. As two statements, GCC would move the sum to another register and back.
+HWY_INLINE void AddQuads(Words unsigned_bytes, Words signed_bytes, Words more_unsigned,
+                         Words more_signed, Words& sum) {
+  asm volatile("vpdpbusd %2, %1, %0; vpdpbusd %4, %3, %0"
+               : "+&v"(sum.raw)
+               : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw), "v"(more_unsigned.raw),
+                 "v"(more_signed.raw));
+}
 #endif
 
 // The hardware cannot predict where a tile's rows go.
