@@ -40,6 +40,13 @@ void AllowAllOpenFiles() {
 // threads, each heap grows to a peak of its own and stays there.
 void LimitHeaps() { mallopt(M_ARENA_MAX, UsableProcessors()); }
 
+// By default a request's large buffers go back to the system, and the next request's page faults
+// take longer than a simple kernel does: 1.2 ms against 0.5 for 6 MiB, on an Ice Lake Xeon.
+void KeepLargeBuffers() {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 48 << 20);
+}
+
 // A cache only saves time, so the daemon starts without one.
 void ImportCacheFile(Engine& engine, const std::filesystem::path& file) {
   const absl::StatusOr<std::string> content = ReadFile(file);
@@ -85,6 +92,7 @@ absl::Status Run(const Flags& flags) {
   for (int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   AllowAllOpenFiles();
   LimitHeaps();
+  KeepLargeBuffers();
 
   ABSL_ASSIGN_OR_RETURN(api::Access access, api::Access::Create(flags.access, flags.http.host));
   Engine engine(flags.engine);

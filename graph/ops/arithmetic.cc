@@ -204,12 +204,14 @@ void AddArithmetic(OperatorRegistry& registry) {
       .preferred_order = PreferredOrder::kShared,
       .float16_use = ReduceFloat16Use,
   });
-  registry.Add({
-      .name = "Softmax",
-      .attributes = {{"axis", Dims{-1}}},
-      .infer = InferSoftmax,
-      .preferred_order = PreferredOrder::kShared,
-  });
+  for (const char* name : {"Softmax", "LogSoftmax"}) {
+    registry.Add({
+        .name = name,
+        .attributes = {{"axis", Dims{-1}}},
+        .infer = InferSoftmax,
+        .preferred_order = PreferredOrder::kShared,
+    });
+  }
   registry.Add({
       .name = "BatchNormalization",
       .min_inputs = 5,

@@ -53,6 +53,8 @@ absl::StatusOr<bool> RecognizeLookups(Graph& graph, const PassContext& context);
 absl::StatusOr<bool> SpellOutBlocks(Graph& graph, const PassContext& context);
 // Zeroes the subnormal elements of a bias that reaches only a product, through an activation.
 absl::StatusOr<bool> FlushSubnormalBiases(Graph& graph, const PassContext& context);
+// Finds a LogSoftmax in its formula, if the device has a kernel for it.
+absl::StatusOr<bool> RecognizeLogSoftmax(Graph& graph, const PassContext& context);
 // Has a convolution pad its own input, in place of a concatenation with zeros.
 absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
 // Has an IntegerMatMul scale its own sums.

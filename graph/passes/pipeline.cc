@@ -29,6 +29,7 @@ constexpr Pass kSimplifications[] = {
 };
 constexpr Pass kRecognition[] = {
     {"flush-subnormal-biases", FlushSubnormalBiases},
+    {"recognize-log-softmax", RecognizeLogSoftmax},
     {"recognize-blocks", RecognizeBlocks},
     {"recognize-rotations", RecognizeRotations},
     {"recognize-shared-heads", RecognizeSharedHeads},

@@ -6,8 +6,9 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
+from checks import assert_matches_onnx_runtime
 from harness.daemon import Daemon
-from harness.graphs import Builder
+from harness.graphs import Builder, normal
 from onnx import helper
 from test_types import FLOATS, INTEGERS, REAL_MODES, erf, erfc
 
@@ -206,3 +207,27 @@ def test_transposing_and_repeating_elements_of_each_size(tuned, dtype):
     )
     for name, actual in run(tuned, graph, {"x": x}, expected).items():
         assert_same(actual, expected[name], name)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("naive", [False, True])
+def test_log_softmax_is_one_step_that_keeps_what_softmax_would_lose(tuned, axis, naive):
+    graph, x = Builder(), np.float32(np.random.default_rng(0).normal(0, 80, (3, 21, 603)))
+    x[0, 0, 0], x[1, 1, 1], x[2, 2, 602] = -np.inf, np.nan, np.inf
+    y = graph.node("LogSoftmax", graph.input("x", x.shape), axis=axis)
+    with np.errstate(invalid="ignore"):
+        shifted = np.float64(x) - x.max(axis, keepdims=True)
+    expected = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    np.testing.assert_allclose(run(tuned, graph, {"x": x}, [y], naive)[y], expected, 1e-6, 1e-6)
+    assert [step["operators"] for step in tuned.query("plan", "loops")["steps"]] == [["LogSoftmax"]]
+
+
+@pytest.mark.parametrize(("extreme", "summed"), [("ReduceMin", 1), ("ReduceMax", 0)])
+def test_what_only_looks_like_log_softmax_is_left_alone(daemon, extreme, summed):
+    graph = Builder()
+    x, axes = graph.input("x", [9, 9]), [graph.constant([axis], np.int64) for axis in (1, summed)]
+    shifted = graph.node("Sub", x, graph.node(extreme, x, axes[0]))
+    total = graph.node("ReduceSum", graph.node("Exp", shifted), axes[1])
+    model = graph.model(graph.node("Sub", shifted, graph.node("Log", total)))
+    assert_matches_onnx_runtime(daemon, model, {x: normal(9, 9)})
+    assert ["LogSoftmax"] not in [s["operators"] for s in daemon.query("plan", "checked")["steps"]]

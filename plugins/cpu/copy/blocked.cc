@@ -46,23 +46,6 @@ class RowCopy : public sdk::Kernel {
 };
 
 template <typename Element>
-void TransposeElements(const Element* from, int64_t from_stride, int64_t rows, int64_t columns,
-                       Element* to, int64_t to_stride) {
-  if constexpr (sizeof(Element) == sizeof(float)) {
-    Transpose(reinterpret_cast<const float*>(from), from_stride, rows, columns,
-              reinterpret_cast<float*>(to), to_stride);
-  } else if (rows >= columns) {
-    for (int64_t c = 0; c < columns; ++c) {
-      for (int64_t r = 0; r < rows; ++r) to[c * to_stride + r] = from[r * from_stride + c];
-    }
-  } else {
-    for (int64_t r = 0; r < rows; ++r) {
-      for (int64_t c = 0; c < columns; ++c) to[c * to_stride + r] = from[r * from_stride + c];
-    }
-  }
-}
-
-template <typename Element>
 class Transposition : public sdk::Kernel {
  public:
   // The input is contiguous along axis `across` of the loop.
@@ -79,8 +62,9 @@ class Transposition : public sdk::Kernel {
       const sdk::StridedLoop::Offsets at = planes_.OffsetsOf(task / (rows * columns));
       const int64_t row = task % rows * height, column = task / rows % columns * width;
       TransposeElements(
-          call.tensor<Element>(0) + at[1] + row * along_.strides[1] + column, along_.strides[1],
-          std::min(height, along_.extent - row), std::min(width, across_.extent - column),
+          sizeof(Element), call.tensor<Element>(0) + at[1] + row * along_.strides[1] + column,
+          along_.strides[1], std::min(height, along_.extent - row),
+          std::min(width, across_.extent - column),
           call.tensor<Element>(1) + at[0] + column * across_.strides[0] + row, across_.strides[0]);
     });
   }

@@ -51,19 +51,17 @@ struct Reduce {
   // Separate totals for neighbouring elements let the loop run on vectors.
   static constexpr int64_t kStrands = std::min<int64_t>(64, 4 * HWY_MAX_BYTES / sizeof(Total));
 
-  static HWY_INLINE Total OfRun(const T* run, int64_t length, Total total) {
+  static constexpr int64_t kLongRun = 24;
+
+  static HWY_INLINE Total OfRun(const T* run, int64_t length) {
     int64_t done = 0;
-    if (length >= kStrands) {
-      Total strands[kStrands];
-      for (Total& strand : strands) strand = Identity();
-      for (; done + kStrands <= length; done += kStrands) {
-        for (int64_t i = 0; i < kStrands; ++i) strands[i] = With(strands[i], run[done + i]);
-      }
-      for (int64_t i = 0; done + i < length; ++i) strands[i] = With(strands[i], run[done + i]);
-      return Combine(total, Fold<kStrands>(strands));
+    Total strands[kStrands];
+    for (Total& strand : strands) strand = Identity();
+    for (; done + kStrands <= length; done += kStrands) {
+      for (int64_t i = 0; i < kStrands; ++i) strands[i] = With(strands[i], run[done + i]);
     }
-    for (; done < length; ++done) total = With(total, run[done]);
-    return total;
+    for (int64_t i = 0; done + i < length; ++i) strands[i] = With(strands[i], run[done + i]);
+    return Fold<kStrands>(strands);
   }
 
   template <int64_t kCount>
@@ -85,8 +83,17 @@ struct Reduce {
     const auto [start, length, along, across] = lines;
     const auto* input = static_cast<const T*>(start);
     auto* totals = static_cast<Total*>(untyped);
+    if (along == 1 && length >= kLongRun) {
+      for (int64_t i = 0; i < count; ++i)
+        totals[i] = Combine(totals[i], OfRun(input + i * across, length));
+      return;
+    }
     if (along == 1) {
-      for (int64_t i = 0; i < count; ++i) totals[i] = OfRun(input + i * across, length, totals[i]);
+      // Neighbouring totals are independent, so short runs are taken an element of each at a time.
+      for (int64_t j = 0; j < length; ++j) {
+        QUERN_INDEPENDENT for (int64_t i = 0; i < count; ++i) totals[i] =
+            With(totals[i], input[i * across + j]);
+      }
       return;
     }
     int64_t row = 0;

@@ -12,7 +12,7 @@ namespace quern::cpu::HWY_NAMESPACE {
 
 // Over `count` rows, for each of some contiguous columns.
 void SoftmaxAcross(const float* input, int64_t input_stride, float* output, int64_t output_stride,
-                   int64_t count, int64_t columns) {
+                   int64_t count, int64_t columns, bool is_logarithm) {
   ForEachVector(columns, [&](auto access, int64_t column) HWY_ATTR {
     Vector most = Splat(-INFINITY), sum = Splat(0), lost = Splat(0);
     for (int64_t i = 0; i < count; ++i)
@@ -20,16 +20,47 @@ void SoftmaxAcross(const float* input, int64_t input_stride, float* output, int6
     for (int64_t i = 0; i < count; ++i) {
       const Vector power =
           ScaledExpOfNegative(hn::Sub(access.Load(input + i * input_stride + column), most));
-      access.Store(power, output + i * output_stride + column);
+      if (!is_logarithm) access.Store(power, output + i * output_stride + column);
       // Kahan's compensation.
       const Vector term = hn::Sub(power, lost), next = hn::Add(sum, term);
       lost = hn::Sub(hn::Sub(next, sum), term);
       sum = next;
     }
+    const Vector log_sum = is_logarithm ? Log(hn::Mul(sum, Splat(1 / kExpScale))) : sum;
     for (int64_t i = 0; i < count; ++i) {
       float* element = output + i * output_stride + column;
-      access.Store(hn::Div(access.Load(element), sum), element);
+      access.Store(
+          is_logarithm
+              ? hn::Sub(hn::Sub(access.Load(input + i * input_stride + column), most), log_sum)
+              : hn::Div(access.Load(element), sum),
+          element);
     }
+  });
+}
+
+HWY_FLATTEN void LogSoftmaxAlong(const float* input, float* output, int64_t count) {
+  Vector most = Splat(-INFINITY);
+  ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
+    most = hn::Max(most, access.Padded(access.Load(input + offset), -INFINITY));
+  });
+  most = hn::MaxOfLanes(Floats(), most);
+  // Short float sums go into a double, so that a long row loses nothing.
+  constexpr int64_t kRun = 32 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kRun) {
+    Vector sum = Splat(0);
+    MapVectors(
+        std::min(kRun, count - first),
+        [&](auto access, int64_t offset) HWY_ATTR {
+          return ScaledExpOfNegative(hn::Sub(access.Load(input + first + offset), most));
+        },
+        [&](Vector power, auto access, int64_t)
+            HWY_ATTR { sum = hn::Add(sum, access.Padded(power, 0)); });
+    total += hn::ReduceSum(Floats(), sum);
+  }
+  const Vector log_sum = Splat(static_cast<float>(std::log(total / kExpScale)));
+  ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
+    access.Store(hn::Sub(hn::Sub(access.Load(input + offset), most), log_sum), output + offset);
   });
 }
 
@@ -40,13 +71,15 @@ HWY_AFTER_NAMESPACE();
 namespace quern::cpu {
 
 HWY_EXPORT(SoftmaxAcross);
+HWY_EXPORT(LogSoftmaxAlong);
 
 namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  Kernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis)
-      : count_(input.shape[axis]),
+  Kernel(const sdk::Tensor& input, const sdk::Tensor& output, int64_t axis, bool is_logarithm)
+      : is_logarithm_(is_logarithm),
+        count_(input.shape[axis]),
         input_stride_(input.strides[axis]),
         output_stride_(output.strides[axis]),
         lines_(sdk::StridedLoop::AroundAxis(input, output, axis)) {}
@@ -60,16 +93,18 @@ class Kernel : public sdk::Kernel {
       float* output = call.tensor(1) + at[1];
       if (!IsAlongRows()) {
         return HWY_DYNAMIC_DISPATCH(SoftmaxAcross)(input, input_stride_, output, output_stride_,
-                                                   count_, lines);
+                                                   count_, lines, is_logarithm_);
       }
       const sdk::StridedLoop::Offsets& step = lines_.row().strides;
-      for (int64_t i = 0; i < lines; ++i)
-        SoftmaxAlong({input + i * step[0], output + i * step[1], count_});
+      for (int64_t i = 0; i < lines; ++i, input += step[0], output += step[1])
+        is_logarithm_ ? HWY_DYNAMIC_DISPATCH(LogSoftmaxAlong)(input, output, count_)
+                      : SoftmaxAlong({input, output, count_});
     };
     lines_.ParallelRows(call, normalize, RoundUp(CeilDiv(1 << 13, count_), IsAlongRows() ? 1 : 16));
   }
 
  private:
+  const bool is_logarithm_;
   const int64_t count_, input_stride_, output_stride_;
   const sdk::StridedLoop lines_;
 };
@@ -77,9 +112,12 @@ class Kernel : public sdk::Kernel {
 }  // namespace
 
 void VectorSoftmax(const Problem& problem, Candidates& candidates) {
-  const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
+  const sdk::Operation* logarithm = problem.Single("LogSoftmax", {"axis"});
+  const sdk::Operation* operation =
+      logarithm != nullptr ? logarithm : problem.Single("Softmax", {"axis"});
   if (operation == nullptr || !problem.IsAll(QUERN_FLOAT32)) return;
-  const Kernel kernel(problem.tensors[0], problem.output(), operation->Int("axis"));
+  const Kernel kernel(problem.tensors[0], problem.output(), operation->Int("axis"),
+                      logarithm != nullptr);
   // Which way it sums follows the strides, and those can follow the batch.
   candidates.push_back(
       {.name = "vector",
