@@ -67,6 +67,7 @@ def node(
     tolerance: float | None = 1e-4,
     **attributes: Any,
 ) -> Case:
+    """An attribute may be a function that gives it, and its name may end in an underscore."""
     domain, _, name = operator.rpartition(".")
 
     def build() -> tuple[bytes, Arrays]:
@@ -86,7 +87,10 @@ def node(
             [add(*item) for item in enumerate(operands)],
             [f"y{i}" for i in range(outputs)],
         )
-        values = {key: value() if callable(value) else value for key, value in attributes.items()}
+        values = {
+            key.rstrip("_"): value() if callable(value) else value
+            for key, value in attributes.items()
+        }
         graph.graph.node.append(helper.make_node(name, names, results, domain=domain, **values))
         model = onnx.load_from_string(graph.model(*results))
         if domain:

@@ -12,6 +12,7 @@ import onnxruntime
 from harness import ROOT
 from harness.daemon import Daemon
 from harness.graphs import Arrays, relative_error
+from tritonclient.utils import InferenceServerException
 
 from bench.operator_cases import CASES
 from bench.operator_models import Case
@@ -71,11 +72,22 @@ def _check(case: Case, answers: Arrays, session: Any, inputs: Arrays) -> None:
     for (name, actual), expected in zip(answers.items(), session.run(None, inputs), strict=True):
         if case.tolerance is None:
             continue
+        if actual.shape != expected.shape:
+            raise RuntimeError(f"{name} has the shape {actual.shape}, not {expected.shape}")
         error = relative_error(np.asarray(actual, np.float64), expected)
-        if actual.shape != expected.shape or not error <= case.tolerance:
-            raise SystemExit(
-                f"{case.operator}, {case.label}: {name} is {error:.2g} from the peer's"
-            )
+        if not error <= case.tolerance:
+            raise RuntimeError(f"{name} is {error:.2g} from the peer's")
+
+
+def _seconds(daemon: Daemon, case: Case, threads: int) -> list[float]:
+    """Quern's, and then the peer's if it has the operator."""
+    model, inputs = case.build()
+    daemon.load("operator", model)
+    runners = [quern_runner(daemon, "operator", inputs)]
+    if session := _session(model, threads):
+        _check(case, daemon.infer("operator", inputs), session, inputs)
+        runners.append(partial(_peer_seconds, session, inputs))
+    return _medians(runners)
 
 
 def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
@@ -84,18 +96,17 @@ def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
         raise SystemExit(f"bench/operator_cases/ has no case for {', '.join(sorted(missing))}")
     headings = ("Operator", "Case", "ONNX Runtime", "Quern", "Ratio", "Kernels", "")
     table = Table(f"Single operators with {threads} threads, engine time in ms", *headings)
-    ratios, behind = [], 0
+    ratios, behind, failures = [], 0, []
     with Daemon(f"--threads={threads}") as daemon:
         for case in sorted(CASES, key=lambda case: case.operator):
             if case.operator not in (chosen or registered):
                 continue
-            model, inputs = case.build()
-            daemon.load("operator", model)
-            runners = [quern_runner(daemon, "operator", inputs)]
-            if session := _session(model, threads):
-                _check(case, daemon.infer("operator", inputs), session, inputs)
-                runners.append(partial(_peer_seconds, session, inputs))
-            own, *peer = _medians(runners)
+            try:
+                own, *peer = _seconds(daemon, case, threads)
+            except (RuntimeError, InferenceServerException) as failure:
+                # One failure should not cost the figures of the rows after it.
+                failures.append(f"{case.operator}, {case.label}: {failure}")
+                continue
             ratios += [own / seconds for seconds in peer]
             is_behind = any(own > MAX_RATIO * seconds + ALLOWANCE for seconds in peer)
             behind += is_behind
@@ -114,3 +125,5 @@ def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
         f"as a geometric mean. In {behind} it takes over {MAX_RATIO} times as long "
         f"plus {ALLOWANCE * 1e6:.0f} microseconds."
     )
+    if failures:
+        raise SystemExit("\n".join(failures))

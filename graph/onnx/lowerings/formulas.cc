@@ -90,17 +90,7 @@ Expression CheckedIndices(Expression indices, Expression extent) {
 }
 
 Expression GatherElements(Expression data, Expression indices, int64_t axis) {
-  const int64_t rank = data.rank();
-  if (indices.rank() != rank) {
-    data.emitter().Fail(
-        InvalidArgument("expected indices of rank ", rank, ", got ", indices.type()));
-  }
-  Expression position = data.List({0});
-  for (int64_t i = 0; i < rank; ++i) {
-    const Expression coordinates = i == axis ? indices : indices.Extent(i).Iota().Along(i, rank);
-    position = position * data.Extent(i) + CheckedIndices(coordinates, data.Extent(i));
-  }
-  return data.Flat().Gather(position);
+  return data.Emit("GatherElements", {indices}, {{"axis", Dims{axis}}});
 }
 
 Expression Diagonals(Expression extents) {

@@ -28,7 +28,10 @@ ValueId ConstantOfShape(OnnxNode& node) {
 ValueId EyeLike(OnnxNode& node) {
   const Expression x = node.Input(0);
   if (x.rank() != 2) return node.Fail(InvalidArgument("expected a matrix, got ", x.type()));
-  return Equal(Diagonals(x.Shape()), node.List({node.Int("k", 0)}))
+  // No diagonal lies further out than this, so the columns fit int32, which compares faster.
+  const int64_t shift = std::clamp(node.Int("k", 0), -kMaxExtent, kMaxExtent);
+  const Expression marked = Min(x.Extent(0).Iota() + node.List({shift}), x.Extent(1));
+  return Equal(marked.To(DataType::kInt32).Unsqueeze({1}), x.Extent(1).Iota().To(DataType::kInt32))
       .To(node.TypeAttribute("dtype", x.data_type()));
 }
 
@@ -50,7 +53,9 @@ ValueId Progression(OnnxNode& node) {
   const Expression start = input(0), limit = input(1), delta = input(2);
   const Expression count =
       IsFloat(type) ? ((limit - start) / delta).Apply("CEIL") : StepsBetween(start, limit, delta);
-  return (Max(count.AsCount(), 0).Iota().To(start.data_type()) * delta + start).To(type);
+  const Expression steps = Max(count.AsCount(), 0).Iota();
+  if (!IsFloat(type) && start.KnownValue() == 0 && delta.KnownValue() == 1) return steps.To(type);
+  return (steps.To(start.data_type()) * delta + start).To(type);
 }
 
 // a0 - a1 cos(t) + a2 cos(2t), as t goes once round.

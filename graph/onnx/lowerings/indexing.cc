@@ -5,10 +5,6 @@
 namespace quern::onnx_import {
 namespace {
 
-Expression ElementsAt(Expression data, Expression indices, int64_t axis) {
-  return data.Emit("GatherElements", {indices}, {{"axis", Dims{axis}}});
-}
-
 // The data's leading axes as one, and where each tuple of indices points along it.
 struct Tuples {
   Tuples(OnnxNode& node, int64_t batch_axes)
@@ -110,8 +106,8 @@ ValueId ReverseSequence(OnnxNode& node) {
   const Expression lengths =
       node.Input(1).Along(node.ResolvedAxis(node.Int("batch_axis", 1), x.rank()), x.rank());
   const Expression steps = x.Extent(time).Iota().Along(time, x.rank());
-  return ElementsAt(x, Less(steps, lengths).Select(lengths - 1 - steps, steps).Broadcast(x.Shape()),
-                    time);
+  return GatherElements(
+      x, Less(steps, lengths).Select(lengths - 1 - steps, steps).Broadcast(x.Shape()), time);
 }
 
 ValueId ArgExtreme(OnnxNode& node, const std::string& order) {
@@ -135,7 +131,7 @@ ValueId TopK(OnnxNode& node) {
       "TopIndices", {count},
       {{"axis", Dims{axis}}, {"order", node.Flag("largest", true) ? "LARGEST" : "SMALLEST"}});
   node.AddOutput(indices);
-  return ElementsAt(x, indices, axis);
+  return GatherElements(x, indices, axis);
 }
 
 }  // namespace
@@ -148,7 +144,7 @@ void AddIndexing(LoweringTable& table) {
     return node.Emit("Gather", node.Inputs(), {{"axis", Dims{node.Int("axis", 0)}}});
   };
   table["GatherElements"] = [](OnnxNode& node) {
-    return ElementsAt(node.Input(0), node.Input(1), node.Axis(0, node.Input(0).rank()));
+    return GatherElements(node.Input(0), node.Input(1), node.Axis(0, node.Input(0).rank()));
   };
   table["GatherND"] = GatherNd;
   table["NonZero"] = [](OnnxNode& node) { return node.Emit("NonZero", node.Inputs()); };

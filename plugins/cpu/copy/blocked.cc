@@ -45,6 +45,32 @@ class RowCopy : public sdk::Kernel {
   const sdk::StridedLoop loop_;
 };
 
+// For rows of a few elements, such as the margins of a padded image.
+template <typename Element>
+class StripCopy : public sdk::Kernel {
+ public:
+  explicit StripCopy(const sdk::StridedLoop& loop)
+      : row_(loop.row()), row_starts_(loop.Without({0})) {}
+
+  void Run(const Call& call) const override {
+    constexpr int64_t kTaskRows = 1 << 11;
+    const auto copy = [&](const sdk::StridedLoop::Offsets& at, int64_t rows) {
+      const int64_t to_stride = row_starts_.row().strides[0],
+                    from_stride = row_starts_.row().strides[1];
+      for (int64_t i = 0; i < row_.extent; ++i) {
+        Element* to = call.tensor<Element>(1) + at[0] + i * row_.strides[0];
+        const Element* from = call.tensor<Element>(0) + at[1] + i * row_.strides[1];
+        for (int64_t r = 0; r < rows; ++r) to[r * to_stride] = from[r * from_stride];
+      }
+    };
+    row_starts_.ParallelRows(call, copy, kTaskRows);
+  }
+
+ private:
+  const Axis row_;
+  const sdk::StridedLoop row_starts_;
+};
+
 template <typename Element>
 class Transposition : public sdk::Kernel {
  public:
@@ -78,8 +104,11 @@ template <typename Element>
 std::unique_ptr<sdk::Kernel> CreateCopy(const sdk::StridedLoop& loop) {
   const auto across = std::ranges::find(loop.axes(), 1, [](const Axis& a) { return a.strides[1]; });
   if (loop.row().strides[0] != 1 || loop.row().strides[1] == 0 || across == loop.axes().begin() ||
-      across == loop.axes().end())
+      across == loop.axes().end()) {
+    constexpr int64_t kShortRow = 8;
+    if (loop.row().extent <= kShortRow) return std::make_unique<StripCopy<Element>>(loop);
     return std::make_unique<RowCopy<Element>>(loop);
+  }
   return std::make_unique<Transposition<Element>>(loop, across - loop.axes().begin());
 }
 

@@ -3,6 +3,7 @@
 from bench.operator_cases import (
     control_flow,
     elementwise,
+    fused,
     layers,
     learners,
     movement,
@@ -10,5 +11,5 @@ from bench.operator_cases import (
     signals,
 )
 
-FAMILIES = control_flow, elementwise, layers, learners, movement, quantized, signals
+FAMILIES = control_flow, elementwise, fused, layers, learners, movement, quantized, signals
 CASES = [case for family in FAMILIES for case in family.CASES]
