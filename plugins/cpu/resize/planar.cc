@@ -67,10 +67,6 @@ class PlanarResizeKernel : public ResizeKernel {
     AddSources(tables, std::span(index).first(output_.rank() - 1), 0, call.tensor(0), 1, sources);
     const Tap* taps = tables + last.first_tap;
     const int64_t step = output_.strides.back();
-    if (resampling_.nearest()) {
-      for (int64_t x = 0; x < last.output; ++x) output[x * step] = sources.rows[0][taps[x].offset];
-      return;
-    }
     SumRows({.rows = {sources.rows.data(), sources.count},
              .weights = sources.weights.data(),
              .count = last.input,
@@ -92,8 +88,8 @@ class PlanarResizeKernel : public ResizeKernel {
 
 void PlanarResize(const Problem& problem, Candidates& candidates) {
   const std::optional<sdk::Resampling> resampling = sdk::Resampling::Parse(problem);
-  if (!resampling || resampling->crops() || !problem.IsAll(QUERN_FLOAT32) ||
-      resampling->axes().empty()) {
+  if (!resampling || resampling->crops() || resampling->nearest() ||
+      !problem.IsAll(QUERN_FLOAT32) || resampling->axes().empty()) {
     return;
   }
   const sdk::Resampling::Axis& last = resampling->axes().back();
