@@ -141,4 +141,13 @@ CASES = [
         axis=1,
         tolerance=ROUNDED,
     ),
+    node(
+        "com.microsoft.QLinearSoftmax",
+        BYTE_IMAGE,
+        *UNSIGNED,
+        np.float32(1 / 256),
+        np.uint8(0),
+        opset_=13,
+        tolerance=ROUNDED,
+    ),
 ]
