@@ -131,7 +131,7 @@ absl::Status RunOnBodies(const Pipeline& pipeline, const Graph& outer, Node& nod
 }  // namespace
 
 absl::StatusOr<PassNames> ParsePassNames(std::string_view text) {
-  const PassNames all = AllPassNames();
+  PassNames all = AllPassNames();
   if (text == "all") return all;
   PassNames names;
   for (std::string_view name : absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {

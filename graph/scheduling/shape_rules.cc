@@ -71,8 +71,8 @@ std::vector<Layout> ShapeRules::LayoutRule::Apply(const ShapeRules& rules,
                                                                    : std::nullopt);
 }
 
-FactId ShapeRules::Number(Value fact, std::string key) {
-  const auto [entry, added] = fact_numbers_.try_emplace(std::move(key), facts_.size());
+FactId ShapeRules::Number(Value fact, const std::string& key) {
+  const auto [entry, added] = fact_numbers_.try_emplace(key, facts_.size());
   if (added) {
     facts_.push_back(std::move(fact));
     tensor_counts_.push_back(0);
@@ -93,7 +93,7 @@ FactId ShapeRules::AddConstant(const Tensor& constant, bool data_matters) {
   key.Add('c').AddType(constant.type().data_type).AddList(constant.type().shape);
   if (data_matters) {
     const bool is_small = constant.type().elements() <= kMaxEvaluatedElements;
-    is_small ? key.AddList(constant.bytes()) : key.Add(constant.bytes().data());
+    is_small ? key.AddList(constant.bytes()) : key.Add(&constant.bytes().front());
   }
   return Number(
       {.type = constant.type(), .constant = data_matters ? std::optional(constant) : std::nullopt},

@@ -96,7 +96,7 @@ class ShapeRules {
   }
   static absl::StatusOr<Value> InputFact(const TensorType& declared, size_t position,
                                          const StageSignature& signature);
-  FactId Number(Value fact, std::string key);
+  FactId Number(Value fact, const std::string& key);
   FactId Number(Value fact);
   std::vector<LayoutId> Add(LayoutRule rule);
 
@@ -143,6 +143,7 @@ class Shapes {
   }
   template <typename T, typename Id>
   static const T& Pick(const Changes<T>& changes, Id id, const T& sample) {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the rules own the sample.
     return Differs(changes, id) ? *changes[ShapeRules::Index(id)] : sample;
   }
 

@@ -85,7 +85,8 @@ TEST_F(Conformance, EveryListedAlgorithmIsTried) {
   std::map<std::string, int> usable;
   for (size_t family = 0; family < Families().size(); ++family) {
     ForEachCase(family, 1, [&](int, const TestCase& test) {
-      for (const Candidate& candidate : devices_[0]->ListCandidates(test.problem())) {
+      // Some algorithms need several threads.
+      for (const Candidate& candidate : devices_.back()->ListCandidates(test.problem())) {
         usable[test.problem().operations[0].op->name + " " + WithoutConfiguration(candidate.id)] +=
             candidate.usable();
       }

@@ -320,6 +320,40 @@ bool Resize(TestCase& t) {
   return true;
 }
 
+// With rows enough for threads to share.
+bool TallIntegerProduct(TestCase& t) {
+  const int64_t depth = Channels(t), columns = Channels(t);
+  const bool convolves = t.OneIn(2);
+  const Arrangement arrangement = convolves ? kChannelsLast : kRowMajor;
+  const Dims left = convolves ? Dims{1, depth, t.Between(15, 19), 17}
+                              : Dims{t.Between(200, 260), depth},
+             right = convolves ? Dims{columns, depth, 1, t.Between(1, 2)} : Dims{depth, columns};
+  t.Add(convolves ? "Convolution" : "MatMul", {Bytes(left, arrangement, false, AnyQuantized(t)),
+                                               Bytes(right, kRowMajor, true, AnyQuantized(t))});
+  t.Finish(arrangement);
+  return true;
+}
+
+// An image as a request gives it, with its channels in planes.
+bool PlanarImage(TestCase& t) {
+  const Input image{{t.Between(1, 2), t.Between(1, 4), t.Between(3, 7), t.Between(3, 40)},
+                    kRowMajor};
+  if (t.OneIn(2)) {
+    const Input extents{.shape = {2},
+                        .type = DataType::kInt64,
+                        .known = Tensor::FromInts({Side(t), t.Between(1, 40)})};
+    t.Add("Resize", {image, extents}, {{"mode", "LINEAR"}, {"axes", Dims{2, 3}}});
+  } else {
+    const Dims window = {t.Between(1, 3), t.Between(1, 3)};
+    Attributes attributes = Window(t, window, /*plain=*/false);
+    attributes["window"] = window;
+    attributes["mode"] = t.Pick({"MAX", "AVERAGE", "AVERAGE_WITH_PADDING"});
+    if (!t.Add("Pooling", {image}, attributes)) return false;
+  }
+  t.Finish(t.Pick({kRowMajor, kChannelsLast}));
+  return true;
+}
+
 bool Reduce(TestCase& t) {
   const Dims shape = AnyShape(t, 0);
   Dims axes = RowMajor(std::ssize(shape));
@@ -436,6 +470,8 @@ std::span<const Family> Families() {
       {"Comparison", 80, Comparison},
       {"WideLayer", 90, WideLayer},
       {"NarrowGroups", 60, NarrowGroups},
+      {"TallIntegerProduct", 30, TallIntegerProduct},
+      {"PlanarImage", 60, PlanarImage},
   };
   return kFamilies;
 }

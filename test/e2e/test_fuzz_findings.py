@@ -8,6 +8,12 @@ from harness.graphs import Builder, normal
 def test_a_request_cannot_broadcast_beyond_the_tensor_limit(daemon):
     graph = Builder()
     wide = graph.node("Expand", graph.input("x", [1, 4]), graph.input("shape", [2], np.int64))
-    daemon.load("m", graph.model(graph.node("NonZero", wide, name="y")))
+    model = graph.model(graph.node("NonZero", wide, name="y"))
+    inputs = {"x": normal(1, 4), "shape": np.array([2**31 - 1, 1])}
+    # The tuned kernel asks for a dense copy, and the reference reads the broadcast as it is.
+    daemon.load("m", model)
+    with refused("RESOURCE_EXHAUSTED", "'expand0'", "32.0 GiB"):
+        daemon.infer("m", inputs)
+    daemon.load("m", model, require="NAIVE")
     with refused("RESOURCE_EXHAUSTED", "--max-tensor-size is 16.0 GiB", "as node 'y' reads it"):
-        daemon.infer("m", {"x": normal(1, 4), "shape": np.array([2**31 - 1, 1])})
+        daemon.infer("m", inputs)

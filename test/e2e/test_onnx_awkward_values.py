@@ -35,7 +35,7 @@ FOURIER = {"DFT", "STFT"}
 # These may flush subnormal numbers.
 SUMS_OF_PRODUCTS = {
     *("Attention", "CausalConvWithState", "Conv", "ConvTranspose", "DeformConv", "Einsum"),
-    *("GRU", "Gemm", "LSTM", "LinearAttention", "MatMul", "RNN"),
+    *("AffineGrid", "GRU", "Gemm", "LSTM", "LinearAttention", "MatMul", "RNN"),
 }
 
 

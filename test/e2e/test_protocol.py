@@ -47,9 +47,16 @@ def test_our_messages_are_a_subset_of_tritons(reflected):
 
     def check(message):
         theirs = descriptor_pool.Default().FindMessageTypeByName(message.full_name)
-        assert fields(message) <= fields(theirs), message.full_name
+        extra = fields(message) - fields(theirs)
+        if message.name == "ModelMetadataResponse":
+            # The Open Inference Protocol has this field, and Triton leaves its number free.
+            assert [field[:2] for field in extra] == [("properties", 6)]
+            assert 6 not in theirs.fields_by_number
+        else:
+            assert not extra, message.full_name
         for nested in message.nested_types:
-            check(nested)
+            if nested.full_name != "inference.ModelMetadataResponse.PropertiesEntry":
+                check(nested)
 
     file = reflected.FindServiceByName("inference.GRPCInferenceService").file
     for each in (file, *file.dependencies):

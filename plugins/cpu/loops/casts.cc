@@ -70,7 +70,7 @@ template <typename To, typename From>
 HWY_INLINE To Saturated(From x) {
   using Limits = std::numeric_limits<To>;
   // A power of two, which is exact where the largest integer may not be.
-  constexpr From kBeyond = 2 * static_cast<From>(Limits::max() / 2 + 1);
+  constexpr From kBeyond = 2 * static_cast<From>((Limits::max() >> 1) + 1);
   constexpr auto kLowest = static_cast<From>(Limits::lowest());
   const From above = x > kLowest ? x : kLowest,
              number = x == x ? above : 0;  // NOLINT(misc-redundant-expression)

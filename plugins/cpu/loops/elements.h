@@ -22,6 +22,7 @@ enum class Bfloat16Bits : uint16_t {};
 // Returns visit(T()).
 template <typename Visit>
 auto WithElementType(QuernDataType type, Visit visit) {
+  // NOLINTBEGIN(bugprone-branch-clone): they differ in their types.
   switch (type) {
     case QUERN_BOOL:
       return visit(BoolByte());
@@ -52,6 +53,7 @@ auto WithElementType(QuernDataType type, Visit visit) {
     default:
       return decltype(visit(float()))();
   }
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 }  // namespace quern::cpu

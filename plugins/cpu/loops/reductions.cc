@@ -49,7 +49,7 @@ struct Reduce {
   }
 
   // Separate totals for neighbouring elements let the loop run on vectors.
-  static constexpr int64_t kStrands = std::min<int64_t>(64, 4 * HWY_MAX_BYTES / sizeof(Total));
+  static constexpr int64_t kStrands = std::min<int64_t>(64, HWY_MAX_BYTES / sizeof(Total) * 4);
 
   static constexpr int64_t kLongRun = 24;
 
