@@ -97,6 +97,13 @@ def test_short_time_transform(daemon, shape, length, step, onesided, options):
         assert_spectrum(answer(daemon, *node, **options)["y0"], expected[..., :bins])
 
 
+def test_the_quiet_bins_of_a_steady_frame_keep_their_phase(daemon):
+    window, x = np.float32(np.hanning(21)[:-1]), np.full((1, 100), -0.03, np.float32)
+    actual = as_complex(answer(daemon, *single_node("STFT", x, 5, window))["y0"])
+    expected = np.fft.rfft(np.float64(window) * np.float64(x[0, 0]))
+    np.testing.assert_allclose(actual, np.broadcast_to(expected, (1, 17, 11)), 1e-6, 1e-16)
+
+
 @pytest.mark.parametrize(
     ("op", "operands", "message"),
     [

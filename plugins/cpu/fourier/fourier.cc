@@ -200,7 +200,11 @@ void FourierTransforms(const Problem& problem, Candidates& candidates) {
   const std::optional<FourierLines> lines = ReadFourierLines(problem);
   if (!lines) return;
   if (problem.IsAll(QUERN_FLOAT32)) {
-    candidates.push_back(FourierCandidate<float, float>(problem, *lines, false));
+    // In float32, the quiet bins of a steady frame often cancel to exactly 0. A model that takes
+    // their phase as atan(imaginary / real), as Kokoro does, would make NaN of them.
+    candidates.push_back(lines->window_stride
+                             ? FourierCandidate<float, double>(problem, *lines, false)
+                             : FourierCandidate<float, float>(problem, *lines, false));
     candidates.push_back(FourierCandidate<float, double>(problem, *lines, true));
   } else {
     for (const bool is_naive : {false, true})
