@@ -81,6 +81,13 @@ def _replace(file: Path, name: str, text: str) -> None:
     file.write_text(page)
 
 
+def publish_field(rows: Sequence[Result]) -> None:
+    mean = f"\nThe geometric mean is **{_mean(rows)}**.\n"
+    _replace(ROOT / "docs/benchmarks.md", "the field", _table(HEADINGS, map(cells, rows)) + mean)
+    brief = _table(HEADINGS[:7], (cells(result)[:7] for result in rows))
+    _replace(ROOT / "README.md", "published models", brief + mean)
+
+
 def publish(results: Sequence[Result]) -> None:
     by_key = {(r.workload, r.batch, r.threads): r for r in results}
 
@@ -94,7 +101,8 @@ def publish(results: Sequence[Result]) -> None:
         return _table(HEADINGS, map(cells, rows)) + (summary and f"\n{summary}\n")
 
     headline, others = select(1, 2, CLASSIC, MORE), select(1, 2, UNTUNED)
-    per_sample, field = select(32, 2, PER_SAMPLE), select(1, 2, FIELD)
+    per_sample = select(32, 2, PER_SAMPLE)
+    publish_field(select(1, 2, FIELD))
     mean = f"The geometric mean of the first seven is **{_mean(select(1, 2, CLASSIC))}**."
     memory = (
         [
@@ -115,7 +123,6 @@ def publish(results: Sequence[Result]) -> None:
         "per-sample filters": timings(
             per_sample, f"The geometric mean is **{_mean(per_sample)}**."
         ),
-        "the field": timings(field, f"The geometric mean is **{_mean(field)}**."),
         "memory": _table(["Model", *ENGINES, "Quern, warm"], memory),
     }
     for name, text in sections.items():
