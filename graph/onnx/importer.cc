@@ -190,7 +190,7 @@ class Importer {
       return CheckUpdatesNothing(node, "from a tensor whose rank only a request gives");
     }
     ABSL_ASSIGN_OR_RETURN(const Values inputs, scope.FindAll(node.input()));
-    const absl::Status added = AddNode(node, inputs, outputs, scope);
+    absl::Status added = AddNode(node, inputs, outputs, scope);
     const bool has_open_extents = std::ranges::any_of(inputs, [&](std::optional<ValueId> input) {
       return input && !IsStatic(scope.builder->value(*input).type.shape);
     });

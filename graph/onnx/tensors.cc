@@ -76,6 +76,7 @@ absl::StatusOr<OnnxNode::AttributeMap::mapped_type> ReadAttribute(onnx::Attribut
 }
 
 const onnx::TypeProto& WithoutOptional(const onnx::TypeProto& stored) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): both belong to the model.
   return stored.has_optional_type() ? stored.optional_type().elem_type() : stored;
 }
 

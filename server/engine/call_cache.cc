@@ -101,13 +101,13 @@ bool CallCache::FollowPrecedent(const std::string& class_key, const Request& req
   return true;
 }
 
-void CallCache::Remember(std::string key, const std::shared_ptr<const Call>& call) {
+void CallCache::Remember(const std::string& key, const std::shared_ptr<const Call>& call) {
   const absl::MutexLock lock(mutex_);
   if (calls_.size() >= sweep_at_) {
     absl::erase_if(calls_, [](const auto& item) { return item.second.expired(); });
     sweep_at_ = calls_.size() + calls_.size() / 8 + 8;
   }
-  calls_[std::move(key)] = call;
+  calls_.insert_or_assign(key, call);
 }
 
 absl::StatusOr<std::shared_ptr<const Call>> CallCache::Get(Problem problem,
@@ -123,7 +123,7 @@ absl::StatusOr<std::shared_ptr<const Call>> CallCache::Get(Problem problem,
   }
   // In reproducible mode, which shapes came before must not matter.
   if (!request.pin && !policy_.reproducible) class_key = problem.ClassKey() + side;
-  const auto call = std::make_shared<Call>(std::move(problem));
+  auto call = std::make_shared<Call>(std::move(problem));
   if (class_key.empty() || request.afresh || !FollowPrecedent(class_key, request, *call)) {
     ABSL_RETURN_IF_ERROR(Choose(request, *call));
     if (!class_key.empty() && request.needs_kernel && !call->is_second_best) {
@@ -137,7 +137,7 @@ absl::StatusOr<std::shared_ptr<const Call>> CallCache::Get(Problem problem,
   }
   if (!request.needs_kernel) return call;
   ABSL_RETURN_IF_ERROR(PackTables(device, request.priority, *call));
-  if (!request.pin) Remember(std::move(key), call);
+  if (!request.pin) Remember(key, call);
   return call;
 }
 

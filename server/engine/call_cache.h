@@ -73,7 +73,7 @@ class CallCache {
   absl::Status Choose(const Request& request, Call& call) const;
   std::vector<Candidate> ListWorthwhile(const Problem& problem, const Constraints& constraints,
                                         const Request& request) const;
-  void Remember(std::string key, const std::shared_ptr<const Call>& call);
+  void Remember(const std::string& key, const std::shared_ptr<const Call>& call);
 
   const Policy& policy_;
   mutable absl::Mutex mutex_;

@@ -77,7 +77,8 @@ class Outliner {
     for (Schedule::Step& step : schedule.steps) {
       const auto pin = pins_.find(step.name);
       if (pin == pins_.end()) continue;
-      schedule.forms.push_back(Schedule::Form(schedule.FormOf(step)));
+      Schedule::Form own = schedule.FormOf(step);
+      schedule.forms.push_back(std::move(own));
       outline.pins.emplace_back(pin->second);
       step.form = schedule.forms.size() - 1;
     }

@@ -117,6 +117,7 @@ Expression SumOfNeighbours(Expression x, int64_t size) {
   };
   const Expression padded = Concatenate({zeros(before), x, zeros(after)}, 1);
   std::vector<Expression> views;
+  views.reserve(size);
   for (int64_t i = 0; i < size; ++i) views.push_back(padded.Slice(1, x.List({i}), x.Extent(1) + i));
   return std::accumulate(views.begin() + 1, views.end(), views[0]);
 }

@@ -178,7 +178,7 @@ class FourierKernel : public sdk::Kernel {
 
   const FourierLines lines_;
   const Layout layout_;
-  const typename FourierTransform<Real>::Roots roots_;
+  const FourierTransform<Real>::Roots roots_;
 };
 
 template <typename Stored, typename Real>
