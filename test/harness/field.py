@@ -14,7 +14,6 @@ from harness import zoo
 from harness.graphs import Array, Arrays
 from harness.oracle import expected_outputs
 from harness.quantizers import quantize, quantize_in_blocks
-from harness.voices import without_vocoder
 
 SAMPLE_RATE = 16_000
 # ONNX Runtime keeps float32 between most operators, where Quern may round each result to 11 bits.
@@ -57,8 +56,8 @@ class FieldModel:
         convert = self.convert or conversions.get(self.kind)
         return _converted(self.original(), convert) if convert else self.original()
 
-    def before_vocoder(self) -> Path:
-        return _converted(self.original(), without_vocoder)
+    def part(self, cut: Callable[[Path, Path], None]) -> Path:
+        return _converted(self.original(), cut)
 
     def requests(self) -> list[Arrays]:
         return self.make_requests(self.source)
@@ -191,6 +190,8 @@ FIELD_MODELS = [
     FieldModel("PP-OCR-recognition", zoo.OCR_RECOGNITION),
     FieldModel("Magika", zoo.MAGIKA),
     FieldModel("Silero-VAD", zoo.SILERO_VAD, _speech_chunks),
+    FieldModel("Kokoro", zoo.KOKORO, kind=Kind.VOICE),
+    FieldModel("Kokoro-int8", zoo.KOKORO, kind=Kind.INT8_VOICE),
     FieldModel("Whisper-encoder", zoo.WHISPER_ENCODER, _spectrograms),
     FieldModel("SmolLM2", zoo.SMOLLM2, _prompt_and_step),
     FieldModel("SmolLM2-int8", zoo.SMOLLM2, _prompt_and_step, Kind.DYNAMIC_INT8),

@@ -13,7 +13,9 @@ from harness import zoo
 from harness.daemon import Daemon
 from harness.field import FIELD_MODELS, FieldModel, Kind
 from harness.graphs import Arrays, Builder, normal
+from harness.oracle import expected_outputs
 from harness.quantizers import quantized_resnet
+from harness.voices import only_source, without_source, without_vocoder
 from onnx.external_data_helper import set_external_data
 
 from models.float64 import float64_outputs
@@ -84,6 +86,15 @@ def huge(scratch: Path) -> Iterator[Case]:
     yield Case("2.25 GiB of external data", file, requests, each_output())
 
 
+def parts_of_voice(model: FieldModel) -> Iterator[Case]:
+    requests, source = model.requests(), str(model.part(only_source))
+    yield Case(
+        f"{model.name}, before its vocoder", model.part(without_vocoder), requests, each_output()
+    )
+    given = [{**request, **expected_outputs(source, request)} for request in requests]
+    yield Case(f"{model.name}, given its source", model.part(without_source), given, each_output())
+
+
 def from_the_field(model: FieldModel, _: Path) -> Iterator[Case]:
     reviews: dict[Kind, Review] = {
         Kind.FLOAT32: each_output(),
@@ -94,8 +105,7 @@ def from_the_field(model: FieldModel, _: Path) -> Iterator[Case]:
         Kind.INT8_VOICE: sound_beside_float_model(model.original()),
     }
     if model.kind is Kind.VOICE:
-        name = f"{model.name}, before its vocoder"
-        yield Case(name, model.before_vocoder(), model.requests(), each_output())
+        yield from parts_of_voice(model)
     yield Case(model.name, model.file(), model.requests(), reviews[model.kind])
 
 
