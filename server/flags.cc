@@ -16,7 +16,8 @@ namespace {
 constexpr std::pair<const char*, const char*> kPolicyFlags[] = {
     {"device", "Where models run: cpu, cuda:N, or auto (the default) for a GPU if there is one"},
     {"fallback", "false refuses a model of which the GPU cannot run every node"},
-    {"precision", "What a GPU may compute float32 in: float32 (the default), tf32 or float16"},
+    {"precision",
+     "What float32 may be computed in: float32 (the default), tf32, float16 or bfloat16"},
     {"tuning", "How algorithms are chosen: heuristic, cache or profile (the default)"},
     {"tuning_budget", "The longest that one load may spend tuning (30s)"},
     {"plan_idle_time", "How long an undeclared shape keeps its plan unused (1m)"},

@@ -31,6 +31,7 @@ constexpr Cause kCausesOfChoice[] = {
 // In the reason for which a candidate was rejected.
 constexpr Cause kCausesOfRejection[] = {
     {"forbidden REDUCED_PRECISION", "If fewer bits will do, load with --precision tf32."},
+    {"forbidden BFLOAT16", "If 8 bits of each factor will do, load with --precision bfloat16."},
     {"forbidden", "Load without --forbid."},
     {"lacks the required", "Load without --require and --reproducible."},
     {"of workspace, over the limit", "Load with a larger --workspace-limit."},

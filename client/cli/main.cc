@@ -78,7 +78,7 @@ class CommandLine {
   void AddPolicyOptions(CLI::App& command) {
     AddOption(command, "device", "cpu, cuda:N or auto");
     AddOption(command, "fallback", "false refuses a model of which the GPU cannot run every node");
-    AddOption(command, "precision", "float32, tf32 or float16, on a GPU");
+    AddOption(command, "precision", "float32, tf32, float16 or bfloat16");
     AddOption(command, "tuning", "heuristic, cache or profile");
     AddOption(command, "tuning_budget", "The longest to spend tuning, such as 30s");
     AddOption(command, "optimize", "false computes each node as written, into memory of its own");

@@ -111,12 +111,12 @@ void PrintAllCandidates(const v1::Profile& profile) {
 }
 
 void PrintNodes(const v1::Profile& profile) {
-  std::vector<Row> rows = {{">STAGE", ">RUNS", "NODE", "OPERATORS", "DEVICE", "ALGORITHM", ">TIME",
-                            ">SHARE", ">GFLOP/S", "WHY"}};
+  std::vector<Row> rows = {{">STAGE", ">RUNS", "NODE", "OPERATORS", "DEVICE", "ALGORITHM",
+                            "PRECISION", ">TIME", ">SHARE", ">GFLOP/S", "WHY"}};
   for (const v1::NodeProfile& node : profile.nodes()) {
     rows.push_back({absl::StrCat(node.stage()), absl::StrCat(node.runs()), node.name(),
                     absl::StrJoin(node.operators(), "+"), node.device(), node.algorithm(),
-                    FormatSeconds(node.seconds()), FormatShare(node.share()),
+                    node.precision(), FormatSeconds(node.seconds()), FormatShare(node.share()),
                     absl::StrFormat("%.1f", node.gflops()), node.reason()});
   }
   if (!HasStagesOrLoops(profile)) {

@@ -35,6 +35,7 @@ google::protobuf::Struct TraceOf(const v1::Profile& profile) {
     add({{"ph", "X"}, {"name", node.name()}, {"cat", absl::StrJoin(node.operators(), "+")}},
         {{"pid", 1}, {"tid", track->second}, {"ts", microseconds}, {"dur", duration}},
         {{"algorithm", node.algorithm()},
+         {"precision", node.precision()},
          {"reason", node.reason()},
          {"problem", node.problem()},
          {"stage", absl::StrCat(node.stage())},

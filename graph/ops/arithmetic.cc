@@ -28,6 +28,16 @@ absl::StatusOr<TensorType> InferMatMul(Inference node) {
   return Multiplied(type, left, right);
 }
 
+absl::StatusOr<TensorType> InferMixedMatMul(Inference node) {
+  const TensorType &left = node.input(0), &right = node.input(1);
+  if (left.data_type != DataType::kFloat32 ||
+      (right.data_type != DataType::kFloat16 && right.data_type != DataType::kBfloat16)) {
+    return InvalidArgument("expected float32 times float16 or bfloat16, got ", left, " and ",
+                           right);
+  }
+  return Multiplied(DataType::kFloat32, left, right);
+}
+
 absl::StatusOr<TensorType> InferAttention(Inference node) {
   ABSL_ASSIGN_OR_RETURN(const DataType type, CommonFloatType(node));
   ABSL_ASSIGN_OR_RETURN(TensorType scores, Multiplied(type, node.input(0), node.input(1)));
@@ -179,6 +189,14 @@ void AddArithmetic(OperatorRegistry& registry) {
       .takes_epilogue = true,
       .flops = MatMulFlops,
       .float16_use = AlwaysFloat16,
+  });
+  registry.Add({
+      .name = "MixedMatMul",
+      .min_inputs = 2,
+      .max_inputs = 2,
+      .infer = InferMixedMatMul,
+      .takes_epilogue = true,
+      .flops = MatMulFlops,
   });
   registry.Add({
       .name = "Attention",

@@ -16,6 +16,8 @@ struct PassContext {
   std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&)> evaluate;
   // Whether the device that will run the graph has a kernel for this.
   std::function<bool(const Problem&)> has_kernel = [](const Problem&) { return true; };
+  // Whether the user has chosen this node's algorithm, which another operator may not have.
+  std::function<bool(const std::string& node)> is_pinned = [](const std::string&) { return false; };
   // Gives an equal tensor that is cheaper to keep for as long as the model lives.
   std::function<Tensor(Tensor)> keep = [](Tensor tensor) { return tensor; };
 };
@@ -59,6 +61,8 @@ absl::StatusOr<bool> RecognizeLogSoftmax(Graph& graph, const PassContext& contex
 absl::StatusOr<bool> FoldPadding(Graph& graph, const PassContext& context);
 // Has an IntegerMatMul scale its own sums.
 absl::StatusOr<bool> FoldScales(Graph& graph, const PassContext& context);
+// Has a max pooling between a dequantization and its inverse read the quantized tensor.
+absl::StatusOr<bool> PoolQuantized(Graph& graph, const PassContext& context);
 // Removes the Reinterpret nodes that would stand between a kernel and its epilogue.
 absl::StatusOr<bool> SkipReinterpretations(Graph& graph, const PassContext& context);
 
@@ -76,6 +80,10 @@ absl::StatusOr<bool> UseFloat32(Graph& graph, const PassContext& context);
 
 // The same for the nodes that have no such neighbour, which only makes them faster.
 absl::StatusOr<bool> UseFloat32Throughout(Graph& graph, const PassContext& context);
+
+// Gives a large MatMul its weights in 16 bits, where those hold every one of them exactly. It
+// leaves conversions to be folded.
+absl::StatusOr<bool> NarrowWeights(Graph& graph, const PassContext& context);
 
 // Infers every node anew.
 absl::Status InferNodes(Graph& graph);

@@ -13,7 +13,8 @@ namespace {
 constexpr Pass kRemoveDeadNodes{"remove-dead-nodes", RemoveDeadNodes},
     kFoldConstants{"fold-constants", FoldConstants}, kUseFloat16{"use-float16", UseFloat16},
     kUseFloat32{"use-float32", UseFloat32},
-    kUseFloat32Throughout{"use-float32-throughout", UseFloat32Throughout};
+    kUseFloat32Throughout{"use-float32-throughout", UseFloat32Throughout},
+    kNarrowWeights{"narrow-weights", NarrowWeights};
 
 constexpr Pass kSimplifications[] = {
     kFoldConstants,
@@ -34,13 +35,14 @@ constexpr Pass kRecognition[] = {
     {"recognize-rotations", RecognizeRotations},
     {"recognize-shared-heads", RecognizeSharedHeads},
     {"recognize-lookups", RecognizeLookups},
+    {"pool-quantized", PoolQuantized},
     {"spell-out-blocks", SpellOutBlocks},
     kRemoveDeadNodes,
 };
 
 PassNames AllPassNames() {
   PassNames names;
-  for (const Pass& pass : {kUseFloat16, kUseFloat32, kUseFloat32Throughout})
+  for (const Pass& pass : {kUseFloat16, kUseFloat32, kUseFloat32Throughout, kNarrowWeights})
     names.emplace(pass.name);
   for (const Pass& pass : kSimplifications) names.emplace(pass.name);
   for (const Pass& pass : kRecognition) names.emplace(pass.name);
@@ -71,7 +73,9 @@ absl::Status RunOnNodes(const Pipeline& pipeline, Graph& graph, const PassContex
         ChangePrecision(pipeline, pipeline.floats == kFloat16 ? kUseFloat16 : kUseFloat32Throughout,
                         graph, context));
   }
-  return pipeline.optimize ? pipeline.RunPasses(kRecognition, graph, context) : absl::OkStatus();
+  if (!pipeline.optimize) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(pipeline.RunPasses(kRecognition, graph, context));
+  return ChangePrecision(pipeline, kNarrowWeights, graph, context);
 }
 
 void KeepConstants(Graph& graph, const PassContext& context) {

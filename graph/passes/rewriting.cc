@@ -146,14 +146,22 @@ bool RewriteAsFormulas(Graph& graph, const PassContext& context, const FormulaRu
 
 bool DeviceRuns(const PassContext& context, std::string_view name, const std::vector<Dims>& shapes,
                 Attributes attributes) {
+  std::vector<TensorType> types;
+  types.reserve(shapes.size());
+  for (const Dims& shape : shapes) types.push_back({DataType::kFloat32, shape});
+  return DeviceRunsTyped(context, name, types, std::move(attributes));
+}
+
+bool DeviceRunsTyped(const PassContext& context, std::string_view name,
+                     const std::vector<TensorType>& types, Attributes attributes) {
   const Operator& op = *context.operators.Find(name);
-  Problem problem{.input_count = shapes.size() - 1,
+  Problem problem{.input_count = types.size() - 1,
                   .operations = {{&op, *CompleteAttributes(op, std::move(attributes))}}};
-  for (const Dims& shape : shapes) {
+  for (const TensorType& type : types) {
     Problem::Operation& operation = problem.operations[0];
     (problem.tensors.size() < problem.input_count ? operation.inputs : operation.outputs)
         .push_back(problem.tensors.size());
-    problem.tensors.push_back({DataType::kFloat32, Layout::Dense(shape)});
+    problem.tensors.push_back({type.data_type, Layout::Dense(type.shape)});
   }
   return context.has_kernel(problem);
 }

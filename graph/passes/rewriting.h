@@ -66,8 +66,11 @@ using FormulaRule =
 bool RewriteAsFormulas(Graph& graph, const PassContext& context, const FormulaRule& rule);
 
 // Whether the device has a kernel for the operator, as it shows on float32 tensors of these shapes.
-// The last is the output's.
+// The last is the output's. No inference runs, so the attributes must need no completion by it.
 bool DeviceRuns(const PassContext& context, std::string_view name, const std::vector<Dims>& shapes,
                 Attributes attributes = {});
+// The same for tensors of any type.
+bool DeviceRunsTyped(const PassContext& context, std::string_view name,
+                     const std::vector<TensorType>& types, Attributes attributes = {});
 
 }  // namespace quern

@@ -23,12 +23,11 @@ bool IsLayer(const Node& node) { return node.op->preferred_order == PreferredOrd
 
 class Grouper {
  public:
-  Grouper(const Specialization& stage, const std::vector<AxisOrder>& orders,
-          const SupportOracle& support)
+  Grouper(const Specialization& stage, const std::vector<AxisOrder>& orders, const Oracles& oracles)
       : graph_(stage.graph),
         origins_(stage.origins),
         orders_(orders),
-        support_(support),
+        oracles_(oracles),
         uses_(CountUses(graph_)),
         producers_(FindProducers(graph_)),
         readers_(graph_.values.size()),
@@ -81,16 +80,25 @@ class Grouper {
   }
 
   // With every operand in its preferred layout.
-  Support SupportFor(const Nodes& nodes) const {
-    const Group group = MakeGroup(nodes);
-    if (group.operands.size() > Problem::kMaxOperands) return Support::kNone;
+  Problem PreferredProblem(const Group& group) const {
     std::vector<Problem::Operand> tensors;
-    tensors.reserve(group.operands.size() + nodes.size());
+    tensors.reserve(group.operands.size() + group.nodes.size());
     for (const auto& [id, order] : group.operands) {
       const TensorType& type = graph_.values[id].type;
       tensors.push_back({type.data_type, Layout::Dense(type.shape, order), origins_[id].is_weight});
     }
-    return support_(group.ToProblem(graph_, std::move(tensors)));
+    return group.ToProblem(graph_, std::move(tensors));
+  }
+
+  Support SupportFor(const Nodes& nodes) const {
+    const Group group = MakeGroup(nodes);
+    if (group.operands.size() > Problem::kMaxOperands) return Support::kNone;
+    return oracles_.support(PreferredProblem(group));
+  }
+
+  Proposal Propose(const Nodes& nodes) const {
+    const Group group = MakeGroup(nodes);
+    return group.Propose(PreferredProblem(group), origins_);
   }
 
   bool MayJoin(const Node& head, const Node& node) const {
@@ -198,6 +206,9 @@ class Grouper {
       Nodes joined = first;
       for (const Nodes* group : later) joined.insert(joined.end(), group->begin(), group->end());
       if (SupportFor(joined) != Support::kTuned) continue;
+      std::vector<Proposal> parts = {Propose(first)};
+      for (const Nodes* group : later) parts.push_back(Propose(*group));
+      if (oracles_.splits(Propose(joined), parts)) continue;
       for (Nodes* group : later) group->clear();
       return joined;
     }
@@ -207,7 +218,7 @@ class Grouper {
   const Graph& graph_;
   const std::vector<Specialization::Origin>& origins_;
   const std::vector<AxisOrder>& orders_;
-  const SupportOracle& support_;
+  const Oracles& oracles_;
   // These are by value. A group is found under the output of its first node.
   const std::vector<int> uses_;
   const Nodes producers_;
@@ -223,6 +234,13 @@ std::vector<ValueId> Group::InnerValues() const {
   for (const Node* node : std::span(nodes).first(nodes.size() - 1))
     values.push_back(node->output());
   return values;
+}
+
+Proposal Group::Propose(Problem problem, std::span<const Specialization::Origin> origins) const {
+  auto tensor = problem.tensors.begin();
+  for (const Operand& operand : operands) (tensor++)->open_axes = origins[operand.value].open_axes;
+  for (ValueId id : InnerValues()) (tensor++)->open_axes = origins[id].open_axes;
+  return {nodes[0]->name, std::move(problem)};
 }
 
 Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> tensors) const {
@@ -249,8 +267,8 @@ Problem Group::ToProblem(const Graph& graph, std::vector<Problem::Operand> tenso
 }
 
 std::vector<Group> GroupNodes(const Specialization& stage, const std::vector<AxisOrder>& orders,
-                              const SupportOracle& support, bool fuse) {
-  return Grouper(stage, orders, support).Split(fuse);
+                              const Oracles& oracles, bool fuse) {
+  return Grouper(stage, orders, oracles).Split(fuse);
 }
 
 }  // namespace quern

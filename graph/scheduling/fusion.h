@@ -14,6 +14,20 @@ enum class Support { kNone, kFallbackToReference, kFallback, kReferenceOnly, kFo
 inline constexpr Support kLeastSupport = Support::kFallbackToReference;
 using SupportOracle = std::function<Support(const Problem&)>;
 
+// A kernel call that a schedule might have, under the name that its step would.
+struct Proposal {
+  std::string_view name;
+  Problem problem;
+};
+// Whether the parts, one after another, should run in place of the whole. They compute the same.
+using SplitOracle = std::function<bool(const Proposal& whole, std::span<const Proposal> parts)>;
+
+// What a schedule needs to know of the device.
+struct Oracles {
+  SupportOracle support;
+  SplitOracle splits = [](const Proposal&, std::span<const Proposal>) { return false; };
+};
+
 // Nodes that run as one kernel. Only the last one's outputs are read outside the group.
 struct Group {
   struct Operand {
@@ -23,6 +37,8 @@ struct Group {
 
   // `tensors` are the operands, with whatever layouts they are to have.
   Problem ToProblem(const Graph& graph, std::vector<Problem::Operand> tensors) const;
+  // Takes one of its problems, and marks the axes that make up its size class.
+  Proposal Propose(Problem problem, std::span<const Specialization::Origin> origins) const;
   // What passes between the nodes, in the order in which a problem has it.
   std::vector<ValueId> InnerValues() const;
 
@@ -34,8 +50,9 @@ struct Group {
 
 // Splits a static graph into groups, in an order in which they can run. With `fuse`, a node takes
 // as many of the element-wise nodes after it as the device runs no worse than it runs the node
-// alone. Then up to three such groups in a row become one, if the device has a tuned kernel for it.
+// alone. Then up to three such groups in a row become one, if the device has a tuned kernel for it
+// and is not better at them apart.
 std::vector<Group> GroupNodes(const Specialization& stage, const std::vector<AxisOrder>& orders,
-                              const SupportOracle& support, bool fuse);
+                              const Oracles& oracles, bool fuse);
 
 }  // namespace quern

@@ -16,7 +16,7 @@ Specialization SpecializeStatic(std::string_view text) {
 // Only Softmax stays on the host.
 Schedule Offloaded(Specialization& stage) {
   Schedule schedule =
-      BuildSchedule(stage, TestOperators(), [](const Problem&) { return Support::kTuned; });
+      BuildSchedule(stage, TestOperators(), {[](const Problem&) { return Support::kTuned; }});
   for (Schedule::Form& form : schedule.forms)
     form.side = form.operations[0].op->name == "Softmax" ? Side::kHost : Side::kAccelerator;
   Offload(schedule, Shapes(stage.rules), TestOperators());

@@ -40,13 +40,13 @@ std::string FormKey(const Schedule::Form& form) {
 
 class ScheduleBuilder {
  public:
-  ScheduleBuilder(Specialization& stage, const OperatorRegistry& registry,
-                  const SupportOracle& support, bool optimize)
+  ScheduleBuilder(Specialization& stage, const OperatorRegistry& registry, const Oracles& oracles,
+                  bool optimize)
       : stage_(stage),
         graph_(stage.graph),
         rules_(stage.rules),
         copy_(registry.Find("Copy")),
-        support_(support),
+        oracles_(oracles),
         optimize_(optimize),
         orders_(ChooseAxisOrders(graph_)),
         producers_(FindProducers(graph_)),
@@ -56,7 +56,7 @@ class ScheduleBuilder {
   Schedule Build() && {
     PlaceEndpoints();
     for (const Node& node : graph_.nodes | std::views::reverse) FindHomes(node);
-    for (const Group& group : GroupNodes(stage_, orders_, support_, optimize_)) {
+    for (const Group& group : GroupNodes(stage_, orders_, oracles_, optimize_)) {
       const Node& node = *group.nodes[0];
       // No step reads these, but reports show them.
       for (ValueId id : node.shape_inputs()) PlacesOf(id);
@@ -260,17 +260,45 @@ class ScheduleBuilder {
     return group.ToProblem(graph_, std::move(tensors));
   }
 
+  // For a kernel that can read its inputs as they lie, but may be quicker along other axes.
+  Conversions TranspositionsThatPay(const Group& group, Problem at_hand) {
+    // A smaller tensor stays in the caches, where its order matters little.
+    constexpr int64_t kMinElements = 1 << 16;
+    const Conversions none(group.operands.size(), false);
+    Conversions converted = none;
+    std::vector<Proposal> parts;
+    for (size_t i = 0; i < group.input_count; ++i) {
+      const auto& [id, order] = group.operands[i];
+      Problem::Operand source = at_hand.tensors[i];
+      const Dims& shape = source.layout.shape();
+      converted[i] = !source.constant && ElementCount(shape) >= kMinElements &&
+                     shape[order.back()] > 1 && source.layout.strides()[order.back()] > 1;
+      if (!converted[i]) continue;
+      source.open_axes = stage_.origins[id].open_axes;
+      Problem::Operand target = source;
+      target.layout = Layout::Dense(shape, order);
+      parts.push_back({"", {{source, target}, 1, {{copy_, {}, {0}, {1}}}}});
+    }
+    if (parts.empty()) return none;
+    parts.push_back(group.Propose(ProblemWith(group, converted), stage_.origins));
+    const bool pays = oracles_.support(parts.back().problem) == Support::kTuned &&
+                      oracles_.splits(group.Propose(std::move(at_hand), stage_.origins), parts);
+    return pays ? converted : none;
+  }
+
   // Starts from converting everything, and gives up each conversion that does not help.
   Conversions ChooseConversions(const Group& group) {
     Conversions converted(group.operands.size(), false);
-    if (support_(ProblemWith(group, converted)) == Support::kTuned) return converted;
+    Problem at_hand = ProblemWith(group, converted);
+    if (oracles_.support(at_hand) == Support::kTuned)
+      return optimize_ ? TranspositionsThatPay(group, std::move(at_hand)) : converted;
     converted.flip();
-    const Support best = std::max(support_(ProblemWith(group, converted)), kLeastSupport);
+    const Support best = std::max(oracles_.support(ProblemWith(group, converted)), kLeastSupport);
     for (size_t i = 0; i < converted.size(); ++i) {
       const std::optional<Place> place = PlaceAtHand(group, i);
       converted[i] = false;
       if (place && !rules_[place->layout].IsDense(group.operands[i].preferred_order))
-        converted[i] = support_(ProblemWith(group, converted)) < best;
+        converted[i] = oracles_.support(ProblemWith(group, converted)) < best;
     }
     return converted;
   }
@@ -318,7 +346,7 @@ class ScheduleBuilder {
   const Graph& graph_;
   ShapeRules& rules_;
   const Operator* copy_;
-  const SupportOracle& support_;
+  const Oracles& oracles_;
   const bool optimize_;
   const std::vector<AxisOrder> orders_;
   const std::vector<const Node*> producers_;
@@ -332,8 +360,8 @@ class ScheduleBuilder {
 }  // namespace
 
 Schedule BuildSchedule(Specialization& stage, const OperatorRegistry& registry,
-                       const SupportOracle& support, bool optimize) {
-  return ScheduleBuilder(stage, registry, support, optimize).Build();
+                       const Oracles& oracles, bool optimize) {
+  return ScheduleBuilder(stage, registry, oracles, optimize).Build();
 }
 
 }  // namespace quern

@@ -23,10 +23,11 @@ Support ChannelsLastDevice(const Problem& problem) {
 }
 
 // "name*2" is a step of two operations.
-std::string Steps(std::string_view rest, const SupportOracle& support = ChannelsLastDevice) {
+std::string Steps(std::string_view rest, const SupportOracle& support = ChannelsLastDevice,
+                  const SplitOracle& splits = Oracles().splits) {
   Specialization stage =
       SpecializeStatic(absl::StrCat("input x 1,4,6,6\n const w 4,4,1,1\n", rest));
-  const Schedule schedule = BuildSchedule(stage, TestOperators(), support);
+  const Schedule schedule = BuildSchedule(stage, TestOperators(), {support, splits});
   return absl::StrJoin(schedule.steps, ", ", [&](std::string* out, const Schedule::Step& step) {
     const size_t count = schedule.FormOf(step).operations.size();
     absl::StrAppend(out, step.name, count > 1 ? absl::StrCat("*", count) : "");
@@ -122,6 +123,34 @@ TEST(BuildSchedule, JoinsUpToThreeLayersIfTheDeviceWants) {
   EXPECT_EQ(layers("128", "d"), "a*3, d");
   EXPECT_EQ(layers("128", "d b"), "a*2, c*2");
   EXPECT_EQ(layers("8", "d"), "a, b, c, d");
+}
+
+TEST(BuildSchedule, LeavesApartWhatIsQuickerApart) {
+  const auto layers = [](size_t most_joined) {
+    return Steps(
+        "a = Convolution x w\n b = Convolution a w\n c = Convolution b w\n output c",
+        [](const Problem&) { return Support::kTuned; },
+        [=](const Proposal& whole, std::span<const Proposal> parts) {
+          EXPECT_EQ(whole.name, parts[0].name);
+          EXPECT_EQ(whole.problem.operations.size(), parts.size());
+          return parts.size() > most_joined;
+        });
+  };
+  EXPECT_EQ(layers(3), "a*3");
+  EXPECT_EQ(layers(2), "a*2, c");
+  EXPECT_EQ(layers(1), "a, b, c");
+}
+
+TEST(BuildSchedule, TransposesALargeInputIfThatPays) {
+  const auto steps = [](std::string_view side, bool pays) {
+    return Steps(
+        absl::StrCat("input image 1,4,", side, ",", side, "\n y = Convolution image w\n output y"),
+        [](const Problem&) { return Support::kTuned; },
+        [=](const Proposal&, std::span<const Proposal>) { return pays; });
+  };
+  EXPECT_EQ(steps("128", true), "copy of image, y");
+  EXPECT_EQ(steps("128", false), "y");
+  EXPECT_EQ(steps("8", true), "y");
 }
 
 TEST(BuildSchedule, CopiesWhereAReshapeCannotBeAView) {

@@ -35,7 +35,7 @@ class Sample {
   Sample(std::string_view text, std::vector<Dims> shapes)
       : stage_(Specialize(MakeGraph(text), {std::move(shapes)}, TestOperators()).value()),
         schedule_(BuildSchedule(stage_, TestOperators(),
-                                [](const Problem&) { return Support::kTuned; })) {}
+                                {[](const Problem&) { return Support::kTuned; }})) {}
 
   std::optional<Shapes> Bind(std::vector<Dims> shapes, double max_bytes = INFINITY) const {
     return Shapes::Bind(stage_.rules, {std::move(shapes)}, 0, max_bytes);

@@ -195,17 +195,20 @@ enum {
   QUERN_ALGORITHM_USABLE_DEPENDS_ON_SHAPE = 4,
   /* A sample's bits may depend on the batch that it rides in. */
   QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH = 8,
-  /* It computes with fewer bits than the tensors have. */
+  /* It computes with fewer bits than the tensors have, and errs no more than TF32 does. */
   QUERN_ALGORITHM_REDUCED_PRECISION = 16,
   /* `run` never allocates, synchronises or varies its launches. */
-  QUERN_ALGORITHM_CAPTURABLE = 32
+  QUERN_ALGORITHM_CAPTURABLE = 32,
+  /* Since 1.1, and only beside REDUCED_PRECISION: it may err as much as bfloat16 does. */
+  QUERN_ALGORITHM_BFLOAT16 = 64
 };
 
 enum {
   /* The packed weights hold no addresses, so the host may store them for a later process that has
    * the same build of the plugin. */
   QUERN_CANDIDATE_PORTABLE_PACKING = 1,
-  /* It can run these operators as one, but expects them to be no slower apart. */
+  /* It can run these layers as one, but expects them to be no slower apart. The host joins them
+   * only if timing shows otherwise. */
   QUERN_CANDIDATE_PREFERS_PARTS = 2
 };
 

@@ -33,11 +33,15 @@ void Col2imDeconvolution(const Problem&, Candidates&);
 void DynamicQuantize(const Problem&, Candidates&);
 // IntegerMatMul and IntegerConvolution, and also MatMul and Convolution in 8 bits.
 void ByteProducts(const Problem&, Candidates&);
+void ByteDepthwise(const Problem&, Candidates&);
+void BytePooling(const Problem&, Candidates&);
 void BlockProducts(const Problem&, Candidates&);
 void NaiveQuantizedProducts(const Problem&, Candidates&);
 
+// These three also take MixedMatMul.
 void NaiveMatMul(const Problem&, Candidates&);
 void PackedMatMul(const Problem&, Candidates&);
+void RoundingMatMul(const Problem&, Candidates&);
 void Float64MatMul(const Problem&, Candidates&);
 void NaiveAttention(const Problem&, Candidates&);
 void BlockedAttention(const Problem&, Candidates&);

@@ -22,10 +22,13 @@ extern "C" const QuernPluginApi* quern_plugin_query(const QuernHostApi* /*host*/
 
       cpu::DynamicQuantize,
       cpu::ByteProducts,
+      cpu::ByteDepthwise,
+      cpu::BytePooling,
       cpu::BlockProducts,
       cpu::NaiveQuantizedProducts,
 
       cpu::PackedMatMul,
+      cpu::RoundingMatMul,
       cpu::Float64MatMul,
       cpu::NaiveMatMul,
       cpu::StreamedAttention,

@@ -31,9 +31,9 @@ std::optional<MatMul> MatMul::Parse(const Problem& problem) {
   return product;
 }
 
-std::optional<MatMul> MatMul::ParseStart(const Problem& problem) {
+std::optional<MatMul> MatMul::ParseStart(const Problem& problem, std::string_view op) {
   const Operation& operation = problem.operations[0];
-  if (!operation.Is("MatMul", {})) return {};
+  if (!operation.Is(op, {})) return {};
   const Tensor &left = problem.tensors[operation.inputs[0]], &output = problem.output();
   const std::optional<Epilogue> epilogue = Epilogue::Parse(problem, 0, output.rank() - 1, -1);
   if (!epilogue || problem.tensors[operation.outputs[0]].shape != output.shape) return {};

@@ -27,8 +27,8 @@ struct Matrices {
 struct MatMul {
   // Empty for any other problem.
   static std::optional<MatMul> Parse(const Problem& problem);
-  // Leaves the operations from `epilogue.end` on to the caller.
-  static std::optional<MatMul> ParseStart(const Problem& problem);
+  // Leaves the operations from `epilogue.end` on to the caller. `op` is the operator's name.
+  static std::optional<MatMul> ParseStart(const Problem& problem, std::string_view op = "MatMul");
 
   Matrices left, right, output, addend;
   int64_t left_index, right_index, output_index;

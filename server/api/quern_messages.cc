@@ -9,6 +9,14 @@
 namespace quern::api {
 namespace {
 
+std::string PrecisionOf(const Call& call) {
+  if (call.algorithm.Is(QUERN_ALGORITHM_BFLOAT16)) return "bfloat16";
+  const DataType type = call.problem.tensors[0].data_type.storage();
+  const bool rounds =
+      type == DataType::kFloat32 && call.algorithm.Is(QUERN_ALGORITHM_REDUCED_PRECISION);
+  return rounds ? "tf32" : type.ToString();
+}
+
 void Describe(const StepProfile::Entry& entry, v1::CandidateProfile& message) {
   const Candidate& candidate = entry.candidate;
   message.set_plugin(candidate.plugin_name());
@@ -53,6 +61,7 @@ void Describe(const StepProfile& step, v1::NodeProfile& node) {
   node.set_device(step.device->name());
   node.set_algorithm(call.algorithm.id);
   node.set_on_reference_kernel(call.algorithm.naive());
+  node.set_precision(PrecisionOf(call));
   node.set_reason(call.reason);
   node.set_gflops(step.flops / step.seconds / 1e9);
   for (const StepProfile::Entry& entry : step.candidates) {

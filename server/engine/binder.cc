@@ -272,6 +272,7 @@ absl::StatusOr<Plan> Bind(PlanContext& context, std::shared_ptr<const Outline> o
             .signature = std::make_shared<const StageSignature>(signature),
             .shapes = std::move(shapes),
             .poisoned = context.policy.poison};
+  plan.provisional = plan.outline->provisional;
   ABSL_RETURN_IF_ERROR(Binder(context, binding, plan).Bind());
   return plan;
 }

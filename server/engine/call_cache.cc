@@ -29,7 +29,7 @@ absl::StatusOr<Choice> ChooseAsPinned(std::span<const Candidate> candidates,
 }  // namespace
 
 Constraints ConstraintsOf(const Policy& policy) {
-  return {policy.required_attributes, policy.forbidden, policy.workspace_limit_bytes};
+  return {policy.required_attributes, policy.AllForbidden(), policy.workspace_limit_bytes};
 }
 
 // Other plugins than the reference's are asked only if one could be chosen now, or could make

@@ -3,6 +3,7 @@
 #include "absl/container/node_hash_map.h"
 #include "graph/scheduling/offload.h"
 #include "graph/scheduling/schedule_builder.h"
+#include "server/engine/referee.h"
 
 namespace quern {
 namespace {
@@ -24,10 +25,8 @@ class SupportSurvey {
     const auto [entry, added] = findings_[side].try_emplace(problem.Key());
     Finding& finding = entry->second;
     if (!added) return finding;
-    std::vector<Candidate> candidates =
+    const std::vector<Candidate> candidates =
         context_.device(side).ListCandidates(problem, Device::Listing::kForHeuristic);
-    std::erase_if(candidates,
-                  [](const Candidate& own) { return own.flags & QUERN_CANDIDATE_PREFERS_PARTS; });
     if (std::ranges::none_of(candidates, &Candidate::usable)) return finding;
     const Candidate& best = *Rank(candidates, {})->front();
     finding.support = best.naive()                                 ? Support::kReferenceOnly
@@ -65,8 +64,12 @@ class SupportSurvey {
 
 class Outliner {
  public:
-  Outliner(const PlanContext& context, const Graph& stage)
-      : context_(context), policy_(context.policy), stage_(stage), survey_(context) {}
+  Outliner(const PlanContext& context, const Graph& stage, const Tuner::Conditions* tuning)
+      : context_(context),
+        policy_(context.policy),
+        stage_(stage),
+        survey_(context),
+        referee_(context, tuning) {}
 
   absl::Status Draw(const StageSignature& signature, Outline& outline) {
     if (policy_.reproducible) PinAsForOneSample(signature);
@@ -101,8 +104,10 @@ class Outliner {
   absl::Status BuildOnDevices(const StageSignature& signature, Outline& outline) {
     const OperatorRegistry& operators = context_.engine.operators();
     ABSL_ASSIGN_OR_RETURN(Specialization special, Specialize(stage_, signature, operators));
-    const auto support = [&](const Problem& problem) { return survey_.SupportFor(problem); };
-    outline.schedule = BuildSchedule(special, operators, support, policy_.optimize);
+    const Oracles oracles{std::bind_front(&SupportSurvey::SupportFor, &survey_),
+                          std::bind_front(&Referee::Splits, &referee_)};
+    outline.schedule = BuildSchedule(special, operators, oracles, policy_.optimize);
+    outline.provisional = referee_.provisional();
     outline.rules = std::move(special.rules);
     ABSL_RETURN_IF_ERROR(CheckPins(special.graph, outline.schedule));
     if (context_.accelerator == nullptr) return absl::OkStatus();
@@ -153,6 +158,7 @@ class Outliner {
   const Policy& policy_;
   const Graph& stage_;
   SupportSurvey survey_;
+  Referee referee_;
   // By the name of their step.
   absl::flat_hash_map<std::string, Pin> pins_;
 };
@@ -166,9 +172,10 @@ absl::Status CannotPin(std::string_view node) {
 
 absl::StatusOr<std::shared_ptr<const Outline>> Outline::Create(const PlanContext& context,
                                                                const Graph& stage,
-                                                               const StageSignature& signature) {
+                                                               const StageSignature& signature,
+                                                               const Tuner::Conditions* tuning) {
   auto outline = std::make_shared<Outline>();
-  ABSL_RETURN_IF_ERROR(Outliner(context, stage).Draw(signature, *outline));
+  ABSL_RETURN_IF_ERROR(Outliner(context, stage, tuning).Draw(signature, *outline));
   return outline;
 }
 

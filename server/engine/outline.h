@@ -8,10 +8,10 @@ namespace quern {
 // What is decided once for all the signatures of a size class: fusion, layouts, copies and devices.
 // Immutable.
 struct Outline {
-  // For one stage. The signature is its sample.
-  static absl::StatusOr<std::shared_ptr<const Outline>> Create(const PlanContext& context,
-                                                               const Graph& stage,
-                                                               const StageSignature& signature);
+  // For one stage. The signature is its sample. With no `tuning`, nothing is measured.
+  static absl::StatusOr<std::shared_ptr<const Outline>> Create(
+      const PlanContext& context, const Graph& stage, const StageSignature& signature,
+      const Tuner::Conditions* tuning = nullptr);
 
   // Empty unless the signature is of its class, and the schedule is right for it too.
   std::optional<Shapes> ShapesFor(const StageSignature& signature) const;
@@ -27,6 +27,8 @@ struct Outline {
   std::vector<uint64_t> overwritable_inputs;
   // For each step, its place among those of its form.
   std::vector<size_t> places_in_form;
+  // Timing might join other layers, or choose other layouts.
+  bool provisional = false;
 };
 
 // For a pin that names no step.

@@ -45,7 +45,7 @@ std::vector<SharedPlan> PlanCache::Patterns(const StageSignature& signature) con
     for (const auto& [outline, entry] : patterns_) patterns.push_back(entry.plan);
   }
   std::ranges::sort(patterns, {}, [size = LogOfElements(signature)](const SharedPlan& plan) {
-    return std::abs(LogOfElements(*plan->signature) - size);
+    return std::pair(plan->outline->provisional, std::abs(LogOfElements(*plan->signature) - size));
   });
   return patterns;
 }
@@ -56,6 +56,7 @@ absl::StatusOr<Plan> PlanCache::Build(const StageSignature& signature, Binding b
   may_share_outline &= !context_->policy.reproducible;
   for (const SharedPlan& pattern :
        may_share_outline ? Patterns(signature) : std::vector<SharedPlan>()) {
+    if (pattern->outline->provisional && binding.tuning != nullptr) break;
     std::optional<Shapes> shapes = pattern->outline->ShapesFor(signature);
     if (!shapes) continue;
     binding.like = pattern.get();
@@ -66,7 +67,7 @@ absl::StatusOr<Plan> PlanCache::Build(const StageSignature& signature, Binding b
   }
   binding.like = nullptr;
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Outline> outline,
-                        Outline::Create(*context_, stage_, signature));
+                        Outline::Create(*context_, stage_, signature, binding.tuning));
   absl::StatusOr<Plan> plan = Bind(*context_, outline, Shapes(outline->rules), signature, binding);
   if (!absl::IsResourceExhausted(plan.status())) return plan;
   context_->MakeRoom();
@@ -196,6 +197,8 @@ void PlanCache::TuneWhenIdle(const std::function<bool()>& cancelled) {
     if (plan.ok()) {
       const absl::MutexLock lock(mutex_);
       if (const auto found = plans_.find(signature); found != plans_.end()) {
+        if (const Outline* old = found->second.plan->outline.get(); old->provisional)
+          patterns_.erase(old);
         KeepAsPattern(*plan, found->second.last_use);
         found->second.plan.swap(*plan);
       }

@@ -23,6 +23,7 @@ from bench.peers import PACKAGES
 from bench.serving import overhead
 from bench.state import keeping_state
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
+from bench.weights import beside_bandwidth
 from bench.workloads import FIELD, PER_SAMPLE, UNTUNED, WORKLOADS
 
 IMAGE = {"image": normal(1, 3, 224, 224)}
@@ -44,6 +45,7 @@ def models(arguments: argparse.Namespace) -> None:
         comparison.keep(results)
         for result in results:
             table.row(result.batch, result.threads, *report.cells(result))
+    print(f"\n{report.fewer_bits(comparison.latest(), max(arguments.threads))}")
 
 
 def serving(_: argparse.Namespace) -> None:
@@ -64,6 +66,10 @@ def engine(arguments: argparse.Namespace) -> None:
 
 def operators(arguments: argparse.Namespace) -> None:
     time_operators(arguments.operators, max(arguments.threads))
+
+
+def weights(arguments: argparse.Namespace) -> None:
+    beside_bandwidth(max(arguments.threads))
 
 
 def winograd(arguments: argparse.Namespace) -> None:
@@ -172,6 +178,7 @@ def main() -> None:
         for section in (
             models,
             operators,
+            weights,
             engine,
             serving,
             load,

@@ -59,7 +59,7 @@ def convert_for_mnn(work: Work, scratch: Path) -> None:
 def _serve(pipe: Connection, name: str, work: Work, threads: int, scratch: Path) -> None:
     _silence()
     interpreter_bytes = memory_bytes(os.getpid(), "VmRSS")
-    infer = peers.PEERS[name](work, threads, scratch)
+    infer = (peers.PEERS | peers.DEFAULT_PEERS)[name](work, threads, scratch)
     pipe.send((infer(), interpreter_bytes))
     while pipe.recv():
         pipe.send(take_turn(lambda: wall_seconds(infer)))
@@ -112,13 +112,18 @@ def start_peer(
     return Contestant(name, threads, pid, answer, turn, interpreter_bytes)
 
 
+def quern_in(precision: str) -> str:
+    """The name of the contestant."""
+    return "Quern" if precision == "float32" else f"Quern in {precision}"
+
+
 def start_quern(
-    stack: ExitStack, work: Work, threads: int, dist: Path = DIST
+    stack: ExitStack, work: Work, threads: int, dist: Path = DIST, precision: str = "float32"
 ) -> tuple[Contestant, Daemon]:
     daemon = stack.enter_context(Daemon(f"--threads={threads}", dist=dist))
     shapes = " ".join(f"{k}={','.join(map(str, v.shape))}" for k, v in work.inputs.items())
     declared = ["--shape", shapes] if work.declare_shapes else []
-    daemon.query("load", work.file, "--name=model", *declared)
+    daemon.query("load", work.file, "--name=model", f"--precision={precision}", *declared)
     answer = daemon.infer("model", work.inputs)[work.output]
     # Other shapes are tuned once they have run, while the daemon is idle.
     if not declared:
@@ -136,5 +141,5 @@ def start_quern(
         quern.client_times += client_times[-len(times) :]
         return times
 
-    quern = Contestant("Quern", threads, daemon.process.pid, answer, turn)
+    quern = Contestant(quern_in(precision), threads, daemon.process.pid, answer, turn)
     return quern, daemon

@@ -20,7 +20,7 @@ from bench.timing import Runner, Table, quern_runner, wall_seconds
 
 # An operator may take this many times ONNX Runtime's time, and then these seconds.
 MAX_RATIO, ALLOWANCE = 2, 50e-6
-ROUNDS, RUNS = 3, 3
+ROUNDS, RUNS = 7, 3
 
 
 def registered_operators() -> list[str]:
@@ -52,9 +52,13 @@ def _peer_seconds(session: Any, inputs: Arrays) -> float:
     return wall_seconds(partial(session.run, None, fresh))
 
 
-def _medians(runners: Sequence[Runner]) -> list[float]:
+def _is_behind(own: float, *peer: float) -> bool:
+    return any(own > MAX_RATIO * seconds + ALLOWANCE for seconds in peer)
+
+
+def _medians(runners: Sequence[Runner], rounds: int) -> list[float]:
     samples: list[list[float]] = [[] for _ in runners]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for runner, own in zip(runners, samples, strict=True):
             runner()
             own.extend(runner() for _ in range(RUNS))
@@ -87,7 +91,7 @@ def _seconds(daemon: Daemon, case: Case, threads: int) -> list[float]:
     if session := _session(model, threads):
         _check(case, daemon.infer("operator", inputs), session, inputs)
         runners.append(partial(_peer_seconds, session, inputs))
-    return _medians(runners)
+    return _medians(runners, ROUNDS)
 
 
 def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
@@ -108,7 +112,7 @@ def time_operators(chosen: Sequence[str] | None, threads: int) -> None:
                 failures.append(f"{case.operator}, {case.label}: {failure}")
                 continue
             ratios += [own / seconds for seconds in peer]
-            is_behind = any(own > MAX_RATIO * seconds + ALLOWANCE for seconds in peer)
+            is_behind = _is_behind(own, *peer)
             behind += is_behind
             table.row(
                 case.operator,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from harness.graphs import Array, Arrays
@@ -13,6 +14,9 @@ from bench.workloads import Work
 Inference = Callable[[], Array]
 
 ONNX_RUNTIME, OPENVINO, MNN = "ONNX Runtime", "OpenVINO", "MNN"
+# The same at their default settings, with which 8-bit products saturate on AVX2, and float32 is
+# computed in bfloat16 where the processor has that.
+ONNX_RUNTIME_DEFAULT, OPENVINO_DEFAULT = "ONNX Runtime's default", "OpenVINO's default"
 PACKAGES = {ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino", MNN: "MNN"}
 
 
@@ -20,7 +24,7 @@ def _request(work: Work) -> tuple[str, Arrays]:
     return str(work.peer_file or work.file), dict(work.peer_inputs or work.inputs)
 
 
-def onnx_runtime(work: Work, threads: int, _: Path) -> Inference:
+def onnx_runtime(work: Work, threads: int, _: Path, is_exact: bool = True) -> Inference:
     import onnxruntime
 
     file, inputs = _request(work)
@@ -28,14 +32,16 @@ def onnx_runtime(work: Work, threads: int, _: Path) -> Inference:
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     # Without this, its 8-bit products saturate.
-    options.add_session_config_entry("session.x64quantprecision", str(int(work.quantized)))
+    options.add_session_config_entry(
+        "session.x64quantprecision", str(int(work.quantized and is_exact))
+    )
     options.add_free_dimension_override_by_name("batch", len(next(iter(inputs.values()))))
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     outputs = [work.output, *work.other_outputs]
     return lambda: session.run(outputs, inputs)[0]
 
 
-def openvino(work: Work, threads: int, _: Path) -> Inference:
+def openvino(work: Work, threads: int, _: Path, is_exact: bool = True) -> Inference:
     os.environ["CI"] = "true"  # Turns its telemetry off.
     import openvino
 
@@ -46,7 +52,7 @@ def openvino(work: Work, threads: int, _: Path) -> Inference:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        **({"INFERENCE_PRECISION_HINT": "f32"} if is_exact else {}),
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[work.output]
@@ -83,4 +89,9 @@ def mnn(work: Work, threads: int, scratch: Path) -> Inference:
     return lambda: expr.convert(module.forward(variables)[0], expr.NCHW).read().copy()
 
 
-PEERS = {ONNX_RUNTIME: onnx_runtime, OPENVINO: openvino, MNN: mnn}
+Start = Callable[[Work, int, Path], Inference]
+PEERS: dict[str, Start] = {ONNX_RUNTIME: onnx_runtime, OPENVINO: openvino, MNN: mnn}
+DEFAULT_PEERS: dict[str, Start] = {
+    ONNX_RUNTIME_DEFAULT: partial(onnx_runtime, is_exact=False),
+    OPENVINO_DEFAULT: partial(openvino, is_exact=False),
+}

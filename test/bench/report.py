@@ -8,7 +8,8 @@ from pathlib import Path
 from harness import ROOT
 
 from bench.comparison import Result
-from bench.peers import MNN, ONNX_RUNTIME, PEERS
+from bench.contestants import quern_in
+from bench.peers import MNN, ONNX_RUNTIME, ONNX_RUNTIME_DEFAULT, OPENVINO, OPENVINO_DEFAULT, PEERS
 from bench.workloads import CLASSIC, FIELD, MORE, PER_SAMPLE, UNTUNED, WORKLOADS
 
 ENGINES = [*PEERS, "Quern"]
@@ -51,6 +52,44 @@ def _mean(results: Sequence[Result], *peers: str) -> str:
     return _ratio(statistics.geometric_mean(r.speed_up(*peers) or 0 for r in results))
 
 
+def fewer_bits(results: Sequence[Result], threads: int) -> str:
+    """Each figure in reduced precision, and each peer's that is not exact, beside its error."""
+    contests = [
+        ("tf32", "The faster in float32", (ONNX_RUNTIME, OPENVINO)),
+        ("bfloat16", OPENVINO_DEFAULT, (OPENVINO_DEFAULT,)),
+        ("float32", ONNX_RUNTIME_DEFAULT, (ONNX_RUNTIME_DEFAULT,)),
+    ]
+    by_name = {r.workload: r for r in results if (r.batch, r.threads) == (1, threads)}
+    rows, means = [], ""
+    for precision, title, peers in contests:
+        own, gains = quern_in(precision), []
+        for workload in WORKLOADS:
+            result = by_name.get(workload.name)
+            if not result or own not in result.seconds or not result.speed_up(*peers):
+                continue
+            gain = result.speed_up(*peers, own=own) or 0
+            gains += [gain] * (workload.group == CLASSIC)
+            rows.append(
+                [
+                    workload.name,
+                    "as in the file" if precision == "float32" else f"`{precision}`",
+                    _ms(result.seconds[own]),
+                    f"{result.errors[own]:.0e}",
+                    title,
+                    _ms(gain * result.seconds[own]),
+                    f"{result.errors[peers[0]]:.0e}" if len(peers) == 1 else "",
+                    f"**{_ratio(gain)}**",
+                ]
+            )
+        if gains:
+            mean = _ratio(statistics.geometric_mean(gains))
+            means += (
+                f"\nWith `{precision}`, the geometric mean of the classic networks is **{mean}**.\n"
+            )
+    headings = ["Model", "Precision", "Quern", "Error", "Peer", "Its time", "Its error", "Speed-up"]
+    return _table(headings, rows) + means
+
+
 def _chart(results: Sequence[Result], file: Path) -> None:
     from matplotlib import figure, rc_context
 
@@ -83,7 +122,11 @@ def _replace(file: Path, name: str, text: str) -> None:
 
 def publish_field(rows: Sequence[Result]) -> None:
     mean = f"\nThe geometric mean is **{_mean(rows)}**.\n"
-    _replace(ROOT / "docs/benchmarks.md", "the field", _table(HEADINGS, map(cells, rows)) + mean)
+    full = _table(
+        [*HEADINGS[:8], "In reference kernels", "Error"],
+        ([*cells(r)[:8], f"{r.share_in_reference_kernels:.1%}", cells(r)[-1]] for r in rows),
+    )
+    _replace(ROOT / "docs/benchmarks.md", "the field", full + mean)
     brief = _table(HEADINGS[:7], (cells(result)[:7] for result in rows))
     _replace(ROOT / "README.md", "published models", brief + mean)
 
@@ -123,6 +166,7 @@ def publish(results: Sequence[Result]) -> None:
         "per-sample filters": timings(
             per_sample, f"The geometric mean is **{_mean(per_sample)}**."
         ),
+        "fewer bits": fewer_bits(results, 2),
         "memory": _table(["Model", *ENGINES, "Quern, warm"], memory),
     }
     for name, text in sections.items():

@@ -10,7 +10,7 @@ from harness import zoo
 from harness.field import FIELD_MODELS, FLOAT16_TOLERANCE, FieldModel, Kind, tokens
 from harness.graphs import Array, Arrays, Builder, normal
 from harness.oracle import expected_outputs
-from harness.quantizers import quantized_resnet
+from harness.quantizers import quantized_classifier
 from harness.voices import SPECTROGRAM_TOLERANCE, coarse_spectrogram
 
 from bench.timing import TOLERANCE
@@ -50,6 +50,8 @@ class Workload:
     prepare: Callable[[int, Path], Work]
     # Set if the batch size is part of the workload.
     only_batch: int | None = None
+    # Whether it is also timed in reduced precision, or if quantized against kernels that saturate.
+    tries_fewer_bits: bool = False
 
 
 def images(model: str, batch: int, _: Path, input_name: str = "image") -> Work:
@@ -69,10 +71,10 @@ def piper(_: int, __: Path) -> Work:
     )
 
 
-def resnet_int8(batch: int, scratch: Path) -> Work:
+def images_in_int8(model: str, batch: int, scratch: Path) -> Work:
     file = scratch / "int8.onnx"
     if not file.exists():
-        file.write_bytes(quantized_resnet("QDQ"))
+        file.write_bytes(quantized_classifier(model, "QDQ"))
     inputs = {"image": np.resize(zoo.resnet_photos(), (batch, 3, 224, 224))}
     return Work(file, inputs, quantized=True, tolerance=QUANTIZED_TOLERANCE)
 
@@ -125,21 +127,26 @@ CLASSIC, MORE, PER_SAMPLE, UNTUNED, FIELD = "classic", "more", "per-sample", "ot
 
 WORKLOADS = [
     *(
-        Workload(name, CLASSIC, partial(images, model))
+        Workload(name, CLASSIC, partial(images, model), tries_fewer_bits=True)
         for name, model in {
             "ResNet-18": "timm/resnet18.a1_in1k",
             "ResNet-50": zoo.RESNET_50,
             "VGG-16": "torchvision/vgg16",
             "SqueezeNet-1.1": "torchvision/squeezenet1_1",
-            "MobileNetV2": "torchvision/mobilenet_v2",
+            "MobileNetV2": zoo.MOBILENET_V2,
             "EfficientNet-B0": "torchvision/efficientnet_b0",
             "ConvNeXt-T": "torchvision/convnext_tiny",
         }.items()
     ),
-    Workload("ViT-B/16", MORE, partial(images, zoo.VIT, input_name="pixel_values")),
-    Workload("MiniLM-128", MORE, minilm),
+    Workload(
+        "ViT-B/16", MORE, partial(images, zoo.VIT, input_name="pixel_values"), tries_fewer_bits=True
+    ),
+    Workload("MiniLM-128", MORE, minilm, tries_fewer_bits=True),
     Workload("Piper", MORE, piper, only_batch=1),
-    Workload("ResNet-50-int8", MORE, resnet_int8),
+    *(
+        Workload(f"{name}-int8", MORE, partial(images_in_int8, model), tries_fewer_bits=True)
+        for name, model in {"ResNet-50": zoo.RESNET_50, "MobileNetV2": zoo.MOBILENET_V2}.items()
+    ),
     *(
         Workload(
             f"BatchConvBias-{channels}x{side}x{side}-{taps}x{taps}",
@@ -162,7 +169,13 @@ WORKLOADS = [
         }.items()
     ),
     *(
-        Workload(model.name, FIELD, partial(from_the_field, model), only_batch=1)
+        Workload(
+            model.name,
+            FIELD,
+            partial(from_the_field, model),
+            only_batch=1,
+            tries_fewer_bits=model.name.startswith("SmolLM2-"),
+        )
         for model in FIELD_MODELS
     ),
 ]

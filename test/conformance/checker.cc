@@ -1,6 +1,7 @@
 #include "test/conformance/checker.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -13,6 +14,16 @@ namespace {
 
 using Guard = GuardedBuffer::Guard;
 
+// Only for values that it holds exactly.
+struct Bfloat16 {
+  Bfloat16() = default;
+  explicit Bfloat16(double value)
+      : bits(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
+  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+  uint16_t bits;
+};
+
 template <typename Body>
 auto WithElementType(DataType type, Body body) {
   switch (type.storage()) {
@@ -20,6 +31,8 @@ auto WithElementType(DataType type, Body body) {
       return body(float{});
     case DataType::kFloat16:
       return body(_Float16{});
+    case DataType::kBfloat16:
+      return body(Bfloat16{});
     case DataType::kInt64:
       return body(int64_t{});
     case DataType::kInt32:
@@ -74,11 +87,12 @@ double Tolerance(const Array& expected, size_t i, double largest, double relativ
                  const Candidate& candidate) {
   // An integer must be a nearest one.
   if (!IsFloat(expected.type)) return 0.500001;
-  // With ten bits, two truncated factors cost 2^-9.
+  // With ten bits, two truncated factors cost 2^-9. With bfloat16's seven, they cost 2^-6.
   const bool ten_bits =
       expected.type == DataType::kFloat16 || candidate.Is(QUERN_ALGORITHM_REDUCED_PRECISION);
+  const double reduced = candidate.Is(QUERN_ALGORITHM_BFLOAT16) ? 1.6e-2 : 2e-3;
   // The last terms are two steps between subnormals.
-  const double rounding = ten_bits ? 2e-3 * expected.magnitudes[i] + 1e-7
+  const double rounding = ten_bits ? reduced * expected.magnitudes[i] + 1e-7
                                    : relative_rounding * expected.magnitudes[i] + 3e-45;
   if (candidate.category != QUERN_CATEGORY_WINOGRAD) return rounding;
   // Winograd mixes the errors of a whole tile, and amplifies them. Still, an output answers to its

@@ -4,6 +4,7 @@
 
 #include "test/conformance/choices.h"
 #include "test/conformance/fused_families.h"
+#include "test/conformance/low_bit_families.h"
 
 namespace quern::conformance {
 namespace {
@@ -164,6 +165,10 @@ bool Convolution3x3(TestCase& t) {
 // Several groups fit in one register tile.
 bool NarrowGroups(TestCase& t) {
   const int64_t size = t.Pick({1, 3});
+  if (t.OneIn(2)) {
+    const int64_t channels = t.Pick({4, 4, 8, 16});
+    return AddLayer(t, {t.Pick({2, 3, 5}), channels, channels, {3, Side(t)}, {3, 3}, t.OneIn(2)});
+  }
   return AddLayer(t, {t.Pick({4, 6, 8}),
                       t.Between(1, 5),
                       t.Pick({2, 3, 4}),
@@ -469,9 +474,15 @@ std::span<const Family> Families() {
       {"LayerNormalization", 80, LayerNormalization},
       {"Comparison", 80, Comparison},
       {"WideLayer", 90, WideLayer},
-      {"NarrowGroups", 60, NarrowGroups},
+      {"NarrowGroups", 120, NarrowGroups},
       {"TallIntegerProduct", 30, TallIntegerProduct},
       {"PlanarImage", 60, PlanarImage},
+      {"MixedMatMul", 80, MixedMatMul},
+      {"DeepProduct", 90, DeepProduct},
+      {"LongAttention", 12, LongAttention},
+      {"TrainedBytes", 30, TrainedBytes},
+      {"ByteWindow", 80, ByteWindow},
+      {"QuantizedArithmetic", 120, QuantizedArithmetic},
   };
   return kFamilies;
 }

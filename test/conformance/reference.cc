@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -423,6 +424,9 @@ void Gather(const Call& call) {
 
 double Representable(DataType type, double value) {
   if (type == DataType::kFloat16) return static_cast<double>(static_cast<_Float16>(value));
+  if (type == DataType::kBfloat16)
+    return std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(value)) + 0x8000) &
+                                ~0xFFFFU);
   return IsFloat(type) ? static_cast<float>(value) : std::round(value);
 }
 
@@ -444,6 +448,7 @@ Array Evaluate(const Problem& problem, std::vector<Array> inputs) {
       {"Gather", Gather},
       {"LayerNormalization", LayerNormalization},
       {"MatMul", MatMul},
+      {"MixedMatMul", MatMul},
       {"Pooling", Pool},
       {"PowC", PowC},
       {"Reduce", Reduce},

@@ -217,7 +217,7 @@ def test_precision_is_strict_unless_the_model_says_otherwise(gpu):
         tensor["name"]: tensor["data_type"] for tensor in gpu.query("plan", "model")["tensors"]
     }
     assert [name for name, kind in types.items() if kind == "float32"] == ["x", "y"]
-    with refused("INVALID_ARGUMENT", "expected float32, tf32 or float16, got 'half'"):
+    with refused("INVALID_ARGUMENT", "expected float32, tf32, float16 or bfloat16, got 'half'"):
         gpu.load("model", model, precision="half")
 
 

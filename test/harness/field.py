@@ -181,7 +181,12 @@ def _prompt_and_step(source: str) -> list[Arrays]:
     return [prompt, smollm2_request(18, 19, answer)]
 
 
+def _nine_tokens(_: str) -> list[Arrays]:
+    return [tokens(1, 9)]
+
+
 FIELD_MODELS = [
+    FieldModel("MiniLM-9-tokens", zoo.MINILM, _nine_tokens),
     FieldModel("MiniLM-float16", zoo.MINILM, _sentences, Kind.FLOAT16),
     FieldModel("MiniLM-optimized", zoo.MINILM, _sentences, convert=_to_fused_operators),
     FieldModel("MiniLM-int8", zoo.MINILM, _sentences, Kind.DYNAMIC_INT8, _to_published_int8),

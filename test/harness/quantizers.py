@@ -70,11 +70,11 @@ def quantize_in_blocks(model: bytes, accuracy_level: int = 0, block: int = 32) -
     return bytes(parsed.SerializeToString())
 
 
-def quantized_resnet(form: str) -> bytes:
+def quantized_classifier(name: str, form: str) -> bytes:
     """In the form `QDQ` or `QOperator`, with a scale for each channel of a filter."""
     with tempfile.NamedTemporaryFile(suffix=".onnx") as folded:
         # The quantizer expects normalizations to have been folded.
-        source = zoo.fetch(zoo.RESNET_50) / "model.onnx"
+        source = zoo.fetch(name) / "model.onnx"
         quantization.quant_pre_process(source, folded.name, skip_symbolic_shape=True)
         model = Path(folded.name).read_bytes()
     samples = [{"image": zoo.resnet_photos()}]

@@ -13,6 +13,7 @@ from harness import ROOT
 from harness.graphs import Array, Arrays
 
 RESNET_50 = "timm/resnet50.a1_in1k"
+MOBILENET_V2 = "torchvision/mobilenet_v2"
 VIT = "google/vit-base-patch16-224"
 DETR = "facebook/detr-resnet-50"
 MINILM = "Xenova/all-MiniLM-L6-v2"

@@ -14,7 +14,7 @@ from harness.daemon import Daemon
 from harness.field import FIELD_MODELS, FieldModel, Kind
 from harness.graphs import Arrays, Builder, normal
 from harness.oracle import expected_outputs
-from harness.quantizers import quantized_resnet
+from harness.quantizers import quantized_classifier
 from harness.voices import only_source, without_source, without_vocoder
 from onnx.external_data_helper import set_external_data
 
@@ -48,7 +48,7 @@ def resnet(scratch: Path) -> Iterator[Case]:
     yield Case("ResNet-50", zoo.fetch(zoo.RESNET_50) / "model.onnx", requests, each_output())
     for form in ("QDQ", "QOperator"):
         file = scratch / "int8.onnx"
-        file.write_bytes(quantized_resnet(form))
+        file.write_bytes(quantized_classifier(zoo.RESNET_50, form))
         yield Case(f"ResNet-50, int8, {form}", file, requests, each_output(same_class))
 
 

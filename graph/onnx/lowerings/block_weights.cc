@@ -152,8 +152,10 @@ std::optional<Expression> ProductWithBlockWeights(OnnxNode& node, Expression lef
   const int64_t depth = stored.KnownExtent(1 - column_axis);
   const int64_t block =
       is_blocked && source.block_size < depth ? source.block_size : (depth + 7) / 8 * 8;
+  // Such bytes are folded into floats, which then stay in the caches.
+  const bool is_small_and_plain = !has_four_bits && stored.type().elements() < 1 << 16;
   if (is_blocked ? source.axis == column_axis || block % 8 != 0
-                 : !has_four_bits || source.axis.value_or(column_axis) != column_axis) {
+                 : is_small_and_plain || source.axis.value_or(column_axis) != column_axis) {
     return std::nullopt;
   }
   const Expression shape =

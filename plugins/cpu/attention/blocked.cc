@@ -1,7 +1,8 @@
 // Packs one head's keys and values, and takes a few queries at a time through both products, so
 // that the scores never leave the cache.
 #include <algorithm>
-#include <bitset>
+#include <array>
+#include <format>
 
 #include "plugins/cpu/attention/attention.h"
 #include "plugins/cpu/gemm/gemm.h"
@@ -10,18 +11,25 @@
 namespace quern::cpu {
 namespace {
 
-GemmVariant VariantFor(int64_t columns) {
+// The first that rounds in this way, if there is one, and otherwise the best that does not.
+GemmVariant VariantFor(int64_t terms, int64_t columns, std::string_view rounding) {
+  if (!rounding.empty()) {
+    for (const GemmVariant& variant : GemmVariant::RoundingFor(terms, columns)) {
+      if (variant.rounding->name == rounding) return variant;
+    }
+  }
   return {TilesFor(columns)[0], GemmVariant::Split::kRows};
 }
 
 struct AttentionBlocking {
-  AttentionBlocking(const Attention& p, int64_t workers)
+  AttentionBlocking(const Attention& p, int64_t workers, const GemmVariant& scoring_variant,
+                    const GemmVariant& mixing_variant)
       : parts(p.batch % workers == 0 || p.batch > 8 * workers
                   ? 1
                   : std::min(workers, CeilDiv(p.rows, kRows))),
-        padded_positions(RoundUp(p.positions, TilesFor(p.positions)[0].columns)),
-        scoring({1, kRows, 1, p.depth, padded_positions}, VariantFor(p.positions), 1),
-        mixing({1, kRows, 1, p.positions, p.width}, VariantFor(p.width), 1),
+        padded_positions(RoundUp(p.positions, scoring_variant.tile.columns)),
+        scoring({1, kRows, 1, p.depth, padded_positions}, scoring_variant, 1),
+        mixing({1, kRows, 1, p.positions, p.width}, mixing_variant, 1),
         product(per_worker.Add<std::byte>(
             std::max(scoring.workspace_bytes(), mixing.workspace_bytes()))),
         keys(per_worker.Add<std::byte>(scoring.packed_bytes())),
@@ -81,10 +89,10 @@ class AttentionKernel : public sdk::Kernel {
         });
     const float* mask =
         attention_.mask_index >= 0 ? first_row(attention_.mask_index, attention_.mask) : nullptr;
-    std::bitset<AttentionBlocking::kRows> is_zero;
+    std::array<float, AttentionBlocking::kRows> factors;
     for (int64_t row = 0; row < count; ++row) {
-      is_zero[row] = !attention_.Weigh(scores + row * stride,
-                                       mask ? mask + row * attention_.mask.row_stride : nullptr);
+      factors[row] = attention_.Weigh(scores + row * stride,
+                                      mask ? mask + row * attention_.mask.row_stride : nullptr);
     }
     float* output = first_row(attention_.output_index, attention_.output);
     blocking_.mixing.RunAlone(
@@ -93,27 +101,38 @@ class AttentionKernel : public sdk::Kernel {
           PointEvenly(block.inputs, count, scores, stride);
           PointEvenly(block.outputs, count, output, attention_.output.row_stride);
         });
-    for (int64_t row = 0; row < count; ++row) {
-      if (is_zero[row])
-        std::fill_n(output + row * attention_.output.row_stride, attention_.width, 0.0F);
-    }
+    for (int64_t row = 0; row < count; ++row)
+      attention_.Finish(output + row * attention_.output.row_stride, factors[row]);
   }
 
   const Attention attention_;
   const AttentionBlocking blocking_;
 };
 
+void AddBlocked(const Problem& problem, const Attention& p, std::string_view rounding,
+                Candidates& candidates) {
+  const AttentionBlocking blocking(p, problem.workers, VariantFor(p.depth, p.positions, rounding),
+                                   VariantFor(p.positions, p.width, rounding));
+  candidates.push_back({.name = rounding.empty() ? "blocked" : std::format("blocked_{}", rounding),
+                        .category = QUERN_CATEGORY_MATMUL,
+                        .attributes = blocking.scoring.attributes() | blocking.mixing.attributes(),
+                        .unusable_reason = p.HasContiguousRows() ? "" : "needs contiguous rows",
+                        .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
+                        .create = sdk::Factory<AttentionKernel>(p, blocking)});
+}
+
 }  // namespace
 
 void BlockedAttention(const Problem& problem, Candidates& candidates) {
   const std::optional<Attention> p = Attention::Parse(problem);
   if (!p || !problem.IsAll(QUERN_FLOAT32) || p->positions == 0) return;
-  const AttentionBlocking blocking(*p, problem.workers);
-  candidates.push_back({.name = "blocked",
-                        .category = QUERN_CATEGORY_MATMUL,
-                        .unusable_reason = p->HasContiguousRows() ? "" : "needs contiguous rows",
-                        .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
-                        .create = sdk::Factory<AttentionKernel>(*p, blocking)});
+  AddBlocked(problem, *p, "", candidates);
+  // Fewer queries could never repay the rounding of the keys and values.
+  if (p->rows < 2 * AttentionBlocking::kRows) return;
+  for (const GemmVariant& variant : GemmVariant::RoundingFor(p->depth, p->positions)) {
+    if (variant.split == GemmVariant::Split::kRows)
+      AddBlocked(problem, *p, variant.rounding->name, candidates);
+  }
 }
 
 }  // namespace quern::cpu

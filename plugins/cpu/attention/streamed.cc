@@ -62,10 +62,7 @@ HWY_FLATTEN void AttendWithOneQuery(const Attention& p, const Call& call, int64_
   const float* mask =
       p.mask_index >= 0 ? call.tensor(p.mask_index) + p.mask.Offset(matrix, row, 0) : nullptr;
   float* output = call.tensor(p.output_index) + p.output.Offset(matrix, row, 0);
-  if (!p.Weigh(weights, mask)) {
-    std::fill_n(output, p.width, 0.0F);
-    return;
-  }
+  const float factor = p.Weigh(weights, mask);
   const float* values = call.tensor(Attention::kValues) + p.values.BatchOffset(matrix);
   int64_t column = 0;
   for (; column + kSums * kLanes <= p.width; column += kSums * kLanes)
@@ -73,6 +70,7 @@ HWY_FLATTEN void AttendWithOneQuery(const Attention& p, const Call& call, int64_
   ForEachVector(p.width - column, [&](auto access, int64_t offset) HWY_ATTR {
     MixColumns<1>(p, access, weights, values + column + offset, output + column + offset);
   });
+  p.Finish(output, factor);
 }
 
 }  // namespace quern::cpu::HWY_NAMESPACE

@@ -28,7 +28,7 @@ inline double Dot(int64_t count, const Line& a, const Line& b) {
           static_cast<const uint8_t*>(line.base)[line.offset + i * line.stride]);
     });
   }
-  if (a.codec.type() != QUERN_FLOAT32) {
+  if (a.codec.type() != QUERN_FLOAT32 || b.codec.type() != QUERN_FLOAT32) {
     return sum_of([](const Line& line, int64_t i) {
       return line.codec.Units(line.base, line.offset + i * line.stride);
     });

@@ -73,7 +73,20 @@ HWY_INLINE Vector Log(Vector x) {
                         beyond);
 }
 
-HWY_INLINE Vector Tanh(Vector x) { return KeepingNan(x, hn::Tanh(Floats(), x)); }
+// It is e / (e + 2) for e = exp(2|x|) - 1, whose Taylor series does not cancel near zero.
+HWY_INLINE Vector Tanh(Vector x) {
+  const Vector size = hn::Abs(x), rounder = Splat(kExponentRounder);
+  const Vector twice = AtMost(hn::Add(size, size), 20);
+  const Vector rounded = hn::MulAdd(twice, Splat(std::numbers::log2e_v<float>), rounder);
+  const Vector rest =
+      hn::NegMulAdd(hn::Sub(rounded, rounder), Splat(std::numbers::ln2_v<float>), twice);
+  const Vector series = hn::MulAdd(
+      hn::Mul(rest, rest),
+      Polynomial(rest, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F), rest);
+  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(WordLanes(), rounded)));
+  const Vector excess = hn::MulAdd(power, series, hn::Sub(power, Splat(1)));
+  return hn::CopySignToAbs(hn::Div(excess, hn::Add(excess, Splat(2))), x);
+}
 
 HWY_INLINE Vector Sigmoid(Vector x) {
   // The exponent is never positive, so nothing overflows.

@@ -27,7 +27,18 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
+using WordLanes = hn::RebindToSigned<Floats>;
+using HalfLanes = hn::Repartition<int16_t, Floats>;
+using Words = hn::Vec<WordLanes>;
 inline constexpr int64_t kLanes = HWY_LANES(float);
+inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+
+#if HWY_TARGET == HWY_AVX3
+// Extensions are asked for by name, since a Highway target for each would compile every kernel once
+// more.
+HWY_INLINE bool HasVnni() { return __builtin_cpu_supports("avx512vnni") != 0; }
+HWY_INLINE bool HasBfloat16() { return __builtin_cpu_supports("avx512bf16") != 0; }
+#endif
 
 HWY_INLINE Vector Splat(float value) { return hn::Set(Floats(), value); }
 

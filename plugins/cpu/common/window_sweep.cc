@@ -21,8 +21,36 @@ HWY_INLINE void StorePixels(Vector (&results)[kPixels], float* first, int64_t st
 }
 
 // A reduction has a start, a weight for each tap, a step and a way to store. One that slides also
-// stores a row of whole vectors at once.
-struct Depthwise {
+// stores a row of whole vectors at once. It takes kRounds steps for each tap.
+struct OneRound {
+  static constexpr int kRounds = 1;
+  static HWY_INLINE Vector Value(auto access, const float* channels, int /*round*/) {
+    return access.Load(channels);
+  }
+};
+
+// In round i, each lane has input i of its own group.
+template <int kGroup>
+struct GroupRounds {
+  static constexpr int kRounds = kGroup;
+  static HWY_INLINE Vector Value(auto access, const float* channels, int round) {
+    if constexpr (kGroup == kLanes) {
+      return Splat(channels[round]);
+    } else {
+      const Words lanes = hn::Or(hn::And(hn::Iota(WordLanes(), 0), hn::Set(WordLanes(), -kGroup)),
+                                 hn::Set(WordLanes(), round));
+#if HWY_TARGET == HWY_AVX2
+      // This shuffle within halves is four times as quick on Zen 3 as one across them.
+      return {_mm256_permutevar_ps(access.Load(channels).raw, lanes.raw)};
+#else
+      return hn::TableLookupLanes(access.Load(channels), hn::IndicesFromVec(Floats(), lanes));
+#endif
+    }
+  }
+};
+
+template <typename Rounds>
+struct Depthwise : Rounds {
   HWY_INLINE Vector Start(auto access, int64_t channel) const {
     return bias != nullptr ? access.Load(bias + channel) : Splat(0);
   }
@@ -55,7 +83,7 @@ struct Depthwise {
   sdk::Clamp clamp;
 };
 
-struct Largest {
+struct Largest : OneRound {
   HWY_INLINE Vector Start(auto, int64_t) const {
     return Splat(-std::numeric_limits<float>::infinity());
   }
@@ -70,7 +98,7 @@ struct Largest {
   }
 };
 
-struct Average {
+struct Average : OneRound {
   HWY_INLINE Vector Start(auto, int64_t) const { return Splat(0); }
   HWY_INLINE Vector Weight(int64_t, int64_t) const { return Splat(0); }
   HWY_INLINE Vector Step(Vector sum, Vector value, Vector) const { return hn::Add(sum, value); }
@@ -112,11 +140,15 @@ HWY_INLINE void ReduceTile(const Row& row, const Reduction& reduction, Access ac
     const float* source =
         row.Source(ky) + window.x.Position(x, x_taps.begin) * row.in.pixel_stride + channel;
     for (int64_t kx = x_taps.begin; kx < x_taps.end; ++kx, source += tap_step) {
-      QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Vector weight = reduction.Weight(ky * window.x.taps + kx, channel + v * kLanes);
-        QUERN_UNROLL for (int p = 0; p < kPixels; ++p) {
-          const Vector value = access.Load(source + p * pixel_step + v * kLanes);
-          results[p][v] = reduction.Step(results[p][v], value, weight);
+      for (int round = 0; round < Reduction::kRounds; ++round) {
+        const int64_t step = (ky * window.x.taps + kx) * Reduction::kRounds + round;
+        QUERN_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vector weight = reduction.Weight(step, channel + v * kLanes);
+          QUERN_UNROLL for (int p = 0; p < kPixels; ++p) {
+            const Vector value =
+                Reduction::Value(access, source + p * pixel_step + v * kLanes, round);
+            results[p][v] = reduction.Step(results[p][v], value, weight);
+          }
         }
       }
     }
@@ -164,17 +196,19 @@ HWY_NOINLINE void SlideTile(const Row& shared, const Reduction reduction, int64_
     const int64_t channel = Opaque(std::min(next, channels - kLanes));
     Vector results[kSlidingPixels];
     QUERN_UNROLL for (Vector& result : results) result = reduction.Start(Whole(), channel);
-    for (int64_t ky = 0; ky < height; ++ky) {
+    for (uint32_t pass = 0; pass < height * Reduction::kRounds; ++pass) {
+      const int64_t ky = pass / Reduction::kRounds;
+      const int round = static_cast<int>(pass % Reduction::kRounds);
       Vector weights[kTaps];
       QUERN_UNROLL for (int kx = 0; kx < kTaps; ++kx) weights[kx] =
-          reduction.Weight((first_tap + ky) * kTaps + kx, channel);
+          reduction.Weight(((first_tap + ky) * kTaps + kx) * Reduction::kRounds + round, channel);
       const float* pair = sources[ky] + channel;
       _Pragma("GCC unroll 32") for (int i = 0; i < kInputs; ++i) {
         if (i > 0 && i % 2 == 0) pair = Opaque(pair + 2 * in_step);
         if (kPadded &&
             ((i < kTaps - 1 && i < inside.begin) || (i > kInputs - kTaps && i >= inside.end)))
           continue;
-        const Vector value = Whole().Load(pair + i % 2 * in_step);
+        const Vector value = Reduction::Value(Whole(), pair + i % 2 * in_step, round);
         QUERN_UNROLL for (int p = 0; p < kSlidingPixels; ++p) {
           const int kx = i - p * kStride;
           if (kx >= 0 && kx < kTaps) results[p] = reduction.Step(results[p], value, weights[kx]);
@@ -233,29 +267,47 @@ void Sweep(const Row& row, const Reduction& reduction, sdk::Range columns) {
   }
 }
 
+template <typename Rounds>
+void SweepGroups(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
+                 WindowInput input, float* output, int64_t y, sdk::Range columns) {
+  const sdk::Image& addend = convolution.addend;
+  const Depthwise<Rounds> filter{
+      {},
+      operands.filter,
+      operands.bias,
+      operands.addend ? operands.addend + y * addend.row_stride : nullptr,
+      sdk::RoundUp(convolution.output.channels, kLanes),
+      addend.pixel_stride,
+      convolution.epilogue.clamp};
+  const Row row = RowOf(convolution, input, output, y);
+  if (Slide<3, 1>(row, filter, columns) || Slide<3, 2>(row, filter, columns)) return;
+  if constexpr (Rounds::kRounds == 1) {
+    if (Slide<5, 1>(row, filter, columns) || Slide<5, 2>(row, filter, columns) ||
+        Slide<7, 1>(row, filter, columns)) {
+      return;
+    }
+  }
+  Sweep(row, filter, columns);
+}
+
 }  // namespace
 
 void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
                     WindowInput input, float* output, int64_t y, sdk::Range columns) {
-  const sdk::Image& addend = convolution.addend;
-  const Depthwise filter{operands.filter,
-                         operands.bias,
-                         operands.addend ? operands.addend + y * addend.row_stride : nullptr,
-                         sdk::RoundUp(convolution.output.channels, kLanes),
-                         addend.pixel_stride,
-                         convolution.epilogue.clamp};
-  const Row row = RowOf(convolution, input, output, y);
-  const bool done = Slide<3, 1>(row, filter, columns) || Slide<3, 2>(row, filter, columns) ||
-                    Slide<5, 1>(row, filter, columns) || Slide<5, 2>(row, filter, columns) ||
-                    Slide<7, 1>(row, filter, columns);
-  if (!done) Sweep(row, filter, columns);
+  constexpr int kEight = std::min<int>(8, kLanes);
+  const int64_t group = convolution.group_inputs();
+  const auto sweep = group == 1   ? SweepGroups<OneRound>
+                     : group == 4 ? SweepGroups<GroupRounds<4>>
+                     : group == 8 ? SweepGroups<GroupRounds<kEight>>
+                                  : SweepGroups<GroupRounds<kLanes>>;
+  sweep(convolution, operands, input, output, y, columns);
 }
 
 void SweepPooling(const sdk::Pooling& pooling, WindowInput input, float* output, int64_t y,
                   sdk::Range columns) {
   const Row row = RowOf(pooling, input, output, y);
   if (pooling.mode != sdk::Pooling::Mode::kMax) {
-    Sweep(row, Average{pooling, pooling.Divisor(pooling.window.y, y, pooling.input.height)},
+    Sweep(row, Average{{}, pooling, pooling.Divisor(pooling.window.y, y, pooling.input.height)},
           columns);
   } else if (!Slide<3, 1>(row, Largest(), columns) && !Slide<3, 2>(row, Largest(), columns)) {
     Sweep(row, Largest(), columns);

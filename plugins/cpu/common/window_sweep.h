@@ -1,4 +1,5 @@
-// Depthwise convolution and pooling, which treat each channel alone, on channels-last images.
+// Pooling, and convolutions whose groups have one channel or a few, on channels-last images. The
+// channels lie across the lanes of a vector.
 #pragma once
 
 #include "plugins/sdk/convolution.h"
@@ -15,12 +16,13 @@ struct WindowInput {
 // Each computes some columns of output row `y`, which starts at `output`.
 
 struct DepthwiseOperands {
-  // [tap][channel], with the channels rounded up to whole vectors.
+  // [tap][input of the group][channel], with the channels rounded up to whole vectors.
   const float* filter;
   const float* bias;
   // The first element of one image.
   const float* addend;
 };
+// A group has as many outputs as inputs: one, or a count of 4, 8 or 16 that divides a vector.
 void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
                     WindowInput input, float* output, int64_t y, sdk::Range columns);
 

@@ -1,5 +1,5 @@
-#include <cstring>
 
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/common/dense.h"
 
 namespace quern::cpu {
@@ -15,8 +15,8 @@ class BitCastKernel : public sdk::Kernel {
     if (call.tensor(0) == call.tensor(1)) return;
     call.ParallelFor(CeilDiv(bytes_, kGrainBytes), [&](int64_t task, int64_t) {
       const int64_t first = task * kGrainBytes;
-      std::memcpy(call.tensor<char>(1) + first, call.tensor<char>(0) + first,
-                  std::min(kGrainBytes, bytes_ - first));
+      CopyBytes(call.tensor<char>(1) + first, call.tensor<char>(0) + first,
+                std::min(kGrainBytes, bytes_ - first));
     });
   }
 

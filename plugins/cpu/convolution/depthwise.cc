@@ -9,13 +9,14 @@
 namespace quern::cpu {
 
 int64_t Depthwise::PackedBytes(const Layer& layer) {
-  return layer.window.taps() * RoundUp(layer.output.channels, VectorLanes()) *
-         int64_t{sizeof(float)};
+  return layer.window.taps() * layer.group_inputs() *
+         RoundUp(layer.output.channels, VectorLanes()) * int64_t{sizeof(float)};
 }
 
 double Depthwise::Cycles(const Layer& layer) {
-  return Product(layer.output.pixels(), CeilDiv(layer.output.channels, VectorLanes()),
-                 layer.window.taps() + 4);
+  return Product(
+      layer.output.pixels(), CeilDiv(layer.output.channels, VectorLanes()),
+      Product(layer.window.taps(), layer.group_inputs(), layer.group_inputs() > 1 ? 0.65 : 1) + 4);
 }
 
 void Depthwise::PackInto(const Call& call, std::byte* packed) const {
@@ -24,9 +25,11 @@ void Depthwise::PackInto(const Call& call, std::byte* packed) const {
   auto* to = reinterpret_cast<float*>(packed);
   for (int64_t y = 0; y < layer_.window.y.taps; ++y) {
     for (int64_t x = 0; x < layer_.window.x.taps; ++x) {
-      const float* tap = filter + layer_.TapOffset(y, x);
-      for (int64_t c = 0; c < padded; ++c)
-        *to++ = c < channels ? tap[c * layer_.filter.batch_stride] : 0;
+      for (int64_t input = 0; input < layer_.group_inputs(); ++input) {
+        const float* tap = filter + layer_.TapOffset(y, x) + layer_.FilterDepthOffset(input);
+        for (int64_t c = 0; c < padded; ++c)
+          *to++ = c < channels ? tap[c * layer_.filter.batch_stride] : 0;
+      }
     }
   }
 }
@@ -58,10 +61,14 @@ void Depthwise::Compute(const Call& call, std::byte* packed, std::byte* /*worksp
 void DepthwiseConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer || layer->per_sample) return;
+  const int64_t group = layer->group_inputs();
+  const bool has_narrow_groups = layer->groups > 1 && group == layer->group_outputs() &&
+                                 group >= 4 && VectorLanes() % group == 0;
   candidates.push_back({
-      .name = "depthwise",
-      .unusable_reason =
-          Depthwise::Takes(*layer) ? StrideObjection(*layer) : "needs one channel a group",
+      .name = has_narrow_groups ? "narrow_groups" : "depthwise",
+      .unusable_reason = has_narrow_groups || Depthwise::Takes(*layer)
+                             ? StrideObjection(*layer)
+                             : "needs one channel a group",
       .estimated_seconds = Seconds(Depthwise::Cycles(*layer), problem.workers, problem.workers),
       .create = sdk::Factory<Depthwise>(*layer),
   });

@@ -19,6 +19,17 @@ GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_
           convolution.groups > 1};
 }
 
+std::vector<GemmVariant> VariantsFor(const Problem& problem, const sdk::Convolution& convolution) {
+  const int64_t columns = convolution.group_outputs();
+  std::vector<GemmVariant> variants = GemmVariant::For(columns);
+  if (convolution.per_sample || !problem.tensors[convolution.filter_index].constant)
+    return variants;
+  const int64_t taps = convolution.transposed ? 1 : convolution.window.taps();
+  std::ranges::copy(GemmVariant::RoundingFor(taps * convolution.group_inputs(), columns),
+                    std::back_inserter(variants));
+  return variants;
+}
+
 GemmConvolution::GemmConvolution(const Layer& convolution, const Gemm& gemm)
     : convolution_(convolution),
       gemm_(gemm),
@@ -38,13 +49,14 @@ GemmConvolution::GemmConvolution(const Layer& convolution, const Gemm& gemm)
 }
 
 void GemmConvolution::Declare(Candidate& candidate, const Problem& problem, const Layer& layer,
-                              Method method, const Tile& tile) {
+                              Method method) {
+  candidate.attributes = method.gemm.attributes();
   candidate.estimated_seconds = method.estimated_seconds;
   candidate.workspace_bytes = method.gemm.workspace_bytes();
   candidate.overwritable_inputs = layer.OverwritableInputs();
   candidate.create = std::move(method.create);
   PackedKernel::Declare(candidate, problem, layer.filter_index, method.gemm.packed_bytes(),
-                        std::format("convolution panels={} groups={}x{} flipped={}", tile.columns,
+                        std::format("convolution {} groups={}x{} flipped={}", method.gemm.Packing(),
                                     layer.groups, layer.merged_groups, layer.flipped));
 }
 

@@ -16,6 +16,9 @@ namespace quern::cpu {
 // With a filter for each sample, each sample is a group.
 GemmShape ProductShape(const sdk::Convolution& convolution, int64_t taps, int64_t depth);
 
+// They round only a filter that is constant, since that is slow beside one use of it.
+std::vector<GemmVariant> VariantsFor(const Problem& problem, const sdk::Convolution& convolution);
+
 // Steps through the pixels of a batch of images in row-major order.
 struct PixelCursor {
   PixelCursor(int64_t height, int64_t width, int64_t index)
@@ -116,7 +119,7 @@ class GemmConvolution : public PackedKernel {
 
   // Fills in the members that follow from the method.
   static void Declare(Candidate& candidate, const Problem& problem, const Layer& layer,
-                      Method method, const Tile& tile);
+                      Method method);
 
   void PackInto(const Call& call, std::byte* packed) const override;
   // For a layer with one group: some pixels, on the calling thread. The images are laid out as the

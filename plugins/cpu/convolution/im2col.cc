@@ -56,7 +56,7 @@ void Im2colConvolution(const Problem& problem, Candidates& candidates) {
                           .category = QUERN_CATEGORY_IM2COL,
                           .unusable_reason = StrideObjection(*layer, /*gathers_input=*/true)});
     GemmConvolution::Declare(candidates.back(), problem, *layer,
-                             {gemm, seconds, sdk::Factory<Im2col>(*layer, gemm)}, variant.tile);
+                             {gemm, seconds, sdk::Factory<Im2col>(*layer, gemm)});
   }
 }
 

@@ -42,12 +42,12 @@ GemmConvolution::Method ImplicitGemm(const Layer& layer, const GemmVariant& vari
 void ImplicitGemmConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer) return;
-  for (const GemmVariant& variant : GemmVariant::For(layer->group_outputs())) {
+  for (const GemmVariant& variant : VariantsFor(problem, *layer)) {
     candidates.push_back(
         {.name = variant.Name("implicit_gemm"), .unusable_reason = StrideObjection(*layer)});
-    const Layer merged = layer->WithGroupsMerged(variant.tile.columns);
-    GemmConvolution::Declare(candidates.back(), problem, merged, ImplicitGemm(merged, variant),
-                             variant.tile);
+    // Merged groups would share the scale of their rounded inputs.
+    const Layer merged = variant.rounding ? *layer : layer->WithGroupsMerged(variant.tile.columns);
+    GemmConvolution::Declare(candidates.back(), problem, merged, ImplicitGemm(merged, variant));
   }
 }
 

@@ -42,16 +42,16 @@ void PrologueConvolution(const Problem& problem, Candidates& candidates) {
   layer->input = InScratch(layer->input);
   layer->input_index = -1;
   const int64_t channels = layer->input.channels;
-  for (const GemmVariant& variant : GemmVariant::For(layer->group_outputs())) {
+  for (const GemmVariant& variant : VariantsFor(problem, *layer)) {
     const Gemm gemm(ProductShape(*layer, 1, channels), variant, problem.workers, channels);
     const double seconds = gemm.EstimateSeconds(4 + Product(channels, index, 0.2));
     candidates.push_back({.name = variant.Name("prologue"),
                           .unusable_reason = prologue->HasContiguousChannels()
                                                  ? StrideObjection(*layer)
                                                  : "needs channels-last operands"});
-    GemmConvolution::Declare(candidates.back(), problem, *layer,
-                             {gemm, seconds, sdk::Factory<PrologueKernel>(*layer, gemm, *prologue)},
-                             variant.tile);
+    GemmConvolution::Declare(
+        candidates.back(), problem, *layer,
+        {gemm, seconds, sdk::Factory<PrologueKernel>(*layer, gemm, *prologue)});
   }
 }
 

@@ -78,13 +78,12 @@ GemmConvolution::Method StagedRows(const Layer& layer, const GemmVariant& varian
 void StagedRowsConvolution(const Problem& problem, Candidates& candidates) {
   const std::optional<Layer> layer = ParseFloatLayer(problem);
   if (!layer) return;
-  for (const GemmVariant& variant : GemmVariant::For(layer->group_outputs())) {
+  for (const GemmVariant& variant : VariantsFor(problem, *layer)) {
     if (variant.split != GemmVariant::Split::kRows) continue;
     candidates.push_back(
         {.name = variant.Name("staged_rows"), .unusable_reason = StagedRowsObjection(*layer)});
     if (!candidates.back().unusable_reason.empty()) continue;
-    GemmConvolution::Declare(candidates.back(), problem, *layer, StagedRows(*layer, variant),
-                             variant.tile);
+    GemmConvolution::Declare(candidates.back(), problem, *layer, StagedRows(*layer, variant));
   }
 }
 

@@ -20,6 +20,16 @@ void Widen(Widener widener, const uint8_t* from, int64_t count, int16_t* to) {
   for (; i < count; ++i) to[i] = widener(from[i]);
 }
 
+HWY_FLATTEN void ToIntegers(const float* sums, int64_t rows, int64_t count, const int32_t* bias,
+                            int32_t* to, int64_t row_stride) {
+  for (; rows > 0; --rows, sums += count, to += row_stride) {
+    ForEachVector(count, [&](auto access, int64_t i) HWY_ATTR {
+      const Words sum = hn::ConvertInRangeTo(WordLanes(), access.Load(sums + i));
+      access.Store(bias != nullptr ? hn::Add(sum, access.Load(bias + i)) : sum, to + i);
+    });
+  }
+}
+
 }  // namespace quern::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -29,6 +39,12 @@ namespace quern::cpu {
 HWY_EXPORT(Widen);
 void Widen(Widener widener, const uint8_t* from, int64_t count, int16_t* to) {
   HWY_DYNAMIC_DISPATCH(Widen)(widener, from, count, to);
+}
+
+HWY_EXPORT(ToIntegers);
+void ToIntegers(const float* sums, int64_t rows, int64_t count, const int32_t* bias, int32_t* to,
+                int64_t row_stride) {
+  HWY_DYNAMIC_DISPATCH(ToIntegers)(sums, rows, count, bias, to, row_stride);
 }
 
 }  // namespace quern::cpu

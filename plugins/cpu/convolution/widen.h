@@ -15,4 +15,8 @@ struct Widener {
 
 void Widen(Widener widener, const uint8_t* from, int64_t count, int16_t* to);
 
+// For dense rows of whole numbers, which may be converted in place. `bias` has a row, or is null.
+void ToIntegers(const float* sums, int64_t rows, int64_t count, const int32_t* bias, int32_t* to,
+                int64_t row_stride);
+
 }  // namespace quern::cpu

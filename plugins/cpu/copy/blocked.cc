@@ -1,7 +1,6 @@
 // Copies whole rows where both sides have them, and otherwise transposes in cache-sized blocks.
-#include <cstring>
-
 #include "plugins/cpu/algorithms.h"
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/copy/transpose.h"
 #include "plugins/sdk/strided_loop.h"
 
@@ -9,17 +8,6 @@ namespace quern::cpu {
 namespace {
 
 using Axis = sdk::StridedLoop::Axis;
-
-// The C library copies with the widest vectors, whatever this file is compiled for.
-template <typename Element>
-void FillByDoubling(Element* to, Element value, int64_t count) {
-  constexpr int64_t kSeeds = 32, kMaxSpan = 4096 / sizeof(Element);
-  std::fill_n(to, std::min(count, kSeeds), value);
-  for (int64_t done = kSeeds, span = 0; done < count; done += span) {
-    span = std::min({done, kMaxSpan, count - done});
-    std::memcpy(to + done, to, span * sizeof(Element));
-  }
-}
 
 template <typename Element>
 class RowCopy : public sdk::Kernel {
@@ -32,9 +20,9 @@ class RowCopy : public sdk::Kernel {
       Element* to = call.tensor<Element>(1) + at[0];
       const Element* from = call.tensor<Element>(0) + at[1];
       if (to_step == 1 && from_step == 1) {
-        std::memmove(to, from, count * sizeof(Element));
+        CopyBytes(to, from, count * sizeof(Element));
       } else if (to_step == 1 && from_step == 0) {
-        FillByDoubling(to, *from, count);
+        FillElements(to, from, sizeof(Element), count);
       } else {
         for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
       }

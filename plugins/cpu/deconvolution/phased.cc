@@ -119,7 +119,7 @@ void PhasedDeconvolution(const Problem& problem, Candidates& candidates) {
   const auto convolution = sdk::Convolution::ParseBackwardData(problem);
   if (!convolution || !problem.IsAll(QUERN_FLOAT32)) return;
   const auto& [y, x] = convolution->window;
-  for (const GemmVariant& variant : GemmVariant::For(convolution->group_outputs())) {
+  for (const GemmVariant& variant : VariantsFor(problem, *convolution)) {
     Candidate& candidate = candidates.emplace_back(Candidate{
         .name = variant.Name("phased"),
         .unusable_reason = y.stride * x.stride > kMaxPhases ? "needs a smaller stride"
@@ -132,11 +132,12 @@ void PhasedDeconvolution(const Problem& problem, Candidates& candidates) {
       candidate.estimated_seconds += phase.gemm.EstimateSeconds(2 + 2 * taps);
       candidate.workspace_bytes = std::max(candidate.workspace_bytes, phase.gemm.workspace_bytes());
     }
+    candidate.attributes = phases.back().gemm.attributes();
     PackedKernel::Declare(
         candidate, problem, convolution->filter_index,
         phases.back().packed_offset + phases.back().gemm.packed_bytes(),
-        std::format("phases={},{} panels={} groups={} flipped={} y={},{},{} x={},{},{}",
-                    phases.back().y.first, phases.back().x.first, variant.tile.columns,
+        std::format("phases={},{} {} groups={} flipped={} y={},{},{} x={},{},{}",
+                    phases.back().y.first, phases.back().x.first, phases.back().gemm.Packing(),
                     convolution->groups, convolution->flipped, y.stride, y.dilation, y.pad_begin,
                     x.stride, x.dilation, x.pad_begin));
   }

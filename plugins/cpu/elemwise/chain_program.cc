@@ -32,6 +32,7 @@ class ChainProgram::Compiler {
     if (!is_whole || program_.operands_.size() > kMaxOperands ||
         scratch_bytes_ > kChainScratchBytes)
       return {};
+    program_.FuseQuantizations();
     return std::move(program_);
   }
 
@@ -75,29 +76,57 @@ class ChainProgram::Compiler {
     return LastResult();
   }
 
+  // Gives the last link a role.
+  Requantization& SetRole(Role role) {
+    program_.links_.back().role = role;
+    return program_.links_.back().requantization;
+  }
+
+  static Requantization::Code CodeOf(const sdk::Tensor& tensor) {
+    return {tensor.data_type, tensor.scale, static_cast<float>(tensor.zero_point)};
+  }
+
   Source Decode(Source stored, const sdk::Tensor& tensor) {
     if (!tensor.quantized())
       return Emit(FindCastLoop(tensor.data_type, QUERN_FLOAT32), {stored}, QUERN_FLOAT32);
     // A float holds neither every int32 nor its difference from a zero point.
     const bool is_exact = tensor.data_type != QUERN_INT32 || tensor.zero_point == 0;
-    return Emit(is_exact ? FindElemwiseFunction("DEQUANTIZE", tensor.data_type) : nullptr, {stored},
-                QUERN_FLOAT32, {tensor.scale, static_cast<double>(tensor.zero_point)});
+    Emit(is_exact ? FindElemwiseFunction("DEQUANTIZE", tensor.data_type) : nullptr, {stored},
+         QUERN_FLOAT32, {tensor.scale, static_cast<double>(tensor.zero_point)});
+    SetRole(tensor.data_type == QUERN_INT32 ? Role::kFromInt32 : Role::kFromBytes).left =
+        CodeOf(tensor);
+    return LastResult();
   }
 
-  Source Encode(Source real, const sdk::Tensor& tensor) {
-    return Emit(tensor.quantized()
-                    ? FindElemwiseFunction("QUANTIZE", QUERN_FLOAT32, tensor.data_type)
-                    : FindCastLoop(QUERN_FLOAT32, tensor.data_type),
-                {real}, tensor.data_type, {tensor.scale, static_cast<double>(tensor.zero_point)});
+  void Encode(Source real, const sdk::Tensor& tensor) {
+    if (!tensor.quantized()) {
+      Emit(FindCastLoop(QUERN_FLOAT32, tensor.data_type), {real}, tensor.data_type);
+      return;
+    }
+    const bool is_byte = sdk::ElementBytes(tensor.data_type) == 1;
+    Emit(is_byte ? FindQuantization(Requantization::Formula::kPlain) : nullptr, {real},
+         tensor.data_type);
+    SetRole(Role::kQuantize).result = CodeOf(tensor);
   }
 
   void AddConversion(Source input, const sdk::Tensor& from, const sdk::Tensor& to) {
     if (!from.quantized() && !to.quantized()) {
       Emit(FindCastLoop(from.data_type, to.data_type), {input}, to.data_type);
+      if (from.data_type == QUERN_INT32 && to.data_type == QUERN_FLOAT32) SetRole(Role::kFromInt32);
       return;
     }
     const Source real = from.data_type == QUERN_FLOAT32 ? input : Decode(input, from);
     if (to.data_type != QUERN_FLOAT32) Encode(real, to);
+  }
+
+  void SetRoleOfFormula(std::string_view mode, Parameters parameters) {
+    if (mode == "ADD") SetRole(Role::kAdd);
+    if (mode == "MUL") SetRole(Role::kMultiply);
+    if (mode == "RELU") SetRole(Role::kClamp).clamp = {.low = 0};
+    if (mode == "CLAMP" && parameters[0] <= parameters[1]) {
+      SetRole(Role::kClamp).clamp = {static_cast<float>(parameters[0]),
+                                     static_cast<float>(parameters[1])};
+    }
   }
 
   void AddFormula(std::string_view mode, Parameters parameters, Sources inputs, QuernDataType type,
@@ -117,6 +146,7 @@ class ChainProgram::Compiler {
       emit("MIN", {emit("MAX", {inputs[0], kFirstParameter}), kSecondParameter});
     } else {
       emit(mode, inputs);
+      if (type == QUERN_FLOAT32) SetRoleOfFormula(mode, parameters);
     }
   }
 
@@ -184,6 +214,7 @@ void ChainProgram::Run(const Operands& operands, int64_t rows, int64_t count) co
         }
         block.output = &link == &links_.back() ? operands[0].At(row, column) : result_of(link);
         block.parameters = link.parameters;
+        block.requantization = &link.requantization;
         link.function(block);
       }
     }

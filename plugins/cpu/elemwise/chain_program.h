@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "plugins/cpu/elemwise/quantize.h"
 #include "plugins/cpu/elemwise/rows.h"
 #include "plugins/sdk/strided_loop.h"
 
@@ -29,6 +30,7 @@ class ChainProgram {
 
  private:
   class Compiler;
+  class QuantizationFuser;
 
   // Where a link finds a value: in an operand, in another link's result, or in a number of its own.
   struct Source {
@@ -36,6 +38,8 @@ class ChainProgram {
     Kind kind;
     uint8_t index;
   };
+  // What a link does, as far as a quantization could do it too.
+  enum class Role : uint8_t { kOther, kFromInt32, kFromBytes, kAdd, kMultiply, kClamp, kQuantize };
   struct Link {
     ElemwiseFunction function;
     std::array<Source, 4> inputs;
@@ -44,7 +48,12 @@ class ChainProgram {
     // The parameters again, in the type of its result.
     std::array<uint64_t, 2> typed_parameters;
     int64_t element_bytes, scratch_offset;
+    Role role = Role::kOther;
+    // Only the members that belong to its role are set.
+    Requantization requantization;
   };
+
+  void FuseQuantizations();
 
   std::vector<uint32_t> operands_;
   std::vector<Link> links_;

@@ -4,23 +4,14 @@
 #include <span>
 #include <utility>
 
+#include "plugins/cpu/common/bytes.h"
+
 namespace quern::cpu {
-namespace {
-
-void FillWithCopies(const std::byte* element, int64_t element_bytes, int64_t count,
-                    uint64_t* words) {
-  uint64_t word = 0;
-  for (int64_t i = 0; i < 8; ++i)
-    word |= std::to_integer<uint64_t>(element[i & (element_bytes - 1)]) << (8 * i);
-  std::fill_n(words, (count * element_bytes + 7) / 8, word);
-}
-
-}  // namespace
 
 void ForEachChunk(const ElemwiseBlock& block, std::array<int64_t, 4> input_bytes,
                   void (*map)(const Chunk&)) {
   // An input that repeats one value is read from this many copies of it.
-  constexpr int64_t kCopies = 256;
+  constexpr int64_t kCopies = 512;
   const auto arity = static_cast<size_t>(std::ranges::find(input_bytes, 0) - input_bytes.begin());
   const auto inputs = std::span(block.inputs).first(arity);
   int64_t rows = block.rows, count = block.count;
@@ -36,8 +27,7 @@ void ForEachChunk(const ElemwiseBlock& block, std::array<int64_t, 4> input_bytes
   for (int64_t row = 0; row < rows; ++row) {
     for (size_t i = 0; i < arity; ++i) {
       if (inputs[i].element_bytes == 0 && (row == 0 || inputs[i].row_bytes != 0))
-        FillWithCopies(inputs[i].At(row, 0).data, input_bytes[i], width,
-                       reinterpret_cast<uint64_t*>(copies[i]));
+        FillElements(copies[i], inputs[i].At(row, 0).data, input_bytes[i], width);
     }
     for (int64_t column = 0; column < count; column += width) {
       for (size_t i = 0; i < arity; ++i)

@@ -1,6 +1,5 @@
 #include "plugins/cpu/elemwise/rows.h"
 
-#include <type_traits>
 #include <utility>
 
 #include "plugins/cpu/elemwise/transcendentals.h"
@@ -10,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "plugins/cpu/elemwise/rows.cc"
 #include "hwy/foreach_target.h"
 #include "plugins/cpu/common/math-inl.h"
+#include "plugins/cpu/elemwise/reader-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
@@ -59,49 +59,8 @@ HWY_INLINE Vector Dequantize(Parameters parameters, Vector stored) {
   const auto [scale, zero_point] = parameters;
   return hn::Mul(hn::Sub(stored, Splat(zero_point)), Splat(scale));
 }
-// Storing saturates.
-HWY_INLINE Vector Quantize(Parameters parameters, Vector x) {
-  const auto [scale, zero_point] = parameters;
-  const Vector units = hn::Div(x, Splat(scale));
-  // NaN gives the lower bound.
-  const Vector bounded =
-      hn::IfThenElse(hn::Gt(units, Splat(-512)), hn::Min(units, Splat(512)), Splat(-512));
-  return hn::Add(hn::Round(bounded), Splat(zero_point));
-}
 
-using Ints = hn::RebindToSigned<Floats>;
-
-// Reads one row of an operand as floats. One that repeats a value is read from a vector of copies,
-// so that the loop has no branch.
-template <typename T>
-class Reader {
- public:
-  HWY_INLINE Reader(const Rows& rows, int64_t row, T* copies)
-      : first_(reinterpret_cast<const T*>(rows.At(row, 0).data)),
-        mask_(rows.element_bytes == 0 ? 0 : -1) {
-    if (mask_ != 0) return;
-    Whole().Store(hn::Set(hn::Rebind<T, Floats>(), *first_), copies);
-    first_ = copies;
-  }
-
-  template <typename Access>
-  HWY_INLINE Vector Load(Access access, int64_t offset) const {
-    const auto stored = access.Load(first_ + (offset & mask_));
-    if constexpr (std::is_same_v<T, float>) {
-      return stored;
-    } else if constexpr (sizeof(T) == 1) {
-      return hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), stored));
-    } else {
-      return hn::ConvertTo(Floats(), stored);
-    }
-  }
-
- private:
-  const T* first_;
-  int64_t mask_;
-};
-
-template <typename In, typename Out, auto kFormula, size_t... kInputs>
+template <typename In, auto kFormula, size_t... kInputs>
 HWY_FLATTEN void MapTyped(const ElemwiseBlock& block) {
   const Parameters parameters = {static_cast<float>(block.parameters[0]),
                                  static_cast<float>(block.parameters[1])};
@@ -116,7 +75,7 @@ HWY_FLATTEN void MapTyped(const ElemwiseBlock& block) {
     count *= std::exchange(rows, 1);
   for (int64_t row = 0; row < rows; ++row) {
     const Reader<In> readers[] = {{inputs[kInputs], row, copies[kInputs]}...};
-    auto* output = reinterpret_cast<Out*>(outputs.At(row, 0).data);
+    auto* output = reinterpret_cast<float*>(outputs.At(row, 0).data);
     const auto compute = [&](auto access, int64_t offset) HWY_ATTR {
       if constexpr (requires(Vector x) { kFormula(parameters, x); }) {
         return kFormula(parameters, readers[kInputs].Load(access, offset)...);
@@ -125,18 +84,13 @@ HWY_FLATTEN void MapTyped(const ElemwiseBlock& block) {
       }
     };
     MapVectors(count, compute, [&](Vector result, auto access, int64_t offset) HWY_ATTR {
-      if constexpr (std::is_same_v<Out, float>) {
-        access.Store(result, output + offset);
-      } else {
-        access.Store(hn::DemoteTo(hn::Rebind<Out, Floats>(), hn::ConvertInRangeTo(Ints(), result)),
-                     output + offset);
-      }
+      access.Store(result, output + offset);
     });
   }
 }
 
 template <auto kFormula, size_t... kInputs>
-constexpr ElemwiseFunction kMap = MapTyped<float, float, kFormula, kInputs...>;
+constexpr ElemwiseFunction kMap = MapTyped<float, kFormula, kInputs...>;
 
 struct Entry {
   std::string_view mode;
@@ -178,11 +132,9 @@ ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from,
       {"FUSE_MUL_ADD3", kMap<MultiplyAdd, 0, 1, 2>},
       {"FUSE_MUL_ADD4", kMap<AddProducts, 0, 1, 2, 3>},
       {"NORMALIZE", kMap<Normalize, 0, 1, 2, 3>},
-      {"DEQUANTIZE", MapTyped<int8_t, float, Dequantize, 0>, QUERN_INT8},
-      {"DEQUANTIZE", MapTyped<uint8_t, float, Dequantize, 0>, QUERN_UINT8},
-      {"DEQUANTIZE", MapTyped<int32_t, float, Dequantize, 0>, QUERN_INT32},
-      {"QUANTIZE", MapTyped<float, int8_t, Quantize, 0>, QUERN_FLOAT32, QUERN_INT8},
-      {"QUANTIZE", MapTyped<float, uint8_t, Quantize, 0>, QUERN_FLOAT32, QUERN_UINT8},
+      {"DEQUANTIZE", MapTyped<int8_t, Dequantize, 0>, QUERN_INT8},
+      {"DEQUANTIZE", MapTyped<uint8_t, Dequantize, 0>, QUERN_UINT8},
+      {"DEQUANTIZE", MapTyped<int32_t, Dequantize, 0>, QUERN_INT32},
   };
   for (const Entry& entry : kEntries) {
     if (entry.mode == mode && entry.from == from && entry.to == to) return entry.function;

@@ -28,19 +28,23 @@ struct Rows {
   int64_t element_bytes;
 };
 
+struct Requantization;
+
 struct ElemwiseBlock {
   std::array<Rows, 4> inputs;
   Rows output;
   int64_t rows = 1;
   int64_t count;
   std::array<double, 2> parameters;
+  // Only for the functions of quantize.h.
+  const Requantization* requantization;
 };
 
 using ElemwiseFunction = void (*)(const ElemwiseBlock&);
 
 // Null if there is none. 16-bit floats have none, and are computed as float32. Beside Elemwise's
 // modes there are WHOLE_POWER, whose parameter is the exponent, NORMALIZE, which is (x - y) * z +
-// w, and QUANTIZE and DEQUANTIZE, whose parameters are the scale and the zero point.
+// w, and DEQUANTIZE, whose parameters are the scale and the zero point.
 ElemwiseFunction FindElemwiseFunction(std::string_view mode, QuernDataType from = QUERN_FLOAT32,
                                       QuernDataType to = QUERN_FLOAT32);
 

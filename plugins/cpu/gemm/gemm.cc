@@ -6,7 +6,6 @@
 
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/common/instruction_set.h"
-#include "plugins/cpu/copy/transpose.h"
 #include "plugins/sdk/subnormals.h"
 
 namespace quern::cpu {
@@ -14,6 +13,7 @@ namespace {
 
 // A pass's panel should stay in a 32 KiB first-level cache, and its rows in the second level.
 constexpr int64_t kPassDepth = 256;
+static_assert(2 * kPassDepth <= kMaxRoundedTerms);
 constexpr int64_t kBlockRows = 108;
 constexpr int64_t kScratchFloats = 48 << 10;
 // A shorter sum is over before a prefetch would be.
@@ -35,8 +35,24 @@ std::vector<GemmVariant> GemmVariant::For(int64_t columns) {
   return variants;
 }
 
+std::vector<GemmVariant> GemmVariant::RoundingFor(int64_t terms, int64_t columns) {
+  // With fewer of either, rounding the rows takes what the product saves.
+  constexpr int64_t kMinTerms = 32, kMinColumns = 17, kWidestPanel = 64;
+  if (terms < kMinTerms || columns < kMinColumns) return {};
+  std::vector<GemmVariant> variants;
+  for (const Tile& tile : TilesFor(columns, kWidestPanel)) {
+    if (!variants.empty()) break;
+    for (const Rounding& rounding : RoundingsFor(tile)) {
+      for (Split split : {Split::kRows, Split::kColumns})
+        variants.push_back({tile, split, rounding});
+    }
+  }
+  return variants;
+}
+
 std::string GemmVariant::Name(std::string_view algorithm) const {
-  return std::format("{}_{}x{}_by_{}", algorithm, tile.rows, tile.columns,
+  return std::format("{}{}{}_{}x{}_by_{}", algorithm, rounding ? "_" : "",
+                     rounding ? rounding->name : "", tile.rows, tile.columns,
                      split == Split::kRows ? "rows" : "columns");
 }
 
@@ -48,7 +64,10 @@ Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratc
       workers_(workers),
       panels_(CeilDiv(shape.columns, tile_.columns)),
       pass_taps_(EvenPiece(shape.taps, CeilDiv(kPassDepth, std::max<int64_t>(shape.depth, 1)))),
-      pass_depth_(EvenPiece(shape.depth, kPassDepth)) {
+      pass_depth_(EvenPiece(shape.depth, kPassDepth)),
+      // An empty sum still takes one pass, for the epilogue.
+      passes_(std::max<int64_t>(CeilDiv(shape.taps, pass_taps_) * CeilDiv(shape.depth, pass_depth_),
+                                1)) {
   const int64_t floats_per_row = scratch_floats_per_row + 2 * shape.taps + 1;
   const int64_t max_rows = std::clamp(kScratchFloats / floats_per_row, 4 * tile_.rows,
                                       by_rows_ ? kBlockRows : 2 * kBlockRows);
@@ -56,21 +75,42 @@ Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratc
   if (by_rows_ && shape.groups % workers != 0) {
     row_blocks_ = std::min(RoundUp(row_blocks_, workers), CeilDiv(shape.rows, tile_.rows));
   }
-  column_parts_ = by_rows_ ? 1 : std::min(panels_, workers == 1 ? 1 : 2 * workers);
+  column_parts_ =
+      by_rows_ ? 1 : std::min(panels_, workers == 1 ? 1 : (variant.rounding ? 1 : 2) * workers);
   if (shape.task_columns > 0)
     column_parts_ = std::max(column_parts_, CeilDiv(shape.columns, shape.task_columns));
-  if (workers > 1)
-    Refine(/*repeats_staging=*/scratch_floats_per_row > 0 && shape.task_columns == 0);
+  if (workers > 1) {
+    Refine(/*repeats_staging=*/scratch_floats_per_row > 0 && shape.task_columns == 0,
+           variant.rounding.has_value());
+  }
 
   const int64_t rows = block_rows_ = CeilDiv(shape.rows, row_blocks_);
   inputs_ = scratch_.Add<const float*>(rows * shape.taps);
   addends_ = scratch_.Add<const float*>(rows);
   outputs_ = scratch_.Add<float*>(rows);
   caller_scratch_ = scratch_.Add<float>(rows * scratch_floats_per_row + fixed_scratch_floats);
+  if (variant.rounding) {
+    rounded_.emplace(*variant.rounding, tile_,
+                     RoundedPasses::Extents{rows, pass_taps_, pass_depth_, panels_}, scratch_);
+  }
+}
+
+std::string Gemm::Packing() const {
+  std::string packing = std::format("panels={}x{}", tile_.columns, tile_.term_floats);
+  if (rounded_)
+    packing += std::format(" {}={}x{}", rounded_->rounding().name, shape_.taps, shape_.depth);
+  return packing;
+}
+
+Gemm::Pass Gemm::PassAt(int64_t index) const {
+  const int64_t pieces = std::max<int64_t>(CeilDiv(shape_.depth, pass_depth_), 1);
+  const int64_t tap = index / pieces * pass_taps_, offset = index % pieces * pass_depth_;
+  return {tap, std::min(pass_taps_, shape_.taps - tap), offset,
+          std::min(pass_depth_, shape_.depth - offset), tap * shape_.depth + offset};
 }
 
 // Cores seldom run at one speed, and with several tasks each the faster takes over from the slower.
-void Gemm::Refine(bool repeats_staging) {
+void Gemm::Refine(bool repeats_staging, bool rounds) {
   constexpr int64_t kTasksPerWorker = 6, kMinRows = 24;
   constexpr double kMinProducts = 3e5;
   const double products =
@@ -78,8 +118,9 @@ void Gemm::Refine(bool repeats_staging) {
   const auto wanted =
       static_cast<int64_t>(std::min(Product(kTasksPerWorker, workers_), products / kMinProducts));
   if (tasks() >= wanted) return;
-  // Each part reads all its rows again, which for a long sum are no longer cached.
-  const int64_t min_columns = shape_.taps * shape_.depth > 2 * kPassDepth ? 80 : 48;
+  // Each part reads all its rows again, which for a long sum are no longer cached, and rounds
+  // them again.
+  const int64_t min_columns = rounds ? 192 : shape_.taps * shape_.depth > 2 * kPassDepth ? 80 : 48;
   if (!repeats_staging) {
     const int64_t parts = std::min(
         {CeilDiv(wanted, shape_.groups * row_blocks_), shape_.columns / min_columns, panels_});
@@ -95,56 +136,24 @@ double Gemm::EstimateSeconds(double fill_cycles) const {
   const int64_t tiles = CeilDiv(rows, tile_.rows);
   // Two multiply-adds start in a cycle, and each takes four.
   const double step = std::max(Product(rows, vectors, 0.5), Product(tiles, 4));
-  const int64_t passes = CeilDiv(shape_.taps, pass_taps_) * CeilDiv(shape_.depth, pass_depth_);
-  const double panel =
-      Product(shape_.taps, shape_.depth, step) + Product(tiles, 30 * passes + 4 * shape_.taps);
+  const int64_t terms = shape_.taps * shape_.depth;
+  const Rounding* rounding = rounded_ ? &rounded_->rounding() : nullptr;
+  const double panel = Product(terms, step, rounding ? rounding->cost : 1) +
+                       Product(tiles, (rounding ? 45 : 30) * passes_ + 4 * shape_.taps);
   const double arithmetic = Product(shape_.groups, row_blocks_, panels_, panel);
+  if (rounding != nullptr) {
+    fill_cycles +=
+        Product(shape_.taps, CeilDiv(shape_.depth, VectorLanes()), rounding->cycles_per_vector) +
+        Product(passes_, 25);
+  }
   const double filling = Product(shape_.groups, column_parts_, shape_.rows, fill_cycles);
   // Each thread streams the weights that it needs, and the rows, partly hidden by its arithmetic.
   const int64_t readers = by_rows_ || column_parts_ == 1 ? std::min(workers_, row_blocks_) : 1;
-  const double weights = Product(packed_bytes(), readers) / kWeightBytesPerCycle;
+  const double weights =
+      Product(PanelOffset(shape_.groups, 0), rounding ? 2 : 4, readers) / kWeightBytesPerCycle;
   const double inputs = Product(shape_.groups, column_parts_, shape_.rows, shape_.depth, 0.25);
   const double cycles = std::max(arithmetic, weights) + 0.2 * std::min(arithmetic, weights);
   return Seconds(cycles + filling + inputs, tasks(), workers_);
-}
-
-void Gemm::Pack(const Call& call, const float* weights, const WeightLayout& layout,
-                std::byte* packed) const {
-  call.ParallelFor(shape_.groups * panels_, [&](int64_t task, int64_t) {
-    const int64_t group = task / panels_, first_column = task % panels_ * tile_.columns;
-    const int64_t columns = std::min(tile_.columns, shape_.columns - first_column);
-    const float* source =
-        weights + layout.group_offsets[group] + first_column * layout.column_stride;
-    float* panel = reinterpret_cast<float*>(packed) + PanelOffset(0, task);
-    for (int64_t k = 0; k < layout.depth; ++k) {
-      for (int64_t tap = 0; tap < std::ssize(layout.tap_offsets); ++tap) {
-        const float* from = source + layout.tap_offsets[tap] + k * layout.depth_stride;
-        float* to = panel + (tap * layout.depth + k) * tile_.columns;
-        for (int64_t c = 0; c < columns; ++c) to[c] = from[c * layout.column_stride];
-        std::fill(to + columns, to + tile_.columns, 0.0F);
-      }
-    }
-  });
-}
-
-void Gemm::PackAlone(const float* matrix, int64_t depth_stride, int64_t column_stride,
-                     int64_t columns, std::byte* packed) const {
-  auto* panel = reinterpret_cast<float*>(packed);
-  if (column_stride == 1)
-    return tile_.pack(matrix, depth_stride, shape_.depth, columns, panel, PanelOffset(0, 1));
-  for (int64_t first = 0; first < columns; first += tile_.columns, panel += PanelOffset(0, 1)) {
-    const int64_t width = std::min(tile_.columns, columns - first);
-    const float* source = matrix + first * column_stride;
-    if (width < tile_.columns) std::fill_n(panel, PanelOffset(0, 1), 0.0F);
-    if (depth_stride == 1) {
-      Transpose(source, column_stride, width, shape_.depth, panel, tile_.columns);
-      continue;
-    }
-    for (int64_t k = 0; k < shape_.depth; ++k) {
-      for (int64_t c = 0; c < width; ++c)
-        panel[k * tile_.columns + c] = source[k * depth_stride + c * column_stride];
-    }
-  }
 }
 
 RowBlock Gemm::BlockOf(int64_t task, std::byte* scratch) const {
@@ -170,59 +179,68 @@ RowBlock Gemm::BlockIn(std::byte* scratch, int64_t group, int64_t begin, int64_t
           inputs_.In(scratch),
           outputs_.In(scratch),
           addends_.In(scratch),
-          caller_scratch_.In(scratch)};
+          caller_scratch_.In(scratch),
+          scratch};
 }
 
 void Gemm::Multiply(const RowBlock& block, const Operands& operands,
                     const std::function<void(sdk::Range)>& finish) const {
   const sdk::FlushSubnormals flush;
   const auto [begin, end] = block.columns;
-  const int64_t panel_floats = PanelOffset(0, 1);
-  const float* first_panel = reinterpret_cast<const float*>(operands.packed) +
-                             PanelOffset(block.group, begin / tile_.columns);
+  const auto* packed = reinterpret_cast<const float*>(operands.packed);
   const float* bias = operands.bias;
   PanelProduct product{.rows = block.count,
                        .bias = bias ? bias + block.group * operands.bias_group_stride : nullptr,
                        .addends = operands.has_addends ? block.addends : nullptr,
                        .outputs = block.outputs,
                        .prefetches_rows = shape_.taps * shape_.depth >= kMinPrefetchDepth};
-  // An empty sum still takes one pass, for the epilogue.
-  int64_t tap = 0, k = 0;
-  do {
-    product.inputs = block.inputs + tap * block.count;
-    product.input_offset = k;
-    product.taps = std::min(pass_taps_, shape_.taps - tap);
-    product.depth = std::min(pass_depth_, shape_.depth - k);
-    product.weights = first_panel + (tap * shape_.depth + k) * tile_.columns;
-    k += product.depth;
-    if (k == shape_.depth) {
-      k = 0;
-      tap += product.taps;
-    }
-    const bool last = tap == shape_.taps;
+  // After the last pass the thread goes on to the next columns, or to other rows.
+  const bool same_columns = !by_rows_ && block.begin + block.count < shape_.rows;
+  const int64_t first_panel = begin / tile_.columns, later_panel = same_columns ? first_panel
+                                                                   : end < shape_.columns
+                                                                       ? end / tile_.columns
+                                                                       : 0;
+  struct Place {
+    int64_t pass, first_term, panel;
+  };
+  const auto weights_at = [&](Place place) {
+    return packed + PanelOffset(block.group, place.panel) + place.first_term * tile_.term_floats;
+  };
+  const auto rounded_at = [&](Place place) {
+    return packed + RoundedOffset(block.group, place.pass) + rounded_->PanelOffset(place.panel);
+  };
+  for (int64_t index = 0; index < passes_; ++index) {
+    const Pass pass = PassAt(index);
+    const bool last = index + 1 == passes_;
+    product.inputs = block.inputs + pass.first_tap * block.count;
+    product.input_offset = pass.offset;
+    product.taps = pass.taps;
+    product.depth = pass.depth;
     if (last) product.clamp = operands.clamp;
-    // After the last pass the thread goes on to the next columns, or to other rows.
-    const bool same_columns = !by_rows_ && block.begin + block.count < shape_.rows;
-    const int64_t next_panel = (same_columns           ? begin
-                                : end < shape_.columns ? end
-                                                       : 0) /
-                               tile_.columns;
-    const float* next_pass = last ? reinterpret_cast<const float*>(operands.packed) +
-                                        PanelOffset(block.group, next_panel)
-                                  : first_panel + (tap * shape_.depth + k) * tile_.columns;
-    for (int64_t column = begin, finished = begin; column < end;) {
+    std::optional<RoundedPasses::Rows> rows;
+    if (rounded_) {
+      rows =
+          rounded_->RoundRows(product, packed + RoundedOffset(block.group, index), block.workspace);
+    }
+    const Place next_pass =
+        last ? Place{0, 0, later_panel}
+             : Place{index + 1, pass.first_term + pass.taps * pass.depth, first_panel};
+    Place place{index, pass.first_term, first_panel};
+    for (int64_t column = begin, finished = begin; column < end; ++place.panel) {
       product.column = column;
       product.columns = std::min(tile_.columns, end - column);
       column += product.columns;
-      product.next_weights = column < end ? product.weights + panel_floats : next_pass;
-      tile_.multiply(product);
-      product.weights = product.next_weights;
+      const Place next = column < end ? Place{index, pass.first_term, place.panel + 1} : next_pass;
+      product.weights = weights_at(place);
+      product.next_weights = weights_at(next);
+      rows ? rounded_->Multiply(product, *rows, rounded_at(place), rounded_at(next))
+           : tile_.multiply(product);
       if (last && (column == end || (column - finished) * block.count >= kFinishedFloats))
         finish({std::exchange(finished, column), column});
     }
     product.bias = nullptr;
     product.addends = block.outputs;
-  } while (tap < shape_.taps);
+  }
 }
 
 }  // namespace quern::cpu

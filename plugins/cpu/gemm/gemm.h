@@ -3,11 +3,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/scratch.h"
+#include "plugins/cpu/gemm/rounded_passes.h"
 #include "plugins/cpu/gemm/tile.h"
 #include "plugins/sdk/convolution.h"
 
@@ -28,14 +30,18 @@ struct GemmVariant {
 
   // The tiles for a matrix of this width, each with every split.
   static std::vector<GemmVariant> For(int64_t columns);
-  // Such as "implicit_gemm_6x16_by_rows".
+  // Those that round their operands, if a sum of this many terms could gain from that.
+  static std::vector<GemmVariant> RoundingFor(int64_t terms, int64_t columns);
+
+  // Such as "implicit_gemm_6x16_by_rows" or "packed_int16_6x16_by_rows".
   std::string Name(std::string_view algorithm) const;
 
   Tile tile;
   Split split;
+  std::optional<Rounding> rounding;
 };
 
-// Where the right-hand matrices lie before packing, in floats. The taps here need not be the
+// Where the right-hand matrices lie before packing, in elements. The taps here need not be the
 // product's, as long as both walk the sum in the same order.
 struct WeightLayout {
   Dims group_offsets;
@@ -54,6 +60,8 @@ struct RowBlock {
   const float** addends;
   // The worker's own, of the size given to the Gemm.
   float* scratch;
+  // All of the worker's scratch, for the Gemm itself.
+  std::byte* workspace;
 };
 
 // pointers[i] = first + i * step.
@@ -72,19 +80,26 @@ class Gemm {
   Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratch_floats_per_row = 0,
        int64_t fixed_scratch_floats = 0);
 
-  int64_t packed_bytes() const { return PanelOffset(shape_.groups, 0) * int64_t{sizeof(float)}; }
+  int64_t packed_bytes() const { return RoundedOffset(shape_.groups, 0) * int64_t{sizeof(float)}; }
+  // Of an algorithm that is built on it.
+  uint32_t attributes() const {
+    return QUERN_ALGORITHM_REPRODUCIBLE | (rounded_ ? rounded_->rounding().attributes : 0);
+  }
+  // Equal for two products of one matrix whose packed weights are.
+  std::string Packing() const;
   int64_t workspace_bytes() const { return workers_ * scratch_.bytes(); }
   // `fill_cycles` is what pointing at one row costs.
   double EstimateSeconds(double fill_cycles) const;
 
-  void Pack(const Call& call, const float* weights, const WeightLayout& layout,
-            std::byte* packed) const;
+  // The weights may be float32, float16 or bfloat16. A narrow tile needs its own type.
+  void Pack(const Call& call, const void* weights, const WeightLayout& layout, std::byte* packed,
+            QuernDataType type = QUERN_FLOAT32) const;
 
   // One group with one tap and these columns, on the calling thread.
   void PackAlone(const float* matrix, int64_t depth_stride, int64_t column_stride, int64_t columns,
                  std::byte* packed) const;
 
-  // The same from any source: word(group, column, tap, k) gives four bytes.
+  // For a tile that does not round, from any source: word(group, column, tap, k) gives four bytes.
   template <typename Word>
   void PackWords(const Call& call, std::byte* packed, Word word) const {
     call.ParallelFor(shape_.groups * panels_, [&](int64_t task, int64_t) {
@@ -138,6 +153,11 @@ class Gemm {
   }
 
  private:
+  // A part of the sum: some whole taps, or some terms of one.
+  struct Pass {
+    int64_t first_tap, taps, offset, depth, first_term;
+  };
+
   template <typename Fill, typename Then>
   void RunBlock(const RowBlock& block, const Operands& operands, Fill& fill, Then& then) const {
     fill(block);
@@ -147,9 +167,19 @@ class Gemm {
 
   int64_t tasks() const { return shape_.groups * column_parts_ * row_blocks_; }
   int64_t PanelOffset(int64_t group, int64_t panel) const {
-    return (group * panels_ + panel) * shape_.taps * shape_.depth * tile_.columns;
+    return (group * panels_ + panel) * shape_.taps * shape_.depth * tile_.term_floats;
   }
-  void Refine(bool repeats_staging);
+  // Rounded weights follow all the panels.
+  int64_t RoundedOffset(int64_t group, int64_t pass) const {
+    return PanelOffset(shape_.groups, 0) +
+           (rounded_ ? (group * passes_ + pass) * rounded_->pass_floats() : 0);
+  }
+  Pass PassAt(int64_t index) const;
+  template <typename From, typename Convert>
+  void PackPanels(const Call& call, const From* weights, const WeightLayout& layout,
+                  std::byte* packed, Convert convert) const;
+  void RoundPass(int64_t group, int64_t index, int64_t panels, std::byte* packed) const;
+  void Refine(bool repeats_staging, bool rounds);
   RowBlock BlockOf(int64_t task, std::byte* scratch) const;
   RowBlock BlockIn(std::byte* scratch, int64_t group, int64_t begin, int64_t count,
                    sdk::Range columns) const;
@@ -161,11 +191,12 @@ class Gemm {
   bool by_rows_;
   int64_t workers_, panels_, row_blocks_, block_rows_, column_parts_;
   // One pass over a row block covers this much of the sum.
-  int64_t pass_taps_, pass_depth_;
+  int64_t pass_taps_, pass_depth_, passes_;
   ScratchLayout scratch_;
   Region<const float*> inputs_, addends_;
   Region<float*> outputs_;
   Region<float> caller_scratch_;
+  std::optional<RoundedPasses> rounded_;
 };
 
 }  // namespace quern::cpu

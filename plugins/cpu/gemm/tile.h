@@ -33,6 +33,8 @@ struct PanelProduct {
   sdk::Clamp clamp;
   // For outputs or addends that may be far from the cache. The hardware cannot predict them.
   bool prefetches_rows = false;
+  // Only for a Rounding: one for each row, and one for each column of the panel.
+  const float *row_scales, *column_scales;
 };
 
 struct Tile {
@@ -44,6 +46,10 @@ struct Tile {
                float* panels, int64_t panel_floats);
   // Of a multiply-add, beside the best tile's.
   double cost = 1;
+  // Of the packed weights.
+  QuernDataType weight_type = QUERN_FLOAT32;
+  // What the weights of one term take.
+  int64_t term_floats = columns;
 };
 
 // The two that suit a matrix of this width best, the better first. If `divides` is not 0, their
@@ -54,5 +60,11 @@ std::vector<Tile> TilesFor(int64_t columns, int64_t divides = 0);
 // sum is an int32 that takes in both products exactly, a bias is an int32 too, and there is no
 // clamp.
 Tile IntegerTile();
+
+// A float32 product whose weights stay in float16 or bfloat16, and are widened in registers. It has
+// no `pack`.
+Tile NarrowTile(QuernDataType weight_type);
+// Where it wants a column among the weights of a term.
+int64_t NarrowPlace(const Tile& tile, int64_t column);
 
 }  // namespace quern::cpu

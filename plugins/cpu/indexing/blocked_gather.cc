@@ -1,6 +1,6 @@
 // Gathers a block of two axes at a time, so that short rows cost little more than long ones.
-#include <cstring>
 
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/indexing/gathering.h"
 #include "plugins/cpu/indexing/index_guard.h"
 
@@ -77,7 +77,7 @@ class BlockedGatherKernel : public sdk::Kernel {
       // As in an embedding, the whole row comes from one place.
       from += checked(*index) * stride;
       if (copies_rows) {
-        std::memcpy(to, from, width * sizeof(Element));
+        CopyBytes(to, from, width * sizeof(Element));
       } else {
         for (int64_t x = 0; x < width; ++x) to[x * output_step] = from[x * data_step];
       }

@@ -1,7 +1,7 @@
 // Updates in different lines along the axis never meet, so threads share out the lines. Each line
 // keeps its order, and so the last update of an element stays.
-#include <cstring>
 
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/common/combiners.h"
 #include "plugins/cpu/common/line_loop.h"
 #include "plugins/cpu/indexing/index_guard.h"
@@ -32,7 +32,7 @@ class BlockedScatterKernel : public sdk::Kernel {
     if (const T* data = call.tensor<T>(0); data != output) {
       call.ParallelFor(CeilDiv(elements_, kCopied), [&](int64_t task, int64_t) {
         const int64_t first = task * kCopied;
-        std::memcpy(output + first, data + first, std::min(kCopied, elements_ - first) * sizeof(T));
+        CopyBytes(output + first, data + first, std::min(kCopied, elements_ - first) * sizeof(T));
       });
     }
     IndexGuard guard(extent_);
@@ -59,7 +59,7 @@ class BlockedScatterKernel : public sdk::Kernel {
     if (index_step == 0 && output_step == 1 && update_step == 1) {
       T* target = output + checked(*indices) * stride;
       if constexpr (std::is_same_v<Combiner, ReplaceCombiner>) {
-        std::memcpy(target, updates, count * sizeof(T));
+        CopyBytes(target, updates, count * sizeof(T));
       } else {
         CombineRow<Combiner>(target, updates, count);
       }

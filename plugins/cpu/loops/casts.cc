@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <type_traits>
@@ -27,7 +28,7 @@ template <typename T>
 HWY_INLINE T Decode(T x) {
   return x;
 }
-HWY_INLINE uint8_t Decode(BoolByte x) { return x != BoolByte() ? 1 : 0; }
+HWY_INLINE uint8_t Decode(BoolByte x) { return std::min<uint8_t>(static_cast<uint8_t>(x), 1); }
 HWY_INLINE float Decode(Bfloat16Bits x) { return FloatOf(static_cast<uint32_t>(x) << 16); }
 HWY_INLINE float Decode(Float16Bits x) {
   const uint32_t size = static_cast<uint32_t>(x) & 0x7FFF;
@@ -93,12 +94,40 @@ HWY_INLINE To Encode(From x) {
   }
 }
 
+// Each converts whole vectors where there is an instruction for it, and returns how far it came.
+HWY_INLINE int64_t CastInHardware(const void*, void*, int64_t) { return 0; }
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+namespace hn = hwy::HWY_NAMESPACE;
+using FloatLanes = hn::ScalableTag<float>;
+using Float16Lanes = hn::Rebind<hwy::float16_t, FloatLanes>;
+constexpr int64_t kFloatLanes = HWY_LANES(float);
+
+HWY_INLINE int64_t CastInHardware(const Float16Bits* from, float* to, int64_t count) {
+  const auto* halves = reinterpret_cast<const hwy::float16_t*>(from);
+  int64_t i = 0;
+  for (; i + kFloatLanes <= count; i += kFloatLanes)
+    hn::StoreU(hn::PromoteTo(FloatLanes(), hn::LoadU(Float16Lanes(), halves + i)), FloatLanes(),
+               to + i);
+  return i;
+}
+
+HWY_INLINE int64_t CastInHardware(const float* from, Float16Bits* to, int64_t count) {
+  auto* halves = reinterpret_cast<hwy::float16_t*>(to);
+  int64_t i = 0;
+  for (; i + kFloatLanes <= count; i += kFloatLanes)
+    hn::StoreU(hn::DemoteTo(Float16Lanes(), hn::LoadU(FloatLanes(), from + i)), Float16Lanes(),
+               halves + i);
+  return i;
+}
+#endif
+
 template <typename From, typename To>
 void CastChunk(const Chunk& chunk) {
   const auto* from = static_cast<const From*>(chunk.inputs[0]);
   auto* to = static_cast<To*>(chunk.output);
-  const int64_t count = chunk.count;
-  QUERN_INDEPENDENT for (int64_t i = 0; i < count; ++i) to[i] = Encode<To>(Decode(from[i]));
+  const int64_t count = chunk.count, done = CastInHardware(from, to, count);
+  QUERN_INDEPENDENT for (int64_t i = done; i < count; ++i) to[i] = Encode<To>(Decode(from[i]));
 }
 
 template <typename From, typename To>

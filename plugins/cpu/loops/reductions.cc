@@ -36,8 +36,9 @@ struct Reduce {
   }
   static HWY_INLINE Total Combine(Total a, Total b) {
     if constexpr (kCompares) {
-      const Total better = (kMode == Mode::kMax ? a > b : a < b) ? a : b;
-      return a != a ? a : better;  // NOLINT(misc-redundant-expression): NaN spreads.
+      // NaN spreads. With one choice instead of two, the compiler never resorts to a branch.
+      // NOLINTNEXTLINE(misc-redundant-expression)
+      return ((kMode == Mode::kMax ? a > b : a < b) | (a != a)) ? a : b;
     } else {
       return kMode == Mode::kProduct ? a * b : a + b;
     }

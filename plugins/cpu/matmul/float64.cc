@@ -18,7 +18,15 @@ constexpr int64_t kDoubleLanes = HWY_LANES(double), kTileRows = 6,
                   kTileVectors = kDoubleLanes == 8 ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kDoubleLanes;
 // The panel then fills about half of the first-level cache.
-constexpr int64_t kPanelDepth = 2048 / kTileColumns, kTaskRows = 40 * kTileRows;
+constexpr int64_t kPanelDepth = 2048 / kTileColumns, kTaskRows = 40 * kTileRows, kFetchedAhead = 24;
+
+HWY_INLINE void AccumulateDoubles(hn::Vec<Doubles> a, hn::Vec<Doubles> b, hn::Vec<Doubles>& sum) {
+#if QUERN_PINS_SUMS
+  asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
 
 class Float64Kernel : public sdk::Kernel {
  public:
@@ -46,9 +54,15 @@ class Float64Kernel : public sdk::Kernel {
       const int64_t depth = std::min(kPanelDepth, p.depth - start);
       for (int64_t k = 0; k < depth; ++k) {
         const double* from = right + (start + k) * p.right.row_stride;
-        if (p.right.column_stride == 1) std::copy_n(from, columns, panel[k]);
-        for (int64_t c = 0; p.right.column_stride != 1 && c < columns; ++c)
-          panel[k][c] = from[c * p.right.column_stride];
+        // The rows are too far apart for the hardware to follow.
+        __builtin_prefetch(from + kFetchedAhead * p.right.row_stride);
+        __builtin_prefetch(from + kFetchedAhead * p.right.row_stride + kTileColumns - 1);
+        if (p.right.column_stride == 1 && columns == kTileColumns) {
+          QUERN_UNROLL for (int64_t c = 0; c < kTileColumns; c += kDoubleLanes)
+              hn::Store(hn::LoadU(Doubles(), from + c), Doubles(), panel[k] + c);
+          continue;
+        }
+        for (int64_t c = 0; c < columns; ++c) panel[k][c] = from[c * p.right.column_stride];
       }
       for (int64_t row = 0; row < rows; row += kTileRows) {
         MultiplyTile(left + row * p.left.row_stride + start * p.left.column_stride, rows - row,
@@ -74,11 +88,14 @@ class Float64Kernel : public sdk::Kernel {
           hn::Load(Doubles(), sums + r * kTileColumns + v * kDoubleLanes);
     }
     const int64_t step = product_.left.column_stride;
-    for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t k = 0; depth > 0; --depth, k = Opaque(k + step), panel += kTileColumns) {
+      hn::Vec<Doubles> weights[kTileVectors];
+      QUERN_UNROLL for (int64_t v = 0; v < kTileVectors; ++v) weights[v] =
+          hn::Load(Doubles(), panel + v * kDoubleLanes);
       QUERN_UNROLL for (int64_t r = 0; r < kTileRows; ++r) {
-        const auto factor = hn::Set(Doubles(), lines[r][k * step]);
-        QUERN_UNROLL for (int64_t v = 0; v < kTileVectors; ++v) tile[r][v] = hn::MulAdd(
-            factor, hn::Load(Doubles(), panel + k * kTileColumns + v * kDoubleLanes), tile[r][v]);
+        const auto factor = hn::Set(Doubles(), lines[r][k]);
+        QUERN_UNROLL for (int64_t v = 0; v < kTileVectors; ++v)
+            AccumulateDoubles(factor, weights[v], tile[r][v]);
       }
     }
     QUERN_UNROLL for (int64_t r = 0; r < kTileRows; ++r) {

@@ -30,7 +30,8 @@ class Packed : public PackedKernel {
 
  private:
   void PackInto(const Call& call, std::byte* packed) const override {
-    gemm_.Pack(call, call.tensor(product_.right_index), right_, packed);
+    gemm_.Pack(call, call.tensor(product_.right_index), right_, packed,
+               product_.right.tensor.data_type);
   }
 
   void Compute(const Call& call, std::byte* packed, std::byte* workspace) const override {
@@ -65,34 +66,65 @@ class Packed : public PackedKernel {
   WeightLayout right_;
 };
 
+// Empty unless all is float32, but perhaps for the weights of a MixedMatMul.
+std::optional<MatrixProduct> ParseFloatProduct(const Problem& problem) {
+  const std::optional<MatrixProduct> product = MatrixProduct::Parse(problem);
+  if (!product) return {};
+  const bool is_mixed = product->left.tensor.data_type != product->right.tensor.data_type;
+  for (int64_t i = 0; i < std::ssize(problem.tensors); ++i) {
+    if (problem.tensors[i].data_type != QUERN_FLOAT32 && !(is_mixed && i == product->right_index))
+      return {};
+  }
+  return product;
+}
+
+void AddPacked(const Problem& problem, const MatrixProduct& product, std::string_view name,
+               const GemmVariant& variant, Candidates& candidates) {
+  const int64_t addend = product.epilogue.addend;
+  const bool contiguous = product.tail.HasContiguousChannels() &&
+                          product.left.HasContiguousRows() && product.output.HasContiguousRows() &&
+                          (addend < 0 || product.addend.HasContiguousRows());
+  // A broadcast right-hand side is packed once for each use, so the batch's shape matters.
+  std::string batch;
+  if (!product.right.IsOneMatrix()) {
+    for (int64_t extent : product.right.tensor.shape) batch += std::format("{},", extent);
+  }
+  const Gemm gemm(ShapeOf(product), variant, problem.workers);
+  candidates.push_back({
+      .name = variant.Name(name),
+      .category = QUERN_CATEGORY_MATMUL,
+      .attributes = gemm.attributes(),
+      .unusable_reason = contiguous ? "" : "needs contiguous rows",
+      .estimated_seconds = gemm.EstimateSeconds(20),
+      .workspace_bytes = gemm.workspace_bytes(),
+      .overwritable_inputs = addend < 0 ? 0 : uint64_t{1} << addend,
+      .create = sdk::Factory<Packed>(product, gemm),
+  });
+  PackedKernel::Declare(candidates.back(), problem, product.right_index, gemm.packed_bytes(),
+                        std::format("matrix {} batch={}", gemm.Packing(), batch));
+}
+
 }  // namespace
 
 void PackedMatMul(const Problem& problem, Candidates& candidates) {
-  const std::optional<MatrixProduct> product = MatrixProduct::Parse(problem);
-  if (!product || !problem.IsAll(QUERN_FLOAT32)) return;
-  const int64_t addend = product->epilogue.addend;
-  const bool contiguous =
-      product->tail.HasContiguousChannels() && product->left.HasContiguousRows() &&
-      product->output.HasContiguousRows() && (addend < 0 || product->addend.HasContiguousRows());
-  // A broadcast right-hand side is packed once for each use, so the batch's shape matters.
-  std::string batch;
-  if (!product->right.IsOneMatrix()) {
-    for (int64_t extent : product->right.tensor.shape) batch += std::format("{},", extent);
+  const std::optional<MatrixProduct> product = ParseFloatProduct(problem);
+  if (!product) return;
+  if (const QuernDataType type = product->right.tensor.data_type; type != QUERN_FLOAT32) {
+    for (const auto split : {GemmVariant::Split::kRows, GemmVariant::Split::kColumns})
+      AddPacked(problem, *product, "narrow", {NarrowTile(type), split}, candidates);
   }
-  for (const GemmVariant& variant : GemmVariant::For(product->columns)) {
-    const Gemm gemm(ShapeOf(*product), variant, problem.workers);
-    candidates.push_back({
-        .name = variant.Name("packed"),
-        .category = QUERN_CATEGORY_MATMUL,
-        .unusable_reason = contiguous ? "" : "needs contiguous rows",
-        .estimated_seconds = gemm.EstimateSeconds(20),
-        .workspace_bytes = gemm.workspace_bytes(),
-        .overwritable_inputs = addend < 0 ? 0 : uint64_t{1} << addend,
-        .create = sdk::Factory<Packed>(*product, gemm),
-    });
-    PackedKernel::Declare(candidates.back(), problem, product->right_index, gemm.packed_bytes(),
-                          std::format("matrix panels={} batch={}", variant.tile.columns, batch));
-  }
+  for (const GemmVariant& variant : GemmVariant::For(product->columns))
+    AddPacked(problem, *product, "packed", variant, candidates);
+}
+
+void RoundingMatMul(const Problem& problem, Candidates& candidates) {
+  // Rounding a matrix at every run takes about as long as this many rows save.
+  constexpr int64_t kMinRowsForVariable = 128;
+  const std::optional<MatrixProduct> product = ParseFloatProduct(problem);
+  if (!product || (!product->right.tensor.constant && ShapeOf(*product).rows < kMinRowsForVariable))
+    return;
+  for (const GemmVariant& variant : GemmVariant::RoundingFor(product->depth, product->columns))
+    AddPacked(problem, *product, "packed", variant, candidates);
 }
 
 }  // namespace quern::cpu

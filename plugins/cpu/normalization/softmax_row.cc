@@ -9,8 +9,25 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
+namespace {
 
-HWY_FLATTEN void SoftmaxAlong(const SoftmaxRow& row) {
+// These two give the largest in every lane.
+HWY_INLINE Vector Largest(const float* values, int64_t count) {
+  Vector most = Splat(-INFINITY);
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    const auto pair = [&](int64_t i) HWY_ATTR {
+      return hn::Max(Whole().Load(values + i), Whole().Load(values + i + kLanes));
+    };
+    most = hn::Max(most, hn::Max(pair(done), pair(done + 2 * kLanes)));
+  }
+  ForEachVector(count - done, [&](auto access, int64_t i) HWY_ATTR {
+    most = hn::Max(most, access.Padded(access.Load(values + done + i), -INFINITY));
+  });
+  return hn::MaxOfLanes(Floats(), most);
+}
+
+HWY_INLINE Vector WriteScores(const SoftmaxRow& row) {
   const auto [input, output, count, scale, mask, mask_repeats] = row;
   Vector most = Splat(-INFINITY);
   ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
@@ -20,26 +37,61 @@ HWY_FLATTEN void SoftmaxAlong(const SoftmaxRow& row) {
     access.Store(score, output + offset);
     most = hn::Max(most, access.Padded(score, -INFINITY));
   });
-  most = hn::MaxOfLanes(Floats(), most);
-  // Short float sums go into a double, so that a long row loses nothing.
+  return hn::MaxOfLanes(Floats(), most);
+}
+
+// Short float sums go into a double, so that a long row loses nothing.
+template <typename Power>
+HWY_INLINE double WriteAndSum(float* output, int64_t count, Power power) {
   constexpr int64_t kRun = 32 * kLanes;
   double total = 0;
   for (int64_t first = 0; first < count; first += kRun) {
     Vector sum = Splat(0);
-    const auto exponentiate = [&](auto access, int64_t offset) HWY_ATTR {
-      return ScaledExpOfNegative(hn::Sub(access.Load(output + first + offset), most));
-    };
-    MapVectors(std::min(kRun, count - first), exponentiate,
-               [&](Vector power, auto access, int64_t offset) HWY_ATTR {
-                 access.Store(power, output + first + offset);
-                 sum = hn::Add(sum, access.Padded(power, 0));
-               });
+    MapVectors(
+        std::min(kRun, count - first),
+        [&](auto access, int64_t offset) HWY_ATTR { return power(access, first + offset); },
+        [&](Vector value, auto access, int64_t offset) HWY_ATTR {
+          access.Store(value, output + first + offset);
+          sum = hn::Add(sum, access.Padded(value, 0));
+        });
     total += hn::ReduceSum(Floats(), sum);
   }
-  const Vector inverse = Splat(static_cast<float>(1 / total));
+  return total;
+}
+
+}  // namespace
+
+HWY_FLATTEN void ScaleRow(float* row, int64_t count, float factor) {
   ForEachVector(count, [&](auto access, int64_t offset) HWY_ATTR {
-    access.Store(hn::Mul(access.Load(output + offset), inverse), output + offset);
+    access.Store(hn::Mul(access.Load(row + offset), Splat(factor)), row + offset);
   });
+}
+
+HWY_FLATTEN void SoftmaxAlong(const SoftmaxRow& row) {
+  float* output = row.output;
+  const int64_t count = row.count;
+  const Vector most = WriteScores(row);
+  const double total = WriteAndSum(output, count, [&](auto access, int64_t i) HWY_ATTR {
+    return ScaledExpOfNegative(hn::Sub(access.Load(output + i), most));
+  });
+  ScaleRow(output, count, static_cast<float>(1 / total));
+}
+
+HWY_FLATTEN float ExponentiateAlong(const SoftmaxRow& row) {
+  const auto [input, output, count, scale, mask, mask_repeats] = row;
+  // A positive scale keeps the order of the inputs, so it can wait for the second pass.
+  const bool is_plain = mask == nullptr && scale > 1e-30F;
+  const Vector most = is_plain ? Largest(input, count) : WriteScores(row);
+  const float* scores = is_plain ? input : output;
+  const Vector factor = Splat((is_plain ? scale : 1) * std::numbers::log2e_v<float>);
+  const auto halvings = static_cast<float>(std::bit_width(static_cast<uint64_t>(count)));
+  const Vector rounder = Splat(kExponentRounder - halvings);
+  return static_cast<float>(WriteAndSum(output, count, [&](auto access, int64_t i) HWY_ATTR {
+    const Vector exponent =
+        AtLeast(hn::Mul(hn::Sub(access.Load(scores + i), most), factor), halvings - 127);
+    const Vector rounded = hn::Add(exponent, rounder);
+    return PowerOfTwo(rounded, hn::Sub(exponent, hn::Sub(rounded, rounder)));
+  }));
 }
 
 }  // namespace quern::cpu::HWY_NAMESPACE
@@ -50,6 +102,16 @@ namespace quern::cpu {
 
 HWY_EXPORT(SoftmaxAlong);
 void SoftmaxAlong(const SoftmaxRow& row) { HWY_DYNAMIC_DISPATCH(SoftmaxAlong)(row); }
+
+HWY_EXPORT(ExponentiateAlong);
+float ExponentiateAlong(const SoftmaxRow& row) {
+  return HWY_DYNAMIC_DISPATCH(ExponentiateAlong)(row);
+}
+
+HWY_EXPORT(ScaleRow);
+void ScaleRow(float* row, int64_t count, float factor) {
+  HWY_DYNAMIC_DISPATCH(ScaleRow)(row, count, factor);
+}
 
 }  // namespace quern::cpu
 #endif

@@ -17,5 +17,9 @@ struct SoftmaxRow {
 
 // One NaN among the results makes all of them NaN.
 void SoftmaxAlong(const SoftmaxRow& row);
+// The same before its division, for a sum of products that is cheaper to divide. Returns the
+// divisor, which is at most 1, so that no such sum overflows. Subnormal results are lost.
+float ExponentiateAlong(const SoftmaxRow& row);
+void ScaleRow(float* row, int64_t count, float factor);
 
 }  // namespace quern::cpu

@@ -13,7 +13,8 @@
 namespace quern::cpu {
 namespace {
 
-// The sizes and places of everything. A packed strip begins with the sums of its columns.
+// The sizes and places of everything. A packed strip begins with the sums of its columns, and ends
+// with its hazards.
 struct BytePlan {
   BytePlan(const Problem& problem, const Layer& c, const ByteTile& chosen, GemmVariant::Split split)
       : operands(problem),
@@ -22,7 +23,9 @@ struct BytePlan {
         quads(CeilDiv(shape.depth, 4)),
         run_bytes(quads * tile.quad_bytes),
         strips(CeilDiv(shape.columns, tile.strip_columns)),
-        strip_bytes((1 + shape.taps * quads) * tile.strip_columns * 4),
+        weight_bytes(shape.taps * quads * tile.strip_columns * 4),
+        strip_bytes(tile.strip_columns * 4 + weight_bytes +
+                    RoundUp(shape.taps * quads, QUERN_ALIGNMENT)),
         stages(tile.quad_bytes != 4 || operands.left_flip() != 0 || shape.depth % 4 != 0 ||
                c.input.channel_stride != 1),
         panels(problem, c, PanelOptions(split), scratch),
@@ -38,12 +41,13 @@ struct BytePlan {
                    Product(shape.taps, Product(quads, tile.cycles) + 0.3) + 4);
   }
   Panels::Options PanelOptions(GemmVariant::Split split) const {
-    constexpr int64_t kMaxPointers = 8192, kMaxRows = 132;
+    constexpr int64_t kMaxPointers = 8192, kMaxRows = 132, kPanelColumns = 64;
     const bool streams = shape.rows == 1;
     return {.tile_rows = tile.rows,
             .max_rows = std::clamp(kMaxPointers / shape.taps, tile.rows, kMaxRows),
             .unit_columns = tile.strip_columns * (streams ? 1 : tile.strips),
-            .panel_units = streams ? tile.streamed_strips : 1,
+            .panel_units = streams ? tile.streamed_strips
+                                   : CeilDiv(kPanelColumns, tile.strip_columns * tile.strips),
             .split = split,
             .cycles = Cycles() + Product(packed_bytes()) / kWeightBytesPerCycle};
   }
@@ -51,7 +55,7 @@ struct BytePlan {
   ByteOperands operands;
   ByteTile tile;
   GemmShape shape;
-  int64_t quads, run_bytes, strips, strip_bytes;
+  int64_t quads, run_bytes, strips, weight_bytes, strip_bytes;
   // Whether the input is first copied to [pixel][group][quad], or read where it lies.
   bool stages;
   ScratchLayout scratch, workspace;
@@ -83,13 +87,15 @@ class ByteGemm : public PackedKernel {
           (layer_.per_sample ? layer_.FilterOffset(group, column)
                              : layer_.FilterOffset(0, group * plan_.shape.columns + column));
       std::byte *strip = packed + task * plan_.strip_bytes, *weights = strip + quad_row_bytes;
-      if (columns < width || plan_.shape.depth % 4 != 0) std::memset(strip, 0, plan_.strip_bytes);
+      const int64_t whole =
+          columns == width && plan_.shape.depth % 4 == 0 ? quad_row_bytes + plan_.weight_bytes : 0;
+      std::memset(strip + whole, 0, plan_.strip_bytes - whole);
       for (int64_t tap = 0; tap < plan_.shape.taps; ++tap) {
         PackRun(filter + layer_.TapOffset(tap / layer_.window.x.taps, tap % layer_.window.x.taps),
                 columns, weights + tap * plan_.quads * quad_row_bytes);
       }
-      plan_.tile.sum_columns(weights, plan_.shape.taps * plan_.quads,
-                             reinterpret_cast<int32_t*>(strip));
+      plan_.tile.survey(weights, plan_.shape.taps * plan_.quads, reinterpret_cast<int32_t*>(strip),
+                        reinterpret_cast<uint8_t*>(weights + plan_.weight_bytes));
     });
   }
 
@@ -221,6 +227,7 @@ class ByteGemm : public PackedKernel {
       const sdk::Range channels{task.first_channel + columns.begin,
                                 task.first_channel + columns.end};
       product.weights = strip + width * 4;
+      product.hazards = reinterpret_cast<const uint8_t*>(product.weights + plan_.weight_bytes);
       product.destination = to;
       for (int64_t first = 0; first < to.columns; first += width, strip += plan_.strip_bytes) {
         const auto* sums = reinterpret_cast<const uint32_t*>(strip);

@@ -20,6 +20,8 @@ struct ByteProduct {
   // The first strip: [taps * quads][ByteTile::strip_columns][4]. The others are this far apart.
   const std::byte* weights;
   int64_t strip_bytes;
+  // The first strip's, as `survey` left them.
+  const uint8_t* hazards;
   // Each sum gains column_terms[c] - column_zeros[c] * row_terms[r]. `row_terms` may be null.
   const int32_t *column_terms, *column_zeros, *row_terms;
   // If not null, each sum then becomes a float and is multiplied by that of its column.
@@ -45,8 +47,9 @@ struct ByteTile {
   // Fills a strip from a matrix with contiguous rows, whose bytes are XORed with `flip`.
   void (*pack)(const uint8_t* matrix, int64_t row_stride, int64_t quads, int64_t columns,
                uint8_t flip, std::byte* strip);
-  // For each column of a strip, the sum of its weights.
-  void (*sum_columns)(const std::byte* strip, int64_t quads, int32_t* sums);
+  // For each column of a strip, the sum of its weights. And for each quad, a bit for each of the
+  // strip's two vectors that is set if a pair of its weights could take a sum past 16 bits.
+  void (*survey)(const std::byte* strip, int64_t quads, int32_t* sums, uint8_t* hazards);
 };
 
 // Those that this processor runs, the fastest first. They share their packed weights.

@@ -14,14 +14,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
-using WordLanes = hn::RebindToSigned<Floats>;
-using HalfLanes = hn::Repartition<int16_t, Floats>;
 using ByteLanes = hn::Repartition<uint8_t, Floats>;
-using Words = hn::Vec<WordLanes>;
 
 // Weights are packed in strips of two vectors' columns, each of which is read from start to end.
 inline constexpr int64_t kStripColumns = 2 * kLanes, kVectorBytes = 4 * kLanes;
-inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 // A product with few rows waits for memory. On an Ice Lake Xeon, a core reads 11 GB/s from one
 // place, 13 from four at once and 14 from eight.
@@ -53,9 +49,6 @@ HWY_INLINE void AddPairs(Words a, Words b, Words& sum) {
 }
 
 #if HWY_TARGET == HWY_AVX3
-// VNNI is asked for by name, since a Highway target for it would compile every kernel once more.
-HWY_INLINE bool HasVnni() { return __builtin_cpu_supports("avx512vnni") != 0; }
-
 // Adds to each lane the four products of its bytes. Only if HasVnni().
 HWY_INLINE void AddQuads(Words unsigned_bytes, Words signed_bytes, Words& sum) {
   asm volatile("vpdpbusd %2, %1, %0"

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/resize/resize_kernel.h"
 
 namespace quern::cpu {
@@ -32,6 +33,7 @@ class NearestResizeKernel : public ResizeKernel {
                           output_.strides[inner] == 1 && problem.tensors[0].strides[inner] == 1;
     run_bytes_ = (has_runs ? output_.shape[inner] : 1) * element_bytes_;
     line_axis_ = outer_axes_[has_runs ? 1 : 0];
+    step_bytes_ = output_.strides[line_axis_] * element_bytes_;
     outer_axes_.erase(outer_axes_.begin(), outer_axes_.begin() + (has_runs ? 2 : 1));
   }
 
@@ -41,19 +43,32 @@ class NearestResizeKernel : public ResizeKernel {
                   lines = output_.elements() * element_bytes_ / line_bytes,
                   grain = CeilDiv(kTaskBytes, line_bytes);
     call.ParallelFor(CeilDiv(lines, grain), [&](int64_t task, int64_t) {
-      for (int64_t line = task * grain; line < std::min(lines, (task + 1) * grain); ++line)
-        CopyLine(call, line);
+      Line last;
+      for (int64_t index = task * grain; index < std::min(lines, (task + 1) * grain); ++index) {
+        const Line line = LineAt(call, index);
+        // An enlarged image repeats its rows.
+        if (line.source == last.source && step_bytes_ == run_bytes_) {
+          CopyBytes(line.target, last.target, line_bytes);
+        } else {
+          CopyLine(call, last = line);
+        }
+      }
     });
   }
 
  private:
+  struct Line {
+    const char* source = nullptr;
+    char* target = nullptr;
+  };
+
   int64_t SourceOffset(const Call& call, int64_t axis, int64_t position) const {
     const sdk::Resampling::Axis& own = resampling_.axes()[axis];
     const auto* taps = static_cast<const sdk::Resampling::Tap*>(call.packed());
     return own.changes ? taps[own.first_tap + position * own.taps].offset : position * own.stride;
   }
 
-  void CopyLine(const Call& call, int64_t line) const {
+  Line LineAt(const Call& call, int64_t line) const {
     const char* source = call.tensor<char>(0);
     char* target = call.tensor<char>(1);
     for (int64_t axis : outer_axes_) {
@@ -62,12 +77,20 @@ class NearestResizeKernel : public ResizeKernel {
       source += SourceOffset(call, axis, position) * element_bytes_;
       target += position * output_.strides[axis] * element_bytes_;
     }
-    const int64_t count = output_.shape[line_axis_],
-                  step = output_.strides[line_axis_] * element_bytes_;
+    return {source, target};
+  }
+
+  void CopyLine(const Call& call, Line line) const {
+    // The copies may alias anything, so whatever is read between them must be a local.
+    const sdk::Resampling::Axis axis = resampling_.axes()[line_axis_];
+    const auto* taps = static_cast<const sdk::Resampling::Tap*>(call.packed()) + axis.first_tap;
+    const int64_t count = output_.shape[line_axis_], step = step_bytes_,
+                  element_bytes = element_bytes_;
     const auto copy_runs = [&](auto bytes) {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < count; ++i) {
-        std::memcpy(target + i * step, source + SourceOffset(call, line_axis_, i) * element_bytes_,
-                    bytes);
+        const int64_t offset = axis.changes ? taps[i * axis.taps].offset : i * axis.stride;
+        std::memcpy(line.target + i * step, line.source + offset * element_bytes, bytes);
       }
     };
     // With a size that the compiler knows, a copy is one instruction.
@@ -78,7 +101,7 @@ class NearestResizeKernel : public ResizeKernel {
 
   const int64_t element_bytes_;
   Dims outer_axes_;
-  int64_t run_bytes_, line_axis_;
+  int64_t run_bytes_, line_axis_, step_bytes_;
 };
 
 }  // namespace

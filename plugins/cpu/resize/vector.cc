@@ -1,8 +1,8 @@
 // Works a row at a time along a contiguous axis that is not resized, such as the channels of a
 // channels-last image: a copy for NEAREST in any type, and otherwise a weighted sum of float32
 // or of bytes.
-#include <cstring>
 
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/common/sum_rows.h"
 #include "plugins/cpu/resize/blend.h"
 #include "plugins/cpu/resize/resize_kernel.h"
@@ -42,7 +42,7 @@ class VectorResizeKernel : public ResizeKernel {
       });
       char* row = call.tensor<char>(1) + target * bytes;
       if (nearest) {
-        std::memcpy(row, call.tensor<char>(0) + taps[0].offset * bytes, length * bytes);
+        CopyBytes(row, call.tensor<char>(0) + taps[0].offset * bytes, length * bytes);
       } else if (bytes == 1) {
         BlendBytes(output_, call.tensor(0), {taps.data(), count}, row, length);
       } else {

@@ -1,5 +1,6 @@
 // Each line is summed in order, as by the reference. Several advance together, since each step of
 // one must wait for the step before it.
+#include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/common/combiners.h"
 #include "plugins/cpu/common/line_loop.h"
 
@@ -39,9 +40,9 @@ class BlockedAccumulateKernel : public sdk::Kernel {
     T totals[LineLoop::kMostLines];
     std::fill_n(totals, count, Combiner::kIdentity);
     for (int64_t i = 0; i < lines_.along().extent; ++i) {
-      if (exclusive_) std::copy_n(totals, count, output + i * output_step_);
+      if (exclusive_) CopyBytes(output + i * output_step_, totals, count * sizeof(T));
       CombineRow<Combiner>(totals, input + i * input_step_, count);
-      if (!exclusive_) std::copy_n(totals, count, output + i * output_step_);
+      if (!exclusive_) CopyBytes(output + i * output_step_, totals, count * sizeof(T));
     }
   }
 

@@ -12,10 +12,14 @@ namespace quern {
 namespace {
 
 // In the order of their bits.
-constexpr std::string_view kAttributeNames[] = {
-    "REPRODUCIBLE",      "NAIVE",     "USABLE_DEPENDS_ON_SHAPE", "ACCURACY_DEPENDS_ON_BATCH",
-    "REDUCED_PRECISION", "CAPTURABLE"};
-static_assert(QUERN_ALGORITHM_CAPTURABLE == 1 << (std::size(kAttributeNames) - 1));
+constexpr std::string_view kAttributeNames[] = {"REPRODUCIBLE",
+                                                "NAIVE",
+                                                "USABLE_DEPENDS_ON_SHAPE",
+                                                "ACCURACY_DEPENDS_ON_BATCH",
+                                                "REDUCED_PRECISION",
+                                                "CAPTURABLE",
+                                                "BFLOAT16"};
+static_assert(QUERN_ALGORITHM_BFLOAT16 == 1 << (std::size(kAttributeNames) - 1));
 
 // In the order of their numbers. The first stands for any that this host does not know.
 constexpr std::string_view kCategoryNames[] = {"OTHER",  "NAIVE",    "DIRECT",

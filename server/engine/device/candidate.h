@@ -35,6 +35,13 @@ struct Candidate {
   bool Is(uint32_t attribute) const { return (attributes & attribute) != 0; }
   bool naive() const { return Is(QUERN_ALGORITHM_NAIVE); }
   bool is_reference() const { return usable() && naive(); }
+  // The most that one of its float32 products may be off by, as a share of it, or 0 for no more
+  // than float32 is.
+  double ProductError() const {
+    return Is(QUERN_ALGORITHM_BFLOAT16)            ? 0x1p-6
+           : Is(QUERN_ALGORITHM_REDUCED_PRECISION) ? 0x1p-9
+                                                   : 0;
+  }
   bool Packs(size_t input) const { return input < 64 && (packed_inputs >> input & 1) != 0; }
 };
 

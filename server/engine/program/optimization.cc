@@ -63,6 +63,7 @@ absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority pr
                  context.device().ListCandidates(problem, Device::Listing::kForHeuristic),
                  &Candidate::usable);
            },
+       .is_pinned = [&](const std::string& node) { return policy.pins.contains(node); },
        .keep = keep});
 }
 

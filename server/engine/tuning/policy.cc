@@ -20,7 +20,8 @@ absl::StatusOr<Policy::Precision> ParsePrecision(std::string_view text) {
   if (text == "float32") return Policy::Precision::kFloat32;
   if (text == "tf32") return Policy::Precision::kTf32;
   if (text == "float16") return Policy::Precision::kFloat16;
-  return InvalidArgument("expected float32, tf32 or float16, got '", text, "'");
+  if (text == "bfloat16") return Policy::Precision::kBfloat16;
+  return InvalidArgument("expected float32, tf32, float16 or bfloat16, got '", text, "'");
 }
 
 // Null if no such option is true or false.
@@ -70,13 +71,18 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
 
 }  // namespace
 
+Kinds Policy::AllForbidden() const {
+  Kinds all = forbidden;
+  if (precision == Precision::kFloat32) all.attributes |= QUERN_ALGORITHM_REDUCED_PRECISION;
+  if (precision != Precision::kBfloat16) all.attributes |= QUERN_ALGORITHM_BFLOAT16;
+  return all;
+}
+
 absl::StatusOr<Policy> Policy::Parse(const Options& options) {
   Policy policy;
   for (const auto& [name, value] : options) {
     ABSL_RETURN_IF_ERROR(Set(policy, name, value)).SetPrepend() << "option '" << name << "': ";
   }
-  if (policy.precision == Precision::kFloat32)
-    policy.forbidden.attributes |= QUERN_ALGORITHM_REDUCED_PRECISION;
   if (policy.reproducible) {
     // Timings differ from one start to the next, so they must not decide anything.
     policy.tuning = Tuning::kHeuristic;
@@ -84,7 +90,7 @@ absl::StatusOr<Policy> Policy::Parse(const Options& options) {
     policy.forbidden.attributes |=
         QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH | QUERN_ALGORITHM_USABLE_DEPENDS_ON_SHAPE;
   }
-  if (const uint32_t both = policy.required_attributes & policy.forbidden.attributes) {
+  if (const uint32_t both = policy.required_attributes & policy.AllForbidden().attributes) {
     return InvalidArgument(absl::StrJoin(AttributeNames(both), ", "),
                            " cannot be both required and forbidden");
   }

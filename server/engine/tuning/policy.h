@@ -17,10 +17,13 @@ using Options = std::map<std::string, std::string>;
 // Where a model runs, and how its algorithms are chosen.
 struct Policy {
   enum class Tuning { kHeuristic, kCache, kProfile };
-  // The least that float32 arithmetic may use on an accelerator.
-  enum class Precision { kFloat32, kTf32, kFloat16 };
+  // The least that float32 arithmetic may use.
+  enum class Precision { kFloat32, kTf32, kFloat16, kBfloat16 };
 
   static absl::StatusOr<Policy> Parse(const Options& options);
+
+  // What `forbidden` names, and what the precision rules out.
+  Kinds AllForbidden() const;
 
   // As Engine::FindAccelerator reads it.
   std::string device = "auto";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <tuple>
 
 #include "absl/strings/str_format.h"
@@ -16,6 +17,26 @@ namespace {
 constexpr double kClearWin = 1.04;
 
 std::string Names(uint32_t attributes) { return absl::StrJoin(AttributeNames(attributes), ", "); }
+
+// Empty unless it was timed.
+std::optional<double> SecondsOf(const Candidate& candidate, const Trials& trials) {
+  const Trial* trial = FindTrial(trials, candidate.id);
+  if (trial == nullptr || trial->outcome != Trial::Outcome::kTimed) return std::nullopt;
+  return trial->seconds;
+}
+
+// Fewer bits must earn their error, whatever the heuristic expected of them.
+Choice UnlessAsFastWithMoreBits(Choice choice, const CandidateList& ranking, const Trials& trials) {
+  const double error = choice.candidate->ProductError();
+  double limit = *SecondsOf(*choice.candidate, trials) * kClearWin;
+  for (const Candidate* candidate : ranking) {
+    const std::optional<double> seconds = SecondsOf(*candidate, trials);
+    if (candidate->ProductError() >= error || !seconds || *seconds >= limit) continue;
+    limit = *seconds;
+    choice = {candidate, "fewer bits were not clearly faster"};
+  }
+  return choice;
+}
 
 }  // namespace
 
@@ -118,10 +139,13 @@ absl::StatusOr<Choice> ChooseFromTrials(const CandidateList& ranking, const Tria
   if (incumbent_trial->outcome != Trial::Outcome::kTimed) {
     return Choice{incumbent, absl::StrCat("heuristic; ", incumbent_trial->note)};
   }
-  if (fastest == incumbent) return Choice{incumbent, "fastest"};
   const double gain = incumbent_trial->seconds / fastest_trial->seconds;
-  if (gain < kClearWin) return Choice{incumbent, "heuristic; not clearly beaten"};
-  return Choice{fastest, absl::StrFormat("fastest; %.2fx the heuristic's choice", gain)};
+  return UnlessAsFastWithMoreBits(
+      fastest == incumbent ? Choice{incumbent, "fastest"}
+      : gain < kClearWin
+          ? Choice{incumbent, "heuristic; not clearly beaten"}
+          : Choice{fastest, absl::StrFormat("fastest; %.2fx the heuristic's choice", gain)},
+      ranking, trials);
 }
 
 absl::StatusOr<Choice> ChoosePinned(std::span<const Candidate> candidates,

@@ -54,7 +54,8 @@ struct Choice {
   bool provisional = false;
 };
 
-// Keeps the heuristic's choice unless it was disqualified or clearly beaten.
+// Keeps the heuristic's choice unless it was disqualified or clearly beaten. One that rounds must
+// also have clearly beaten those that round less.
 absl::StatusOr<Choice> ChooseFromTrials(const CandidateList& ranking, const Trials& trials);
 
 // `pin` is "plugin/name", or a name alone.

@@ -84,6 +84,20 @@ TEST(Selection, KeepsTheHeuristicUnlessClearlyBeaten) {
             "cpu/quick");
 }
 
+TEST(Selection, FewerBitsMustClearlyWin) {
+  const std::vector<Candidate> candidates = {
+      {.id = "cpu/rounds", .attributes = QUERN_ALGORITHM_REDUCED_PRECISION, .estimated_seconds = 1},
+      {.id = "cpu/exact", .estimated_seconds = 2}};
+  const auto chosen = [&](double rounding_seconds) {
+    const Trials trials = {{"cpu/rounds", Outcome::kTimed, rounding_seconds},
+                           {"cpu/exact", Outcome::kTimed, 1}};
+    return ChooseFromTrials(Rank(candidates, {}).value(), trials)->candidate->id;
+  };
+  EXPECT_EQ(chosen(0.9), "cpu/rounds");
+  EXPECT_EQ(chosen(0.98), "cpu/exact");
+  EXPECT_EQ(chosen(1.02), "cpu/exact");
+}
+
 TEST(Tournament, InterleavesDropsTheSlowAndTakesMedians) {
   Tournament tournament(4);
   const double seconds[] = {1.0, 1.02, 10, 1.4};
@@ -114,7 +128,7 @@ TEST(TestData, OneWrongElementIsAMismatchAndRoundingIsNot) {
   std::vector<float> actual = expected;
   const auto mismatch = [&] {
     return DescribeMismatch(DataType::kFloat32, std::as_bytes(std::span(expected)),
-                            std::as_bytes(std::span(actual)), /*reduced_precision=*/false);
+                            std::as_bytes(std::span(actual)), /*product_error=*/0);
   };
   for (float& value : actual) value *= 1.00001F;
   EXPECT_EQ(mismatch(), "");

@@ -7,17 +7,8 @@ namespace {
 
 // Empty if the problem is worth timing.
 std::string_view ReasonToSkip(const Problem& problem, const CandidateList& contenders) {
-  // Below both of these a kernel takes some microseconds, which is less than timing can resolve.
-  constexpr double kMinFlops = 1e6;
-  constexpr int64_t kMinElements = 1 << 16;
   if (contenders.size() == 1) return "the only contender";
-  const bool small = problem.Flops() < kMinFlops &&
-                     std::ranges::all_of(
-                         problem.tensors,
-                         [](const Problem::Operand& tensor) {
-                           return ElementCount(tensor.layout.shape()) < kMinElements;
-                         });
-  return small ? "too small to be worth timing" : "";
+  return IsTooSmallToTime(problem) ? "too small to be worth timing" : "";
 }
 
 // Until there are timings, a better estimate may not be worth packing the weights again while a

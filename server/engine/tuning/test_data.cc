@@ -10,6 +10,8 @@
 namespace quern {
 namespace {
 
+constexpr uint64_t kSeedSpreader = 0x9E3779B97F4A7C15U;
+
 template <typename T, typename Make>
 void Fill(std::span<std::byte> memory, uint64_t state, Make make) {
   for (T& element : std::span(reinterpret_cast<T*>(memory.data()), memory.size() / sizeof(T))) {
@@ -48,7 +50,7 @@ std::string Compare(std::span<const std::byte> expected, std::span<const std::by
 }  // namespace
 
 void FillRandomly(DataType type, std::span<std::byte> memory, uint64_t seed) {
-  seed *= 0x9E3779B97F4A7C15U;
+  seed *= kSeedSpreader;
   const auto unit = [](int32_t bits) { return static_cast<float>(bits) * 0x1p-31F; };
   switch (type.storage()) {
     case DataType::kFloat32:
@@ -70,14 +72,23 @@ void FillRandomly(DataType type, std::span<std::byte> memory, uint64_t seed) {
   }
 }
 
+void FillLikeWeights(DataType type, std::span<std::byte> memory, uint64_t seed) {
+  if (type.storage() != DataType::kInt8 && type.storage() != DataType::kUint8)
+    return FillRandomly(type, memory, seed);
+  const int middle = type.storage() == DataType::kUint8 ? 128 : 0;
+  Fill<uint8_t>(memory, seed * kSeedSpreader, [middle](int32_t bits) {
+    // One in 256 has the whole range. The others are the sum of three draws.
+    const auto draw = [&](int shift) { return (bits >> shift & 31) - 16; };
+    return (bits & 0xFF) == 0 ? bits >> 24 : middle + 1 + draw(8) + draw(16) + draw(24);
+  });
+}
+
 std::string DescribeMismatch(DataType type, std::span<const std::byte> expected,
-                             std::span<const std::byte> actual, bool reduced_precision) {
-  // TF32 has the mantissa of a float16.
+                             std::span<const std::byte> actual, double product_error) {
   constexpr double kTenBitTolerance = 4e-3;
   switch (type.storage()) {
     case DataType::kFloat32:
-      return Compare<float>(expected, actual, reduced_precision ? kTenBitTolerance : 1e-4,
-                            std::identity());
+      return Compare<float>(expected, actual, std::max(2 * product_error, 1e-4), std::identity());
     case DataType::kFloat64:
       return Compare<double>(expected, actual, 1e-12, std::identity());
     case DataType::kFloat16:

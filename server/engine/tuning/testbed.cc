@@ -47,7 +47,7 @@ absl::StatusOr<Testbed> Testbed::Create(Device& device, const Problem& problem, 
     ABSL_ASSIGN_OR_RETURN(bed.inputs_.emplace_back(),
                           device.memory().Allocate(EndBytes(input), "a trial"));
     const auto fill = [&](std::span<std::byte> chunk, int64_t offset) {
-      FillRandomly(input.data_type, chunk, offset + i + 1);
+      (input.constant ? FillLikeWeights : FillRandomly)(input.data_type, chunk, offset + i + 1);
     };
     ABSL_RETURN_IF_ERROR(device.WithTurn(priority, [&](Turn& turn) {
       return turn.Generate(bed.inputs_[i].get(), EndBytes(input), fill);
@@ -136,7 +136,7 @@ absl::StatusOr<std::string> Testbed::Check(const Entrant& entrant) {
     std::string mismatch =
         DescribeMismatch(result.type, {result.expected.get(), bytes},
                          {(result.downloaded ? result.downloaded : result.memory).get(), bytes},
-                         entrant.candidate->Is(QUERN_ALGORITHM_REDUCED_PRECISION));
+                         entrant.candidate->ProductError());
     if (!mismatch.empty()) return mismatch;
   }
   return "";

@@ -1,6 +1,7 @@
 #include "server/engine/tuning/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/time/clock.h"
 #include "server/engine/system/log.h"
@@ -32,6 +33,18 @@ const Candidate* FindStandIn(Side side, const Problem& problem,
 }
 
 }  // namespace
+
+bool IsTooSmallToTime(const Problem& problem) {
+  // Below both of these a kernel takes some microseconds, which is less than timing can resolve.
+  constexpr double kMinFlops = 1e6;
+  constexpr int64_t kMinElements = 1 << 16;
+  return problem.Flops() < kMinFlops &&
+         std::ranges::all_of(
+             problem.tensors,
+             [](const Problem::Operand& tensor) {
+               return ElementCount(tensor.layout.shape()) < kMinElements;
+             });
+}
 
 Trials Untimed(const CandidateList& contenders, std::string_view why) {
   Trials trials;
@@ -141,14 +154,62 @@ absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Ca
   return trials;
 }
 
+bool Tuner::HasColdWeights(const Conditions& conditions) const {
+  // Activations and other processes take their part of the cache.
+  return conditions.weight_bytes > cache_bytes_ / 2;
+}
+
+absl::StatusOr<Trials> Tuner::TimeRelays(std::span<const Relay> relays,
+                                         const Conditions& conditions) {
+  const auto may_continue = [&] {
+    return absl::Now() < conditions.deadline && !conditions.observer.cancelled();
+  };
+  std::vector<std::vector<std::pair<Testbed, Testbed::Entrant>>> runners;
+  for (const Relay& relay : relays) {
+    auto& legs = runners.emplace_back();
+    for (const auto& [problem, algorithm] : relay.legs) {
+      if (!may_continue()) return absl::DeadlineExceededError(kOutOfTime);
+      ABSL_ASSIGN_OR_RETURN(Testbed testbed, Testbed::Create(device_, *problem, conditions.priority,
+                                                             HasColdWeights(conditions)));
+      ABSL_ASSIGN_OR_RETURN(Testbed::Entrant entrant, testbed.Prepare(algorithm));
+      // The first run faults its pages in.
+      ABSL_RETURN_IF_ERROR(testbed.Time(entrant).status());
+      legs.emplace_back(std::move(testbed), std::move(entrant));
+    }
+  }
+  Tournament tournament(relays.size());
+  while (const std::optional<size_t> next = tournament.Next()) {
+    if (!may_continue()) return absl::DeadlineExceededError(kOutOfTime);
+    double total = 0;
+    for (auto& [testbed, entrant] : runners[*next]) {
+      ++trial_runs_;
+      ABSL_ASSIGN_OR_RETURN(const std::optional<double> seconds, testbed.Time(entrant));
+      total += seconds.value_or(NAN);
+    }
+    if (!std::isnan(total)) tournament.Record(total);
+  }
+  Trials trials;
+  for (size_t i = 0; i < relays.size(); ++i)
+    trials.push_back({relays[i].name, Trial::Outcome::kTimed, *tournament.MedianSeconds(i)});
+  return trials;
+}
+
+Trials Tuner::Race(std::span<const Relay> relays, const Conditions& conditions) {
+  absl::StatusOr<Trials> timed = TimeRelays(relays, conditions);
+  if (conditions.observer.cancelled()) return {};
+  if (timed.ok()) return *std::move(timed);
+  Trials untimed;
+  for (const Relay& relay : relays)
+    untimed.push_back({.algorithm = relay.name, .note = std::string(timed.status().message())});
+  return untimed;
+}
+
 Trials Tuner::RunTrials(const Problem& problem, const Candidate& oracle,
                         const CandidateList& contenders, const Conditions& conditions) {
   Trials trials = Untimed(contenders, kOutOfTime);
   if (absl::Now() >= conditions.deadline) return trials;
-  // Activations and other processes take their part of the cache.
-  const bool cold_weights = conditions.weight_bytes > cache_bytes_ / 2;
   absl::StatusOr<Testbed> testbed =
-      Testbed::Create(device_, problem, conditions.priority, cold_weights);
+      Testbed::Create(device_, problem, conditions.priority, HasColdWeights(conditions));
   if (!testbed.ok()) return Untimed(contenders, testbed.status().message());
 
   Session session(*this, conditions, *std::move(testbed), trials);
