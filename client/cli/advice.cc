@@ -46,11 +46,15 @@ const Cause* FindCause(std::span<const Cause> causes, std::string_view text) {
 
 // What the options keep from running this node, if anything.
 const Cause* FindExclusion(const v1::NodeProfile& node) {
+  const Cause* found = nullptr;
   for (const v1::CandidateProfile& candidate : node.candidates()) {
     if (candidate.category() == "NAIVE") continue;
-    if (const Cause* cause = FindCause(kCausesOfRejection, candidate.rejection())) return cause;
+    const Cause* cause = FindCause(kCausesOfRejection, candidate.rejection());
+    // What the user has ruled out matters more than what the default precision does.
+    if (cause != nullptr && !absl::StrContains(cause->remedy, "--precision")) return cause;
+    if (found == nullptr) found = cause;
   }
-  return nullptr;
+  return found;
 }
 
 // The remedy is there to be pasted, so a name that would be cut or need quotes is left out.

@@ -16,7 +16,8 @@ absl::StatusOr<bool> PoolQuantized(Graph& graph, const PassContext& context) {
     if (dequantization == nullptr) return {};
     const TensorType& stored = matcher.value(dequantization->inputs[0]).type;
     // With such a scale no real value overflows or loses bits, so each is quantized as it was.
-    const bool is_ordinary = stored.data_type.scale() > 1e-30 && stored.data_type.scale() < 1e30;
+    const double scale = stored.data_type.quantized() ? stored.data_type.scale() : 1;
+    const bool is_ordinary = scale > 1e-30 && scale < 1e30 && stored.data_type != DataType::kBool;
     const TensorType pixel{stored.data_type, {1, 1, 1, 1}};
     const Dims ones(2, 1);
     if (!is_ordinary || ElementBytes(stored.data_type) != 1 || stored.rank() > 4 ||

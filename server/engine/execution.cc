@@ -49,6 +49,17 @@ bool Execution::IsRecordable(size_t index) const {
          plan_.CallAt(index).algorithm.Is(QUERN_ALGORITHM_CAPTURABLE);
 }
 
+size_t Execution::AnnounceWeightsAfter(size_t index) {
+  while (++index < plan_.step_count() && plan_.FormAt(index).side == Side::kHost &&
+         !plan_.FormAt(index).is_transfer) {
+    if (const SharedWeights& packed = plan_.WeightsAt(index).packed) {
+      cpu_turn_->Expect(std::span(packed->data, plan_.CallAt(index).algorithm.packed_bytes));
+      break;
+    }
+  }
+  return index;
+}
+
 absl::Status Execution::RunAll(Turn::Work proceed) {
   ABSL_RETURN_IF_ERROR(proceed());
   absl::Time asked = absl::Now();
@@ -58,11 +69,12 @@ absl::Status Execution::RunAll(Turn::Work proceed) {
           TurnOn(side).Fill(arenas_[side], plan_.memory.arena_bytes()[side], kPoison));
     }
   }
-  for (size_t begin = 0, end = 0; begin < plan_.step_count(); begin = end) {
+  for (size_t begin = 0, end = 0, next_packed = 0; begin < plan_.step_count(); begin = end) {
     if (const absl::Time now = absl::Now(); now - asked > kBetweenQuestions) {
       ABSL_RETURN_IF_ERROR(proceed());
       asked = now;
     }
+    if (cpu_turn_ && begin >= next_packed) next_packed = AnnounceWeightsAfter(begin);
     end = begin + 1;
     while (IsRecordable(begin) && IsRecordable(end)) ++end;
     const auto run = [&]() -> absl::Status {

@@ -42,7 +42,7 @@ def test_an_inverted_residual_runs_over_bands(daemon, activation, stride):
     wide = activation(graph, graph.conv(wide, 72, 72, group=72, strides=[stride] * 2))
     y = graph.conv(wide, 72, 20, size=1)
     model = graph.model(graph.node("Add", y, x) if stride == 1 else y)
-    block = check(daemon, model, {"x": 3 * normal(2, 20, 37, 51)})[-1]
+    block = check(daemon, model, {"x": 3 * normal(2, 20, 37, 51)}, tuning="heuristic")[-1]
     assert (block["name"], block["operators"].count("Convolution")) == ("expand", 3)
     assert "banded" in block["algorithm"]
 

@@ -27,8 +27,8 @@ static_assert((kRowNorm + 12.0) * (kColumnNorm + 12.0) < 0x1p31 && kMaxRoundedTe
 constexpr float kMinSpread = 2.5F;
 // Within these, no square and no scale overflows or vanishes.
 constexpr float kMinMagnitude = 1e-15F, kMaxMagnitude = 1e15F, kMinWeight = 1e-30F;
-// Of a term whose weights are all zero.
-constexpr float kLeastFactor = 1e-10F;
+// A term with a smaller one has no weight in any column, and counts as dead.
+constexpr float kLeastFactor = 1e-36F;
 
 // One vector of the columns of a panel. While they are being rounded, their scales hold the
 // inverses of their largest weights.
@@ -50,9 +50,9 @@ struct Columns {
   int64_t stride, terms;
 };
 
-// Adds each term's squared shares to `squares`. A column that cannot be rounded gets a scale of
+// Adds each term's shares to `totals`. A column that cannot be rounded gets a scale of
 // NaN.
-HWY_INLINE void Survey(const Columns& columns, float* squares) {
+HWY_INLINE void Survey(const Columns& columns, float* totals) {
   Words bits = hn::Zero(WordLanes());
   for (int64_t k = 0; k < columns.terms; ++k) {
     const Vector magnitudes = hn::Abs(Whole().Load(columns.weights + k * columns.stride));
@@ -63,10 +63,8 @@ HWY_INLINE void Survey(const Columns& columns, float* squares) {
       hn::And(hn::Ge(peaks, Splat(kMinWeight)), hn::Le(peaks, Splat(kMaxMagnitude))),
       hn::Div(Splat(1), peaks), hn::IfThenZeroElse(hn::Lt(peaks, Splat(FLT_MIN)), Splat(NAN)));
   Whole().Store(inverse, columns.scales);
-  for (int64_t k = 0; k < columns.terms; ++k, squares += kLanes) {
-    const Vector share = columns.Share(k, inverse);
-    Whole().Store(hn::MulAdd(share, share, Whole().Load(squares)), squares);
-  }
+  for (int64_t k = 0; k < columns.terms; ++k, totals += kLanes)
+    Whole().Store(hn::Add(hn::Abs(columns.Share(k, inverse)), Whole().Load(totals)), totals);
 }
 
 // `divisors` are the inverses of the terms' factors, and `dead_terms` have no weight in any column.
@@ -146,21 +144,21 @@ HWY_INLINE void Stage(const PanelProduct& p, int64_t first_row, const float* fac
 // Inputs of very different sizes tend to meet weights that make up for it. So each term's typical
 // weight moves from the weights to the rows, which leaves both even.
 HWY_FLATTEN void RoundWeightsToInt16(const WeightsToRound& all) {
-  HWY_ALIGN float squares[kMaxRoundedTerms * kLanes];
+  HWY_ALIGN float totals[kMaxRoundedTerms * kLanes];
   float divisors[kMaxRoundedTerms];
-  std::fill_n(squares, all.terms * kLanes, 0.0F);
+  std::fill_n(totals, all.terms * kLanes, 0.0F);
   for (int64_t panel = 0; panel < all.panel_count; ++panel) {
     for (int64_t first = 0; first < all.panel_columns; first += kLanes)
-      Survey(Columns(all, panel, first), squares);
+      Survey(Columns(all, panel, first), totals);
   }
   const auto columns = static_cast<float>(all.panel_count * all.panel_columns);
   for (int64_t k = 0; k < all.terms; ++k) {
-    const float mean = hn::ReduceSum(Floats(), Whole().Load(squares + k * kLanes)) / columns;
-    all.factors[k] = std::max(std::sqrt(mean), kLeastFactor);
-    divisors[k] = 1 / all.factors[k];
+    const float mean = hn::ReduceSum(Floats(), Whole().Load(totals + k * kLanes)) / columns;
+    all.factors[k] = mean < kLeastFactor ? 0 : mean;
+    divisors[k] = mean < kLeastFactor ? 0 : 1 / mean;
   }
   std::fill_n(all.factors + all.terms, kRoundingSlack, 0.0F);
-  const int64_t dead_terms = std::count(all.factors, all.factors + all.terms, kLeastFactor);
+  const int64_t dead_terms = std::count(all.factors, all.factors + all.terms, 0.0F);
   for (int64_t panel = 0; panel < all.panel_count; ++panel) {
     bool suits = true;
     for (int64_t first = 0; first < all.panel_columns; first += kLanes)

@@ -50,6 +50,9 @@ class CpuTurn final : public Turn, private ThreadPool::Preemption {
     Dispatch(this, count, [](void* f, int64_t i, uint32_t) { (*static_cast<Task*>(f))(i); }, &task);
   }
 
+  // As ThreadPool::Expect.
+  void Expect(std::span<const std::byte> memory) { cpu_.pool_.Expect(memory); }
+
   // For the rest of the turn. Call it once.
   absl::StatusOr<std::byte*> Arena(int64_t bytes);
   // Whether it has stepped aside, which spoils a timing.

@@ -18,10 +18,11 @@ void Pause() { _mm_pause(); }
 void Pause() { asm volatile("isb"); }
 #endif
 
-template <typename Condition>
-void SpinUntil(Condition done) {
+// `pastime` returns whether it had anything to do.
+template <typename Condition, typename Pastime>
+void SpinUntil(Condition done, Pastime pastime) {
   for (int spins = 1; !done(); ++spins) {
-    Pause();
+    if (!pastime()) Pause();
     // The thread that we wait for may need this core.
     if (spins % 256 == 0) std::this_thread::yield();
   }
@@ -69,6 +70,20 @@ void ThreadPool::ParallelFor(int64_t count, QuernTask task, void* closure, Preem
   }
 }
 
+bool ThreadPool::FetchAhead(uint32_t worker) {
+  // A few lines at a time, so that a new loop never waits long, and no more than a cache will keep.
+  constexpr size_t kLineBytes = 64, kStepBytes = 8 * kLineBytes, kMaxBytes = 128 << 10;
+  Share& own = shares_[worker];
+  const std::byte* expected = expected_.load(std::memory_order_relaxed);
+  if (expected != std::exchange(own.fetching, expected)) own.fetched_bytes = 0;
+  const size_t part = expected_bytes_.load(std::memory_order_relaxed) / shares_.size();
+  if (own.fetched_bytes >= std::min(part, kMaxBytes)) return false;
+  for (size_t line = 0; line < kStepBytes; line += kLineBytes)
+    __builtin_prefetch(expected + worker * part + own.fetched_bytes + line, 0, 2);
+  own.fetched_bytes += kStepBytes;
+  return true;
+}
+
 void ThreadPool::RunShares(const Loop& loop) {
   loop_ = loop;
   resting_.store(false, std::memory_order_relaxed);
@@ -76,7 +91,7 @@ void ThreadPool::RunShares(const Loop& loop) {
   epoch_.notify_all();
   Work(0);
   ++epoch_;
-  SpinUntil([&] { return joined_ == 0; });
+  SpinUntil([&] { return joined_ == 0; }, [&] { return FetchAhead(0); });
 }
 
 void ThreadPool::Work(uint32_t worker) {
@@ -96,7 +111,7 @@ void ThreadPool::Work(uint32_t worker) {
 void ThreadPool::Serve(uint32_t worker) {
   pthread_setname_np(pthread_self(), "quern-worker");
   for (uint32_t seen = 0; !stopping_;) {
-    SpinUntil([&] { return epoch_ != seen || resting_; });
+    SpinUntil([&] { return epoch_ != seen || resting_; }, [&] { return FetchAhead(worker); });
     epoch_.wait(seen);
     seen = epoch_;
     if (seen % 2 == 0) continue;

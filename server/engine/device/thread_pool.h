@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -31,6 +32,12 @@ class ThreadPool {
 
   // As QuernCall::parallel_for. Allocates only when preempted.
   void ParallelFor(int64_t count, QuernTask task, void* closure, Preemption* preemption = nullptr);
+  // Memory that a later loop will read, each worker its own part. A worker with nothing to do
+  // fetches the start of that part. It is never read, so it may be freed at any time.
+  void Expect(std::span<const std::byte> memory) {
+    expected_bytes_.store(memory.size(), std::memory_order_relaxed);
+    expected_.store(memory.data(), std::memory_order_relaxed);
+  }
   // The workers sleep until the next loop.
   void Rest() { resting_ = true; }
 
@@ -38,6 +45,9 @@ class ThreadPool {
   struct alignas(64) Share {
     std::atomic<int64_t> next = 0;
     int64_t end = 0;
+    // Only its own worker uses these two.
+    alignas(64) const std::byte* fetching = nullptr;
+    size_t fetched_bytes = 0;
   };
   struct Loop {
     QuernTask task;
@@ -45,6 +55,7 @@ class ThreadPool {
     const Preemption* preemption;
   };
 
+  bool FetchAhead(uint32_t worker);
   void RunShares(const Loop& loop);
   void Work(uint32_t worker);
   void Serve(uint32_t worker);
@@ -55,6 +66,8 @@ class ThreadPool {
   alignas(64) std::atomic<uint32_t> epoch_ = 0;
   std::atomic<bool> resting_ = true;
   std::atomic<bool> stopping_ = false;
+  std::atomic<const std::byte*> expected_ = nullptr;
+  std::atomic<size_t> expected_bytes_ = 0;
   alignas(64) std::atomic<int> joined_ = 0;
   std::vector<std::jthread> threads_;
 };

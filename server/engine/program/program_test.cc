@@ -101,7 +101,7 @@ TEST_F(ProgramTest, ALoopStopsAtTheMemoryLimitAndGivesAllBack) {
 TEST_F(ProgramTest, OpenAxesDoNotKeepWeightsFromBeingPackedAtLoad) {
   Load(MakeGraph("input x -1,-1,256\n const w 256,256\n y = MatMul x w\n output y"));
   const int64_t at_load = held_bytes();
-  EXPECT_EQ(at_load, 256 * 256 * 4) << "only the packed form counts";
+  EXPECT_EQ(at_load, 256 * 256 * 2) << "only the packed form counts, and 16 bits hold zeros";
   const std::vector<float> x(size_t{20} * 256);
   ASSERT_TRUE(
       program_->Run({{{1, 20, 256}}, {x.data()}}, {}, {[] { return false; }, 1 << 30}).ok());
