@@ -108,10 +108,10 @@ double FilterFlops(const TensorType& image, const TensorType& filter) {
 
 absl::StatusOr<TensorType> InferPooling(Inference node) {
   const TensorType& input = node.input(0);
-  const bool picks_bytes = ElementBytes(input.data_type) == 1 && input.data_type != DataType::kBool &&
+  const bool picks_bytes = ElementBytes(input.data_type) == 1 &&
+                           input.data_type != DataType::kBool &&
                            node.attributes.Text("mode") == "MAX";
-  ABSL_ASSIGN_OR_RETURN(const DataType type,
-                        picks_bytes ? input.data_type : CommonFloatType(node));
+  ABSL_ASSIGN_OR_RETURN(const DataType type, picks_bytes ? input.data_type : CommonFloatType(node));
   ABSL_RETURN_IF_ERROR(CheckImage(input));
   const Dims window = node.attributes.Ints("window");
   if (std::ssize(window) != input.rank() - 2) {

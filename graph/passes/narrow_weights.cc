@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "absl/container/flat_hash_map.h"
 #include "graph/passes/rewriting.h"
 
 namespace quern {
@@ -31,9 +32,11 @@ std::optional<DataType> NarrowTypeOf(const Tensor& weights) {
 }  // namespace
 
 absl::StatusOr<bool> NarrowWeights(Graph& graph, const PassContext& context) {
+  // Many products may share one matrix.
+  absl::flat_hash_map<ValueId, std::optional<DataType>> narrow_types;
   const auto rule = [&](const Matcher& matcher, const Node& node,
                         const AsOperand& operand) -> std::optional<Expression> {
-    if (node.op->name != "MatMul" || context.is_pinned(node.name)) return {};
+    if (node.op->name != "MatMul") return {};
     const Node* transposition = matcher.Producer(node.inputs[1], "Transpose");
     const ValueId id = transposition != nullptr ? transposition->inputs[0] : node.inputs[1];
     const Value& weights = matcher.value(id);
@@ -41,11 +44,15 @@ absl::StatusOr<bool> NarrowWeights(Graph& graph, const PassContext& context) {
         weights.type.bytes() < kMinNarrowedBytes) {
       return {};
     }
-    const std::optional<DataType> type = NarrowTypeOf(*weights.constant);
-    const TensorType square{DataType::kFloat32, {8, 8}};
-    if (!type || !DeviceRunsTyped(context, "MixedMatMul", {square, {*type, square.shape}, square}))
-      return {};
+    const auto [entry, is_new] = narrow_types.try_emplace(id);
+    if (is_new) entry->second = NarrowTypeOf(*weights.constant);
+    const std::optional<DataType> type = entry->second;
+    if (!type) return {};
     weights.constant->storage().PageOut();
+    const TensorType square{DataType::kFloat32, {8, 8}};
+    const Problem sample =
+        SampleProblem(context, "MixedMatMul", {square, {*type, square.shape}, square});
+    if (!context.has_kernel(sample) || !context.keeps_pin(node.name, sample)) return {};
     Expression narrow = operand(id).Emit("TypeCvt", {}, {{"to", type->ToString()}});
     if (transposition != nullptr)
       narrow = narrow.Transpose(transposition->op->permutation(transposition->attributes));

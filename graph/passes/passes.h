@@ -16,8 +16,9 @@ struct PassContext {
   std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&)> evaluate;
   // Whether the device that will run the graph has a kernel for this.
   std::function<bool(const Problem&)> has_kernel = [](const Problem&) { return true; };
-  // Whether the user has chosen this node's algorithm, which another operator may not have.
-  std::function<bool(const std::string& node)> is_pinned = [](const std::string&) { return false; };
+  // False if the user has pinned this node to an algorithm that such a problem does not have.
+  std::function<bool(const std::string& node, const Problem&)> keeps_pin =
+      [](const std::string&, const Problem&) { return true; };
   // Gives an equal tensor that is cheaper to keep for as long as the model lives.
   std::function<Tensor(Tensor)> keep = [](Tensor tensor) { return tensor; };
 };

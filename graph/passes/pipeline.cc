@@ -11,14 +11,15 @@ namespace quern {
 namespace {
 
 constexpr Pass kRemoveDeadNodes{"remove-dead-nodes", RemoveDeadNodes},
-    kFoldConstants{"fold-constants", FoldConstants}, kUseFloat16{"use-float16", UseFloat16},
-    kUseFloat32{"use-float32", UseFloat32},
+    kFoldConstants{"fold-constants", FoldConstants},
+    kMergeCommonNodes{"merge-common-nodes", MergeCommonNodes},
+    kUseFloat16{"use-float16", UseFloat16}, kUseFloat32{"use-float32", UseFloat32},
     kUseFloat32Throughout{"use-float32-throughout", UseFloat32Throughout},
     kNarrowWeights{"narrow-weights", NarrowWeights};
 
 constexpr Pass kSimplifications[] = {
     kFoldConstants,
-    {"merge-common-nodes", MergeCommonNodes},
+    kMergeCommonNodes,
     kRemoveDeadNodes,
     {"fold-batch-normalization", FoldBatchNormalization},
     {"recognize-activations", RecognizeActivations},
@@ -55,6 +56,9 @@ absl::Status ChangePrecision(const Pipeline& pipeline, const Pass& pass, Graph& 
   const size_t values = graph.values.size();
   ABSL_RETURN_IF_ERROR(pipeline.RunPasses({{pass}}, graph, context));
   if (graph.values.size() == values) return absl::OkStatus();
+  if (pipeline.optimize) {
+    ABSL_RETURN_IF_ERROR(pipeline.RunPasses({{kMergeCommonNodes}}, graph, context));
+  }
   return pipeline.RunPasses({{kRemoveDeadNodes, kFoldConstants, kRemoveDeadNodes}}, graph, context);
 }
 

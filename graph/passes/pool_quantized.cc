@@ -21,12 +21,12 @@ absl::StatusOr<bool> PoolQuantized(Graph& graph, const PassContext& context) {
     const TensorType pixel{stored.data_type, {1, 1, 1, 1}};
     const Dims ones(2, 1);
     if (!is_ordinary || ElementBytes(stored.data_type) != 1 || stored.rank() > 4 ||
-        !DeviceRunsTyped(context, "Pooling", {pixel, pixel},
-                         {{"mode", "MAX"},
-                          {"window", ones},
-                          {"strides", ones},
-                          {"dilations", ones},
-                          {"pads", Dims(4, 0)}})) {
+        !context.has_kernel(SampleProblem(context, "Pooling", {pixel, pixel},
+                                          {{"mode", "MAX"},
+                                           {"window", ones},
+                                           {"strides", ones},
+                                           {"dilations", ones},
+                                           {"pads", Dims(4, 0)}}))) {
       return {};
     }
     // The rewriting drops a formula whose type is not that of the node.

@@ -149,11 +149,11 @@ bool DeviceRuns(const PassContext& context, std::string_view name, const std::ve
   std::vector<TensorType> types;
   types.reserve(shapes.size());
   for (const Dims& shape : shapes) types.push_back({DataType::kFloat32, shape});
-  return DeviceRunsTyped(context, name, types, std::move(attributes));
+  return context.has_kernel(SampleProblem(context, name, types, std::move(attributes)));
 }
 
-bool DeviceRunsTyped(const PassContext& context, std::string_view name,
-                     const std::vector<TensorType>& types, Attributes attributes) {
+Problem SampleProblem(const PassContext& context, std::string_view name,
+                      const std::vector<TensorType>& types, Attributes attributes) {
   const Operator& op = *context.operators.Find(name);
   Problem problem{.input_count = types.size() - 1,
                   .operations = {{&op, *CompleteAttributes(op, std::move(attributes))}}};
@@ -163,7 +163,7 @@ bool DeviceRunsTyped(const PassContext& context, std::string_view name,
         .push_back(problem.tensors.size());
     problem.tensors.push_back({type.data_type, Layout::Dense(type.shape)});
   }
-  return context.has_kernel(problem);
+  return problem;
 }
 
 }  // namespace quern

@@ -69,8 +69,8 @@ bool RewriteAsFormulas(Graph& graph, const PassContext& context, const FormulaRu
 // The last is the output's. No inference runs, so the attributes must need no completion by it.
 bool DeviceRuns(const PassContext& context, std::string_view name, const std::vector<Dims>& shapes,
                 Attributes attributes = {});
-// The same for tensors of any type.
-bool DeviceRunsTyped(const PassContext& context, std::string_view name,
-                     const std::vector<TensorType>& types, Attributes attributes = {});
+// Such a problem, with tensors of any type.
+Problem SampleProblem(const PassContext& context, std::string_view name,
+                      const std::vector<TensorType>& types, Attributes attributes = {});
 
 }  // namespace quern

@@ -264,7 +264,7 @@ class ScheduleBuilder {
   Conversions TranspositionsThatPay(const Group& group, Problem at_hand) {
     // A smaller tensor stays in the caches, where its order matters little.
     constexpr int64_t kMinElements = 1 << 16;
-    const Conversions none(group.operands.size(), false);
+    Conversions none(group.operands.size(), false);
     Conversions converted = none;
     std::vector<Proposal> parts;
     for (size_t i = 0; i < group.input_count; ++i) {

@@ -50,8 +50,9 @@ bool Execution::IsRecordable(size_t index) const {
 }
 
 size_t Execution::AnnounceWeightsAfter(size_t index) {
-  while (++index < plan_.step_count() && plan_.FormAt(index).side == Side::kHost &&
-         !plan_.FormAt(index).is_transfer) {
+  for (++index; index < plan_.step_count(); ++index) {
+    const Schedule::Form& form = plan_.FormAt(index);
+    if (form.side != Side::kHost || form.is_transfer) break;
     if (const SharedWeights& packed = plan_.WeightsAt(index).packed) {
       cpu_turn_->Expect(std::span(packed->data, plan_.CallAt(index).algorithm.packed_bytes));
       break;

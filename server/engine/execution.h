@@ -25,7 +25,8 @@ class Execution {
   Execution(const Plan& plan, std::span<const void* const> inputs, std::span<Output> outputs)
       : plan_(plan), inputs_(inputs), outputs_(outputs) {}
 
-  // Lets idle workers fetch the packed weights of the next step that has any, and returns that step.
+  // Lets idle workers fetch the packed weights of the next step that has any, and returns that
+  // step.
   size_t AnnounceWeightsAfter(size_t index);
   bool IsRecordable(size_t index) const;
   // Of the buffer that an operand of a step lies in.

@@ -46,8 +46,8 @@ FORMS: dict[str, Callable[[], bytes]] = {
 def beside_bandwidth(threads: int) -> None:
     command = [str(ROOT / "bazel-bin/test/bench/bandwidth"), str(threads)]
     table = Table(
-        f"{LAYERS} layers of {WIDTH}x{WIDTH} with {threads} threads: weights read, and the share of "
-        "the memory's bandwidth",
+        f"{LAYERS} layers of {WIDTH}x{WIDTH} with {threads} threads: weights read, and the share "
+        "of the memory's bandwidth",
         *("Weights", "Size", "Bandwidth"),
         *(f"Rows: {rows}" for rows in ROWS),
     )

@@ -36,7 +36,8 @@ class Work:
     # The peers compute these too, as Quern does.
     other_outputs: Sequence[str] = ()
     tolerance: float = TOLERANCE
-    # Set for dynamic int8. Errors are then measured from this, and bounded by ONNX Runtime's.
+    # Set where int8 magnifies one rounding. Errors are then measured from this, and bounded
+    # by ONNX Runtime's.
     float_answer: Array | None = None
     # What is compared of each answer.
     summarize: Callable[[Array], Array] = np.ravel
@@ -76,7 +77,12 @@ def images_in_int8(model: str, batch: int, scratch: Path) -> Work:
     if not file.exists():
         file.write_bytes(quantized_classifier(model, "QDQ"))
     inputs = {"image": np.resize(zoo.resnet_photos(), (batch, 3, 224, 224))}
-    return Work(file, inputs, quantized=True, tolerance=QUANTIZED_TOLERANCE)
+    work = Work(file, inputs, quantized=True, tolerance=QUANTIZED_TOLERANCE)
+    if model != zoo.RESNET_50:
+        # With random weights, ONNX Runtime differs from itself by more than that tolerance.
+        original = str(zoo.fetch(model) / "model.onnx")
+        work.float_answer = expected_outputs(original, inputs)["logits"]
+    return work
 
 
 def from_the_field(model: FieldModel, _: int, __: Path) -> Work:

@@ -475,7 +475,7 @@ std::span<const Family> Families() {
       {"Comparison", 80, Comparison},
       {"WideLayer", 90, WideLayer},
       {"NarrowGroups", 120, NarrowGroups},
-      {"TallIntegerProduct", 30, TallIntegerProduct},
+      {"TallIntegerProduct", 50, TallIntegerProduct},
       {"PlanarImage", 60, PlanarImage},
       {"MixedMatMul", 80, MixedMatMul},
       {"DeepProduct", 90, DeepProduct},

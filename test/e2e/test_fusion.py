@@ -60,7 +60,8 @@ def test_squeeze_and_excite_scales_inside_its_consumer(daemon):
     x = graph.conv(graph.input("x", [3, 8, 13, 11]), 8, 40)
     gate = graph.node("Sigmoid", graph.conv(graph.node("GlobalAveragePool", x), 40, 40, size=1))
     model = graph.model(graph.conv(graph.node("Mul", x, gate), 40, 24, size=1))
-    assert "prologue" in check(daemon, model, {"x": normal(3, 8, 13, 11)})[-1]["algorithm"]
+    steps = check(daemon, model, {"x": normal(3, 8, 13, 11)}, tuning="heuristic")
+    assert "prologue" in steps[-1]["algorithm"]
 
 
 def test_zero_padding_joins_a_convolution(daemon):

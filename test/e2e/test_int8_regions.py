@@ -1,4 +1,4 @@
-"""An 8-bit network stays in bytes between its layers, and has one answer on every instruction set."""
+"""An 8-bit network stays in bytes between its layers, with one answer on every instruction set."""
 
 import numpy as np
 import pytest

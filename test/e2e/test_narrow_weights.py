@@ -54,9 +54,23 @@ def test_one_weight_that_needs_more_bits_keeps_them_all(daemon, stray):
     assert operators(daemon) == ["MatMul"]
 
 
-def test_a_pinned_product_stays_as_it_is(daemon):
-    daemon.load("m", linear(as_float16(normal(300, 250))), **{"pin.y": "onednn/matmul"})
-    assert nodes_by_name(daemon, "m")["y"]["algorithm"] == "onednn/matmul"
+def test_every_candidate_can_be_pinned(daemon):
+    model = linear(as_float16(normal(300, 250)))
+    daemon.load("m", model)
+    listed = [f"cpu/{own['name']}" for own in nodes_by_name(daemon, "m")["y"]["candidates"]]
+    assert any("narrow" in name for name in listed)
+    for name in [*listed, "onednn/matmul"]:
+        daemon.load("m", model, precision="bfloat16", **{"pin.y": name})
+        assert nodes_by_name(daemon, "m")["y"]["algorithm"] == name
+
+
+def test_a_matrix_that_many_products_share_is_narrowed_once(daemon):
+    graph = Builder()
+    x, shared = graph.input("x", [1, 300]), graph.constant(as_float16(normal(300, 300)))
+    for _ in range(20):
+        x = graph.node("MatMul", x, shared)
+    daemon.load("m", graph.model(x), tuning="heuristic")
+    assert daemon.query("plan", "m")["weight_bytes"] == 300 * 300 * 2
 
 
 def test_a_float16_model_keeps_its_weights_small(daemon):

@@ -294,12 +294,10 @@ void SweepGroups(const sdk::Convolution& convolution, const DepthwiseOperands& o
 
 void SweepDepthwise(const sdk::Convolution& convolution, const DepthwiseOperands& operands,
                     WindowInput input, float* output, int64_t y, sdk::Range columns) {
-  constexpr int kEight = std::min<int>(8, kLanes);
   const int64_t group = convolution.group_inputs();
-  const auto sweep = group == 1   ? SweepGroups<OneRound>
-                     : group == 4 ? SweepGroups<GroupRounds<4>>
-                     : group == 8 ? SweepGroups<GroupRounds<kEight>>
-                                  : SweepGroups<GroupRounds<kLanes>>;
+  auto sweep = group == 1 ? SweepGroups<OneRound> : SweepGroups<GroupRounds<kLanes>>;
+  if (group == 4) sweep = SweepGroups<GroupRounds<4>>;
+  if (group == 8) sweep = SweepGroups<GroupRounds<std::min<int>(8, kLanes)>>;
   sweep(convolution, operands, input, output, y, columns);
 }
 

@@ -1,6 +1,7 @@
 #include "plugins/cpu/elemwise/quantize.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -96,7 +97,8 @@ HWY_FLATTEN void Quantize(const ElemwiseBlock& shared) {
     return operand.row_bytes == count * operand.element_bytes;
   };
   constexpr int kArity = kFormula == Formula::kPlain ? 1 : kFormula == Formula::kScaledSums ? 3 : 2;
-  if (is_seamless(block.output) && std::all_of(&inputs[0], &inputs[kArity], is_seamless))
+  if (is_seamless(block.output) &&
+      std::ranges::all_of(std::span(inputs).first(kArity), is_seamless))
     count *= std::exchange(rows, 1);
   for (int64_t row = 0; row < rows; ++row) {
     auto* output = reinterpret_cast<uint8_t*>(block.output.At(row, 0).data);

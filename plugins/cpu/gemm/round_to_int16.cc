@@ -22,7 +22,7 @@ namespace {
 // No term of a row can pass its norm, so its largest need not be found. Rounding adds at most 12 to
 // either norm.
 constexpr float kRowNorm = 32'700, kColumnNorm = 65'500, kLargestWeight = 32'767;
-static_assert((kRowNorm + 12.0) * (kColumnNorm + 12.0) < 0x1p31 && kMaxRoundedTerms <= 24 * 24);
+static_assert((kRowNorm + 12.0) * (kColumnNorm + 12.0) < 0x1p31 && kMaxRoundedTerms <= 576);
 // The least ratio of the 1-norm to the 2-norm. It takes seven equal terms to reach it.
 constexpr float kMinSpread = 2.5F;
 // Within these, no square and no scale overflows or vanishes.
@@ -102,7 +102,7 @@ HWY_INLINE bool Round(const Columns& columns, const float* divisors, int64_t dea
                 columns.scales);
   // Where many weights are zero, as when a matrix selects or is made of blocks, an output may come
   // from just those terms of a row that are too small for its scale.
-  const auto most_zeros = static_cast<float>(dead_terms + (columns.terms - dead_terms) / 4);
+  const auto most_zeros = static_cast<float>(3 * dead_terms + columns.terms) / 4;
   const auto uneven = hn::Or(hn::Gt(hn::ConvertTo(Floats(), zeros), Splat(most_zeros)),
                              hn::Lt(total, hn::Mul(norms, Splat(kMinSpread))));
   return hn::AllFalse(Floats(), hn::Or(hn::And(live, uneven), hn::IsNaN(inverse_peaks)));

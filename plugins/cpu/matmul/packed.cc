@@ -68,7 +68,7 @@ class Packed : public PackedKernel {
 
 // Empty unless all is float32, but perhaps for the weights of a MixedMatMul.
 std::optional<MatrixProduct> ParseFloatProduct(const Problem& problem) {
-  const std::optional<MatrixProduct> product = MatrixProduct::Parse(problem);
+  std::optional<MatrixProduct> product = MatrixProduct::Parse(problem);
   if (!product) return {};
   const bool is_mixed = product->left.tensor.data_type != product->right.tensor.data_type;
   for (int64_t i = 0; i < std::ssize(problem.tensors); ++i) {

@@ -274,7 +274,7 @@ void ByteProducts(const Problem& problem, Candidates& candidates) {
   if (!layer) return;
   // Only the first tile is worth a trial, even where memory limits them all.
   double handicap = 1;
-  for (const ByteTile& tile : ByteTiles()) {
+  for (const ByteTile& tile : ByteTiles(ByteOperands(problem).HasCentredWeights())) {
     for (const auto split : {GemmVariant::Split::kColumns, GemmVariant::Split::kRows}) {
       const BytePlan plan(problem, *layer, tile, split);
       candidates.push_back({

@@ -309,16 +309,16 @@ ByteTile MakeByteTile(std::string_view name, double cycles) {
 
 }  // namespace
 
-std::vector<ByteTile> ListByteTiles() {
+std::vector<ByteTile> ListByteTiles(bool has_centred_weights) {
   std::vector<ByteTile> tiles;
 #if HWY_TARGET == HWY_AVX3
   if (HasVnni()) tiles.push_back(MakeByteTile<WithVnni>("vnni", 0.4));
 #endif
 #if QUERN_PINS_SUMS
-  tiles.push_back(MakeByteTile<Guarded>("guarded", 0.95));
-#else
-  tiles.push_back(MakeByteTile<InPairs>("pairs", 1.15));
+  if (has_centred_weights) tiles.push_back(MakeByteTile<Guarded>("guarded", 0.95));
 #endif
+  if (!QUERN_PINS_SUMS || !has_centred_weights)
+    tiles.push_back(MakeByteTile<InPairs>("pairs", 1.15));
   return tiles;
 }
 
@@ -329,7 +329,9 @@ HWY_AFTER_NAMESPACE();
 namespace quern::cpu {
 
 HWY_EXPORT(ListByteTiles);
-std::vector<ByteTile> ByteTiles() { return HWY_DYNAMIC_DISPATCH(ListByteTiles)(); }
+std::vector<ByteTile> ByteTiles(bool has_centred_weights) {
+  return HWY_DYNAMIC_DISPATCH(ListByteTiles)(has_centred_weights);
+}
 
 }  // namespace quern::cpu
 #endif

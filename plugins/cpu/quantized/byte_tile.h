@@ -52,7 +52,8 @@ struct ByteTile {
   void (*survey)(const std::byte* strip, int64_t quads, int32_t* sums, uint8_t* hazards);
 };
 
-// Those that this processor runs, the fastest first. They share their packed weights.
-std::vector<ByteTile> ByteTiles();
+// Those that this processor runs, the fastest first. They share their packed weights. One of them
+// is quick only if most weights are near the middle of their range.
+std::vector<ByteTile> ByteTiles(bool has_centred_weights);
 
 }  // namespace quern::cpu

@@ -1,6 +1,7 @@
 // What the operands of quantized products stand for.
 #pragma once
 
+#include <cstdlib>
 #include <optional>
 
 #include "plugins/cpu/convolution/layer.h"
@@ -24,6 +25,13 @@ class ByteOperands {
     return left_zero_ < 0 ? fixed_left_zero_ : Left(*call.tensor<uint8_t>(left_zero_));
   }
   void RightZeros(const Call& call, sdk::Range columns, int32_t* zeros) const;
+
+  // Weights gather around their zero point. Quantizers put that of int8 in the middle of the range,
+  // and that of uint8 anywhere.
+  bool HasCentredWeights() const {
+    constexpr int32_t kNear = 16;
+    return right_zero_ < 0 ? std::abs(fixed_right_zero_) <= kNear : right_flip_ == 0;
+  }
 
   // Whether the sums become floats, each multiplied by its column's factor.
   bool scales() const { return left_scale_ >= 0; }

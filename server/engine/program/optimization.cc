@@ -63,7 +63,12 @@ absl::Status OptimizeGraph(const PlanContext& context, Graph& graph, Priority pr
                  context.device().ListCandidates(problem, Device::Listing::kForHeuristic),
                  &Candidate::usable);
            },
-       .is_pinned = [&](const std::string& node) { return policy.pins.contains(node); },
+       .keeps_pin =
+           [&](const std::string& node, const Problem& problem) {
+             const auto pin = policy.pins.find(node);
+             return pin == policy.pins.end() ||
+                    ChoosePinned(context.device().ListCandidates(problem), {}, pin->second).ok();
+           },
        .keep = keep});
 }
 
