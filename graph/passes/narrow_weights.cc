@@ -34,6 +34,7 @@ std::optional<DataType> NarrowTypeOf(const Tensor& weights) {
 absl::StatusOr<bool> NarrowWeights(Graph& graph, const PassContext& context) {
   // Many products may share one matrix.
   absl::flat_hash_map<ValueId, std::optional<DataType>> narrow_types;
+  absl::flat_hash_map<ValueId, std::string> names;
   const auto rule = [&](const Matcher& matcher, const Node& node,
                         const AsOperand& operand) -> std::optional<Expression> {
     if (node.op->name != "MatMul") return {};
@@ -53,12 +54,21 @@ absl::StatusOr<bool> NarrowWeights(Graph& graph, const PassContext& context) {
     const Problem sample =
         SampleProblem(context, "MixedMatMul", {square, {*type, square.shape}, square});
     if (!context.has_kernel(sample) || !context.keeps_pin(node.name, sample)) return {};
+    names[node.output()] = node.name;
     Expression narrow = operand(id).Emit("TypeCvt", {}, {{"to", type->ToString()}});
     if (transposition != nullptr)
       narrow = narrow.Transpose(transposition->op->permutation(transposition->attributes));
     return operand(node.inputs[0]).Emit("MixedMatMul", {narrow});
   };
-  return RewriteAsFormulas(graph, context, rule);
+  if (!RewriteAsFormulas(graph, context, rule)) return false;
+  // A formula's first node gets the name, but profiles and pins need it on the product.
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto name = names.find(node->output());
+    if (name == names.end()) continue;
+    const auto first = std::ranges::find(node, graph.nodes.rend(), name->second, &Node::name);
+    if (first != graph.nodes.rend()) std::swap(first->name, node->name);
+  }
+  return true;
 }
 
 }  // namespace quern
