@@ -94,7 +94,7 @@ void AddActivations(LoweringTable& table) {
   };
   table["ThresholdedRelu"] = [](OnnxNode& node) {
     const Expression x = node.Input(0);
-    return Less(node.Float("alpha", 1), x).Select(x, x.Scalar(0));
+    return (x - node.Float("alpha", 1)).Apply("SWITCH_GT0", {x});
   };
 }
 

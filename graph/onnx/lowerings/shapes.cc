@@ -86,13 +86,19 @@ ValueId Tile(OnnxNode& node) {
   Expression x = node.Input(0);
   const int64_t rank = x.rank();
   const Expression repeats = node.Input(1).Reshape({node.List({rank})});
-  for (int64_t axis = 0; axis < rank; ++axis) {
+  std::vector<Expression> extents;
+  extents.reserve(rank);
+  for (int64_t axis = 0; axis < rank; ++axis) extents.push_back(x.Extent(axis));
+  // Each repetition is a new axis of a view, and only the reshape copies.
+  for (int64_t axis = rank - 1; axis >= 0; --axis) {
     const Expression count = repeats.Part(0, axis, axis + 1);
     if (count.KnownValue() == 1) continue;
+    if (x.rank() == kMaxRank) x = x.Reshape({Concatenate(extents)});
     const Expression single = x.Unsqueeze({axis});
-    x = single.Broadcast(single.ShapeWith(axis, count))
-            .Reshape({x.ShapeWith(axis, x.Extent(axis) * count)});
+    x = single.Broadcast(single.ShapeWith(axis, count));
+    extents[axis] = extents[axis] * count;
   }
+  if (x.rank() != rank) x = x.Reshape({Concatenate(extents)});
   return x;
 }
 

@@ -19,7 +19,7 @@ constexpr auto kSide = static_cast<int64_t>(hn::MaxLanes(Side<T>()));
 
 // Interleaving the halves log2(n) times transposes an n-by-n square.
 template <typename T>
-HWY_INLINE void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+HWY_INLINE void TransposeWhole(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   constexpr int64_t kRows = kSide<T>;
   hn::Vec<Side<T>> rows[kRows], mixed[kRows];
   QUERN_UNROLL for (int64_t r = 0; r < kRows; ++r) rows[r] =
@@ -33,6 +33,39 @@ HWY_INLINE void TransposeSquare(const T* from, int64_t from_stride, T* to, int64
   }
   QUERN_UNROLL for (int64_t r = 0; r < kRows; ++r)
       hn::StoreU(rows[r], Side<T>(), to + r * to_stride);
+}
+
+// AVX2 shuffles slowly between the halves of a vector. So the loads put each half where it belongs,
+// and two squares of half the side are then transposed beside each other.
+template <typename T>
+HWY_INLINE void TransposeInHalves(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int64_t kRows = kSide<T> / 2;
+  const hn::Half<Side<T>> half;
+  QUERN_UNROLL for (int64_t column = 0; column < kSide<T>; column += kRows) {
+    hn::Vec<Side<T>> rows[kRows], mixed[kRows];
+    QUERN_UNROLL for (int64_t r = 0; r < kRows; ++r) {
+      rows[r] = hn::Combine(Side<T>(), hn::LoadU(half, from + (kRows + r) * from_stride + column),
+                            hn::LoadU(half, from + r * from_stride + column));
+    }
+    QUERN_UNROLL for (int64_t width = 1; width < kRows; width *= 2) {
+      QUERN_UNROLL for (int64_t r = 0; r < kRows / 2; ++r) {
+        mixed[2 * r] = hn::InterleaveLower(Side<T>(), rows[r], rows[r + kRows / 2]);
+        mixed[2 * r + 1] = hn::InterleaveUpper(Side<T>(), rows[r], rows[r + kRows / 2]);
+      }
+      QUERN_UNROLL for (int64_t r = 0; r < kRows; ++r) rows[r] = mixed[r];
+    }
+    QUERN_UNROLL for (int64_t r = 0; r < kRows; ++r)
+        hn::StoreU(rows[r], Side<T>(), to + (column + r) * to_stride);
+  }
+}
+
+template <typename T>
+HWY_INLINE void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  if constexpr (kSide<T> * sizeof(T) == 32) {
+    TransposeInHalves(from, from_stride, to, to_stride);
+  } else {
+    TransposeWhole(from, from_stride, to, to_stride);
+  }
 }
 
 // These two are for the colours of an image. The last vector overlaps the one before it.

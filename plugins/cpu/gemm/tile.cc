@@ -50,9 +50,11 @@ std::vector<Tile> Tiles() {
   return {MakeTile<6, 4>(), MakeTile<8, 2>(1.04), MakeTile<8, 3>(1.05), MakeTile<8, 1>(1.3)};
 }
 Tile IntegerTile() { return MakeTile<6, 4, PairArithmetic>(); }
+Tile OneRowTile() { return MakeTile<6, 4>(); }
 #else
 std::vector<Tile> Tiles() { return {MakeTile<6, 2>(), MakeTile<4, 3>(1.04)}; }
 Tile IntegerTile() { return MakeTile<6, 2, PairArithmetic>(); }
+Tile OneRowTile() { return MakeTile<1, 8>(); }
 #endif
 
 }  // namespace quern::cpu::HWY_NAMESPACE
@@ -71,6 +73,9 @@ std::vector<Tile> TilesFor(int64_t columns, int64_t divides) {
   if (tiles.size() > 2) tiles.resize(2);
   return tiles;
 }
+
+HWY_EXPORT(OneRowTile);
+Tile OneRowTile() { return HWY_DYNAMIC_DISPATCH(OneRowTile)(); }
 
 HWY_EXPORT(IntegerTile);
 Tile IntegerTile() { return HWY_DYNAMIC_DISPATCH(IntegerTile)(); }

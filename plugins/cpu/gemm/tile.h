@@ -56,6 +56,10 @@ struct Tile {
 // columns divide it.
 std::vector<Tile> TilesFor(int64_t columns, int64_t divides = 0);
 
+// One row has as many sums as the tile is wide, and each waits for its last step. So this is the
+// widest, for weights that are in the cache.
+Tile OneRowTile();
+
 // The same product with integers in the floats' bits. An input or a weight is a pair of int16, a
 // sum is an int32 that takes in both products exactly, a bias is an int32 too, and there is no
 // clamp.

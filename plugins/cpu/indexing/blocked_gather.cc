@@ -65,6 +65,16 @@ class BlockedGatherKernel : public sdk::Kernel {
     const int64_t output_step = row_.strides[0], data_step = row_.strides[1],
                   index_step = row_.strides[2], stride = stride_;
     const bool copies_rows = output_step == 1 && data_step == 1 && width >= 8;
+    // A loop along so short a row would spend its time starting and ending.
+    if (width <= 4 && height > width) {
+      const int64_t output_gap = column_.strides[0], data_gap = column_.strides[1],
+                    index_gap = column_.strides[2];
+      for (; width > 0; --width, output += output_step, data += data_step, indices += index_step) {
+        for (int64_t y = 0; y < height; ++y)
+          output[y * output_gap] = data[y * data_gap + checked(indices[y * index_gap]) * stride];
+      }
+      return;
+    }
     for (int64_t y = 0; y < height; ++y) {
       Element* to = output + y * column_.strides[0];
       const Element* from = data + y * column_.strides[1];

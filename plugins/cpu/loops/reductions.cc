@@ -98,8 +98,9 @@ struct Reduce {
       return;
     }
     int64_t row = 0;
-    // Several rows at a time spare most loads and stores of the totals.
-    for (; row + 4 <= length; row += 4) {
+    // Several rows at a time spare most loads and stores of the totals. But the compiler turns a
+    // chain of tests for NaN into branches.
+    for (; !(kCompares && kIsFloat) && row + 4 <= length; row += 4) {
       const T *a = input + row * along, *b = a + along, *c = b + along, *d = c + along;
       QUERN_INDEPENDENT for (int64_t i = 0; i < count; ++i) totals[i] =
           With(With(With(With(totals[i], a[i]), b[i]), c[i]), d[i]);

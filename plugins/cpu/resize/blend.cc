@@ -39,6 +39,20 @@ void BlendBytes(const sdk::Tensor& type, const void* input,
   }
 }
 
+void SpreadRow(const float* from, std::span<const int32_t> positions, float* to) {
+  const int64_t count = std::ssize(positions);
+  const auto last_start = static_cast<int32_t>(positions.back() + 1 - kLanes);
+  // The last vector overlaps the one before it.
+  for (int64_t next = 0; next < count; next += kLanes) {
+    const int64_t i = std::min(next, count - kLanes);
+    const int32_t start = std::min(positions[i], last_start);
+    const Words lanes = hn::Sub(Whole().Load(&positions[i]), hn::Set(WordLanes(), start));
+    Whole().Store(
+        hn::TableLookupLanes(Whole().Load(from + start), hn::IndicesFromVec(Floats(), lanes)),
+        to + i);
+  }
+}
+
 }  // namespace quern::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -49,6 +63,11 @@ HWY_EXPORT(BlendBytes);
 void BlendBytes(const sdk::Tensor& type, const void* input,
                 std::span<const sdk::Resampling::Tap> taps, void* output, int64_t count) {
   HWY_DYNAMIC_DISPATCH(BlendBytes)(type, input, taps, output, count);
+}
+
+HWY_EXPORT(SpreadRow);
+void SpreadRow(const float* from, std::span<const int32_t> positions, float* to) {
+  HWY_DYNAMIC_DISPATCH(SpreadRow)(from, positions, to);
 }
 
 }  // namespace quern::cpu

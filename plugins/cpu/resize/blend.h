@@ -12,4 +12,8 @@ namespace quern::cpu {
 void BlendBytes(const sdk::Tensor& type, const void* input,
                 std::span<const sdk::Resampling::Tap> taps, void* output, int64_t count);
 
+// to[i] = from[positions[i]], bit for bit. Each position is the one before it or the next, and the
+// last is at least a vector from the start.
+void SpreadRow(const float* from, std::span<const int32_t> positions, float* to);
+
 }  // namespace quern::cpu

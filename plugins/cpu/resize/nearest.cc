@@ -2,11 +2,14 @@
 // only once for a whole line. What it copies is an element, or a run of them such as a pixel's
 // channels.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "plugins/cpu/common/bytes.h"
+#include "plugins/cpu/common/instruction_set.h"
+#include "plugins/cpu/resize/blend.h"
 #include "plugins/cpu/resize/resize_kernel.h"
 
 namespace quern::cpu {
@@ -44,19 +47,27 @@ class NearestResizeKernel : public ResizeKernel {
                   grain = CeilDiv(kTaskBytes, line_bytes);
     call.ParallelFor(CeilDiv(lines, grain), [&](int64_t task, int64_t) {
       Line last;
+      std::array<int32_t, kMaxSpreadPositions> positions;
+      const bool spreads = FindPositionsToSpread(call, positions);
       for (int64_t index = task * grain; index < std::min(lines, (task + 1) * grain); ++index) {
         const Line line = LineAt(call, index);
         // An enlarged image repeats its rows.
         if (line.source == last.source && step_bytes_ == run_bytes_) {
           CopyBytes(line.target, last.target, line_bytes);
-        } else {
-          CopyLine(call, last = line);
+          continue;
         }
+        spreads ? SpreadRow(reinterpret_cast<const float*>(line.source),
+                            std::span(positions).first(output_.shape[line_axis_]),
+                            reinterpret_cast<float*>(line.target))
+                : CopyLine(call, line);
+        last = line;
       }
     });
   }
 
  private:
+  static constexpr size_t kMaxSpreadPositions = 4096;
+
   struct Line {
     const char* source = nullptr;
     char* target = nullptr;
@@ -66,6 +77,19 @@ class NearestResizeKernel : public ResizeKernel {
     const sdk::Resampling::Axis& own = resampling_.axes()[axis];
     const auto* taps = static_cast<const sdk::Resampling::Tap*>(call.packed());
     return own.changes ? taps[own.first_tap + position * own.taps].offset : position * own.stride;
+  }
+
+  // Returns false unless the lines suit SpreadRow.
+  bool FindPositionsToSpread(const Call& call, std::span<int32_t> positions) const {
+    const int64_t count = output_.shape[line_axis_];
+    if (run_bytes_ != 4 || element_bytes_ != 4 || step_bytes_ != 4 || count > std::ssize(positions))
+      return false;
+    for (int64_t i = 0, last = 0; i < count; ++i) {
+      const int64_t offset = SourceOffset(call, line_axis_, i);
+      if (offset != last && offset != last + 1) return false;
+      positions[i] = static_cast<int32_t>(last = offset);
+    }
+    return positions[count - 1] >= VectorLanes();
   }
 
   Line LineAt(const Call& call, int64_t line) const {
@@ -86,17 +110,21 @@ class NearestResizeKernel : public ResizeKernel {
     const auto* taps = static_cast<const sdk::Resampling::Tap*>(call.packed()) + axis.first_tap;
     const int64_t count = output_.shape[line_axis_], step = step_bytes_,
                   element_bytes = element_bytes_;
-    const auto copy_runs = [&](auto bytes) {
+    const auto copy_runs = [&](auto bytes, auto unit) {
+      char* target = line.target;
+      for (int64_t i = 0; !axis.changes && i < count; ++i, target += step)
+        std::memcpy(target, line.source + i * axis.stride * unit, bytes);
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t offset = axis.changes ? taps[i * axis.taps].offset : i * axis.stride;
-        std::memcpy(line.target + i * step, line.source + offset * element_bytes, bytes);
+      for (int64_t left = axis.changes ? count : 0; left > 0; --left, target += step) {
+        std::memcpy(target, line.source + taps->offset * unit, bytes);
+        taps += axis.taps;
       }
     };
     // With a size that the compiler knows, a copy is one instruction.
-    if (run_bytes_ == 4) return copy_runs(std::integral_constant<size_t, 4>());
-    if (run_bytes_ == 1) return copy_runs(std::integral_constant<size_t, 1>());
-    copy_runs(static_cast<size_t>(run_bytes_));
+    constexpr std::integral_constant<int64_t, 4> kWord;
+    if (run_bytes_ == 4 && element_bytes == 4) return copy_runs(kWord, kWord);
+    if (run_bytes_ == 1) return copy_runs(std::integral_constant<size_t, 1>(), 1);
+    copy_runs(run_bytes_, element_bytes);
   }
 
   const int64_t element_bytes_;

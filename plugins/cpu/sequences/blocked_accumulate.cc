@@ -3,6 +3,7 @@
 #include "plugins/cpu/common/bytes.h"
 #include "plugins/cpu/common/combiners.h"
 #include "plugins/cpu/common/line_loop.h"
+#include "plugins/cpu/elemwise/rows.h"
 
 namespace quern::cpu {
 namespace {
@@ -16,7 +17,10 @@ class BlockedAccumulateKernel : public sdk::Kernel {
         exclusive_(problem.operations[0].Int("exclusive") != 0),
         reverse_(problem.operations[0].Int("reverse") != 0),
         output_step_(lines_.along().strides[0] * (reverse_ ? -1 : 1)),
-        input_step_(lines_.along().strides[1] * (reverse_ ? -1 : 1)) {}
+        input_step_(lines_.along().strides[1] * (reverse_ ? -1 : 1)),
+        combine_rows_(FindElemwiseFunction(problem.operations[0].Text("mode"),
+                                           problem.output().data_type,
+                                           problem.output().data_type)) {}
 
   void Run(const Call& call) const override {
     const sdk::StridedLoop::Axis &along = lines_.along(), &across = lines_.across();
@@ -37,12 +41,15 @@ class BlockedAccumulateKernel : public sdk::Kernel {
 
  private:
   void AccumulateRows(const T* input, T* output, int64_t count) const {
-    T totals[LineLoop::kMostLines];
-    std::fill_n(totals, count, Combiner::kIdentity);
-    for (int64_t i = 0; i < lines_.along().extent; ++i) {
-      if (exclusive_) CopyBytes(output + i * output_step_, totals, count * sizeof(T));
-      CombineRow<Combiner>(totals, input + i * input_step_, count);
-      if (!exclusive_) CopyBytes(output + i * output_step_, totals, count * sizeof(T));
+    T identities[LineLoop::kMostLines];
+    std::fill_n(identities, count, Combiner::kIdentity);
+    if (exclusive_) CopyBytes(output, identities, count * sizeof(T));
+    ElemwiseBlock block{.inputs = {Rows::Of(identities)}, .count = count};
+    for (int64_t i = exclusive_ ? 1 : 0; i < lines_.along().extent; ++i, input += input_step_) {
+      block.inputs[1] = Rows::Of(const_cast<T*>(input));
+      block.output = Rows::Of(output + i * output_step_);
+      combine_rows_(block);
+      block.inputs[0] = block.output;
     }
   }
 
@@ -72,6 +79,7 @@ class BlockedAccumulateKernel : public sdk::Kernel {
   const LineLoop lines_;
   const bool exclusive_, reverse_;
   const int64_t output_step_, input_step_;
+  const ElemwiseFunction combine_rows_;
 };
 
 }  // namespace

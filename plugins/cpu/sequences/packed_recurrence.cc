@@ -38,6 +38,15 @@ CellSettings SettingsOf(const sdk::Operation& operation) {
           clip > 0 ? clip : INFINITY};
 }
 
+// On odd steps each worker takes its share of the tasks backwards. It then starts with the weights
+// that it read last, which are still in its cache even if they do not all fit there.
+int64_t Zigzag(int64_t task, int64_t tasks, int64_t workers, int64_t step) {
+  const int64_t worker = task * workers / tasks;
+  return step % 2 == 0
+             ? task
+             : CeilDiv(tasks * worker, workers) + CeilDiv(tasks * (worker + 1), workers) - 1 - task;
+}
+
 class PackedStepsKernel : public PackedKernel {
  public:
   PackedStepsKernel(const Problem& problem, const Tile& tile)
@@ -46,6 +55,7 @@ class PackedStepsKernel : public PackedKernel {
         phases_(PhasesOf(problem.operations[0].Text("cell"))),
         settings_(SettingsOf(problem.operations[0])),
         tile_(tile),
+        workers_(problem.workers),
         steps_(problem.output().shape[0]),
         batch_(problem.output().shape[1]),
         size_(problem.output().shape[2]),
@@ -114,7 +124,8 @@ class PackedStepsKernel : public PackedKernel {
     for (int64_t step = 0; step < longest; ++step) {
       for (const Phase& phase : phases_) {
         sdk::ParallelForProducts(call, panels_ * blocks_, [&](int64_t task, int64_t worker) {
-          Advance(operands, step, phase, task / blocks_, task % blocks_, worker);
+          const int64_t own = Zigzag(task, panels_ * blocks_, workers_, step);
+          Advance(operands, step, phase, own / blocks_, own % blocks_, worker);
         });
       }
     }
@@ -131,7 +142,7 @@ class PackedStepsKernel : public PackedKernel {
     for (int64_t step = 0; step < longest; ++step) {
       for (const Phase& phase : phases_) {
         for (int64_t panel = 0; panel < panels_; ++panel)
-          Advance(operands, step, phase, panel, block, worker);
+          Advance(operands, step, phase, Zigzag(panel, panels_, 1, step), block, worker);
       }
     }
     for (int64_t n = block; n < batch_; n += blocks_) Finish(operands, n);
@@ -249,7 +260,7 @@ class PackedStepsKernel : public PackedKernel {
   const std::vector<Phase> phases_;
   const CellSettings settings_;
   const Tile tile_;
-  const int64_t steps_, batch_, size_, gates_, panels_;
+  const int64_t workers_, steps_, batch_, size_, gates_, panels_;
   const bool reverse_, shares_units_;
   int64_t blocks_;
   ScratchLayout scratch_;
@@ -261,6 +272,7 @@ class PackedStepsKernel : public PackedKernel {
 Tile ChooseTile(const sdk::Tensor& sequence) {
   constexpr int64_t kPanelFloats = 8 << 10, kNarrowColumns = 32;
   const int64_t batch = sequence.shape[1], size = sequence.shape[2];
+  if (const Tile wide = OneRowTile(); batch == 1 && size >= 2 * wide.columns) return wide;
   const Tile best = TilesFor(size)[0];
   return batch > best.rows && size * best.columns > kPanelFloats ? TilesFor(kNarrowColumns)[0]
                                                                  : best;
