@@ -67,13 +67,13 @@ Expression Fold(OnnxNode& node, const std::string& mode) {
 
 ValueId IsInf(OnnxNode& node) {
   const Expression x = AsStored(node.Input(0));
-  if (node.Flag("detect_positive", true) && node.Flag("detect_negative", true))
-    return Equal(x.Apply("ABS"), kInfinity);
+  const bool positive = node.Flag("detect_positive", true),
+             negative = node.Flag("detect_negative", true);
+  if (positive && negative) return Equal(x.Apply("ABS"), kInfinity);
   // Nothing equals NaN.
-  const auto is = [&](std::string_view wanted, double value) {
-    return Equal(x, node.Flag(wanted, true) ? value : std::numeric_limits<double>::quiet_NaN());
-  };
-  return is("detect_positive", kInfinity).Apply("OR", {is("detect_negative", -kInfinity)});
+  return Equal(x, positive   ? kInfinity
+                  : negative ? -kInfinity
+                             : std::numeric_limits<double>::quiet_NaN());
 }
 
 Expression Sign(Expression x) {
