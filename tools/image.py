@@ -46,14 +46,17 @@ def add_glibc(root: Path, needed: set[str]) -> None:
     for library in GLIBC.iterdir():
         if library.name in needed:
             shutil.copy(library, root / "lib64")
+
+
+def strip(root: Path) -> None:
+    """The daemon keeps its symbols for backtraces, and the loader keeps those that debuggers use."""
+    tool = BUILD_ENV / f"bin/{platform.machine()}-conda-linux-gnu-strip"
+    plugins = root.glob("opt/quern/lib/quern/plugins/*")
     subprocess.run(
-        [
-            BUILD_ENV / f"bin/{platform.machine()}-conda-linux-gnu-strip",
-            "-S",
-            *root.glob("lib64/*"),
-        ],
-        check=True,
+        [tool, root / "opt/quern/bin/quern", *plugins, *root.glob("lib64/lib*")], check=True
     )
+    for loader in root.glob("lib64/ld-*"):
+        subprocess.run([tool, "--strip-debug", loader], check=True)
 
 
 def main() -> None:
@@ -76,6 +79,7 @@ def main() -> None:
         needed = lay_out(root, plugins)
         if not options.cuda:
             add_glibc(root, needed)
+        strip(root)
         copy_licences(root / "opt/quern", [] if options.cuda else [GLIBC_PACKAGE])
         (root / "models").mkdir()
         # The image's user owns none of it, and may only read it.
