@@ -36,9 +36,6 @@ class HostThreads : public dnnl::threadpool_interop::threadpool_iface {
   const int pieces_;
 };
 
-// oneDNN plans for the thread count that was last set on the calling thread.
-void PlanFor(int pieces) { dnnl_threadpool_interop_set_max_concurrency(pieces); }
-
 int Pieces(const sdk::Problem& problem, const Primitive& primitive) {
   if (problem.workers == 1) return 1;
   return static_cast<int>(sdk::RoundUp(primitive.min_pieces, problem.workers));
@@ -135,26 +132,23 @@ class Kernel : public sdk::Kernel {
   dnnl::primitive compute_, reorder_;
 };
 
-std::string PackingName(const Primitive& primitive, const Description& packed) {
-  std::string name = primitive.name;
-  const auto append = [&](const dnnl::memory::dims& dims) {
-    name += ';';
-    for (int64_t value : dims) name += std::format("{},", value);
-  };
-  for (const auto& dims :
-       {primitive.weights_description.get_strides(), packed.get_padded_dims(), packed.get_strides(),
-        packed.get_inner_blks(), packed.get_inner_idxs()}) {
-    append(dims);
-  }
-  return name;
-}
-
 }  // namespace
 
 const dnnl::engine& Engine() {
   // Never destroyed, because the library's own statics may go first.
   static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
   return *engine;
+}
+
+void PlanFor(int pieces) { dnnl_threadpool_interop_set_max_concurrency(pieces); }
+
+std::string PackingName(std::string name, const Description& plain, const Description& packed) {
+  for (const auto& dims : {plain.get_strides(), packed.get_padded_dims(), packed.get_strides(),
+                           packed.get_inner_blks(), packed.get_inner_idxs()}) {
+    name += ';';
+    for (int64_t value : dims) name += std::format("{},", value);
+  }
+  return name;
 }
 
 Description Describe(const sdk::Dims& shape, const sdk::Dims& strides, bool channels_last) {
@@ -208,7 +202,8 @@ void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,
   if (problem.tensors[primitive.weights].constant) {
     candidate.packed_bytes = weight_bytes;
     candidate.packed_inputs = uint64_t{1} << primitive.weights;
-    candidate.packing = PackingName(primitive, description.weights_desc());
+    candidate.packing =
+        PackingName(primitive.name, primitive.weights_description, description.weights_desc());
   } else {
     candidate.workspace_bytes += sdk::RoundUp(weight_bytes, QUERN_ALIGNMENT);
   }

@@ -13,6 +13,10 @@ namespace quern::onednn {
 using Description = dnnl::memory::desc;
 
 const dnnl::engine& Engine();
+// oneDNN plans for the thread count that was last set on the calling thread.
+void PlanFor(int pieces);
+// Equal for two reorderings of one tensor whose results are.
+std::string PackingName(std::string name, const Description& plain, const Description& packed);
 // Axes of extent 1 get the strides by which oneDNN recognizes its own layouts.
 Description Describe(const sdk::Dims& shape, const sdk::Dims& strides, bool channels_last);
 Description AnyLayout(const sdk::Dims& shape);
@@ -37,6 +41,7 @@ struct Primitive {
 void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,
                   sdk::Candidates& candidates);
 
+void ByteProducts(const sdk::Problem&, sdk::Candidates&);
 void Convolution(const sdk::Problem&, sdk::Candidates&);
 void Deconvolution(const sdk::Problem&, sdk::Candidates&);
 void MatMul(const sdk::Problem&, sdk::Candidates&);

@@ -1,5 +1,5 @@
-// Prints the GB/s at which some threads read an array that no cache holds: the best of some passes.
-#include <algorithm>
+// For each line of its input, prints the seconds that some threads take to read a gigabyte of an
+// array that no cache holds.
 #include <chrono>
 #include <cstdint>
 #include <iostream>
@@ -24,8 +24,7 @@ void Read(const uint64_t* words, size_t count) {
 int main(int argc, char** argv) {
   const size_t threads = argc > 1 ? std::stoul(argv[1]) : 1;
   const std::vector<uint64_t> words(size_t{1} << 26, 1);
-  double best = 0;
-  for (int pass = 0; pass < 15; ++pass) {
+  for (std::string line; std::getline(std::cin, line);) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<std::jthread> readers;
     readers.reserve(threads);
@@ -33,7 +32,8 @@ int main(int argc, char** argv) {
       readers.emplace_back(Read, &words[i * (words.size() / threads)], words.size() / threads);
     readers.clear();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(words.size() * sizeof(uint64_t)) / elapsed.count());
+    std::cout << elapsed.count() * 1e9 / static_cast<double>(words.size() * sizeof(uint64_t))
+              << '\n'
+              << std::flush;
   }
-  std::cout << best / 1e9 << '\n';
 }

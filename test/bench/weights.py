@@ -1,8 +1,9 @@
 """Times products with few rows, whose time should be that of reading their weights once."""
 
-import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from subprocess import PIPE, Popen
 
 import numpy as np
 from harness import ROOT
@@ -10,7 +11,7 @@ from harness.daemon import Daemon
 from harness.graphs import Array, Builder, normal
 from harness.quantizers import quantize, quantize_in_blocks
 
-from bench.timing import Table, interleave, quern_runner, wait_until_tuned
+from bench.timing import Runner, Table, interleave, quern_runner, wait_until_tuned
 
 LAYERS, WIDTH, ROWS = 48, 2048, (1, 4)
 
@@ -43,8 +44,21 @@ FORMS: dict[str, Callable[[], bytes]] = {
 }
 
 
-def beside_bandwidth(threads: int) -> None:
+@contextmanager
+def _plain_reader(threads: int) -> Iterator[Runner]:
+    """Its runs give the seconds for a gigabyte."""
     command = [str(ROOT / "bazel-bin/test/bench/bandwidth"), str(threads)]
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as reader:
+
+        def run() -> float:
+            assert reader.stdin and reader.stdout
+            print(file=reader.stdin, flush=True)
+            return float(reader.stdout.readline())
+
+        yield run
+
+
+def beside_bandwidth(threads: int) -> None:
     table = Table(
         f"{LAYERS} layers of {WIDTH}x{WIDTH} with {threads} threads: weights read, and the share "
         "of the memory's bandwidth",
@@ -52,14 +66,14 @@ def beside_bandwidth(threads: int) -> None:
         *(f"Rows: {rows}" for rows in ROWS),
     )
     for name, make in FORMS.items():
-        with Daemon(f"--threads={threads}") as daemon:
+        with Daemon(f"--threads={threads}") as daemon, _plain_reader(threads) as read:
             daemon.load("layers", make())
             size = daemon.query("plan", "layers")["packed_weight_bytes"]
             runners = [quern_runner(daemon, "layers", {"x": normal(rows, WIDTH)}) for rows in ROWS]
             for run in runners:
                 run()
             wait_until_tuned(daemon)
-            rates = [size / seconds / 1e9 for seconds in interleave(runners, rounds=3)]
-        bandwidth = float(subprocess.check_output(command))
+            gigabyte, *times = interleave([read, *runners], rounds=5)
+        bandwidth, rates = 1 / gigabyte, [size / seconds / 1e9 for seconds in times]
         shares = (f"{rate:.1f} GB/s, {rate / bandwidth:.0%}" for rate in rates)
         table.row(name, f"{size >> 20} MiB", f"{bandwidth:.1f} GB/s", *shares)

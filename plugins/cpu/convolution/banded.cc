@@ -18,8 +18,8 @@ namespace {
 constexpr int64_t kMaxCachedBytes = 400 << 10;
 // Neighbouring bands both compute the rows that their windows share.
 constexpr int64_t kMinBandRows = 7, kMaxBandRows = 64;
-// A row with fewer pixels fills too few register tiles.
-constexpr int64_t kMinWidth = 24;
+// A row with fewer pixels fills too few register tiles. One between the two gains only at times.
+constexpr int64_t kMinWidth = 12, kGoodWidth = 24;
 // A smaller image passes between separate layers in the cache anyway.
 constexpr int64_t kMinSavedImageBytes = 128 << 10;
 
@@ -78,7 +78,8 @@ std::optional<Stages> ParseStages(const Problem& problem) {
 
 // The stages' images as they lie in a worker's scratch, and the layout of that and of the weights.
 struct Design : Stages {
-  Design(Stages stages, const Tile& widen_tile, const Tile& narrow_tile, int64_t workers)
+  Design(Stages stages, const Tile& widen_tile, const Tile& narrow_tile, int64_t workers,
+         int64_t bands_per_worker)
       : Stages(std::move(stages)),
         window(depthwise ? depthwise->window.y : pooling->window.y),
         workers(workers) {
@@ -108,9 +109,9 @@ struct Design : Stages {
     input = window_input();
     output = window_output();
     ends = workers > 1 && output.batch < 4 * workers ? 2 : 1;
-    bands = std::max(
-        CeilDiv(output.height, ends * kMaxBandRows),
-        std::min(CeilDiv(workers, ends * output.batch), output.height / (ends * kMinBandRows)));
+    bands = std::max(CeilDiv(output.height, ends * kMaxBandRows),
+                     std::min(CeilDiv(bands_per_worker * workers, ends * output.batch),
+                              output.height / (ends * kMinBandRows)));
   }
 
   sdk::WindowAxis window;
@@ -236,11 +237,13 @@ bool SavesEnough(Stages& stages) {
   const auto is_large = [](const sdk::Image& image) {
     return Product(image.height, image.width, image.channels, sizeof(float)) >= kMinSavedImageBytes;
   };
-  return (!stages.widen || is_large(stages.window_input())) &&
+  return stages.window_output().width >= kGoodWidth &&
+         (!stages.widen || is_large(stages.window_input())) &&
          (!stages.narrow || is_large(stages.window_output()));
 }
 
-Candidate Describe(const Design& design, std::string name, int64_t workers) {
+Candidate Describe(const Design& design, std::string name, bool saves_enough) {
+  const int64_t workers = design.workers;
   double seconds = Seconds(design.depthwise ? Depthwise::Cycles(*design.depthwise) : 0, 1, 1);
   for (const auto& method : {&design.widening, &design.narrowing})
     seconds += *method ? (*method)->estimated_seconds : 0;
@@ -253,6 +256,7 @@ Candidate Describe(const Design& design, std::string name, int64_t workers) {
       .packed_bytes = design.weights.bytes(),
       .create = sdk::Factory<BandedKernel>(design)};
   candidate.packing = candidate.name;
+  if (!saves_enough) candidate.flags |= QUERN_CANDIDATE_PREFERS_PARTS;
   for (const std::optional<Layer>* layer : {&design.widen, &design.depthwise, &design.narrow}) {
     candidate.packing += *layer ? std::format(" flipped={}", (*layer)->flipped) : " none";
     if (*layer) candidate.packed_inputs |= uint64_t{1} << (*layer)->filter_index;
@@ -268,14 +272,20 @@ void BandedLayers(const Problem& problem, Candidates& candidates) {
   const auto tiles_for = [](const std::optional<Layer>& layer) {
     return layer ? TilesFor(layer->output.channels) : std::vector<Tile>(1);
   };
+  bool is_first = true;
   for (const Tile& widen : tiles_for(stages->widen)) {
     for (const Tile& narrow : tiles_for(stages->narrow)) {
       std::string name = "banded";
       if (stages->widen) name += std::format("_widen_{}x{}", widen.rows, widen.columns);
       if (stages->narrow) name += std::format("_narrow_{}x{}", narrow.rows, narrow.columns);
-      candidates.push_back(Describe(Design(*stages, widen, narrow, problem.workers),
-                                    std::move(name), problem.workers));
-      if (!SavesEnough(*stages)) candidates.back().flags |= QUERN_CANDIDATE_PREFERS_PARTS;
+      const Design tall(*stages, widen, narrow, problem.workers, 1);
+      candidates.push_back(Describe(tall, name, SavesEnough(*stages)));
+      if (!std::exchange(is_first, false) || problem.workers == 1) continue;
+      // Shorter bands repeat more rows, but let a fast core take over from a slow one.
+      const Design shorter(*stages, widen, narrow, problem.workers, 3);
+      if (shorter.bands == tall.bands) continue;
+      candidates.push_back(Describe(shorter, name, SavesEnough(*stages)));
+      candidates.back().name += "_short";
     }
   }
 }

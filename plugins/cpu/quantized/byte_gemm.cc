@@ -258,15 +258,6 @@ class ByteGemm : public PackedKernel {
   sdk::Image source_ = layer_.input;
 };
 
-std::optional<Layer> ParseByteLayer(const Problem& problem) {
-  const std::string& name = problem.operations[0].name;
-  if (name == "IntegerMatMul") return ParseProductAsLayer(WithPlainProduct(problem));
-  if (name == "IntegerConvolution") return ParseLayer(WithPlainProduct(problem));
-  if (problem.tensors[0].is_float()) return {};
-  if (name == "MatMul") return ParseProductAsLayer(problem);
-  return name == "Convolution" ? ParseLayer(problem) : std::nullopt;
-}
-
 }  // namespace
 
 void ByteProducts(const Problem& problem, Candidates& candidates) {

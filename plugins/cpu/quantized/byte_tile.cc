@@ -309,6 +309,11 @@ ByteTile MakeByteTile(std::string_view name, double cycles) {
 
 }  // namespace
 
+void FinishSums(const ByteProduct& product, const int32_t* sums, int64_t stride) {
+  const auto finish = product.factors ? FinishByteTile<true> : FinishByteTile<false>;
+  finish(product, 0, product.destination.rows, 0, product.destination.columns, sums, stride);
+}
+
 std::vector<ByteTile> ListByteTiles(bool has_centred_weights) {
   std::vector<ByteTile> tiles;
 #if HWY_TARGET == HWY_AVX3
@@ -327,6 +332,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace quern::cpu {
+
+HWY_EXPORT(FinishSums);
+void FinishByteSums(const ByteProduct& product, const int32_t* sums, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(FinishSums)(product, sums, stride);
+}
 
 HWY_EXPORT(ListByteTiles);
 std::vector<ByteTile> ByteTiles(bool has_centred_weights) {

@@ -56,4 +56,8 @@ struct ByteTile {
 // is quick only if most weights are near the middle of their range.
 std::vector<ByteTile> ByteTiles(bool has_centred_weights);
 
+// What a tile does after multiplying, for sums that were worked out elsewhere. Their rows are
+// `stride` apart, and are whole vectors long.
+void FinishByteSums(const ByteProduct& product, const int32_t* sums, int64_t stride);
+
 }  // namespace quern::cpu

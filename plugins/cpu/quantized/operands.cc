@@ -103,4 +103,13 @@ std::optional<Layer> ParseProductAsLayer(Problem problem) {
   return Layer{*layer, std::move(product->tail)};
 }
 
+std::optional<Layer> ParseByteLayer(const Problem& problem) {
+  const std::string& name = problem.operations[0].name;
+  if (name == "IntegerMatMul") return ParseProductAsLayer(WithPlainProduct(problem));
+  if (name == "IntegerConvolution") return ParseLayer(WithPlainProduct(problem));
+  if (problem.tensors[0].is_float()) return {};
+  if (name == "MatMul") return ParseProductAsLayer(problem);
+  return name == "Convolution" ? ParseLayer(problem) : std::nullopt;
+}
+
 }  // namespace quern::cpu

@@ -86,4 +86,7 @@ Problem WithPlainProduct(Problem problem, const BlockOperands& operands);
 // evenly spaced.
 std::optional<Layer> ParseProductAsLayer(Problem problem);
 
+// Any matrix product or convolution of bytes, but for a transposed one. Empty for other problems.
+std::optional<Layer> ParseByteLayer(const Problem& problem);
+
 }  // namespace quern::cpu
