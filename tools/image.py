@@ -49,12 +49,10 @@ def add_glibc(root: Path, needed: set[str]) -> None:
 
 
 def strip(root: Path) -> None:
-    """The daemon keeps its symbols for backtraces, and the loader keeps those that debuggers use."""
+    """The loader keeps the symbols that debuggers need in order to follow libraries."""
     tool = BUILD_ENV / f"bin/{platform.machine()}-conda-linux-gnu-strip"
-    plugins = root.glob("opt/quern/lib/quern/plugins/*")
-    subprocess.run(
-        [tool, root / "opt/quern/bin/quern", *plugins, *root.glob("lib64/lib*")], check=True
-    )
+    patterns = ["opt/quern/bin/*", "opt/quern/lib/quern/plugins/*", "lib64/lib*"]
+    subprocess.run([tool, *(file for each in patterns for file in root.glob(each))], check=True)
     for loader in root.glob("lib64/ld-*"):
         subprocess.run([tool, "--strip-debug", loader], check=True)
 

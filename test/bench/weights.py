@@ -51,7 +51,8 @@ def _plain_reader(threads: int) -> Iterator[Runner]:
     with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as reader:
 
         def run() -> float:
-            assert reader.stdin and reader.stdout
+            assert reader.stdin
+            assert reader.stdout
             print(file=reader.stdin, flush=True)
             return float(reader.stdout.readline())
 
