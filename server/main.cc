@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/time/clock.h"
+#include "server/api/buffer.h"
 #include "server/api/cache_messages.h"
 #include "server/api/core.h"
 #include "server/api/grpc/grpc_server.h"
@@ -43,8 +44,8 @@ void LimitHeaps() { mallopt(M_ARENA_MAX, UsableProcessors()); }
 // By default a request's large buffers go back to the system, and the next request's page faults
 // take longer than a simple kernel does: 1.2 ms against 0.5 for 6 MiB, on an Ice Lake Xeon.
 void KeepLargeBuffers() {
-  mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  mallopt(M_TRIM_THRESHOLD, 48 << 20);
+  mallopt(M_MMAP_THRESHOLD, api::Buffer::kLargestOnHeap);
+  mallopt(M_TRIM_THRESHOLD, 2 * api::Buffer::kLargestOnHeap);
 }
 
 // A cache only saves time, so the daemon starts without one.
@@ -65,7 +66,7 @@ absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
   ABSL_ASSIGN_OR_RETURN(const auto metrics, api::StartMetricsServer(flags.metrics, core.models));
   ABSL_ASSIGN_OR_RETURN(const auto http, api::HttpServer::Start(flags.http, core));
   ABSL_ASSIGN_OR_RETURN(const auto grpc,
-                        api::GrpcServer::Start(flags.grpc, flags.connection_age, core, readiness));
+                        api::GrpcServer::Start(flags.grpc, flags.connection_age, core));
   const auto address = [&](int port) { return api::Endpoint{flags.http.host, port}.Address(); };
   LogInfo(absl::StrCat("serving gRPC on ", address(grpc->port()), ", HTTP on ",
                        address(http->port()), " and metrics on ", address(metrics->port()),

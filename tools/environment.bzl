@@ -24,6 +24,7 @@ _LIBRARIES = {
     "gtest": struct(flags = ["-lgmock", "-lgtest", "-pthread"]),
     "gtest_main": struct(flags = ["-lgmock_main", "-lgmock", "-lgtest", "-pthread"]),
     "highway": struct(packages = ["libhwy"]),
+    "hwloc": struct(flags = ["-lhwloc"]),
     "jpeg": struct(packages = ["libturbojpeg"]),
     "onednn": struct(flags = ["-ldnnl"]),
     "onnx": struct(flags = ["-lonnx", "-lonnx_proto"], defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"]),

@@ -30,7 +30,7 @@ extern "C" {
 #endif
 
 #define QUERN_ABI_MAJOR 1
-#define QUERN_ABI_MINOR 1
+#define QUERN_ABI_MINOR 2
 
 /* ---- Errors ---- */
 
@@ -38,6 +38,7 @@ extern "C" {
 typedef int32_t QuernStatus;
 enum {
   QUERN_OK = 0,
+  QUERN_CANCELLED = 1,
   QUERN_INVALID_ARGUMENT = 3,
   QUERN_NOT_FOUND = 5,
   QUERN_RESOURCE_EXHAUSTED = 8,
@@ -264,17 +265,27 @@ typedef struct QuernCall {
    * keeps all memory alive until it completes. NULL on the CPU, where calls finish their work. */
   void* native_stream;
 
-  /* The first argument of the two functions below. */
+  /* The first argument of the functions below. */
   void* host;
   /* Calls `task` for each index in [0, count) and returns when all have. Neighbouring indices tend
-   * to go to one worker, and no two running tasks have the same worker. Tasks must not wait for
-   * each other. A nested call runs inline. Workers keep subnormal floats, and a task that sets its
-   * thread to flush them must set it back. Other devices than the CPU have one worker. */
+   * to go to one worker, and no two running tasks have the same worker. Workers come and go between
+   * tasks, and there may be only one, so tasks must not wait for each other. A nested call runs
+   * inline. Workers keep subnormal floats, and a task that sets its thread to flush them must set
+   * it back. Other devices than the CPU have one worker. */
   void (*parallel_for)(void* host, int64_t count, QuernTask task, void* closure);
   /* Returns dense memory for an output whose shape depends on the data, or NULL if the device's
    * budget refuses, which the host then reports. Call it once for each such output. Only the CPU
    * is given such problems. */
   void* (*allocate_output)(void* host, size_t output, size_t rank, const int64_t* shape);
+
+  /* Since 1.2. Nonzero once nobody wants the result, and from then on. The call should then return
+   * within a few milliseconds, and the host ignores its status and its outputs. Asking is cheap,
+   * and tasks may ask too. */
+  int32_t (*is_abandoned)(void* host);
+  /* Since 1.2. As parallel_for, but once the call is abandoned it starts no more tasks and returns
+   * nonzero. A nested call runs all its tasks and returns 0. */
+  int32_t (*parallel_for_unless_abandoned)(void* host, int64_t count, QuernTask task,
+                                           void* closure);
 } QuernCall;
 
 /* ---- Devices ---- */

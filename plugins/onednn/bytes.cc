@@ -25,13 +25,13 @@ using Type = dnnl::memory::data_type;
 constexpr int64_t kTileSide = 16;
 constexpr int64_t kMaxTaskRows = 8 * kTileSide, kMaxTerms = 1 << 15;
 
-// Without VNNI or AMX, oneDNN adds pairs of products in 16 bits, and only rows of 7 bits are safe.
-bool SumsSaturate() {
+// Without VNNI or AMX, oneDNN adds pairs of products in 16 bits, which can saturate.
+bool SumsAreExact() {
   const auto has = [](dnnl::cpu_isa wanted) {
     const auto bits = static_cast<unsigned>(wanted);
     return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
   };
-  return !has(dnnl::cpu_isa::avx2_vnni) && !has(dnnl::cpu_isa::avx512_core_vnni);
+  return has(dnnl::cpu_isa::avx2_vnni) || has(dnnl::cpu_isa::avx512_core_vnni);
 }
 
 // As ParallelFor, for tasks that call oneDNN on their own thread and so may throw.
@@ -69,12 +69,11 @@ struct Design {
                           static_cast<double>(terms) / 256},
                scratch),
         height(panels.task_rows()),
-        planes(SumsSaturate() ? 2 : 1),
         plain_weights({terms, width}, Type::s8, dnnl::memory::format_tag::ab),
         product(DescribeProduct()),
-        rows(scratch.Add<uint8_t>(planes * height * terms)),
+        rows(scratch.Add<uint8_t>(height * terms)),
         row_terms(scratch.Add<int32_t>(height)),
-        sums(scratch.Add<int32_t>(planes * height * width)),
+        sums(scratch.Add<int32_t>(height * width)),
         scratchpad(
             scratch.Add<std::byte>(static_cast<int64_t>(product.scratchpad_desc().get_size()))),
         column_sums(panel.Add<uint32_t>(width)),
@@ -85,9 +84,9 @@ struct Design {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     PlanFor(1);
-    return {Engine(), Description({planes * height, terms}, Type::u8, Tag::ab),
+    return {Engine(), Description({height, terms}, Type::u8, Tag::ab),
             Description({terms, width}, Type::s8, Tag::any),
-            Description({planes * height, width}, Type::s32, Tag::ab), attributes};
+            Description({height, width}, Type::s32, Tag::ab), attributes};
   }
 
   Layer layer;
@@ -96,8 +95,6 @@ struct Design {
   cpu::ScratchLayout scratch, panel;
   Panels panels;
   int64_t height;
-  // With two, the first has the low seven bits of each row, and the second its top bits.
-  int64_t planes;
   Description plain_weights;
   dnnl::matmul::primitive_desc product;
   // In a worker's scratch.
@@ -192,11 +189,6 @@ class ByteKernel : public sdk::Kernel {
           std::reduce(rows + row * d.terms, rows + (row + 1) * d.terms, 0U, std::plus<uint32_t>());
       d.row_terms.In(scratch)[row] = static_cast<int32_t>(sum - zero * d.terms);
     }
-    if (d.planes == 2) {
-      const std::span low(rows, d.height * d.terms);
-      std::ranges::transform(low, rows + low.size(), [](uint8_t value) { return value >> 7; });
-      for (uint8_t& value : low) value &= 0x7F;
-    }
 
     alignas(QUERN_ALIGNMENT) int32_t terms[cpu::kMaxBytePanelColumns],
         zeros[cpu::kMaxBytePanelColumns];
@@ -224,17 +216,12 @@ class ByteKernel : public sdk::Kernel {
 
   void Multiply(const dnnl::stream& stream, std::byte* panel, std::byte* scratch) const {
     const Design& d = design_;
-    int32_t* sums = d.sums.In(scratch);
     multiply_.execute(
         stream,
         {{DNNL_ARG_SRC, {d.product.src_desc(), Engine(), d.rows.In(scratch)}},
          {DNNL_ARG_WEIGHTS, {d.product.weights_desc(), Engine(), d.weights.In(panel)}},
-         {DNNL_ARG_DST, {d.product.dst_desc(), Engine(), sums}},
+         {DNNL_ARG_DST, {d.product.dst_desc(), Engine(), d.sums.In(scratch)}},
          {DNNL_ARG_SCRATCHPAD, {d.product.scratchpad_desc(), Engine(), d.scratchpad.In(scratch)}}});
-    if (d.planes == 1) return;
-    const std::span low(sums, d.height * d.width);
-    std::transform(low.begin(), low.end(), sums + low.size(), low.begin(),
-                   [](int32_t sum, int32_t of_top_bits) { return sum + of_top_bits * 128; });
   }
 
   const Design design_;
@@ -242,6 +229,7 @@ class ByteKernel : public sdk::Kernel {
 };
 
 std::string Objection(const sdk::Problem& problem, const Layer& layer) {
+  if (!SumsAreExact()) return "needs VNNI or AMX";
   if (layer.groups != 1 || layer.per_sample || !problem.tensors[layer.filter_index].constant)
     return "needs one group of constant weights";
   if (!layer.input.IsChannelsLast()) return "needs a channels-last input";
@@ -263,6 +251,7 @@ void ByteProducts(const sdk::Problem& problem, sdk::Candidates& candidates) {
   if (!candidate.unusable_reason.empty()) return;
   const Design design(problem, *layer);
   candidate.unusable_reason = design.panels.Objection();
+  if (IsReference(design.product)) candidate.unusable_reason = kOnlyReference;
   candidate.workspace_bytes = layer->workers * design.scratch.bytes();
   candidate.packed_bytes = design.panel_count * design.panel.bytes();
   candidate.packed_inputs = uint64_t{1} << layer->filter_index;

@@ -87,7 +87,9 @@ void Add(const sdk::Problem& problem, const sdk::Convolution& c, bool transposed
                 .weights = c.filter_index,
                 .weights_description = filter,
                 .epilogue = c.epilogue,
-                .addend_description = c.epilogue.addend < 0 ? Description() : DenseImage(c.addend)},
+                .addend_description = c.epilogue.addend < 0 ? Description() : DenseImage(c.addend),
+                .products = static_cast<double>(transposed ? c.input.pixels() : c.output.pixels()) *
+                            static_cast<double>(problem.tensors[c.filter_index].elements())},
                candidates);
 }
 

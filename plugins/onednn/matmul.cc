@@ -38,18 +38,20 @@ void MatMul(const sdk::Problem& problem, sdk::Candidates& candidates) {
                                         AnyLayout(Unbroadcast(p.right).get_dims()), bias,
                                         Unbroadcast(p.output), attributes);
   };
-  AddCandidate(problem,
-               {.name = "matmul",
-                .category = QUERN_CATEGORY_MATMUL,
-                .objection = dense ? "" : "needs dense, row-major matrices",
-                .describe = describe,
-                .source = p.left_index,
-                .weights = p.right_index,
-                .weights_description = Unbroadcast(p.right),
-                .epilogue = p.epilogue,
-                .addend_description = has_addend ? Unbroadcast(p.addend) : Description(),
-                .min_pieces = MinPieces(p)},
-               candidates);
+  AddCandidate(
+      problem,
+      {.name = "matmul",
+       .category = QUERN_CATEGORY_MATMUL,
+       .objection = dense ? "" : "needs dense, row-major matrices",
+       .describe = describe,
+       .source = p.left_index,
+       .weights = p.right_index,
+       .weights_description = Unbroadcast(p.right),
+       .epilogue = p.epilogue,
+       .addend_description = has_addend ? Unbroadcast(p.addend) : Description(),
+       .min_pieces = MinPieces(p),
+       .products = static_cast<double>(problem.output().elements()) * static_cast<double>(p.depth)},
+      candidates);
 }
 
 }  // namespace quern::onednn

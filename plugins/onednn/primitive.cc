@@ -1,6 +1,7 @@
 #include "plugins/onednn/primitive.h"
 
 #include <algorithm>
+#include <cmath>
 #include <format>
 #include <numeric>
 #include <span>
@@ -23,7 +24,10 @@ class HostThreads : public dnnl::threadpool_interop::threadpool_iface {
   uint64_t get_flags() const override { return 0; }
   void wait() override {}
   void parallel_for(int count, const std::function<void(int, int)>& task) override {
-    ParallelForProducts(call_, count, [&](int64_t index, int64_t) {
+    // Nothing may be thrown through oneDNN, and its later steps come to no harm from floats that
+    // were never written.
+    call_.TryParallelFor(count, [&](int64_t index, int64_t) {
+      const sdk::FlushSubnormals flush;
       const bool nested = std::exchange(in_task, true);
       task(static_cast<int>(index), count);
       in_task = nested;
@@ -36,9 +40,16 @@ class HostThreads : public dnnl::threadpool_interop::threadpool_iface {
   const int pieces_;
 };
 
+// A run can step aside or stop only between pieces. One of this size takes some 20 ms.
+constexpr double kPieceProducts = 1e9;
+// Each piece has scratch memory of its own.
+constexpr double kMaxPieces = 256;
+
 int Pieces(const sdk::Problem& problem, const Primitive& primitive) {
-  if (problem.workers == 1) return 1;
-  return static_cast<int>(sdk::RoundUp(primitive.min_pieces, problem.workers));
+  const auto short_enough =
+      static_cast<int64_t>(std::ceil(std::min(primitive.products / kPieceProducts, kMaxPieces)));
+  const int64_t least = problem.workers == 1 ? 1 : primitive.min_pieces;
+  return static_cast<int>(sdk::RoundUp(std::max(least, short_enough), problem.workers));
 }
 
 dnnl::primitive_attr Attributes(const Primitive& primitive) {
@@ -182,6 +193,7 @@ void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,
     if (tensor.elements() == 0 || tensor.elements() > (1 << 28))
       objection = "needs tensors of 1 to 2^28 elements";
   }
+  if (primitive.products > kMaxPieces * kPieceProducts) objection = "could not be stopped in time";
   if (primitive.weights_description.is_zero()) objection = "cannot describe the weights' strides";
   if (!objection.empty()) return;
 
@@ -193,8 +205,8 @@ void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,
     objection = "oneDNN has no implementation";
     return;
   }
-  if (std::string_view(description.impl_info_str()).starts_with("ref")) {
-    objection = "oneDNN has only its reference implementation";
+  if (IsReference(description)) {
+    objection = kOnlyReference;
     return;
   }
   const auto weight_bytes = static_cast<int64_t>(description.weights_desc().get_size());

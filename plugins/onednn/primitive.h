@@ -15,6 +15,10 @@ using Description = dnnl::memory::desc;
 const dnnl::engine& Engine();
 // oneDNN plans for the thread count that was last set on the calling thread.
 void PlanFor(int pieces);
+inline bool IsReference(const dnnl::primitive_desc& description) {
+  return std::string_view(description.impl_info_str()).starts_with("ref");
+}
+inline constexpr char kOnlyReference[] = "oneDNN has only its reference implementation";
 // Equal for two reorderings of one tensor whose results are.
 std::string PackingName(std::string name, const Description& plain, const Description& packed);
 // Axes of extent 1 get the strides by which oneDNN recognizes its own layouts.
@@ -36,6 +40,8 @@ struct Primitive {
   Description addend_description;
   // oneDNN cuts its work into one fixed piece for each thread that it is told of.
   int64_t min_pieces = 1;
+  // How many multiplications it takes.
+  double products;
 };
 
 void AddCandidate(const sdk::Problem& problem, const Primitive& primitive,

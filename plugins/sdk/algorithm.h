@@ -51,16 +51,35 @@ class Call {
     return static_cast<T*>(memory);
   }
 
-  // Calls task(index, worker) for each index in [0, count).
+  // Whether nobody wants the result any more. A loop that may take long should ask, and return.
+  bool IsAbandoned() const { return CanBeAbandoned() && call_.is_abandoned(call_.host) != 0; }
+  // Not for tasks, which must not throw.
+  void StopIfAbandoned() const {
+    if (IsAbandoned()) throw Error(QUERN_CANCELLED, "cancelled");
+  }
+
+  // Calls task(index, worker) for each index in [0, count). If the call is abandoned it skips the
+  // rest and throws, so that no later step reads what is missing. Within a task it does neither.
   template <typename Task>
   void ParallelFor(int64_t count, Task task) const {
+    if (!TryParallelFor(count, std::move(task))) StopIfAbandoned();
+  }
+  // It returns false in place of throwing.
+  template <typename Task>
+  bool TryParallelFor(int64_t count, Task task) const {
     const QuernTask invoke = [](void* closure, int64_t index, uint32_t worker) {
       (*static_cast<Task*>(closure))(index, int64_t{worker});
     };
+    if (CanBeAbandoned())
+      return call_.parallel_for_unless_abandoned(call_.host, count, invoke, &task) == 0;
     call_.parallel_for(call_.host, count, invoke, &task);
+    return true;
   }
 
  private:
+  // A host from before ABI 1.2 never says so.
+  bool CanBeAbandoned() const { return call_.struct_size > offsetof(QuernCall, is_abandoned); }
+
   const QuernCall& call_;
 };
 

@@ -27,6 +27,7 @@ struct Core {
   void AwaitModel(std::string_view name, const Caller& caller) const {
     models.Await(name, [&] { return stopping.stop_requested() || caller.has_left(); });
   }
+  MemoryBudget NewRequestMemory() const { return models.engine().cpu().memory().ForRequest(); }
 
   ModelRegistry& models;
   const Access access;

@@ -7,43 +7,45 @@ namespace {
 
 using Parameters = google::protobuf::Map<std::string, inference::InferParameter>;
 
+using NewBytes = absl::FunctionRef<absl::StatusOr<std::span<char>>(int64_t)>;
+
 // Little-endian, so a narrower element is the first bytes of the field's.
 template <typename T>
-absl::StatusOr<std::string> Narrowed(const google::protobuf::RepeatedField<T>& values,
-                                     DataType type) {
-  std::string bytes;
-  const auto element_bytes = static_cast<size_t>(ElementBytes(type));
-  bytes.reserve(values.size() * element_bytes);
+absl::StatusOr<std::string_view> Narrowed(const google::protobuf::RepeatedField<T>& values,
+                                          DataType type, NewBytes allocate) {
+  const int64_t element_bytes = ElementBytes(type);
+  ABSL_ASSIGN_OR_RETURN(const std::span<char> bytes, allocate(values.size() * element_bytes));
+  char* to = bytes.data();
   for (const T& value : values) {
-    if (sizeof(T) > element_bytes && !Holds(type, static_cast<int64_t>(value))) {
+    if (int64_t{sizeof(T)} > element_bytes && !Holds(type, static_cast<int64_t>(value))) {
       return InvalidArgument(value, " is no ", type);
     }
-    bytes.append(reinterpret_cast<const char*>(&value), element_bytes);
+    to = std::copy_n(reinterpret_cast<const char*>(&value), element_bytes, to);
   }
-  return bytes;
+  return std::string_view(bytes.data(), bytes.size());
 }
 
-absl::StatusOr<std::string> TypedContents(const inference::InferTensorContents& contents,
-                                          DataType type) {
+absl::StatusOr<std::string_view> TypedContents(const inference::InferTensorContents& contents,
+                                               DataType type, NewBytes allocate) {
   switch (type.storage()) {
     case DataType::kFloat32:
-      return Narrowed(contents.fp32_contents(), type);
+      return Narrowed(contents.fp32_contents(), type, allocate);
     case DataType::kFloat64:
-      return Narrowed(contents.fp64_contents(), type);
+      return Narrowed(contents.fp64_contents(), type, allocate);
     case DataType::kInt8:
     case DataType::kInt16:
     case DataType::kInt32:
-      return Narrowed(contents.int_contents(), type);
+      return Narrowed(contents.int_contents(), type, allocate);
     case DataType::kInt64:
-      return Narrowed(contents.int64_contents(), type);
+      return Narrowed(contents.int64_contents(), type, allocate);
     case DataType::kUint8:
     case DataType::kUint16:
     case DataType::kUint32:
-      return Narrowed(contents.uint_contents(), type);
+      return Narrowed(contents.uint_contents(), type, allocate);
     case DataType::kUint64:
-      return Narrowed(contents.uint64_contents(), type);
+      return Narrowed(contents.uint64_contents(), type, allocate);
     case DataType::kBool:
-      return Narrowed(contents.bool_contents(), type);
+      return Narrowed(contents.bool_contents(), type, allocate);
     default:
       return InvalidArgument(type, " must come in raw_input_contents");
   }
@@ -69,31 +71,36 @@ absl::StatusOr<SharedMemory::Window> FindWindow(const SharedMemory& memory,
 
 }  // namespace
 
-InferCall::InferCall(Core& core, const inference::ModelInferRequest& message, Caller caller,
+InferCall::InferCall(Core& core, const InferMessage& message, MemoryBudget& memory, Caller caller,
                      bool may_block)
-    : core_(core), message_(message) {
+    : core_(core), message_(message.fields), raw_(message.raw), memory_(memory) {
   absl::StatusOr<std::shared_ptr<Model>> model =
-      core.models.Find(message.model_name(), message.model_version());
-  model_found_ = model.status();
-  if (model.ok()) ticket_.emplace(*std::move(model), Decode(std::move(caller)), may_block);
+      core.models.Find(message_.model_name(), message_.model_version());
+  if (!model.ok()) {
+    model_found_ =
+        message_.model_name().empty() && !message.refusal.ok() ? message.refusal : model.status();
+    return;
+  }
+  ticket_.emplace(*std::move(model),
+                  message.refusal.ok() ? Decode(std::move(caller)) : message.refusal, may_block);
 }
 
 absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
-  InferRequest request{.deadline = caller.deadline, .has_left = std::move(caller.has_left)};
+  InferRequest request{
+      .deadline = caller.deadline, .has_left = std::move(caller.has_left), .memory = &memory_};
   ABSL_ASSIGN_OR_RETURN(request.priority, ReadCount(message_.parameters(), "priority"));
   ABSL_ASSIGN_OR_RETURN(const int64_t timeout, ReadCount(message_.parameters(), "timeout"));
   if (timeout > 0) request.timeout = absl::Microseconds(timeout);
-  const int blobs = message_.raw_input_contents_size();
+  const int64_t blobs = std::ssize(raw_);
   const int64_t carried = std::ranges::count_if(message_.inputs(), [](const auto& input) {
     return !input.parameters().contains(kRegionParameter);
   });
   if (blobs != 0 && blobs != carried)
     return InvalidArgument("expected raw_input_contents for each of the ", carried, " inputs, got ",
                            blobs);
-  std::vector<Reservation> copies;
-  int raw = 0;
+  size_t raw = 0;
   for (const auto& input : message_.inputs()) {
-    ABSL_ASSIGN_OR_RETURN(request.inputs.emplace_back(), DecodeInput(input, raw, copies),
+    ABSL_ASSIGN_OR_RETURN(request.inputs.emplace_back(), DecodeInput(input, raw),
                           _.SetPrepend() << "input '" << input.name() << "': ");
   }
   for (const auto& output : message_.outputs()) {
@@ -104,27 +111,35 @@ absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
   return request;
 }
 
+absl::StatusOr<std::span<char>> InferCall::NewCopy(int64_t bytes) {
+  ABSL_ASSIGN_OR_RETURN(copies_.emplace_back(), Buffer::Create(memory_, bytes, "the request"));
+  return copies_.back().bytes();
+}
+
 absl::StatusOr<NamedInput> InferCall::DecodeInput(
-    const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
-    std::vector<Reservation>& copies) {
+    const inference::ModelInferRequest::InferInputTensor& tensor, size_t& raw) {
   NamedInput input{tensor.name(), {.shape = {tensor.shape().begin(), tensor.shape().end()}}};
   ABSL_ASSIGN_OR_RETURN(input.type.data_type, ParseProtocolName(tensor.datatype()));
   if (tensor.parameters().contains(kRegionParameter)) {
     ABSL_ASSIGN_OR_RETURN(const SharedMemory::Window window,
                           FindWindow(core_.shared_memory, tensor.parameters()));
-    // A small message can name much shared memory.
-    ABSL_ASSIGN_OR_RETURN(copies.emplace_back(), core_.models.engine().cpu().memory().Reserve(
-                                                     window.bytes, "the request"));
-    ABSL_ASSIGN_OR_RETURN(converted_.emplace_back(), window.Read());
-    input.data = converted_.back();
-  } else if (message_.raw_input_contents().empty()) {
-    ABSL_ASSIGN_OR_RETURN(converted_.emplace_back(),
-                          TypedContents(tensor.contents(), input.type.data_type));
-    input.data = converted_.back();
+    ABSL_ASSIGN_OR_RETURN(const std::span<char> copy, NewCopy(window.bytes));
+    ABSL_RETURN_IF_ERROR(window.Read(std::as_writable_bytes(copy)));
+    input.data = {copy.data(), copy.size()};
+  } else if (raw_.empty()) {
+    ABSL_ASSIGN_OR_RETURN(input.data,
+                          TypedContents(tensor.contents(), input.type.data_type,
+                                        [this](int64_t bytes) { return NewCopy(bytes); }));
   } else if (tensor.contents().ByteSizeLong() > 0) {
     return InvalidArgument("contents cannot be mixed with raw_input_contents");
   } else {
-    input.data = message_.raw_input_contents(raw++);
+    input.data = raw_[raw++];
+  }
+  // Kernels need whole elements to be aligned.
+  if (reinterpret_cast<intptr_t>(input.data.data()) % ElementBytes(input.type.data_type) != 0) {
+    ABSL_ASSIGN_OR_RETURN(const std::span<char> copy, NewCopy(std::ssize(input.data)));
+    std::ranges::copy(input.data, copy.data());
+    input.data = {copy.data(), copy.size()};
   }
   return input;
 }
@@ -139,8 +154,8 @@ absl::StatusOr<InferCall::Delivery> InferCall::DecodeOutput(
   return delivery;
 }
 
-absl::Status InferCall::Deliver(const Port& port, Output& output,
-                                inference::ModelInferResponse& response) const {
+absl::Status InferCall::Deliver(const Port& port, Output& output, InferReply& reply) const {
+  inference::ModelInferResponse& response = reply.message;
   const auto asked = std::ranges::find_if(
       message_.outputs(), [&](const auto& tensor) { return tensor.name() == port.name; });
   const Delivery delivery = asked != message_.outputs().end()
@@ -160,27 +175,31 @@ absl::Status InferCall::Deliver(const Port& port, Output& output,
     (*tensor.mutable_parameters())["shared_memory_byte_size"].set_int64_param(
         std::ssize(output.data));
     output.data.clear();
+    output.data.shrink_to_fit();
+    output.reservation.reset();
   }
   tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
   response.add_raw_output_contents(std::move(output.data));
+  reply.reservations.push_back(std::move(output.reservation));
   return absl::OkStatus();
 }
 
-absl::StatusOr<inference::ModelInferResponse> InferCall::Finish() {
+absl::StatusOr<InferReply> InferCall::Finish() {
   ABSL_RETURN_IF_ERROR(model_found_);
-  inference::ModelInferResponse response;
+  InferReply reply;
+  inference::ModelInferResponse& response = reply.message;
   response.set_id(message_.id());
   ABSL_RETURN_IF_ERROR(
       ticket_->Finish([&](const Model& model, Ticket::Outputs& outputs) -> absl::Status {
         response.set_model_name(model.name());
         response.set_model_version(absl::StrCat(model.version()));
         for (auto& [port, output] : outputs) {
-          ABSL_RETURN_IF_ERROR(Deliver(*port, output, response)).SetPrepend()
+          ABSL_RETURN_IF_ERROR(Deliver(*port, output, reply)).SetPrepend()
               << "output '" << port->name << "': ";
         }
         return absl::OkStatus();
       }));
-  return response;
+  return reply;
 }
 
 }  // namespace quern::api

@@ -1,9 +1,8 @@
 // Translates between the Open Inference Protocol's messages and the models. No transport here.
 #pragma once
 
-#include <list>
-
 #include "server/api/core.h"
+#include "server/api/infer_message.h"
 #include "server/models/ticket.h"
 
 namespace quern::api {
@@ -11,11 +10,12 @@ namespace quern::api {
 // The parameter that puts a tensor in shared memory.
 inline constexpr char kRegionParameter[] = "shared_memory_region";
 
-// As Ticket, for a message, which must outlive it.
+// As Ticket, for a message. That and its budget must outlive it.
 class InferCall {
  public:
-  InferCall(Core& core, const inference::ModelInferRequest& message, Caller caller, bool may_block);
-  absl::StatusOr<inference::ModelInferResponse> Finish();
+  InferCall(Core& core, const InferMessage& message, MemoryBudget& memory, Caller caller,
+            bool may_block);
+  absl::StatusOr<InferReply> Finish();
 
  private:
   // What the request wants done with an output.
@@ -25,19 +25,20 @@ class InferCall {
   };
 
   absl::StatusOr<InferRequest> Decode(Caller caller);
-  // `raw` counts the blobs that earlier inputs took, and `copies` the memory.
+  // `raw` counts the blobs that earlier inputs took.
   absl::StatusOr<NamedInput> DecodeInput(
-      const inference::ModelInferRequest::InferInputTensor& tensor, int& raw,
-      std::vector<Reservation>& copies);
+      const inference::ModelInferRequest::InferInputTensor& tensor, size_t& raw);
+  absl::StatusOr<std::span<char>> NewCopy(int64_t bytes);
   absl::StatusOr<Delivery> DecodeOutput(
       const inference::ModelInferRequest::InferRequestedOutputTensor& tensor) const;
-  absl::Status Deliver(const Port& port, Output& output,
-                       inference::ModelInferResponse& response) const;
+  absl::Status Deliver(const Port& port, Output& output, InferReply& reply) const;
 
   Core& core_;
   const inference::ModelInferRequest& message_;
-  // The data of inputs that did not come raw.
-  std::list<std::string> converted_;
+  const std::span<const std::string_view> raw_;
+  MemoryBudget& memory_;
+  // The data of inputs that did not come raw and aligned.
+  std::vector<Buffer> copies_;
   std::vector<Delivery> deliveries_;
   absl::Status model_found_;
   std::optional<Ticket> ticket_;

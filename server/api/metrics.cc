@@ -92,10 +92,12 @@ class Scrape {
 // A device that is never idle gains one second each second, however many batches it runs at once.
 // Unlike the time in the queue, this leaves out the delay for which a batch waits to fill.
 double BusySeconds(const Statistics& counted, const Device& device) {
-  absl::Duration busy;
-  for (const auto& [samples, runs] : counted.runs_by_samples)
-    busy += runs.times.preparing + runs.times.computing + runs.times.delivering;
-  return absl::ToDoubleSeconds(busy / (device.side() == Side::kHost ? 1 : Accelerator::kStreams));
+  RunTimes total;
+  for (const auto& [samples, runs] : counted.runs_by_samples) total += runs.times;
+  const auto* cpu = dynamic_cast<const Cpu*>(&device);
+  const absl::Duration busy =
+      total.preparing + (cpu ? total.core_time : total.computing) + total.delivering;
+  return absl::ToDoubleSeconds(busy / (cpu ? cpu->threads() : Accelerator::kStreams));
 }
 
 // As in Triton, the configuration's tags become labels that start with an underscore.

@@ -160,8 +160,8 @@ inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_
   return index;
 }
 
-absl::Status Load(ModelRegistry& models, const inference::RepositoryModelLoadRequest& request,
-                  const Caller& caller) {
+absl::Status Load(ModelRegistry& models, inference::RepositoryModelLoadRequest request,
+                  Reservation reservation, const Caller& caller) {
   std::map<std::string, std::string_view> files;
   std::optional<std::string> config;
   for (const auto& [key, parameter] : request.parameters()) {
@@ -176,6 +176,10 @@ absl::Status Load(ModelRegistry& models, const inference::RepositoryModelLoadReq
   if (files.empty()) return models.Reload(request.model_name(), std::move(config), observer);
   ModelSource source = ModelSource::FromMemory(std::move(files));
   source.config_json = std::move(config);
+  source.close = [&] {
+    request.clear_parameters();
+    reservation.reset();
+  };
   return models.Upload(request.model_name(), std::move(source), observer);
 }
 

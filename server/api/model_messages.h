@@ -20,7 +20,8 @@ absl::StatusOr<inference::ModelStatisticsResponse> StatisticsOf(const ModelRegis
                                                                 std::string_view version);
 inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_ready);
 
-absl::Status Load(ModelRegistry& models, const inference::RepositoryModelLoadRequest& request,
-                  const Caller& caller);
+// It frees the request's files, and their reservation, as soon as it has read them.
+absl::Status Load(ModelRegistry& models, inference::RepositoryModelLoadRequest request,
+                  Reservation reservation, const Caller& caller);
 
 }  // namespace quern::api

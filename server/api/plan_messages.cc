@@ -166,7 +166,7 @@ absl::StatusOr<v1::PlanModelResponse> DescribeFile(ModelRegistry& models,
   };
   ABSL_ASSIGN_OR_RETURN(
       const std::unique_ptr<Program> program,
-      Program::Create(engine, std::move(graph), std::move(policy), "a graph", dump));
+      Program::Create(engine, std::move(graph), std::move(policy), observer, "a graph", dump));
   if (dumped_bytes > kMaxDumpedBytes)
     return absl::ResourceExhaustedError(absl::StrCat(
         "the dumps take over ", FormatBytes(kMaxDumpedBytes), "; ask for fewer passes"));

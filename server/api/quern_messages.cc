@@ -31,7 +31,7 @@ void Describe(const StepProfile::Entry& entry, v1::CandidateProfile& message) {
 void Describe(Device& device, v1::Device& message) {
   message.set_name(device.name());
   message.set_description(device.description());
-  message.set_threads(device.threads());
+  if (const auto* cpu = dynamic_cast<const Cpu*>(&device)) message.set_threads(cpu->threads());
   message.set_memory_limit_bytes(device.memory().limit_bytes());
   message.set_memory_used_bytes(device.memory().used_bytes());
   message.set_fault(device.health().status().message());
@@ -150,7 +150,7 @@ absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
       Policy policy,
       Policy::Parse(models.WithDefaults({request.options().begin(), request.options().end()})));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Program> program,
-                        Program::Create(engine, std::move(graph), std::move(policy)));
+                        Program::Create(engine, std::move(graph), std::move(policy), observer));
   ABSL_RETURN_IF_ERROR(program->Prepare(observer));
   return ProfileProgram(program->placed(), *program->ChooseSignature(""), observer);
 }

@@ -16,7 +16,7 @@ class SharedMemory {
  public:
   // Part of a region. It stays usable after that is unregistered.
   struct Window {
-    absl::StatusOr<std::string> Read() const { return file->Read(offset, bytes); }
+    absl::Status Read(std::span<std::byte> into) const { return file->Read(offset, into); }
     absl::Status Write(std::string_view data) const;
 
     std::shared_ptr<const File> file;

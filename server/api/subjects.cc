@@ -1,6 +1,7 @@
 #include "server/api/subjects.h"
 
 #include "graph/serialization/native.h"
+#include "server/models/joining.h"
 
 namespace quern::api {
 
@@ -34,7 +35,9 @@ absl::StatusOr<HeldSubject> FindSubject(const Model& model, const Question& ques
         {given.name(), {tensor.type().data_type.storage(), tensor.type().shape}, tensor.bytes()});
     held.tensors.push_back(std::move(tensor));
   }
-  ABSL_ASSIGN_OR_RETURN(held.subject, model.ports().Admit(inputs));
+  ABSL_ASSIGN_OR_RETURN(JoinedInputs joined, AdmitAlone(model.ports(), inputs, memory));
+  held.subject = std::move(joined.inputs);
+  held.copies = std::move(joined.copies);
   return held;
 }
 

@@ -23,6 +23,7 @@ struct HeldSubject {
   Subject subject;
   std::vector<Tensor> tensors;
   std::vector<Reservation> reservations;
+  std::vector<Allocation> copies;
 };
 
 absl::StatusOr<HeldSubject> FindSubject(const Model& model, const Question& question);

@@ -182,7 +182,7 @@ class StepCheck {
       ABSL_RETURN_IF_ERROR(execution.RunStep(index_));
       return turn.Download(arena + watched.begin, bytes, watched.after.get());
     };
-    absl::Status ran = Execution::With(plan_, {}, {}, Priority::kRequest, run);
+    absl::Status ran = Execution::With(plan_, {}, {}, {}, run);
     if (ran.ok()) return watched;
     if (absl::IsResourceExhausted(ran) || !plan_.accelerator->health().status().ok()) return ran;
     return Disagreement(absl::StrCat("it fails: ", ran.message()));

@@ -16,22 +16,28 @@ constexpr absl::Duration kBetweenQuestions = absl::Milliseconds(10);
 
 }  // namespace
 
+absl::Status Execution::OnCpu(Body body) {
+  ArenaPool& pool = plan_.cpu->arenas();
+  const int64_t bytes = plan_.memory.arena_bytes().host;
+  const absl::StatusOr<ArenaPool::Loan> arena =
+      terms_.turn ? pool.Take(bytes) : pool.TakeOrWait(bytes);
+  if (!arena.ok())
+    return terms_.memory ? memory_.Refusal(bytes, "the activations") : arena.status();
+  const Reservation borrowed = memory_.Borrow(bytes);
+  arenas_.host = arena->get();
+  if (terms_.turn == nullptr) own_turn_.emplace(*plan_.cpu, terms_.priority);
+  return body(*this);
+}
+
 absl::Status Execution::With(const Plan& plan, std::span<const void* const> inputs,
-                             std::span<Output> outputs, Priority priority, Body body) {
-  Execution execution(plan, inputs, outputs);
-  if (plan.accelerator == nullptr) {
-    // A request that interrupts it needs a second arena, and had better wait than be refused.
-    if (2 * plan.memory.arena_bytes().host > plan.cpu->unused_bytes())
-      priority = Priority::kRequest;
-    CpuTurn& turn = execution.cpu_turn_.emplace(*plan.cpu, priority);
-    ABSL_ASSIGN_OR_RETURN(execution.arenas_.host, turn.Arena(plan.memory.arena_bytes().host));
-    return body(execution);
-  }
+                             std::span<Output> outputs, const RunTerms& terms, Body body) {
+  Execution execution(plan, inputs, outputs, terms);
+  if (plan.accelerator == nullptr) return execution.OnCpu(body);
   const auto request = [&](Stream& stream, const PerSide<std::byte*>& arenas) {
     execution.stream_ = &stream;
     execution.arenas_ = arenas;
     absl::Status status = body(execution);
-    execution.cpu_turn_.reset();
+    execution.own_turn_.reset();
     return status;
   };
   return plan.accelerator->WithArenas(plan.memory.arena_bytes(), request);
@@ -39,8 +45,10 @@ absl::Status Execution::With(const Plan& plan, std::span<const void* const> inpu
 
 Turn& Execution::TurnOn(Side side) {
   if (side == Side::kHost)
-    return cpu_turn_ ? *cpu_turn_ : cpu_turn_.emplace(*plan_.cpu, Priority::kRequest);
-  cpu_turn_.reset();
+    return cpu_turn() ? *cpu_turn()
+                      : own_turn_.emplace(*plan_.cpu,
+                                          Priority(Priority::kRequest, terms_.priority.cancelled));
+  own_turn_.reset();
   return *stream_;
 }
 
@@ -54,15 +62,15 @@ size_t Execution::AnnounceWeightsAfter(size_t index) {
     const Schedule::Form& form = plan_.FormAt(index);
     if (form.side != Side::kHost || form.is_transfer) break;
     if (const SharedWeights& packed = plan_.WeightsAt(index).packed) {
-      cpu_turn_->Expect(std::span(packed->data, plan_.CallAt(index).algorithm.packed_bytes));
+      cpu_turn()->Expect(std::span(packed->data, plan_.CallAt(index).algorithm.packed_bytes));
       break;
     }
   }
   return index;
 }
 
-absl::Status Execution::RunAll(Turn::Work proceed) {
-  ABSL_RETURN_IF_ERROR(proceed());
+absl::Status Execution::RunAll() {
+  ABSL_RETURN_IF_ERROR(terms_.proceed());
   absl::Time asked = absl::Now();
   if (plan_.poisoned) {
     for (Side side : {Side::kHost, plan_.device().side()}) {
@@ -72,10 +80,10 @@ absl::Status Execution::RunAll(Turn::Work proceed) {
   }
   for (size_t begin = 0, end = 0, next_packed = 0; begin < plan_.step_count(); begin = end) {
     if (const absl::Time now = absl::Now(); now - asked > kBetweenQuestions) {
-      ABSL_RETURN_IF_ERROR(proceed());
+      ABSL_RETURN_IF_ERROR(terms_.proceed());
       asked = now;
     }
-    if (cpu_turn_ && begin >= next_packed) next_packed = AnnounceWeightsAfter(begin);
+    if (cpu_turn() && begin >= next_packed) next_packed = AnnounceWeightsAfter(begin);
     end = begin + 1;
     while (IsRecordable(begin) && IsRecordable(end)) ++end;
     const auto run = [&]() -> absl::Status {
@@ -101,7 +109,7 @@ absl::StatusOr<double> Execution::TimeStep(size_t index) {
   Turn& turn = TurnOn(plan_.FormAt(index).side);
   ABSL_ASSIGN_OR_RETURN(const std::optional<double> seconds,
                         turn.Seconds([&] { return RunStep(index); }, IsRecordable(index)));
-  // Nothing interrupts a request.
+  // A request is always timed.
   return *seconds;
 }
 
@@ -157,7 +165,7 @@ absl::Status Execution::CallKernel(size_t index) {
     const Schedule::Buffer& buffer = schedule.buffers[step.buffers.back()];
     Output& output = outputs_[buffer.position];
     output.type.shape.assign(shape.begin(), shape.end());
-    status = output.Allocate(plan_.cpu->memory(), buffer.name);
+    status = output.Allocate(memory_, buffer.name);
     return status.ok() ? output.data.data() : nullptr;
   };
   const Turn::OutputAllocator allocator = allocate;

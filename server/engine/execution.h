@@ -12,9 +12,9 @@ class Execution {
   // Waits for the turn. When it returns, all that `body` began has ended. An accelerator takes
   // every run as a request, since its runs overlap.
   static absl::Status With(const Plan& plan, std::span<const void* const> inputs,
-                           std::span<Output> outputs, Priority priority, Body body);
+                           std::span<Output> outputs, const RunTerms& terms, Body body);
 
-  absl::Status RunAll(Turn::Work proceed);
+  absl::Status RunAll();
   absl::Status RunStep(size_t index);
   absl::StatusOr<double> TimeStep(size_t index);
 
@@ -22,8 +22,17 @@ class Execution {
   std::byte* arena(Side side) const { return arenas_[side]; }
 
  private:
-  Execution(const Plan& plan, std::span<const void* const> inputs, std::span<Output> outputs)
-      : plan_(plan), inputs_(inputs), outputs_(outputs) {}
+  Execution(const Plan& plan, std::span<const void* const> inputs, std::span<Output> outputs,
+            const RunTerms& terms)
+      : plan_(plan),
+        inputs_(inputs),
+        outputs_(outputs),
+        terms_(terms),
+        memory_(terms.memory ? *terms.memory : plan.cpu->memory()) {}
+
+  absl::Status OnCpu(Body body);
+  // Null while the run is on an accelerator.
+  CpuTurn* cpu_turn() { return own_turn_ ? &*own_turn_ : terms_.turn; }
 
   // Lets idle workers fetch the packed weights of the next step that has any, and returns that
   // step.
@@ -38,10 +47,12 @@ class Execution {
   const Plan& plan_;
   const std::span<const void* const> inputs_;
   const std::span<Output> outputs_;
+  const RunTerms& terms_;
+  MemoryBudget& memory_;
   PerSide<std::byte*> arenas_;
   Stream* stream_ = nullptr;
   // A plan for an accelerator holds the CPU only for the steps that fall back to it.
-  std::optional<CpuTurn> cpu_turn_;
+  std::optional<CpuTurn> own_turn_;
 };
 
 }  // namespace quern

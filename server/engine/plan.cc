@@ -16,23 +16,23 @@ absl::Status Output::Allocate(MemoryBudget& memory, std::string_view name) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs() const {
+absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs(MemoryBudget& budget) const {
   std::vector<Output> outputs;
   outputs.reserve(schedule().outputs.size());
   for (size_t index : schedule().outputs) {
     const Schedule::Buffer& buffer = schedule().buffers[index];
     Output& output = outputs.emplace_back(shapes[buffer.fact].type);
     if (IsStatic(output.type.shape)) {
-      ABSL_RETURN_IF_ERROR(output.Allocate(cpu->memory(), buffer.name));
+      ABSL_RETURN_IF_ERROR(output.Allocate(budget, buffer.name));
     }
   }
   return outputs;
 }
 
 absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> outputs,
-                       Turn::Work proceed, Priority priority) const {
-  return Execution::With(*this, inputs, outputs, priority,
-                         [&](Execution& execution) { return execution.RunAll(proceed); });
+                       const RunTerms& terms) const {
+  return Execution::With(*this, inputs, outputs, terms,
+                         [&](Execution& execution) { return execution.RunAll(); });
 }
 
 absl::StatusOr<std::vector<double>> Plan::TimeSteps(std::span<const void* const> inputs,
@@ -41,16 +41,16 @@ absl::StatusOr<std::vector<double>> Plan::TimeSteps(std::span<const void* const>
   // A step that rejects made-up data leaves its output as it was.
   for (Output& output : outputs.first(is_made_up ? outputs.size() : 0)) output.Zero();
   std::vector<double> seconds(step_count(), 1e-9);
-  ABSL_RETURN_IF_ERROR(
-      Execution::With(*this, inputs, outputs, Priority::kRequest, [&](Execution& execution) {
-        for (size_t i = 0; i < seconds.size(); ++i) {
-          const absl::StatusOr<double> timed = execution.TimeStep(i);
-          if (timed.ok()) seconds[i] = *timed;
-          if (!timed.ok() && !(is_made_up && absl::IsInvalidArgument(timed.status())))
-            return timed.status();
-        }
-        return absl::OkStatus();
-      }));
+  ABSL_RETURN_IF_ERROR(Execution::With(*this, inputs, outputs, {}, [&](Execution& execution) {
+    if (accelerator == nullptr) execution.TurnOn(Side::kHost).PrepareToTime({});
+    for (size_t i = 0; i < seconds.size(); ++i) {
+      const absl::StatusOr<double> timed = execution.TimeStep(i);
+      if (timed.ok()) seconds[i] = *timed;
+      if (!timed.ok() && !(is_made_up && absl::IsInvalidArgument(timed.status())))
+        return timed.status();
+    }
+    return absl::OkStatus();
+  }));
   return seconds;
 }
 
@@ -65,7 +65,7 @@ absl::StatusOr<std::vector<double>> Plan::TimeStepsOnZeros() const {
         cpu->memory().Allocate(bytes, absl::StrCat("tensor '", buffer.name, "'")));
     inputs.push_back(std::memset(zeros.back().get(), 0, bytes));
   }
-  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, AllocateOutputs());
+  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, AllocateOutputs(cpu->memory()));
   return TimeSteps(inputs, outputs, /*is_made_up=*/true);
 }
 

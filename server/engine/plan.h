@@ -21,6 +21,18 @@ struct Output {
   Reservation reservation;
 };
 
+// For whom a plan runs.
+struct RunTerms {
+  // The run stops if this fails. It is asked first, and then every few milliseconds between
+  // kernels.
+  Turn::Work proceed = absl::OkStatus;
+  Priority priority = Priority::kRequest;
+  // A request has a budget of its own, and on the CPU keeps one team through all its stages.
+  // Without these the run waits for an arena and a team of its own.
+  MemoryBudget* memory = nullptr;
+  CpuTurn* turn = nullptr;
+};
+
 // An outline bound to one signature: a flat list of kernel calls. Immutable.
 struct Plan {
   struct StepWeights {
@@ -50,14 +62,11 @@ struct Plan {
   Device& device() const { return device(accelerator ? Side::kAccelerator : Side::kHost); }
 
   // Those whose size depends on data get their memory during the run.
-  absl::StatusOr<std::vector<Output>> AllocateOutputs() const;
+  absl::StatusOr<std::vector<Output>> AllocateOutputs(MemoryBudget& budget) const;
 
-  // Waits for the device, and stops if `proceed` fails: it is asked first, and then every few
-  // milliseconds between kernels. Inputs are dense and row-major. A warm run with static outputs
-  // allocates nothing.
+  // Inputs are dense and row-major. A warm run with static outputs allocates nothing.
   absl::Status Run(std::span<const void* const> inputs, std::span<Output> outputs,
-                   Turn::Work proceed = absl::OkStatus,
-                   Priority priority = Priority::kRequest) const;
+                   const RunTerms& terms = {}) const;
 
   // Runs it a step at a time, and gives the time of each. A step that rejects made-up data counts
   // as quick.

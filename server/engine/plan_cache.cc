@@ -114,17 +114,19 @@ absl::StatusOr<SharedPlan> PlanCache::Declare(const StageSignature& signature,
   return plan;
 }
 
+SharedPlan PlanCache::Find(const StageSignature& signature) {
+  const absl::MutexLock lock(mutex_);
+  const auto found = plans_.find(signature);
+  if (found == plans_.end()) return nullptr;
+  Entry& entry = found->second;
+  entry.last_use = std::max(entry.last_use, absl::Now());
+  if (const auto own = patterns_.find(entry.plan->outline.get()); own != patterns_.end())
+    own->second.last_use = std::max(own->second.last_use, entry.last_use);
+  return entry.plan;
+}
+
 absl::StatusOr<SharedPlan> PlanCache::Get(const StageSignature& signature) {
-  {
-    const absl::MutexLock lock(mutex_);
-    if (const auto found = plans_.find(signature); found != plans_.end()) {
-      Entry& entry = found->second;
-      entry.last_use = std::max(entry.last_use, absl::Now());
-      if (const auto own = patterns_.find(entry.plan->outline.get()); own != patterns_.end())
-        own->second.last_use = std::max(own->second.last_use, entry.last_use);
-      return entry.plan;
-    }
-  }
+  if (SharedPlan kept = Find(signature)) return kept;
   ABSL_ASSIGN_OR_RETURN(SharedPlan plan, BuildAndCheck(signature, {}, /*may_share_outline=*/true,
                                                        [] { return false; }));
   const absl::MutexLock lock(mutex_);
@@ -154,9 +156,10 @@ absl::StatusOr<SharedPlan> PlanCache::Preview(const StageSignature& signature, b
 absl::StatusOr<SharedPlan> PlanCache::Rehearse(const StageSignature& signature,
                                                const Observer& observer) {
   if (SharedPlan kept = Peek(signature)) return kept;
-  ABSL_ASSIGN_OR_RETURN(SharedPlan plan,
-                        BuildAndCheck(signature, {.priority = Priority::kBackground},
-                                      /*may_share_outline=*/true, observer.cancelled));
+  ABSL_ASSIGN_OR_RETURN(
+      SharedPlan plan,
+      BuildAndCheck(signature, {.priority = {Priority::kBackground, &observer.cancelled}},
+                    /*may_share_outline=*/true, observer.cancelled));
   const absl::MutexLock lock(mutex_);
   KeepAsPattern(plan, absl::Now());
   return plan;

@@ -28,6 +28,9 @@ class PlanCache : public std::enable_shared_from_this<PlanCache> {
   // device is idle. Its plan goes when it has not been used for a while, or to make room.
   absl::StatusOr<SharedPlan> Get(const StageSignature& signature);
 
+  // As Get, but null where that would have to make a plan.
+  SharedPlan Find(const StageSignature& signature);
+
   // The plan that Get would give, but nothing new is kept or tuned. Unless it has to be `runnable`,
   // it may lack kernels and weights.
   absl::StatusOr<SharedPlan> Preview(const StageSignature& signature, bool runnable);

@@ -48,7 +48,7 @@ TEST_F(PlanCacheTest, ABoundPlanComputesItsOwnShape) {
       expected.insert(expected.end(), 256, static_cast<float>(128 * row));
     }
     const void* inputs[] = {input.data()};
-    std::vector<Output> outputs = plan->AllocateOutputs().value();
+    std::vector<Output> outputs = plan->AllocateOutputs(plan->cpu->memory()).value();
     ASSERT_EQ(plan->Run(inputs, outputs), absl::OkStatus());
     const Tensor result = Tensor::FromBytes(outputs[0].type, outputs[0].data).value();
     EXPECT_THAT(result.values<float>(), testing::ElementsAreArray(expected));

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "absl/time/clock.h"
+#include "server/models/joining.h"
 
 namespace quern {
 namespace {
@@ -19,30 +20,25 @@ int64_t Samples(Batch batch) {
   return samples;
 }
 
-absl::StatusOr<Allocation> Join(Batch batch, size_t input, DataType type, MemoryBudget& memory) {
-  const auto bytes_of = [&](const Work* work) {
-    return TensorType{type, work->inputs.signature[input]}.bytes();
-  };
-  int64_t bytes = 0;
-  for (const Work* work : batch) bytes += bytes_of(work);
-  ABSL_ASSIGN_OR_RETURN(Allocation joined, memory.Allocate(bytes, "a batch"));
-  std::byte* to = joined.get();
-  for (const Work* work : batch)
-    to = std::copy_n(static_cast<const std::byte*>(work->inputs.data[input]), bytes_of(work), to);
-  return joined;
-}
-
-absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget& memory) {
-  for (Work* work : batch) work->outputs.emplace();
-  for (const Output& whole : outputs) {
-    if (whole.type.rank() == 0 || whole.type.shape[0] != Samples(batch))
-      return InvalidArgument("an output is no batch");
+absl::Status Split(std::vector<Output> outputs, const Ports& ports, Batch batch,
+                   std::span<const Program::Inputs* const> requests) {
+  std::vector<int64_t> samples;
+  for (Work* work : batch) {
+    work->outputs.emplace().reserve(outputs.size());
+    samples.push_back(work->samples);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Output& whole = outputs[i];
+    ABSL_ASSIGN_OR_RETURN(std::vector<Dims> shapes,
+                          ShapesOfParts(ports.outputs[i], whole.type.shape, requests, samples));
+    if (batch.size() == 1) {
+      batch[0]->outputs->emplace_back(std::move(whole)).type.shape = std::move(shapes[0]);
+      continue;
+    }
     const char* from = whole.data.data();
-    for (Work* work : batch) {
-      Output& part = work->outputs->emplace_back();
-      part.type = whole.type;
-      part.type.shape[0] = work->samples;
-      ABSL_RETURN_IF_ERROR(part.Allocate(memory, "a batch"));
+    for (size_t j = 0; j < batch.size(); ++j) {
+      Output& part = batch[j]->outputs->emplace_back(TensorType{whole.type.data_type, shapes[j]});
+      ABSL_RETURN_IF_ERROR(part.Allocate(*batch[j]->memory, "a batch"));
       std::copy_n(from, part.data.size(), part.data.data());
       from += part.data.size();
     }
@@ -50,19 +46,13 @@ absl::Status Split(const std::vector<Output>& outputs, Batch batch, MemoryBudget
   return absl::OkStatus();
 }
 
-absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, Batch batch) {
+absl::StatusOr<Effort> RunTogether(const BatchRunner& runner, Batch batch) {
   const absl::Time start = absl::Now();
-  const bool alone = batch.size() == 1;
-  Program::Inputs together = alone ? Program::Inputs() : batch[0]->inputs;
-  std::vector<Allocation> joined;
-  const Graph& graph = program.graph();
-  for (size_t i = 0; i < together.data.size(); ++i) {
-    if (together.data[i] == nullptr) continue;
-    ABSL_ASSIGN_OR_RETURN(joined.emplace_back(),
-                          Join(batch, i, graph.values[graph.inputs[i]].type.data_type, memory));
-    together.data[i] = joined.back().get();
-    together.signature[i][0] = Samples(batch);
-  }
+  // What the requests share counts as the first one's.
+  MemoryBudget& memory = *batch[0]->memory;
+  std::vector<const Program::Inputs*> requests;
+  for (const Work* work : batch) requests.push_back(&work->inputs);
+  ABSL_ASSIGN_OR_RETURN(const JoinedInputs joined, JoinInputs(runner.ports, requests, memory));
   const auto all_have_left = [batch] {
     return std::ranges::all_of(batch, [](const Work* work) { return work->has_left(); });
   };
@@ -70,40 +60,36 @@ absl::Status RunTogether(Program& program, State& state, MemoryBudget& memory, B
   Program::Result result;
   absl::Duration waiting;
   absl::Time computed;
-  ABSL_RETURN_IF_ERROR(
-      state.Update([&](std::span<const Tensor> variables) -> absl::StatusOr<Program::NextValues> {
+  ABSL_RETURN_IF_ERROR(runner.state.Update(
+      [&](std::span<const Tensor> variables) -> absl::StatusOr<Program::NextValues> {
         waiting = absl::Now() - start - joining;
-        ABSL_ASSIGN_OR_RETURN(result, program.Run(alone ? batch[0]->inputs : together, variables,
-                                                  {all_have_left, kMaxOutputBytes}));
+        ABSL_ASSIGN_OR_RETURN(
+            result, runner.program.Run(joined.inputs, variables,
+                                       {all_have_left, kMaxOutputBytes, memory, runner.expected}));
         computed = absl::Now();
         return std::move(result.next_values);
       }));
-  if (alone) {
-    batch[0]->outputs = std::move(result.outputs);
-  } else {
-    ABSL_RETURN_IF_ERROR(Split(result.outputs, batch, memory));
-  }
-  const RunTimes times{joining + result.planning, result.computing, absl::Now() - computed};
+  ABSL_RETURN_IF_ERROR(Split(std::move(result.outputs), runner.ports, batch, requests));
+  const RunTimes times{joining + result.planning, result.computing, absl::Now() - computed,
+                       result.usage.core_time};
   for (Work* work : batch) {
     work->start = start + waiting + result.queueing;
     work->times = times;
   }
-  return absl::OkStatus();
+  return result.usage.effort();
 }
 
 }  // namespace
 
-void RunBatch(Program& program, State& state, MemoryBudget& memory, Batch batch,
-              absl::FunctionRef<void(int64_t samples, const RunTimes&)> on_run) {
-  const absl::Status status = RunTogether(program, state, memory, batch);
-  if (status.ok()) {
+std::optional<Effort> BatchRunner::Run(Batch batch) const {
+  const absl::StatusOr<Effort> effort = RunTogether(*this, batch);
+  if (effort.ok()) {
     on_run(Samples(batch), batch[0]->times);
-  } else if (batch.size() == 1) {
-    batch[0]->outputs = status;
-  } else {
-    for (size_t i = 0; i < batch.size(); ++i)
-      RunBatch(program, state, memory, batch.subspan(i, 1), on_run);
+    return *effort;
   }
+  for (Work* work : batch) work->outputs = effort.status();
+  for (size_t i = 0; batch.size() > 1 && i < batch.size(); ++i) Run(batch.subspan(i, 1));
+  return std::nullopt;
 }
 
 }  // namespace quern

@@ -1,7 +1,7 @@
 // Runs several requests as one.
 #pragma once
 
-#include "server/engine/program/program.h"
+#include "server/models/ports.h"
 #include "server/models/scheduling/scheduler.h"
 #include "server/models/state.h"
 #include "server/models/statistics.h"
@@ -11,6 +11,8 @@ namespace quern {
 // A request that has been checked, with its inputs in the graph's order, and then its outcome.
 struct Work : Scheduler::Job {
   Program::Inputs inputs;
+  // From MemoryBudget::ForRequest.
+  MemoryBudget* memory = nullptr;
 
   absl::StatusOr<std::vector<Output>> outputs;
   // When it had the device.
@@ -18,9 +20,17 @@ struct Work : Scheduler::Job {
   RunTimes times;
 };
 
-// Joins their inputs along the first axis, and cuts the outputs apart. If that fails they run one
-// by one, so that each gets its own outcome. `on_run` hears of every run that succeeds.
-void RunBatch(Program& program, State& state, MemoryBudget& memory, std::span<Work* const> batch,
-              absl::FunctionRef<void(int64_t samples, const RunTimes&)> on_run);
+struct BatchRunner {
+  // Joins their inputs, and cuts the outputs apart. If that fails they run one by one, so that each
+  // gets its own outcome. Returns what it took, if they succeeded together.
+  std::optional<Effort> Run(std::span<Work* const> batch) const;
+
+  Program& program;
+  State& state;
+  const Ports& ports;
+  Effort expected;
+  // It hears of every run that succeeds.
+  absl::FunctionRef<void(int64_t samples, const RunTimes&)> on_run;
+};
 
 }  // namespace quern

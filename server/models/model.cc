@@ -1,6 +1,7 @@
 #include "server/models/model.h"
 
 #include "server/engine/system/log.h"
+#include "server/models/joining.h"
 
 namespace quern {
 namespace {
@@ -49,17 +50,32 @@ Options OptionsIn(const inference::ModelConfig& config) {
   return options;
 }
 
+// A group with no count sets no limit.
+absl::StatusOr<int64_t> MostBatchesAtOnce(const inference::ModelConfig& config) {
+  int64_t total = 0;
+  for (const inference::ModelInstanceGroup& group : config.instance_group()) {
+    if (group.count() < 0)
+      return InvalidArgument("expected an instance_group's count of 0 or more, got ",
+                             group.count());
+    total += group.count() > 0 ? group.count() : INT32_MAX;
+  }
+  return total > 0 ? total : INT32_MAX;
+}
+
+// The inputs that it has to make go to `copies`.
 absl::StatusOr<std::vector<Program::WarmUp>> Admit(std::span<const WarmUpSample> samples,
-                                                   const Ports& ports) {
+                                                   const Ports& ports, MemoryBudget& memory,
+                                                   std::vector<Allocation>& copies) {
   std::vector<Program::WarmUp> warm_ups;
   for (const WarmUpSample& sample : samples) {
     std::vector<NamedInput> inputs;
     inputs.reserve(sample.inputs.size());
     for (const WarmUpSample::Input& input : sample.inputs)
       inputs.push_back({input.name, input.type, input.data});
-    ABSL_ASSIGN_OR_RETURN(Program::Inputs admitted, ports.Admit(inputs),
+    ABSL_ASSIGN_OR_RETURN(JoinedInputs joined, AdmitAlone(ports, inputs, memory),
                           _.SetPrepend() << "model_warmup '" << sample.name << "': ");
-    warm_ups.push_back({sample.name, std::move(admitted), sample.count});
+    warm_ups.push_back({sample.name, std::move(joined.inputs), sample.count});
+    std::ranges::move(joined.copies, std::back_inserter(copies));
   }
   return warm_ups;
 }
@@ -77,7 +93,7 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
                                                      std::span<const WarmUpSample> samples,
                                                      std::shared_ptr<VariableStore> store,
                                                      const Observer& observer) {
-  std::shared_ptr<Model> model(new Model(host.engine.cpu()));
+  std::shared_ptr<Model> model(new Model);
   model->config_ = layout.config;
   model->config_.set_name(name);
   model->version_ = version;
@@ -87,7 +103,10 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
         value);
   ABSL_ASSIGN_OR_RETURN(Policy policy, Policy::Parse(options));
   ABSL_ASSIGN_OR_RETURN(model->ports_, Ports::Configure(graph, layout));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Program::WarmUp> warm_ups, Admit(samples, model->ports_));
+  std::vector<Allocation> copies;
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Program::WarmUp> warm_ups,
+                        Admit(samples, model->ports_, host.engine.cpu().memory(), copies));
+  ABSL_ASSIGN_OR_RETURN(const int64_t most_at_once, MostBatchesAtOnce(layout.config));
   ABSL_ASSIGN_OR_RETURN(QueueRules rules, RulesFor(layout.config));
   rules.max_size = host.max_queue_size;
   const bool has_state = !graph.variables.empty();
@@ -97,13 +116,14 @@ absl::StatusOr<std::shared_ptr<Model>> Model::Create(const Host& host, const std
     rules.max_batch = 0;
   }
   ABSL_ASSIGN_OR_RETURN(model->program_,
-                        Program::Create(host.engine, std::move(graph), std::move(policy),
+                        Program::Create(host.engine, std::move(graph), std::move(policy), observer,
                                         absl::StrCat("model '", name, "'")));
   ABSL_ASSIGN_OR_RETURN(model->state_,
                         State::Claim(std::move(store), version, model->program_->graph()));
   ABSL_RETURN_IF_ERROR(model->program_->Prepare(observer, warm_ups));
   model->scheduler_ = &host.scheduler(model->program_->device());
-  model->line_.emplace(std::move(rules), has_state, std::bind_front(&Model::Run, model.get()));
+  model->line_.emplace(std::move(rules), has_state ? 1 : most_at_once,
+                       std::bind_front(&Model::Run, model.get()));
   return model;
 }
 
@@ -112,7 +132,7 @@ Statistics Model::statistics() const {
   return statistics_;
 }
 
-void Model::Run(std::span<Scheduler::Job* const> jobs) {
+std::optional<Effort> Model::Run(std::span<Scheduler::Job* const> jobs, Effort expected) {
   std::vector<Work*> batch;
   batch.reserve(jobs.size());
   for (Scheduler::Job* job : jobs) batch.push_back(static_cast<Work*>(job));
@@ -120,13 +140,14 @@ void Model::Run(std::span<Scheduler::Job* const> jobs) {
     const absl::MutexLock lock(mutex_);
     statistics_.pending -= std::ssize(jobs);
   }
-  RunBatch(*program_, *state_, cpu_.memory(), batch, [&](int64_t samples, const RunTimes& times) {
+  const auto count = [&](int64_t samples, const RunTimes& times) {
     const absl::MutexLock lock(mutex_);
     ++statistics_.run_count;
     Statistics::Runs& runs = statistics_.runs_by_samples[samples];
     ++runs.count;
     runs.times += times;
-  });
+  };
+  return BatchRunner{*program_, *state_, ports_, expected, count}.Run(batch);
 }
 
 }  // namespace quern

@@ -45,10 +45,9 @@ class Model {
  private:
   friend class Ticket;
 
-  explicit Model(Cpu& cpu) : cpu_(cpu) {}
-  void Run(std::span<Scheduler::Job* const> jobs);
+  Model() = default;
+  std::optional<Effort> Run(std::span<Scheduler::Job* const> jobs, Effort expected);
 
-  Cpu& cpu_;
   inference::ModelConfig config_;
   int64_t version_ = 1;
   Ports ports_;

@@ -55,6 +55,7 @@ absl::StatusOr<ModelVersions> LoadVersions(const Model::Host& host, const GraphL
       ABSL_ASSIGN_OR_RETURN(Graph graph,
                             ReadGraph(host.engine, limits, source, layout.config, path),
                             _.SetPrepend() << prefix);
+      if (versions.size() + 1 == layout.graphs.size() && !source.was_accepted) source.close();
       ABSL_ASSIGN_OR_RETURN(
           versions[version],
           Model::Create(host, name, version, std::move(graph), layout, *samples, state, observer),

@@ -60,8 +60,11 @@ ModelRegistry::ModelRegistry(Engine& engine, const Settings& settings)
     : settings_(settings),
       host_{engine, [this](const Device& device) -> Scheduler& { return schedulers_.at(&device); },
             settings.default_options, settings.max_queue_size} {
-  for (const Device* device : engine.devices())
-    schedulers_.try_emplace(device, device->side() == Side::kHost ? 1 : Accelerator::kStreams);
+  for (const Device* device : engine.devices()) {
+    const bool is_cpu = device == &engine.cpu();
+    schedulers_.try_emplace(device, is_cpu ? engine.cpu().threads() : Accelerator::kStreams,
+                            is_cpu ? Scheduler::Lanes::kCores : Scheduler::Lanes::kStreams);
+  }
 }
 
 absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engine,

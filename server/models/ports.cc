@@ -139,11 +139,45 @@ absl::StatusOr<std::vector<ValueId>> ListedFirst(const Graph& graph,
   return ordered;
 }
 
+// The graph has such a tensor flat, so its shape for clients is whatever is configured.
+template <typename Tensor>
+absl::Status ApplyToFlat(const Tensor& given, Port& port) {
+  if (given.dims().empty()) return InvalidArgument("is ragged, so it needs dims");
+  const bool had_any_rank = std::exchange(port.has_any_rank, true);
+  const absl::Status status = Apply(given, BatchAxis::kConfigured, port);
+  port.has_any_rank = had_any_rank;
+  return status;
+}
+
+absl::Status ConfigurePort(const inference::ModelInput& given,
+                           const inference::ModelConfig& /*config*/, BatchAxis batch_axis,
+                           Port& port) {
+  port.is_ragged = given.allow_ragged_batch();
+  if (!port.is_ragged) return Apply(given, batch_axis, port);
+  if (batch_axis != BatchAxis::kConfigured)
+    return InvalidArgument("has allow_ragged_batch, which needs max_batch_size");
+  if (!port.has_any_rank && port.type.rank() != 1)
+    return InvalidArgument(
+        "has allow_ragged_batch, so the graph must take it with one axis, but takes ", port.type);
+  return ApplyToFlat(given, port);
+}
+
+absl::Status ConfigurePort(const inference::ModelOutput& given,
+                           const inference::ModelConfig& config, BatchAxis batch_axis, Port& port) {
+  const auto scatters_it = [&](const inference::BatchOutput& output) {
+    return std::ranges::count(output.target_name(), port.name) != 0;
+  };
+  return std::ranges::any_of(config.batch_output(), scatters_it) && !given.dims().empty()
+             ? ApplyToFlat(given, port)
+             : Apply(given, batch_axis, port);
+}
+
 // `ids` must begin with those that are listed.
 template <typename Tensors>
 absl::StatusOr<std::vector<Port>> MakePorts(const Graph& graph, const std::vector<ValueId>& ids,
-                                            const Tensors& listed, BatchAxis batch_axis,
-                                            std::string_view role) {
+                                            const Tensors& listed,
+                                            const inference::ModelConfig& config,
+                                            BatchAxis batch_axis, std::string_view role) {
   std::vector<Port> ports = PlainPorts(graph, ids);
   for (int i = 0; i < std::ssize(ports); ++i) {
     Port& port = ports[i];
@@ -152,7 +186,7 @@ absl::StatusOr<std::vector<Port>> MakePorts(const Graph& graph, const std::vecto
                              "' is ", port.type);
     }
     if (i < listed.size()) {
-      ABSL_RETURN_IF_ERROR(Apply(listed[i], batch_axis, port)).SetPrepend()
+      ABSL_RETURN_IF_ERROR(ConfigurePort(listed[i], config, batch_axis, port)).SetPrepend()
           << role << " '" << port.name << "' ";
     }
     port.has_batch_axis = batch_axis != BatchAxis::kNone && HasOpenFirstAxis(port.type);
@@ -165,7 +199,7 @@ absl::Status FitInputs(Graph& graph, std::span<Port> ports, const inference::Mod
   std::vector<Dims> shapes;
   for (int i = 0; i < std::ssize(ports); ++i) {
     Port& port = ports[i];
-    shapes.push_back(port.graph_shape.value_or(port.type.shape));
+    shapes.push_back(port.is_ragged ? Dims{kOpen} : port.graph_shape.value_or(port.type.shape));
     if (i >= config.input_size()) continue;
     const inference::ModelInput& given = config.input(i);
     if (given.optional() && !port.is_optional)
@@ -177,6 +211,8 @@ absl::Status FitInputs(Graph& graph, std::span<Port> ports, const inference::Mod
     input.type.shape = shapes.back();
     port.has_any_rank = false;
   }
+  for (size_t i = ports.size(); i < graph.inputs.size(); ++i)
+    shapes.push_back(graph.values[graph.inputs[i]].type.shape);
   ABSL_ASSIGN_OR_RETURN(graph, Narrow(std::move(graph), shapes));
   for (ValueId id : graph.inputs) {
     const Value& input = graph.values[id];
@@ -186,6 +222,68 @@ absl::Status FitInputs(Graph& graph, std::span<Port> ports, const inference::Mod
       continue;
     return InvalidArgument("input '", input.name, "' is ", input.type,
                            " in the configuration, but its initializer is ", default_value->type());
+  }
+  return absl::OkStatus();
+}
+
+// Takes the targets of the batch inputs out of `ids`, and returns them in the configuration's
+// order.
+absl::StatusOr<std::vector<ValueId>> TakeBatchTargets(const Graph& graph, std::vector<ValueId>& ids,
+                                                      const inference::ModelConfig& config) {
+  std::vector<ValueId> targets;
+  for (const inference::BatchInput& given : config.batch_input()) {
+    for (const std::string& name : given.target_name()) {
+      ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(PlainPorts(graph, ids), name, "input"),
+                            _.SetPrepend() << "batch_input: ");
+      targets.push_back(ids[index]);
+      std::erase(ids, targets.back());
+    }
+  }
+  return targets;
+}
+
+// Of a batch input or output.
+template <typename Given>
+absl::StatusOr<size_t> FindSource(const Given& given, const inference::ModelConfig& config,
+                                  std::span<const Port> inputs) {
+  if (config.max_batch_size() == 0) return InvalidArgument("it needs max_batch_size");
+  if (given.source_input_size() != 1)
+    return InvalidArgument("expected one source_input, got ", given.source_input_size());
+  ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(inputs, given.source_input(0), "input"));
+  if (inputs[index].is_optional || inputs[index].has_any_rank)
+    return InvalidArgument("its source_input must have a rank, and must not be optional");
+  return index;
+}
+
+absl::Status AddBatchInputs(const Graph& graph, const inference::ModelConfig& config,
+                            Ports& ports) {
+  for (const inference::BatchInput& given : config.batch_input()) {
+    for (const std::string& name : given.target_name()) {
+      const auto create = [&]() -> absl::StatusOr<BatchInput> {
+        ABSL_ASSIGN_OR_RETURN(const size_t source, FindSource(given, config, ports.inputs));
+        ABSL_ASSIGN_OR_RETURN(const DataType type, ParseConfiguredType(given.data_type()));
+        const ValueId target = graph.inputs[ports.inputs.size() + ports.batch_inputs.size()];
+        return BatchInput::Create(given.kind(), type, source, graph.values[target]);
+      };
+      ABSL_ASSIGN_OR_RETURN(const BatchInput made, create(),
+                            _.SetPrepend() << "batch_input '" << name << "': ");
+      ports.batch_inputs.push_back(made);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddBatchOutputs(const inference::ModelConfig& config, Ports& ports) {
+  for (const inference::BatchOutput& given : config.batch_output()) {
+    ABSL_ASSIGN_OR_RETURN(const size_t source, FindSource(given, config, ports.inputs));
+    const Port& input = ports.inputs[source];
+    for (const std::string& name : given.target_name()) {
+      ABSL_ASSIGN_OR_RETURN(const size_t index, FindPort(ports.outputs, name, "output"));
+      Port& output = ports.outputs[index];
+      output.shaped_like_input = source;
+      output.has_any_rank = false;
+      if (!output.graph_shape) output.type.shape = input.graph_shape.value_or(input.type.shape);
+    }
   }
   return absl::OkStatus();
 }
@@ -241,18 +339,23 @@ absl::StatusOr<Ports> Ports::Configure(Graph& graph, const ModelLayout& layout) 
   const inference::ModelConfig& config = layout.config;
   if (config.max_batch_size() < 0) return InvalidArgument("max_batch_size is negative");
   const BatchAxis batch_axis = FindBatchAxis(graph, config);
+  ABSL_ASSIGN_OR_RETURN(const std::vector<ValueId> targets,
+                        TakeBatchTargets(graph, graph.inputs, config));
   ABSL_ASSIGN_OR_RETURN(graph.inputs, ListedFirst(graph, graph.inputs, config.input(), "input"));
   ABSL_ASSIGN_OR_RETURN(graph.outputs,
                         ListedFirst(graph, graph.outputs, config.output(), "output"));
   if (!config.output().empty()) graph.outputs.resize(config.output_size());
   Ports ports;
-  ABSL_ASSIGN_OR_RETURN(ports.inputs,
-                        MakePorts(graph, graph.inputs, config.input(), batch_axis, "input"));
+  ABSL_ASSIGN_OR_RETURN(
+      ports.inputs, MakePorts(graph, graph.inputs, config.input(), config, batch_axis, "input"));
+  graph.inputs.insert(graph.inputs.end(), targets.begin(), targets.end());
   if (!config.input().empty()) {
     ABSL_RETURN_IF_ERROR(FitInputs(graph, ports.inputs, config));
   }
-  ABSL_ASSIGN_OR_RETURN(ports.outputs,
-                        MakePorts(graph, graph.outputs, config.output(), batch_axis, "output"));
+  ABSL_ASSIGN_OR_RETURN(ports.outputs, MakePorts(graph, graph.outputs, config.output(), config,
+                                                 batch_axis, "output"));
+  ABSL_RETURN_IF_ERROR(AddBatchInputs(graph, config, ports));
+  ABSL_RETURN_IF_ERROR(AddBatchOutputs(config, ports)).SetPrepend() << "batch_output: ";
   for (Port& output : ports.outputs) {
     if (layout.labels.contains(output.name)) output.labels = layout.labels.at(output.name);
   }

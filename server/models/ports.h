@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/engine/program/program.h"
+#include "server/models/batch_inputs.h"
 #include "server/models/storage/model_layout.h"
 
 namespace quern {
@@ -40,6 +41,10 @@ struct Port {
   // Each request decides the rank, and the shape of `type` is only what clients are told.
   bool has_any_rank = false;
   bool is_optional = false;
+  // For an input. Requests of any shapes share a batch, and the graph gets their elements in a row.
+  bool is_ragged = false;
+  // For an output that the graph gives in such a row. Each request's part has this input's shape.
+  std::optional<size_t> shaped_like_input;
 };
 
 struct Ports {
@@ -52,6 +57,8 @@ struct Ports {
   absl::StatusOr<Program::Inputs> Admit(std::span<const NamedInput> given) const;
 
   std::vector<Port> inputs, outputs;
+  // The graph takes these after the others.
+  std::vector<BatchInput> batch_inputs;
 };
 
 // `role` is "input" or "output".

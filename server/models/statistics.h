@@ -29,9 +29,12 @@ struct RunTimes {
     preparing += other.preparing;
     computing += other.computing;
     delivering += other.delivering;
+    core_time += other.core_time;
   }
 
   absl::Duration preparing, computing, delivering;
+  // On the CPU, the computing counted for each core that it had.
+  absl::Duration core_time;
 };
 
 // Cumulative, for one model.

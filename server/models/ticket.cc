@@ -10,12 +10,13 @@ Ticket::Ticket(std::shared_ptr<Model> model, const absl::StatusOr<InferRequest>&
                bool may_block)
     : model_(std::move(model)) {
   work_.arrival = absl::Now();
-  checked_ = request.ok() ? Check(*request, may_block) : request.status();
+  checked_ = request.ok() ? Check(*request) : request.status();
   if (!checked_.ok()) return;
   work_.priority = request->priority;
   work_.timeout = request->timeout;
   work_.deadline = request->deadline;
   work_.has_left = request->has_left;
+  work_.memory = request->memory;
   {
     const absl::MutexLock lock(model_->mutex_);
     ++model_->statistics_.pending;
@@ -23,16 +24,11 @@ Ticket::Ticket(std::shared_ptr<Model> model, const absl::StatusOr<InferRequest>&
   model_->scheduler_->Submit(*model_->line_, work_, may_block);
 }
 
-absl::Status Ticket::Check(const InferRequest& request, bool may_block) {
+absl::Status Ticket::Check(const InferRequest& request) {
   ABSL_ASSIGN_OR_RETURN(work_.inputs, model_->ports().Admit(request.inputs));
-  int64_t bytes = 0;
-  for (const NamedInput& input : request.inputs) bytes += std::ssize(input.data);
+  for (const NamedInput& input : request.inputs) work_.input_bytes += std::ssize(input.data);
   ABSL_RETURN_IF_ERROR(CheckBatch());
-  ABSL_RETURN_IF_ERROR(ChooseOutputs(request.outputs));
-  Cpu& cpu = model_->cpu_;
-  ABSL_ASSIGN_OR_RETURN(reservation_, may_block ? cpu.ReserveOrWait(bytes, "the request")
-                                                : cpu.memory().Reserve(bytes, "the request"));
-  return absl::OkStatus();
+  return ChooseOutputs(request.outputs);
 }
 
 absl::Status Ticket::CheckBatch() {
@@ -51,6 +47,7 @@ absl::Status Ticket::CheckBatch() {
     }
     is_first = false;
     work_.samples = shape[0];
+    if (model_->ports().inputs[i].is_ragged) continue;
     work_.sample_extents.insert(work_.sample_extents.end(), shape.begin() + 1, shape.end());
   }
   return absl::OkStatus();

@@ -14,6 +14,8 @@ struct InferRequest {
   absl::Duration timeout = absl::InfiniteDuration();
   absl::Time deadline = absl::InfiniteFuture();
   std::function<bool()> has_left;
+  // From MemoryBudget::ForRequest. It has counted the inputs.
+  MemoryBudget* memory = nullptr;
 };
 
 // One request on its way through a model, which it keeps loaded.
@@ -30,14 +32,13 @@ class Ticket {
   absl::Status Finish(absl::FunctionRef<absl::Status(const Model&, Outputs&)> deliver);
 
  private:
-  absl::Status Check(const InferRequest& request, bool may_block);
+  absl::Status Check(const InferRequest& request);
   absl::Status CheckBatch();
   absl::Status ChooseOutputs(const std::vector<std::string_view>& names);
   absl::StatusOr<Outputs> TakeOutputs();
   void Count(const absl::Status& status);
 
   const std::shared_ptr<Model> model_;
-  Reservation reservation_;
   std::vector<size_t> wanted_;
   Work work_;
   // Whether it was fit to be queued.

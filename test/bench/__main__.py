@@ -21,7 +21,9 @@ from bench.load import under_load
 from bench.operators import time_operators
 from bench.peers import PACKAGES
 from bench.serving import overhead
+from bench.sharing import crowd_in_little_memory, short_beside_long, stopping
 from bench.state import keeping_state
+from bench.throughput import many_clients
 from bench.timing import Table, beside_onnx_runtime, ms, quern_runner, wall_seconds
 from bench.weights import beside_bandwidth
 from bench.workloads import FIELD, PER_SAMPLE, UNTUNED, WORKLOADS
@@ -54,6 +56,17 @@ def serving(_: argparse.Namespace) -> None:
 
 def load(_: argparse.Namespace) -> None:
     under_load()
+
+
+def throughput(arguments: argparse.Namespace) -> None:
+    chosen = [workload for workload in WORKLOADS if workload.name in arguments.models]
+    many_clients(chosen, max(arguments.threads))
+
+
+def sharing(_: argparse.Namespace) -> None:
+    short_beside_long()
+    crowd_in_little_memory()
+    stopping()
 
 
 def state(_: argparse.Namespace) -> None:
@@ -182,6 +195,8 @@ def main() -> None:
             engine,
             serving,
             load,
+            throughput,
+            sharing,
             state,
             winograd,
             loading,

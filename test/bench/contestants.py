@@ -16,7 +16,7 @@ from harness.daemon import Daemon
 from harness.graphs import Array
 
 from bench import peers
-from bench.timing import engine_seconds, wait_until_tuned, wall_seconds
+from bench.timing import engine_seconds, seconds_between_answers, wait_until_tuned, wall_seconds
 from bench.workloads import Work
 
 TURN_SECONDS = 0.06
@@ -56,13 +56,21 @@ def convert_for_mnn(work: Work, scratch: Path) -> None:
     process.join()
 
 
-def _serve(pipe: Connection, name: str, work: Work, threads: int, scratch: Path) -> None:
+def _serve(
+    pipe: Connection, name: str, work: Work, threads: int, scratch: Path, requests: int | None
+) -> None:
     _silence()
     interpreter_bytes = memory_bytes(os.getpid(), "VmRSS")
-    infer = (peers.PEERS | peers.DEFAULT_PEERS)[name](work, threads, scratch)
+    infer = (peers.PEERS | peers.DEFAULT_PEERS | peers.SIDE_BY_SIDE_PEERS)[name](
+        work, threads, scratch
+    )
+    callers = [infer] * (threads if name in peers.SIDE_BY_SIDE_PEERS else 1)
     pipe.send((infer(), interpreter_bytes))
     while pipe.recv():
-        pipe.send(take_turn(lambda: wall_seconds(infer)))
+        if requests is None:
+            pipe.send(take_turn(lambda: wall_seconds(infer)))
+        else:
+            pipe.send([seconds_between_answers(callers, requests)])
 
 
 @dataclass
@@ -82,11 +90,16 @@ class Contestant:
 
 
 def start_peer(
-    stack: ExitStack, name: str, work: Work, threads: int, scratch: Path
+    stack: ExitStack,
+    name: str,
+    work: Work,
+    threads: int,
+    scratch: Path,
+    requests: int | None = None,
 ) -> Contestant | None:
-    """Returns None if it cannot run the model."""
+    """Returns None if it cannot run the model. With `requests`, a turn gives the mean of so many."""
     pipe, far_end = SPAWN.Pipe()
-    process = SPAWN.Process(target=_serve, args=(far_end, name, work, threads, scratch))
+    process = SPAWN.Process(target=_serve, args=(far_end, name, work, threads, scratch, requests))
     process.start()
     far_end.close()
     stack.callback(process.join)

@@ -15,7 +15,6 @@ from harness.daemon import Daemon
 from harness.field import smollm2_request, tokens
 from harness.graphs import Arrays, normal
 
-from bench.contestants import memory_bytes
 from bench.timing import Table, interleave, ms, quern_runner, wait_until_tuned
 
 # Starts a daemon with these flags, on the benchmark's threads.
@@ -140,7 +139,7 @@ def peak_memory(start: Start) -> Iterator[Figure]:
     weight_bytes = layers * WIDTH * WIDTH * 4
 
     def figure(daemon: Daemon, route: str) -> Figure:
-        peak = memory_bytes(daemon.process.pid, "VmHWM")
+        peak = daemon.peak_resident_bytes()
         # A model that failed to load would look thrifty.
         daemon.infer("model", {"x": normal(1, WIDTH)})
         return Figure(

@@ -3,38 +3,25 @@
 import os
 import statistics
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import grpc
 from harness import networks
 from harness.daemon import Daemon
 from harness.graphs import normal
-from tritonclient.grpc import service_pb2
 
+from bench.calls import connected, request_bytes
 from bench.timing import Table, ms, wait_until_tuned
 
 WIDTH, CLIENTS, SECONDS, ROUNDS = 4096, 16, 2, 3
 DEADLINE_SECONDS, OVERLOAD_ROUNDS = 0.25, 7
 
 
-@contextmanager
-def connected(daemon: Daemon) -> Iterator[Any]:
-    """Requests and replies stay bytes, which keeps the clients' own time small."""
-    with grpc.insecure_channel(daemon.address) as channel:
-        yield channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
-
-
 def request_for(model: str) -> bytes:
-    request = service_pb2.ModelInferRequest(
-        model_name=model, raw_input_contents=[normal(WIDTH).tobytes()]
-    )
-    request.inputs.add(name="x", datatype="FP32", shape=(1, WIDTH))
-    return bytes(request.SerializeToString())
+    return request_bytes(model, {"x": normal(1, WIDTH)})
 
 
 def closed_loop(method: Any, request: bytes) -> float:
@@ -73,11 +60,6 @@ def open_loop(method: Any, request: bytes, rate: float) -> tuple[float, list[flo
     return len(answered) / (time.monotonic() - start), refusals
 
 
-def processor_seconds(daemon: Daemon) -> float:
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-
 def pin_threads(cores: set[int]) -> None:
     """All of this process's, and so the processes that it starts."""
     for thread in os.listdir("/proc/self/task"):
@@ -88,7 +70,7 @@ def pin_threads(cores: set[int]) -> None:
 def overload(table: Table, model: bytes, daemon_cores: set[int], client_cores: set[int]) -> None:
     everywhere = os.sched_getaffinity(0)
     pin_threads(daemon_cores)
-    with Daemon() as daemon, connected(daemon) as method:
+    with Daemon() as daemon, connected(daemon.address) as method:
         pin_threads(client_cores)
         daemon.load("plain", model)
         request = request_for("plain")
@@ -121,7 +103,7 @@ def under_load() -> None:
     overload(table, model, cores, cores)
 
     table = Table("Three layers of 4096 by 4096", "Measure", "Figure")
-    with Daemon() as daemon, connected(daemon) as method:
+    with Daemon() as daemon, connected(daemon.address) as method:
         daemon.load("plain", model)
         daemon.load("batched", model, config={"max_batch_size": CLIENTS, "dynamic_batching": {}})
         rounds = [
@@ -135,9 +117,9 @@ def under_load() -> None:
         )
         # New batch sizes are tuned first.
         wait_until_tuned(daemon)
-        before = processor_seconds(daemon)
+        before = daemon.processor_seconds()
         time.sleep(10)
         table.row(
             "Idle, with a client connected",
-            f"{(processor_seconds(daemon) - before) / 10:.1%} of a core",
+            f"{(daemon.processor_seconds() - before) / 10:.1%} of a core",
         )

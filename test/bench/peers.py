@@ -41,7 +41,9 @@ def onnx_runtime(work: Work, threads: int, _: Path, is_exact: bool = True) -> In
     return lambda: session.run(outputs, inputs)[0]
 
 
-def openvino(work: Work, threads: int, _: Path, is_exact: bool = True) -> Inference:
+def openvino(
+    work: Work, threads: int, _: Path, is_exact: bool = True, streams: int = 1
+) -> Inference:
     os.environ["CI"] = "true"  # Turns its telemetry off.
     import openvino
 
@@ -50,12 +52,26 @@ def openvino(work: Work, threads: int, _: Path, is_exact: bool = True) -> Infere
     model = core.read_model(file)
     model.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {
-        "PERFORMANCE_HINT": "LATENCY",
+        "PERFORMANCE_HINT": "LATENCY" if streams == 1 else "THROUGHPUT",
+        "NUM_STREAMS": streams,
         "INFERENCE_NUM_THREADS": threads,
         **({"INFERENCE_PRECISION_HINT": "f32"} if is_exact else {}),
     }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[work.output]
+    compiled = core.compile_model(model, "CPU", settings)
+    idle = [compiled.create_infer_request() for _ in range(streams)]
+
+    def infer() -> Array:
+        request = idle.pop()
+        if streams == 1:
+            request.infer(inputs, share_inputs=True, share_outputs=True)
+        else:
+            request.start_async(inputs, share_inputs=True)
+            request.wait()
+        idle.append(request)
+        answer: Array = request.get_tensor(work.output).data
+        return answer
+
+    return infer
 
 
 def convert_for_mnn(work: Work, scratch: Path) -> None:
@@ -94,4 +110,19 @@ PEERS: dict[str, Start] = {ONNX_RUNTIME: onnx_runtime, OPENVINO: openvino, MNN: 
 DEFAULT_PEERS: dict[str, Start] = {
     ONNX_RUNTIME_DEFAULT: partial(onnx_runtime, is_exact=False),
     OPENVINO_DEFAULT: partial(openvino, is_exact=False),
+}
+
+
+def onnx_runtime_side_by_side(work: Work, _: int, scratch: Path) -> Inference:
+    return onnx_runtime(work, 1, scratch)
+
+
+def openvino_side_by_side(work: Work, threads: int, scratch: Path) -> Inference:
+    return openvino(work, threads, scratch, streams=threads)
+
+
+# As many callers as there are threads share one copy of the model, and each gets one core.
+SIDE_BY_SIDE_PEERS: dict[str, Start] = {
+    f"{ONNX_RUNTIME}, side by side": onnx_runtime_side_by_side,
+    f"{OPENVINO}, side by side": openvino_side_by_side,
 }

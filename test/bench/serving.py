@@ -5,15 +5,20 @@ import subprocess
 from contextlib import ExitStack
 from functools import partial
 
-import grpc
 from harness import ROOT
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal
-from tritonclient.grpc import service_pb2
 
+from bench.calls import connected, request_bytes
 from bench.timing import Table, engine_seconds, wall_seconds
 
-ROUNDS, CALLS = 60, 25
+ROUNDS = 60
+# Each with its shape, and the calls of one turn.
+PAYLOADS = {
+    "16 bytes": ((4,), 25),
+    "A 602 KB image": ((1, 3, 224, 224), 25),
+    "32 of those": ((32, 3, 224, 224), 3),
+}
 
 
 def overhead() -> None:
@@ -24,6 +29,7 @@ def overhead() -> None:
         "Quern",
         "Of that, engine",
         "Serving adds",
+        "Ratio",
     )
     with ExitStack() as stack:
         daemon = stack.enter_context(Daemon())
@@ -34,31 +40,19 @@ def overhead() -> None:
         )
         stack.callback(echo.kill)
         assert echo.stdout is not None
-        # Requests and replies stay bytes, which keeps the client's own time small.
         methods = [
-            stack.enter_context(grpc.insecure_channel(address)).unary_unary(
-                "/inference.GRPCInferenceService/ModelInfer"
-            )
+            stack.enter_context(connected(address))
             for address in (f"127.0.0.1:{int(echo.stdout.readline())}", daemon.address)
         ]
-        for name, shape in {"16 bytes": (4,), "A 602 KB image": (1, 3, 224, 224)}.items():
-            graph, model = Builder(), f"identity{len(shape)}"
+        for name, (shape, turn) in PAYLOADS.items():
+            graph, model = Builder(), f"identity{shape[0]}"
             daemon.load(model, graph.model(graph.node("Identity", graph.input("x", shape))))
-            request = service_pb2.ModelInferRequest(
-                model_name=model, raw_input_contents=[normal(*shape).tobytes()]
-            )
-            request.inputs.add(name="x", datatype="FP32", shape=shape)
-            calls = [partial(method, request.SerializeToString()) for method in methods]
+            request = request_bytes(model, {"x": normal(*shape)})
             samples: list[list[float]] = [[], []]
             for _ in range(ROUNDS):
-                for call, own in zip(calls, samples, strict=True):
-                    own.extend(wall_seconds(call) for _ in range(CALLS))
+                for method, own in zip(methods, samples, strict=True):
+                    own.extend(wall_seconds(partial(method, request)) for _ in range(turn))
             bare, served = map(statistics.median, samples)
-            engine = engine_seconds(daemon, model) / (ROUNDS * CALLS)
-            table.row(
-                name,
-                *(
-                    f"{seconds * 1e3:.3f} ms"
-                    for seconds in (bare, served, engine, served - engine - bare)
-                ),
-            )
+            engine = engine_seconds(daemon, model) / (ROUNDS * turn)
+            times = bare, served, engine, served - engine - bare
+            table.row(name, *(f"{each * 1e3:.3f} ms" for each in times), f"{served / bare:.2f}x")

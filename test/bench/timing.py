@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from harness.daemon import Daemon
@@ -40,6 +41,18 @@ def wall_seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def seconds_between_answers(callers: Sequence[Callable[[], object]], requests: int) -> float:
+    """The callers share the requests equally, and each waits for its last answer."""
+    each = requests // len(callers)
+
+    def call(caller: Callable[[], object]) -> None:
+        for _ in range(each):
+            caller()
+
+    with ThreadPoolExecutor(len(callers)) as pool:
+        return wall_seconds(lambda: list(pool.map(call, callers))) / (each * len(callers))
 
 
 def interleave(runners: Sequence[Runner], rounds: int, runs: int = 5) -> list[float]:

@@ -63,7 +63,7 @@ TEST_P(Conformance, AgreesWithTheReference) {
       failed.insert(candidate.id);
       ADD_FAILURE() << candidate.id << ": " << fault << "\nseed " << seed
                     << (test.hazard().empty() ? "" : " with ") << test.hazard() << " on "
-                    << device.name() << " with " << device.threads() << " threads, "
+                    << device.name() << " with " << device.workers() << " threads, "
                     << test.problem().ToString();
     }
     return device.health().status().ok();

@@ -10,6 +10,8 @@ from harness.daemon import Daemon
 from harness.graphs import Builder, normal
 
 X = {"x": normal(1, 4)}
+# A request overtakes those that have proved long, until a core has this many under way.
+MOST_UNDER_WAY = 4
 
 
 def softmax():
@@ -18,28 +20,45 @@ def softmax():
 
 
 class GatedDaemon(Daemon):
-    def __init__(self, plugins, *flags, **options):
+    def __init__(self, plugins, *flags, threads=1, **options):
         self.gate = plugins / "gate"
         self.pool = ThreadPoolExecutor(20)
         super().__init__(
             f"--plugin-dir={plugins}",
             "--tuning=heuristic",
+            f"--threads={threads}",
             *flags,
             env={"GATE": str(self.gate)},
             **options,
         )
 
+    def load_gated(self, name, **config):
+        self.load(name, softmax(), config=config, **{"pin.gate": "faulty/waiting"})
+
     @contextlib.contextmanager
-    def busy(self):
-        self.load("long", softmax(), **{"pin.gate": "faulty/waiting"})
+    def closed(self):
         self.gate.touch()
-        self.long_request = self.pool.submit(self.infer, "long", X)
         try:
-            until(self.gate.read_bytes)
             yield
         finally:
             self.gate.unlink()
-        self.long_request.result()
+
+    def arrivals(self):
+        """How many kernels have come to the gate since it closed."""
+        return len(self.gate.read_bytes())
+
+    @contextlib.contextmanager
+    def busy(self):
+        """Nothing else starts meanwhile, if the daemon has one thread."""
+        names = [f"long{i}" for i in range(MOST_UNDER_WAY)]
+        for name in names:
+            self.load_gated(name)
+        with self.closed():
+            requests = [self.pool.submit(self.infer, name, X) for name in names]
+            until(lambda: self.arrivals() == len(names))
+            yield
+        for request in requests:
+            request.result()
 
     def pending(self):
         return self.metric("nv_inference_pending_request_count")

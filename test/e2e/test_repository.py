@@ -152,7 +152,7 @@ def test_a_configuration_and_its_labels_however_they_are_saved(serving, tmp_path
         "4.000000:2",
         "2.000000:0:ant",
     ]
-    assert "ignoring instance_group.count, the parameter intra_op_thread_count" in serving.log
+    assert "ignoring the parameter intra_op_thread_count" in serving.log
     config = serving.client.get_model_config("m").config
     assert (config.dynamic_batching.preferred_batch_size, config.output[0].dims) == ([2, 4], [4])
     assert config.input[0].format == config.input[0].FORMAT_NHWC

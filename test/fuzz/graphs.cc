@@ -11,7 +11,8 @@ namespace {
 
 // Open extents become `extent`. The elements are small numbers, or else any bytes.
 void Run(const std::shared_ptr<Model>& model, int64_t extent, bool tame) {
-  InferRequest request{.has_left = PatientCaller().has_left};
+  MemoryBudget memory = Daemon().models.engine().cpu().memory().ForRequest();
+  InferRequest request{.has_left = PatientCaller().has_left, .memory = &memory};
   std::list<std::string> contents;
   for (const Port& port : model->ports().inputs) {
     TensorType type = port.type;

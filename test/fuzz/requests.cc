@@ -1,5 +1,6 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_split.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "server/api/http/routes.h"
 #include "server/api/inference_messages.h"
 #include "server/api/quern_messages.h"
@@ -10,9 +11,13 @@
 namespace quern::fuzz {
 
 void GrpcRequest(std::string_view bytes) {
-  inference::ModelInferRequest request;
-  if (!request.ParseFromString(bytes)) return;
-  api::InferCall(Daemon(), request, PatientCaller(), /*may_block=*/true).Finish().IgnoreError();
+  MemoryBudget memory = Daemon().NewRequestMemory();
+  // In pieces, as it would arrive.
+  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()), 7);
+  const api::InferMessage message = api::InferMessage::Parse(stream, std::ssize(bytes), memory);
+  api::InferCall(Daemon(), message, memory, PatientCaller(), /*may_block=*/true)
+      .Finish()
+      .IgnoreError();
 }
 
 void RestRequest(std::string_view bytes) {
@@ -20,8 +25,9 @@ void RestRequest(std::string_view bytes) {
   // The server refuses other paths before it routes them.
   if (lines.size() < 5 || AsUtf8(lines[1]) != lines[1]) return;
   api::Core& core = Daemon();
+  MemoryBudget memory = core.NewRequestMemory();
   api::ServeRoute(core, {lines[0], lines[1], lines[4], std::string(lines[2]), std::string(lines[3]),
-                         PatientCaller()});
+                         PatientCaller(), memory});
   if (api::RoleForRoute(lines[0], lines[1]).value_or(api::Role::kUser) != api::Role::kAdministrator)
     return;
   for (const std::shared_ptr<Model>& model : core.models.Models())

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from harness import DIST
 
-from gpu_check import batch_convolution, conformance, models, resnet
+from gpu_check import batch_convolution, conformance, models, resnet, scaling
 from gpu_check.run import Run
 
-CHECKS_END, TIMINGS_END = 190, 460
-SECTIONS = ["conformance", "sanitizer", "models", "batch-convolution", "resnet"]
+CHECKS_END, TIMINGS_END, SCALING_END = 190, 460, 550
+SECTIONS = ["conformance", "sanitizer", "models", "batch-convolution", "resnet", "scaling"]
 
 
 def find_nvidia_libraries() -> None:
@@ -68,6 +68,9 @@ def main() -> int:
             batch_convolution.measure(run)
         if "resnet" in arguments.only:
             resnet.measure(run)
+        run.ends_after(SCALING_END)
+        if "scaling" in arguments.only:
+            scaling.measure(run)
         return run.finish()
 
 

@@ -83,8 +83,8 @@ class Run:
         return str(output)
 
     @contextlib.contextmanager
-    def daemon(self) -> Iterator[DaemonProcess]:
-        with DaemonProcess(f"--plugin-dir={self.scratch / 'plugins'}") as daemon:
+    def daemon(self, *flags: str) -> Iterator[DaemonProcess]:
+        with DaemonProcess(f"--plugin-dir={self.scratch / 'plugins'}", *flags) as daemon:
             watchdog = threading.Timer(self.seconds_left(), daemon.process.kill)
             watchdog.start()
             try:

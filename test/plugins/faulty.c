@@ -1,5 +1,6 @@
 /* A plugin in plain C whose convolutions are very fast, claim to be, and are wrong. Its softmax
  * marks the file named by $GATE, if there is one, and lasts until that is gone. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,8 +62,13 @@ static QuernStatus CreateKernel(QuernPlugin* plugin, QuernDevice* device,
 
 static void DestroyKernel(QuernKernel* kernel) { free(kernel); }
 
+/* The file gains a byte for each kernel that waits for it to go. */
 static void WaitAtGate(const char* path) {
-  if (path == NULL || truncate(path, 1) != 0) return;
+  const int file = path == NULL ? -1 : open(path, O_WRONLY | O_APPEND);
+  if (file < 0) return;
+  const ssize_t written = write(file, "w", 1);
+  close(file);
+  if (written != 1) return;
   while (access(path, F_OK) == 0) usleep(1000);
 }
 

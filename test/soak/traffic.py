@@ -49,7 +49,9 @@ class Client:
         self.grpc.start_stream(lambda result, error: self.streamed.put(error or result))
 
     def ids(self) -> Array:
-        return self.random.integers(0, len(TABLE), self.random.integers(1, [5, 13]))
+        """A few are long enough for a team of several cores, and for others to overtake."""
+        shape = (4, 1000) if self.random.random() < 0.01 else self.random.integers(1, [5, 13])
+        return self.random.integers(0, len(TABLE), shape)
 
     def unary(self, name: str, timeout: float = PATIENCE_SECONDS) -> None:
         ids, priority = self.ids(), int(self.random.integers(3))

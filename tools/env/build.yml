@@ -20,6 +20,9 @@ dependencies:
   - simdjson=4
   - cli11
   - xxhash
+  - libhwloc=2.13.0=default*
+  # hwloc links it, and its usual build would add 36 MB of ICU to the image.
+  - libxml2-16=2.15.4=hbdfff7e_1
   - libjpeg-turbo
   - libpng
   - zlib

@@ -66,7 +66,8 @@ class AttentionKernel : public sdk::Kernel {
               attention_.values.row_stride, attention_.values.column_stride, attention_.width,
               blocking_.values.In(scratch));
           const Share rows(attention_.rows, blocking_.parts, task % blocking_.parts);
-          for (int64_t first = rows.begin; first < rows.end(); first += AttentionBlocking::kRows)
+          for (int64_t first = rows.begin; first < rows.end() && !call.IsAbandoned();
+               first += AttentionBlocking::kRows)
             Attend(call, matrix, first, std::min(AttentionBlocking::kRows, rows.end() - first),
                    scratch);
         });

@@ -11,6 +11,9 @@ inline constexpr double kCyclesPerSecond = 3e9;
 // For one core, from memory. A model's weights are seldom still cached when their layer comes up.
 inline constexpr double kWeightBytesPerCycle = 4;
 
+// A run makes way for a shorter one only between tasks, so none should take longer.
+inline constexpr double kMaxTaskCycles = 15e6;
+
 // For work that is cut into equal tasks.
 inline double Seconds(double cycles, int64_t tasks, int64_t workers) {
   const auto rounds = static_cast<double>(sdk::CeilDiv(tasks, workers));

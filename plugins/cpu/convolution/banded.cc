@@ -177,8 +177,8 @@ class BandedKernel : public sdk::Kernel {
     const WindowInput source = widen_ ? WindowInput{design_.ring.In(scratch), design_.ring_rows - 1}
                                       : WindowInput{first_input + n * design_.input.batch_stride};
     sdk::Range held{0, 0};
-    for (int64_t y = upwards ? rows.end() - 1 : rows.begin; progress.rows_taken++ < rows.count;
-         y += upwards ? -1 : 1) {
+    for (int64_t y = upwards ? rows.end() - 1 : rows.begin;
+         progress.rows_taken++ < rows.count && !call.IsAbandoned(); y += upwards ? -1 : 1) {
       const sdk::Range needed{
           std::max<int64_t>(design_.window.Position(y, 0), 0),
           std::min(design_.window.Position(y, design_.window.taps - 1) + 1, design_.input.height)};

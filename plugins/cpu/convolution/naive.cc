@@ -21,7 +21,7 @@ class NaiveConvolutionKernel : public sdk::Kernel {
     call.ParallelFor(output.batch * output.channels * output.height, [&](int64_t task, int64_t) {
       const int64_t y = task % output.height, plane = task / output.height;
       const int64_t n = plane / output.channels, channel = plane % output.channels;
-      for (int64_t x = 0; x < output.width; ++x)
+      for (int64_t x = 0; x < output.width && !call.IsAbandoned(); ++x)
         Store(call, n, y, x, channel, Sum(call, n, y, x, channel));
     });
   }

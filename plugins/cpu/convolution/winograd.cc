@@ -73,14 +73,13 @@ class WinogradKernel : public PackedKernel {
       stages_.FinishChunk(call, filter, block, panels, blocking_.products.In(scratch(worker)));
     };
     if (blocking_.split == Split::kTiles) {
-      return ParallelForProducts(call, groups_ * blocking_.blocks,
-                                 [&](int64_t index, int64_t worker) {
-                                   const Block block = block_in(index, scratch(worker));
-                                   for (int64_t i = 0; i < block.tiles.count; ++i)
-                                     stages_.TransformInput(block, i);
-                                   for (int64_t chunk = 0; chunk < blocking_.chunks; ++chunk)
-                                     finish(block, chunk, worker);
-                                 });
+      return ParallelForProducts(
+          call, groups_ * blocking_.blocks, [&](int64_t index, int64_t worker) {
+            const Block block = block_in(index, scratch(worker));
+            for (int64_t i = 0; i < block.tiles.count; ++i) stages_.TransformInput(block, i);
+            for (int64_t chunk = 0; chunk < blocking_.chunks && !call.IsAbandoned(); ++chunk)
+              finish(block, chunk, worker);
+          });
     }
     for (int64_t index = 0; index < groups_ * blocking_.blocks; ++index) {
       const Block block = block_in(index, workspace);

@@ -71,7 +71,7 @@ class WinogradPerSampleKernel : public sdk::Kernel {
  private:
   void RunSample(const Call& call, int64_t sample, const float* input, float* output,
                  std::byte* scratch) const {
-    for (int64_t index = 0; index < blocking_.blocks; ++index) {
+    for (int64_t index = 0; index < blocking_.blocks && !call.IsAbandoned(); ++index) {
       const WinogradStages::Block block{0,
                                         sample,
                                         Share(blocking_.tiles, blocking_.blocks, index),

@@ -17,7 +17,8 @@ class NaiveSuppressionKernel : public SuppressionKernel {
     std::sort(order, order + count, [&](int32_t a, int32_t b) {
       return std::pair(scores[b], a) < std::pair(scores[a], b);
     });
-    for (int32_t i = 0; i < count && kept < *call.tensor<int64_t>(kMostKept); ++i) {
+    for (int32_t i = 0; i < count && kept < *call.tensor<int64_t>(kMostKept) && !call.IsAbandoned();
+         ++i) {
       const auto overlaps = [&, own = BoxAt(call, list, order[i])](int32_t other) {
         return own.IntersectionOverUnion(BoxAt(call, list, other)) >
                *call.tensor(kOverlapThreshold);

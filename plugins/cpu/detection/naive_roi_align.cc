@@ -21,7 +21,7 @@ class RoiAlignKernel : public sdk::Kernel {
       const int64_t box = plane / output_.channels, channel = plane % output_.channels;
       const auto& [image, columns, rows] = rois[box];
       const int64_t source = input_.Offset(image, 0, 0, channel);
-      for (int64_t y = 0; y < output_.height; ++y) {
+      for (int64_t y = 0; y < output_.height && !call.IsAbandoned(); ++y) {
         for (int64_t x = 0; x < output_.width; ++x)
           codec_.StoreReal(call.tensor(3), output_.Offset(box, y, x, channel),
                            Pool(call, source, rows, columns, y, x));

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "plugins/cpu/common/scratch.h"
+#include "plugins/cpu/common/sorting.h"
 #include "plugins/cpu/detection/suppression.h"
 
 namespace quern::cpu {
@@ -37,11 +38,11 @@ class VectorSuppressionKernel : public SuppressionKernel {
     const int64_t most = std::clamp<int64_t>(*call.tensor<int64_t>(kMostKept), 0, boxes_);
     BoxColumns kept{kept_.In(scratch), capacity_};
     int64_t batch = 2 * most;
-    for (int64_t* sorted = next; next < end && kept.count < most; ++next) {
+    for (int64_t* sorted = next; next < end && kept.count < most && !call.IsAbandoned(); ++next) {
       if (next == sorted) {
         sorted += std::min(batch, end - sorted);
         std::nth_element(next, sorted, end, std::greater());
-        std::sort(next, sorted, std::greater());
+        Sort(call, next, sorted, std::greater());
         batch *= 4;
       }
       const auto index = static_cast<int32_t>((*next & INT32_MAX) ^ INT32_MAX);

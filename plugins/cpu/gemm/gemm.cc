@@ -1,6 +1,7 @@
 #include "plugins/cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <cmath>
 #include <format>
 #include <utility>
 
@@ -83,6 +84,11 @@ Gemm::Gemm(GemmShape shape, GemmVariant variant, int64_t workers, int64_t scratc
     Refine(/*repeats_staging=*/scratch_floats_per_row > 0 && shape.task_columns == 0,
            variant.rounding.has_value());
   }
+  const double task_cycles = Product(shape.rows, shape.taps, shape.depth, shape.columns, 0.5) /
+                             Product(row_blocks_, column_parts_, VectorLanes());
+  column_parts_ = static_cast<int64_t>(
+      std::min(Product(panels_),
+               Product(column_parts_, std::max(1.0, std::ceil(task_cycles / kMaxTaskCycles)))));
 
   const int64_t rows = block_rows_ = CeilDiv(shape.rows, row_blocks_);
   inputs_ = scratch_.Add<const float*>(rows * shape.taps);

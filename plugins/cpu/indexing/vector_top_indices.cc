@@ -4,6 +4,7 @@
 #include "plugins/cpu/common/codec.h"
 #include "plugins/cpu/common/line_loop.h"
 #include "plugins/cpu/common/scratch.h"
+#include "plugins/cpu/common/sorting.h"
 #include "plugins/cpu/indexing/keys.h"
 #include "plugins/cpu/indexing/top_order.h"
 
@@ -103,8 +104,7 @@ class BestIndicesKernel : public KeyedLinesKernel<Key> {
     const sdk::StridedLoop::Axis& across = this->lines_.across();
     this->lines_.Parallel(call, [&](const LineLoop::Offsets& at, int64_t count, int64_t worker) {
       for (int64_t i = 0; i < count; ++i) {
-        RankLine(call.tensor(0), at[0] + i * across.strides[0],
-                 call.workspace() + worker * scratch_.bytes(),
+        RankLine(call, at[0] + i * across.strides[0], call.workspace() + worker * scratch_.bytes(),
                  call.tensor<int64_t>(1) + at[1] + i * across.strides[1]);
       }
     });
@@ -114,12 +114,12 @@ class BestIndicesKernel : public KeyedLinesKernel<Key> {
   // A key, with its position in the low 32 bits to settle ties.
   using Entry = std::conditional_t<sizeof(Key) == 4, int64_t, Wide>;
 
-  void RankLine(const void* input, int64_t first, std::byte* scratch, int64_t* output) const {
+  void RankLine(const Call& call, int64_t first, std::byte* scratch, int64_t* output) const {
     const sdk::StridedLoop::Axis& along = this->lines_.along();
     const int64_t length = along.extent, columns = RoundUp(2 * wanted_, 16),
                   tie_flip = this->last_wins_ ? 0 : INT32_MAX;
     Key* keys = keys_.In(scratch);
-    this->routines_.convert(this->format_, input, first, along.strides[0], length, keys);
+    this->routines_.convert(this->format_, call.tensor(0), first, along.strides[0], length, keys);
     Entry *const entries = entries_.In(scratch), *end = entries;
     const auto enter = [&](int64_t i) { *end++ = (Entry{keys[i]} << 32) | (i ^ tie_flip); };
     if (length >= 2 * columns) {
@@ -136,7 +136,7 @@ class BestIndicesKernel : public KeyedLinesKernel<Key> {
       std::nth_element(entries, entries + wanted_, end, std::greater());
       end = entries + wanted_;
     }
-    std::sort(entries, end, std::greater());
+    Sort(call, entries, end, std::greater());
     for (int64_t i = 0; i < wanted_; ++i)
       output[i * along.strides[1]] = static_cast<int64_t>(entries[i] & INT32_MAX) ^ tie_flip;
   }

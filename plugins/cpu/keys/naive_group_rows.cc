@@ -7,6 +7,7 @@
 #include "plugins/cpu/common/codec.h"
 #include "plugins/cpu/common/dense.h"
 #include "plugins/cpu/common/scratch.h"
+#include "plugins/cpu/common/sorting.h"
 
 namespace quern::cpu {
 namespace {
@@ -39,6 +40,7 @@ class GroupRowsKernel : public sdk::Kernel {
     std::fill_n(slots, slot_count_, -1);
     auto* groups = call.tensor<int64_t>(1);
     for (int32_t row = 0; row < rows_; ++row) {
+      call.StopIfAbandoned();
       uint64_t slot = Hash(keys_of(row)) & (slot_count_ - 1);
       const auto is_same = [](uint64_t a, uint64_t b) { return a == b; };
       while (slots[slot] >= 0 && !std::ranges::equal(keys_of(slots[slot]), keys_of(row), is_same))
@@ -51,7 +53,7 @@ class GroupRowsKernel : public sdk::Kernel {
     }
     if (!sorts_) return;
 
-    std::sort(firsts, firsts + count, [&](int32_t a, int32_t b) {
+    Sort(call, firsts, firsts + count, [&](int32_t a, int32_t b) {
       return std::ranges::lexicographical_compare(keys_of(a), keys_of(b));
     });
     int32_t* ranks = slots;

@@ -83,7 +83,7 @@ class LinearAttentionKernel : public sdk::Kernel {
               state + row * kStateStrip, 1, width);
     }
     std::array<float, kStateStrip> value{}, mixed{};
-    for (int64_t token = 0; token < shape[1]; ++token) {
+    for (int64_t token = 0; token < shape[1] && !call.IsAbandoned(); ++token) {
       const auto line = [&](Operand operand) {
         return StridedFloats{At(call, operand, {sample, token, head}), LastStride(operand)};
       };

@@ -27,7 +27,7 @@ class DeterminantKernel : public sdk::Kernel {
           reinterpret_cast<double*>(call.workspace()) + (count_ > 1 ? worker : 0) * CopyCount();
       for (int64_t matrix = task * grain; matrix < std::min(count_, (task + 1) * grain); ++matrix) {
         for (int64_t i = 0; i < area; ++i) copy[i] = codec_.Real(call.tensor(0), matrix * area + i);
-        codec_.StoreReal(call.tensor(1), matrix, Eliminate(copy));
+        codec_.StoreReal(call.tensor(1), matrix, Eliminate(call, copy));
       }
     });
   }
@@ -35,9 +35,9 @@ class DeterminantKernel : public sdk::Kernel {
  private:
   int64_t CopyCount() const { return RoundUp(size_ * size_, 8); }
 
-  double Eliminate(double* corner) const {
+  double Eliminate(const Call& call, double* corner) const {
     double product = 1;
-    for (int64_t left = size_; left > 0; --left) {
+    for (int64_t left = size_; left > 0 && !call.IsAbandoned(); --left) {
       double* best = corner;
       for (int64_t i = 1; i < left; ++i) {
         double* row = corner + i * size_;

@@ -17,6 +17,7 @@ class NaivePoolingKernel : public sdk::Kernel {
     ForEachOutputRow(call, p.output, [&](int64_t n, int64_t y, sdk::Range columns) {
       for (int64_t x = columns.begin; x < columns.end; ++x) {
         for (int64_t c = 0; c < p.output.channels; ++c) {
+          if (call.IsAbandoned()) return;
           codec_.StoreReal(call.tensor(1), p.output.Offset(n, y, x, c),
                            Pool(call.tensor(0), n, y, x, c));
         }

@@ -29,7 +29,7 @@ class PoolingIndicesKernel : public sdk::Kernel {
       const int64_t first = task / deep.outputs * volume;
       int64_t* output = call.tensor<int64_t>(1) + task * high.outputs * wide.outputs;
       const Taps layers = deep.At(task % deep.outputs);
-      for (int64_t y = 0; y < high.outputs; ++y) {
+      for (int64_t y = 0; y < high.outputs && !call.IsAbandoned(); ++y) {
         const Taps rows = high.At(y);
         for (int64_t x = 0; x < wide.outputs; ++x) {
           const int64_t best = FindBest(call.tensor<T>(0) + first, layers, rows, wide.At(x));

@@ -1,5 +1,7 @@
 #include "plugins/cpu/quantized/panels.h"
 
+#include <cmath>
+
 #include "plugins/cpu/common/cost.h"
 #include "plugins/cpu/convolution/gemm_convolution.h"
 
@@ -32,6 +34,11 @@ Panels::Panels(const Problem& problem, const Layer& layer, const Options& option
     column_parts_ = by_rows_ ? parts : RoundUp(std::max<int64_t>(parts, 1), workers);
     column_parts_ = std::clamp<int64_t>(column_parts_, 1, units);
     if (tasks() < workers) row_blocks_ = std::min(CeilDiv(workers, groups_ * column_parts_), tiles);
+  }
+  const double task_cycles = options.cycles / Product(tasks());
+  if (task_cycles > kMaxTaskCycles) {
+    column_parts_ = static_cast<int64_t>(
+        std::min(Product(units), Product(column_parts_, std::ceil(task_cycles / kMaxTaskCycles))));
   }
   output_offsets_ = scratch.Add<int64_t>(task_rows());
   addend_offsets_ = scratch.Add<int64_t>(task_rows());

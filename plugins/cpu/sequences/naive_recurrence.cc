@@ -60,7 +60,7 @@ class RecurrenceKernel : public sdk::Kernel {
     const int64_t length = Length(call, n);
     for (int64_t i = 0; i < states_ * size_; ++i)
       state[i] = Read(call, kInitialStates + i / size_, {n, i % size_});
-    for (int64_t step = 0; step < steps_; ++step) {
+    for (int64_t step = 0; step < steps_ && !call.IsAbandoned(); ++step) {
       const int64_t time = reverse_ && step < length ? length - 1 - step : step;
       if (step < length) Advance(call, time, n, state);
       for (int64_t i = 0; i < size_; ++i)

@@ -139,7 +139,7 @@ class PackedStepsKernel : public PackedKernel {
       Start(operands, n);
       longest = std::max(longest, operands.lengths[n]);
     }
-    for (int64_t step = 0; step < longest; ++step) {
+    for (int64_t step = 0; step < longest && !operands.call.IsAbandoned(); ++step) {
       for (const Phase& phase : phases_) {
         for (int64_t panel = 0; panel < panels_; ++panel)
           Advance(operands, step, phase, Zigzag(panel, panels_, 1, step), block, worker);

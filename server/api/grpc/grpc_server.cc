@@ -4,13 +4,12 @@
 
 #include "absl/time/clock.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/server_interceptor.h"
 #include "server/api/grpc/services.h"
-#include "server/api/readiness_monitor.h"
 #include "server/api/sockets.h"
 
 namespace quern::api {
@@ -30,51 +29,55 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Endpo
   return grpc::SslServerCredentials(options);
 }
 
-// gRPC refuses a message that it cannot decode before any service sees the call.
-class UnreadableMessageLog final : public grpc::experimental::ServerInterceptorFactoryInterface {
+// Reflection is gRPC's own service, and anyone may call it.
+class ReflectionGuard final : public grpc::experimental::ServerInterceptorFactoryInterface {
  public:
-  explicit UnreadableMessageLog(FailureLog& log) : log_(log) {}
+  explicit ReflectionGuard(Intake& intake) : intake_(intake) {}
 
   grpc::experimental::Interceptor* CreateServerInterceptor(
       grpc::experimental::ServerRpcInfo* call) override {
-    // In a stream, no message is also how the client ends its side.
-    if (call->type() != grpc::experimental::ServerRpcInfo::Type::UNARY) return nullptr;
-    return new Watcher(log_, call->method());
+    if (!std::string_view(call->method()).starts_with("/grpc.reflection.")) return nullptr;
+    return new Watcher(intake_, *call->server_context());
   }
 
  private:
   struct Watcher final : grpc::experimental::Interceptor {
-    Watcher(FailureLog& log, const char* method) : log(log), method(method) {}
+    Watcher(Intake& intake, grpc::ServerContextBase& context) : intake(intake), context(context) {}
 
+    // The context has no call until the first of these.
     void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
       if (batch->QueryInterceptionHookPoint(
-              grpc::experimental::InterceptionHookPoints::POST_RECV_MESSAGE) &&
-          batch->GetRecvMessage() == nullptr) {
-        log.Record(absl::StrCat("a gRPC call of ", method),
-                   absl::InternalError("its message is not the protobuf that the call takes"));
+              grpc::experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+        reading.emplace(intake, context, Intake::Sender::kStranger);
+      }
+      // The reading holds on to the call, which owns this.
+      if (batch->QueryInterceptionHookPoint(
+              grpc::experimental::InterceptionHookPoints::PRE_SEND_STATUS)) {
+        reading.reset();
       }
       batch->Proceed();
     }
 
-    FailureLog& log;
-    const char* method;
+    Intake& intake;
+    grpc::ServerContextBase& context;
+    std::optional<Intake::Reading> reading;
   };
 
-  FailureLog& log_;
+  Intake& intake_;
 };
 
 }  // namespace
 
-GrpcServer::GrpcServer(ReadinessMonitor& readiness) : readiness_(readiness) {}
+GrpcServer::GrpcServer(Core& core)
+    : intake_(std::make_unique<Intake>(core.models.engine().cpu().memory())) {}
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& endpoint,
-                                                              const ConnectionAge& age, Core& core,
-                                                              ReadinessMonitor& readiness) {
-  grpc::EnableDefaultHealthCheckService(true);
+                                                              const ConnectionAge& age,
+                                                              Core& core) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  std::unique_ptr<GrpcServer> self(new GrpcServer(readiness));
-  self->services_.push_back(NewInferenceService(core));
-  self->services_.push_back(NewQuernService(core));
+  std::unique_ptr<GrpcServer> self(new GrpcServer(core));
+  for (const auto create : {NewHealthService, NewInferenceService, NewQuernService})
+    self->services_.push_back(create(core, *self->intake_));
 
   grpc::ServerBuilder builder;
   ABSL_ASSIGN_OR_RETURN(const auto credentials, Credentials(endpoint.tls));
@@ -85,6 +88,11 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
   }
   // Otherwise a second daemon would silently take half of the first one's connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // For what the intake cannot see, such as a message that arrives very slowly. Past this, gRPC
+  // ends calls itself.
+  constexpr int64_t kMarginBytes = 256 << 20;
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(
+      core.models.engine().cpu().memory().limit_bytes() + kMarginBytes));
   builder.SetMaxReceiveMessageSize(static_cast<int>(core.max_request_bytes));
   for (const auto& [name, time] : {std::pair(GRPC_ARG_MAX_CONNECTION_AGE_MS, age.limit),
                                    {GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, age.grace}}) {
@@ -92,21 +100,16 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
     if (millis > 0) builder.AddChannelArgument(name, static_cast<int>(millis));
   }
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
-  interceptors.push_back(std::make_unique<UnreadableMessageLog>(core.failures));
+  interceptors.push_back(std::make_unique<ReflectionGuard>(*self->intake_));
   builder.experimental().SetInterceptorCreators(std::move(interceptors));
   for (const auto& service : self->services_) builder.RegisterService(service.get());
   self->server_ = builder.BuildAndStart();
   if (self->server_ == nullptr) return endpoint.CannotListen("gRPC");
-  readiness.Listen([health = self->server_->GetHealthCheckService()](bool ready) {
-    health->SetServingStatus(ready);
-  });
   return self;
 }
 
 void GrpcServer::Drain(absl::Time deadline) {
   if (server_ == nullptr || std::exchange(drained_, true)) return;
-  readiness_.Listen(nullptr);
-  server_->GetHealthCheckService()->Shutdown();
   // Long enough for a connection that has just opened to bring its call.
   constexpr absl::Duration kLinger = absl::Milliseconds(500);
   StopListening(port_, std::min(deadline, absl::Now() + kLinger));

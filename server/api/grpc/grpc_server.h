@@ -15,7 +15,7 @@ class Service;
 namespace quern::api {
 
 struct Core;
-class ReadinessMonitor;
+class Intake;
 
 // Serves inference, Quern's own calls, health and reflection.
 class GrpcServer {
@@ -26,8 +26,7 @@ class GrpcServer {
     absl::Duration limit, grace;
   };
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Endpoint& endpoint,
-                                                           const ConnectionAge& age, Core& core,
-                                                           ReadinessMonitor& readiness);
+                                                           const ConnectionAge& age, Core& core);
   ~GrpcServer();
 
   int port() const { return port_; }
@@ -36,9 +35,9 @@ class GrpcServer {
   void Drain(absl::Time deadline);
 
  private:
-  explicit GrpcServer(ReadinessMonitor& readiness);
+  explicit GrpcServer(Core& core);
 
-  ReadinessMonitor& readiness_;
+  const std::unique_ptr<Intake> intake_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;

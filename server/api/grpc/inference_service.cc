@@ -1,4 +1,3 @@
-#include "proto/inference.grpc.pb.h"
 #include "server/api/grpc/inference_stream.h"
 #include "server/api/grpc/services.h"
 #include "server/api/inference_messages.h"
@@ -8,133 +7,111 @@ namespace quern::api {
 namespace {
 
 namespace pb = inference;
-using grpc::ServerContext;
-using grpc::Status;
 
-// Other calls block their own thread, on which a request can then run.
-using Base = pb::GRPCInferenceService::WithCallbackMethod_ModelStreamInfer<
-    pb::GRPCInferenceService::Service>;
+// It blocks its thread, on which the request can then run.
+absl::Status Infer(GrpcCall& call) {
+  grpc::ByteBuffer bytes;
+  ABSL_RETURN_IF_ERROR(call.Read(bytes));
+  const InferMessage message = DecodeInferMessage(bytes, call.memory());
+  call.AwaitModel(message.fields.model_name());
+  ABSL_ASSIGN_OR_RETURN(
+      InferReply reply,
+      InferCall(call.core(), message, call.memory(), call.caller(), /*may_block=*/true).Finish());
+  call.Reply(Encode(std::move(reply)));
+  return absl::OkStatus();
+}
 
-class InferenceService final : public Base {
- public:
-  explicit InferenceService(Core& core) : core_(core) {}
+void AddServerMethods(Service& service, Core& core) {
+  // Anyone may ask these two, and their requests say nothing, so they are not read.
+  service.Add("ServerLive", Role::kAnyone, [](GrpcCall& call) {
+    pb::ServerLiveResponse response;
+    response.set_live(true);
+    return call.Reply(response);
+  });
+  service.Add("ServerReady", Role::kAnyone, [&](GrpcCall& call) {
+    pb::ServerReadyResponse response;
+    response.set_ready(core.ready());
+    return call.Reply(response);
+  });
+  service.AddUnary<pb::ServerMetadataRequest>(
+      "ServerMetadata", Role::kUser, [&](GrpcCall& call, const auto&) {
+        // Quern's client sizes the chunks of an upload by this.
+        call.context().AddInitialMetadata("quern-max-request-bytes",
+                                          absl::StrCat(core.max_request_bytes));
+        return ServerMetadata(core);
+      });
+}
 
-  Status ServerLive(ServerContext*, const pb::ServerLiveRequest*,
-                    pb::ServerLiveResponse* response) override {
-    response->set_live(true);
-    return Status::OK;
-  }
+template <typename Request, typename Question>
+void AddQuestion(Service& service, std::string_view method, Question question) {
+  service.AddUnary<Request>(
+      method, Role::kUser, [question](GrpcCall& call, const Request& request) {
+        call.AwaitModel(request.name());
+        return question(call.core().models, request.name(), request.version());
+      });
+}
 
-  Status ServerReady(ServerContext*, const pb::ServerReadyRequest*,
-                     pb::ServerReadyResponse* response) override {
-    response->set_ready(core_.ready());
-    return Status::OK;
-  }
+absl::StatusOr<pb::ModelConfigResponse> ConfigResponse(ModelRegistry& models,
+                                                       const std::string& name,
+                                                       const std::string& version) {
+  pb::ModelConfigResponse response;
+  ABSL_ASSIGN_OR_RETURN(*response.mutable_config(), Config(models, name, version));
+  return response;
+}
 
-  Status ServerMetadata(ServerContext* context, const pb::ServerMetadataRequest*,
-                        pb::ServerMetadataResponse* response) override {
-    // Quern's client sizes the chunks of an upload by this.
-    context->AddInitialMetadata("quern-max-request-bytes", absl::StrCat(core_.max_request_bytes));
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return api::ServerMetadata(core_); });
-  }
+void AddModelMethods(Service& service, ModelRegistry& models) {
+  AddQuestion<pb::ModelMetadataRequest>(service, "ModelMetadata", Metadata);
+  AddQuestion<pb::ModelConfigRequest>(service, "ModelConfig", ConfigResponse);
+  AddQuestion<pb::ModelStatisticsRequest>(service, "ModelStatistics", StatisticsOf);
+  service.AddUnary<pb::ModelReadyRequest>(
+      "ModelReady", Role::kUser, [&](GrpcCall&, const auto& request) {
+        pb::ModelReadyResponse response;
+        response.set_ready(IsReady(models, request.name(), request.version()));
+        return response;
+      });
+  service.AddUnary<pb::RepositoryIndexRequest>(
+      "RepositoryIndex", Role::kUser,
+      [&](GrpcCall&, const auto& request) { return Index(models, request.ready()); });
+  service.Add("RepositoryModelLoad", Role::kAdministrator, [&](GrpcCall& call) -> absl::Status {
+    pb::RepositoryModelLoadRequest request;
+    ABSL_RETURN_IF_ERROR(call.Read(request));
+    ABSL_RETURN_IF_ERROR(Load(models, std::move(request), call.TakeReservation(), call.caller()));
+    return call.Reply(pb::RepositoryModelLoadResponse());
+  });
+  service.AddUnary<pb::RepositoryModelUnloadRequest>(
+      "RepositoryModelUnload", Role::kAdministrator,
+      [&](GrpcCall&, const auto& request) { return models.Unload(request.model_name()); });
+}
 
-  Status ModelReady(ServerContext* context, const pb::ModelReadyRequest* request,
-                    pb::ModelReadyResponse* response) override {
-    return Guarded(core_, context, Role::kUser, [&] {
-      response->set_ready(IsReady(core_.models, request->name(), request->version()));
-      return absl::OkStatus();
-    });
-  }
-
-  Status ModelMetadata(ServerContext* context, const pb::ModelMetadataRequest* request,
-                       pb::ModelMetadataResponse* response) override {
-    return GuardedWithModel(core_, context, Role::kUser, request->name(), response, [&] {
-      return Metadata(core_.models, request->name(), request->version());
-    });
-  }
-
-  Status ModelInfer(ServerContext* context, const pb::ModelInferRequest* request,
-                    pb::ModelInferResponse* response) override {
-    return GuardedWithModel(core_, context, Role::kUser, request->model_name(), response, [&] {
-      return InferCall(core_, *request, CallerOf(*context), /*may_block=*/true).Finish();
-    });
-  }
-
-  StreamReactor* ModelStreamInfer(grpc::CallbackServerContext* context) override {
-    return NewInferenceStream(core_, *context);
-  }
-
-  Status ModelConfig(ServerContext* context, const pb::ModelConfigRequest* request,
-                     pb::ModelConfigResponse* response) override {
-    return GuardedWithModel(
-        core_, context, Role::kUser, request->name(), response->mutable_config(),
-        [&] { return Config(core_.models, request->name(), request->version()); });
-  }
-
-  Status ModelStatistics(ServerContext* context, const pb::ModelStatisticsRequest* request,
-                         pb::ModelStatisticsResponse* response) override {
-    return GuardedWithModel(core_, context, Role::kUser, request->name(), response, [&] {
-      return StatisticsOf(core_.models, request->name(), request->version());
-    });
-  }
-
-  Status RepositoryIndex(ServerContext* context, const pb::RepositoryIndexRequest* request,
-                         pb::RepositoryIndexResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return Index(core_.models, request->ready()); });
-  }
-
-  Status RepositoryModelLoad(ServerContext* context, const pb::RepositoryModelLoadRequest* request,
-                             pb::RepositoryModelLoadResponse*) override {
-    return Guarded(core_, context, Role::kAdministrator,
-                   [&] { return Load(core_.models, *request, CallerOf(*context)); });
-  }
-
-  Status RepositoryModelUnload(ServerContext* context,
-                               const pb::RepositoryModelUnloadRequest* request,
-                               pb::RepositoryModelUnloadResponse*) override {
-    return Guarded(core_, context, Role::kAdministrator,
-                   [&] { return core_.models.Unload(request->model_name()); });
-  }
-
-  Status SystemSharedMemoryStatus(ServerContext* context,
-                                  const pb::SystemSharedMemoryStatusRequest* request,
-                                  pb::SystemSharedMemoryStatusResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return core_.shared_memory.Describe(request->name()); });
-  }
-
-  Status SystemSharedMemoryRegister(ServerContext* context,
-                                    const pb::SystemSharedMemoryRegisterRequest* request,
-                                    pb::SystemSharedMemoryRegisterResponse*) override {
-    return Guarded(core_, context, Role::kUser,
-                   [&] { return core_.shared_memory.Register(*request); });
-  }
-
-  Status SystemSharedMemoryUnregister(ServerContext* context,
-                                      const pb::SystemSharedMemoryUnregisterRequest* request,
-                                      pb::SystemSharedMemoryUnregisterResponse*) override {
-    return Guarded(core_, context, Role::kUser, [&] {
-      core_.shared_memory.Unregister(request->name());
-      return absl::OkStatus();
-    });
-  }
-
-  Status CudaSharedMemoryUnregister(ServerContext* context,
-                                    const pb::CudaSharedMemoryUnregisterRequest*,
-                                    pb::CudaSharedMemoryUnregisterResponse*) override {
-    return Guarded(core_, context, Role::kUser, [&] { return absl::OkStatus(); });
-  }
-
- private:
-  Core& core_;
-};
+void AddSharedMemoryMethods(Service& service, SharedMemory& regions) {
+  service.AddUnary<pb::SystemSharedMemoryStatusRequest>(
+      "SystemSharedMemoryStatus", Role::kUser,
+      [&](GrpcCall&, const auto& request) { return regions.Describe(request.name()); });
+  service.AddUnary<pb::SystemSharedMemoryRegisterRequest>(
+      "SystemSharedMemoryRegister", Role::kUser,
+      [&](GrpcCall&, const auto& request) { return regions.Register(request); });
+  service.AddUnary<pb::SystemSharedMemoryUnregisterRequest>(
+      "SystemSharedMemoryUnregister", Role::kUser, [&](GrpcCall&, const auto& request) {
+        regions.Unregister(request.name());
+        return absl::OkStatus();
+      });
+  service.AddUnary<pb::CudaSharedMemoryUnregisterRequest>(
+      "CudaSharedMemoryUnregister", Role::kUser,
+      [](GrpcCall&, const auto&) { return absl::OkStatus(); });
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewInferenceService(Core& core) {
-  return std::make_unique<InferenceService>(core);
+std::unique_ptr<Service> NewInferenceService(Core& core, Intake& intake) {
+  auto service = std::make_unique<Service>("inference.GRPCInferenceService", core, intake);
+  service->Add("ModelInfer", Role::kUser, Infer);
+  service->AddReactor("ModelStreamInfer", [&](grpc::CallbackServerContext* context) {
+    return NewInferenceStream(core, intake, *context);
+  });
+  AddServerMethods(*service, core);
+  AddModelMethods(*service, core.models);
+  AddSharedMemoryMethods(*service, core.shared_memory);
+  return service;
 }
 
 }  // namespace quern::api

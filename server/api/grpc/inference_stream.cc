@@ -3,7 +3,6 @@
 #include <list>
 #include <thread>
 
-#include "server/api/grpc/services.h"
 #include "server/api/inference_messages.h"
 #include "server/engine/system/text.h"
 
@@ -16,8 +15,10 @@ constexpr size_t kMaxUnanswered = 128;
 // gRPC's threads must not block, so one of its own waits for each answer in turn.
 class InferenceStream final : public StreamReactor {
  public:
-  InferenceStream(Core& core, grpc::CallbackServerContext& context)
+  InferenceStream(Core& core, Intake& intake, grpc::CallbackServerContext& context)
       : core_(core),
+        intake_(intake),
+        context_(context),
         caller_{[this, &context] { return abandoned_ || context.IsCancelled(); },
                 CallerOf(context).deadline},
         ends_on_error_(WantsStatuses(context)),
@@ -34,7 +35,12 @@ class InferenceStream final : public StreamReactor {
 
  private:
   struct Item {
-    inference::ModelInferRequest request;
+    Item(const Core& core, grpc::ByteBuffer& bytes)
+        : memory(core.NewRequestMemory()), message(DecodeInferMessage(bytes, memory)) {}
+    const std::string& model() const { return message.fields.model_name(); }
+
+    MemoryBudget memory;
+    InferMessage message;
     std::optional<InferCall> call;
   };
 
@@ -50,22 +56,25 @@ class InferenceStream final : public StreamReactor {
   }
 
   void ReadIfThereIsRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!end_ && items_.size() < kMaxUnanswered && !std::exchange(reading_, true))
-      StartRead(&incoming_);
+    if (end_ || items_.size() >= kMaxUnanswered || std::exchange(reading_, true)) return;
+    arrival_.emplace(intake_, context_, Intake::Sender::kStream);
+    StartRead(&incoming_);
   }
 
   void OnReadDone(bool ok) override {
-    if (!ok) return Close(absl::OkStatus());
     const absl::MutexLock lock(mutex_);
+    const absl::Status refusal = arrival_->refusal();
+    arrival_.reset();
+    if (!refusal.ok()) core_.failures.Record("a gRPC stream", refusal);
+    if (!end_ && (!ok || !refusal.ok())) end_ = refusal;
     if (end_) return;
-    Item& item = items_.emplace_back();
-    item.request.Swap(&incoming_);
-    if (!core_.models.IsAwaited(item.request.model_name())) Submit(item);
+    Item& item = items_.emplace_back(core_, incoming_);
+    if (!core_.models.IsAwaited(item.model())) Submit(item);
   }
 
   // Nothing more is read until then, which keeps the requests in order.
   void Submit(Item& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    item.call.emplace(core_, item.request, caller_, /*may_block=*/false);
+    item.call.emplace(core_, item.message, item.memory, caller_, /*may_block=*/false);
     reading_ = false;
     ReadIfThereIsRoom();
   }
@@ -107,38 +116,39 @@ class InferenceStream final : public StreamReactor {
 
   void Answer(Item& item) {
     if (!item.call) {
-      core_.AwaitModel(item.request.model_name(), caller_);
+      core_.AwaitModel(item.model(), caller_);
       const absl::MutexLock lock(mutex_);
       Submit(item);
     }
-    absl::StatusOr<inference::ModelInferResponse> answer = item.call->Finish();
+    absl::StatusOr<InferReply> answer = item.call->Finish();
     if (!answer.ok()) {
-      core_.failures.Record(
-          absl::StrCat("a streamed request for model '", item.request.model_name(), "'"),
-          answer.status());
+      core_.failures.Record(absl::StrCat("a streamed request for model '", item.model(), "'"),
+                            answer.status());
     }
     if (abandoned_) return;
     if (!answer.ok() && ends_on_error_) return Abandon(answer.status());
-    inference::ModelStreamInferResponse message;
-    inference::ModelInferResponse& response = *message.mutable_infer_response();
-    if (answer.ok()) response.Swap(&*answer);
-    message.set_error_message(AsUtf8(answer.status().message()));
-    response.set_id(item.request.id());
-    (*response.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    const std::string error = AsUtf8(answer.status().message());
+    InferReply reply = answer.ok() ? *std::move(answer) : InferReply();
+    reply.message.set_id(item.message.fields.id());
+    (*reply.message.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    const grpc::ByteBuffer message = EncodeForStream(std::move(reply), error);
     StartWrite(&message);
     const absl::MutexLock lock(mutex_, absl::Condition(&written_));
     written_ = false;
   }
 
   Core& core_;
+  Intake& intake_;
+  grpc::CallbackServerContext& context_;
   const Caller caller_;
   const bool ends_on_error_;
   std::atomic<bool> abandoned_ = false;
-  inference::ModelInferRequest incoming_;
+  grpc::ByteBuffer incoming_;
 
   absl::Mutex mutex_;
   std::list<Item> items_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Intake::Reading> arrival_ ABSL_GUARDED_BY(mutex_);
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool written_ ABSL_GUARDED_BY(mutex_) = false;
 
@@ -148,8 +158,9 @@ class InferenceStream final : public StreamReactor {
 
 }  // namespace
 
-StreamReactor* NewInferenceStream(Core& core, grpc::CallbackServerContext& context) {
-  return new InferenceStream(core, context);
+StreamReactor* NewInferenceStream(Core& core, Intake& intake,
+                                  grpc::CallbackServerContext& context) {
+  return new InferenceStream(core, intake, context);
 }
 
 }  // namespace quern::api

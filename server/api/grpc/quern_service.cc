@@ -1,5 +1,4 @@
 #include "absl/time/clock.h"
-#include "proto/service.grpc.pb.h"
 #include "server/api/cache_messages.h"
 #include "server/api/grpc/services.h"
 #include "server/api/grpc/upload.h"
@@ -10,145 +9,94 @@
 namespace quern::api {
 namespace {
 
-using grpc::ServerContext;
-using grpc::Status;
-using ProfileStream = grpc::ServerWriter<v1::ProfileResponse>;
-
 // Streams progress, a few times a second, and follows the call's cancellation.
-template <typename Response, typename Stream>
-Observer Watch(ServerContext& context, Stream& stream) {
-  auto report = [&stream, next = absl::InfinitePast()](std::string_view activity, size_t done,
-                                                       size_t total) mutable {
+template <typename Response>
+Observer Watch(GrpcCall& call) {
+  auto report = [&call, next = absl::InfinitePast()](std::string_view activity, size_t done,
+                                                     size_t total) mutable {
     if (absl::Now() < next) return;
     next = absl::Now() + absl::Milliseconds(100);
     Response response;
     response.mutable_progress()->set_activity(activity);
     response.mutable_progress()->set_done(done);
     response.mutable_progress()->set_total(total);
-    stream.Write(response);
+    call.Write(response).IgnoreError();
   };
-  return {report, [&context] { return context.IsCancelled(); }};
+  return {report, call.caller().has_left};
 }
 
-class QuernService final : public v1::Quern::Service {
- public:
-  explicit QuernService(Core& core) : core_(core), models_(core.models) {}
+template <typename Request>
+absl::StatusOr<v1::ProfileResponse> StreamProfile(GrpcCall& call, const Request& request) {
+  absl::StatusOr<v1::Profile> profile =
+      Profile(call.core().models, request, Watch<v1::ProfileResponse>(call));
+  if (absl::IsCancelled(profile.status())) LogInfo("a profile was cancelled");
+  v1::ProfileResponse response;
+  ABSL_ASSIGN_OR_RETURN(*response.mutable_profile(), std::move(profile));
+  return response;
+}
 
-  Status UploadModel(ServerContext* context, UploadStream* stream) override {
-    return Guarded(core_, context, Role::kAdministrator, [&] {
-      return Upload(models_, *stream, Watch<v1::UploadModelResponse>(*context, *stream));
-    });
-  }
+absl::StatusOr<v1::ProfileResponse> ProfileModel(GrpcCall& call,
+                                                 const v1::ProfileModelRequest& request) {
+  ABSL_RETURN_IF_ERROR(call.Require(request.last() ? Role::kAdministrator : Role::kUser));
+  call.AwaitModel(request.model_name());
+  return StreamProfile(call, request);
+}
 
-  Status ListDevices(ServerContext* context, const v1::ListDevicesRequest*,
-                     v1::ListDevicesResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return Devices(models_.engine()); });
-  }
+absl::StatusOr<v1::PlanModelResponse> PlanModel(GrpcCall& call,
+                                                const v1::PlanModelRequest& request) {
+  ABSL_RETURN_IF_ERROR(call.Require(
+      request.file_name().empty() && !request.last() ? Role::kUser : Role::kAdministrator));
+  call.AwaitModel(request.model_name());
+  return DescribePlan(call.core().models, request, {.cancelled = call.caller().has_left});
+}
 
-  Status ProfileModel(ServerContext* context, const v1::ProfileModelRequest* request,
-                      ProfileStream* stream) override {
-    return Guarded(core_, context, request->last() ? Role::kAdministrator : Role::kUser, [&] {
-      core_.AwaitModel(request->model_name(), CallerOf(*context));
-      return StreamProfile(*context, *request, *stream);
-    });
-  }
-
-  Status ProfileOperator(ServerContext* context, const v1::ProfileOperatorRequest* request,
-                         ProfileStream* stream) override {
-    return Guarded(core_, context, Role::kAdministrator,
-                   [&] { return StreamProfile(*context, *request, *stream); });
-  }
-
-  Status PlanModel(ServerContext* context, const v1::PlanModelRequest* request,
-                   v1::PlanModelResponse* response) override {
-    return GuardedWithModel(
-        core_, context,
-        request->file_name().empty() && !request->last() ? Role::kUser : Role::kAdministrator,
-        request->model_name(), response, [&] {
-          return DescribePlan(models_, *request,
-                              {.cancelled = [&] { return context->IsCancelled(); }});
-        });
-  }
-
-  Status ExportModel(ServerContext* context, const v1::ExportModelRequest* request,
-                     v1::ExportModelResponse* response) override {
-    return AskModel(context, Export, *request, response);
-  }
-
-  Status GetState(ServerContext* context, const v1::GetStateRequest* request,
-                  v1::GetStateResponse* response) override {
-    return AskModel(context, Get, *request, response);
-  }
-
-  Status SetState(ServerContext* context, const v1::SetStateRequest* request,
-                  v1::SetStateResponse* response) override {
-    return AskModel(context, Set, *request, response);
-  }
-
-  Status ResetState(ServerContext* context, const v1::ResetStateRequest* request,
-                    v1::ResetStateResponse* response) override {
-    return AskModel(context, Reset, *request, response);
-  }
-
-  Status ListCache(ServerContext* context, const v1::ListCacheRequest*,
-                   v1::ListCacheResponse* response) override {
-    return Guarded(core_, context, Role::kUser, response,
-                   [&] { return ListCaches(models_.engine()); });
-  }
-
-  Status ExportCache(ServerContext* context, const v1::ExportCacheRequest*,
-                     v1::ExportCacheResponse* response) override {
-    return Guarded(core_, context, Role::kAdministrator, response,
-                   [&] { return ExportCaches(models_.engine()); });
-  }
-
-  Status ImportCache(ServerContext* context, const v1::ImportCacheRequest* request,
-                     v1::ImportCacheResponse* response) override {
-    return Guarded(core_, context, Role::kAdministrator, response,
-                   [&] { return ImportCaches(models_.engine(), request->file()); });
-  }
-
-  Status ClearCache(ServerContext* context, const v1::ClearCacheRequest*,
-                    v1::ClearCacheResponse*) override {
-    return Guarded(core_, context, Role::kAdministrator,
-                   [&] { return ClearCaches(models_.engine()); });
-  }
-
- private:
-  template <typename Question, typename Request, typename Response>
-  Status AskModel(ServerContext* context, Question question, const Request& request,
-                  Response* response) {
+// An administrator's question to a loaded model.
+template <typename Request, typename Response>
+void AddAdministration(Service& service, std::string_view method,
+                       absl::StatusOr<Response> (*question)(const Model&, const Request&)) {
+  const auto ask = [question](GrpcCall& call, const Request& request) -> absl::StatusOr<Response> {
     std::string_view version;
     if constexpr (requires { request.model_version(); }) version = request.model_version();
-    return GuardedWithModel(core_, context, Role::kAdministrator, request.model_name(), response,
-                            [&]() -> absl::StatusOr<Response> {
-                              ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
-                                                    models_.Find(request.model_name(), version));
-                              return question(*model, request);
-                            });
-  }
+    call.AwaitModel(request.model_name());
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
+                          call.core().models.Find(request.model_name(), version));
+    return question(*model, request);
+  };
+  service.AddUnary<Request>(method, Role::kAdministrator, ask);
+}
 
-  template <typename Request>
-  absl::Status StreamProfile(ServerContext& context, const Request& request,
-                             ProfileStream& stream) {
-    absl::StatusOr<v1::Profile> profile =
-        Profile(models_, request, Watch<v1::ProfileResponse>(context, stream));
-    if (absl::IsCancelled(profile.status())) LogInfo("a profile was cancelled");
-    v1::ProfileResponse response;
-    ABSL_ASSIGN_OR_RETURN(*response.mutable_profile(), std::move(profile));
-    stream.Write(response);
-    return absl::OkStatus();
-  }
-
-  const Core& core_;
-  ModelRegistry& models_;
-};
+void AddEngineMethods(Service& service, Engine& engine) {
+  service.AddUnary<v1::ListDevicesRequest>("ListDevices", Role::kUser,
+                                           [&](GrpcCall&, const auto&) { return Devices(engine); });
+  service.AddUnary<v1::ListCacheRequest>(
+      "ListCache", Role::kUser, [&](GrpcCall&, const auto&) { return ListCaches(engine); });
+  service.AddUnary<v1::ExportCacheRequest>(
+      "ExportCache", Role::kAdministrator,
+      [&](GrpcCall&, const auto&) { return ExportCaches(engine); });
+  service.AddUnary<v1::ImportCacheRequest>(
+      "ImportCache", Role::kAdministrator,
+      [&](GrpcCall&, const auto& request) { return ImportCaches(engine, request.file()); });
+  service.AddUnary<v1::ClearCacheRequest>(
+      "ClearCache", Role::kAdministrator,
+      [&](GrpcCall&, const auto&) { return ClearCaches(engine); });
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewQuernService(Core& core) {
-  return std::make_unique<QuernService>(core);
+std::unique_ptr<Service> NewQuernService(Core& core, Intake& intake) {
+  auto service = std::make_unique<Service>("quern.v1.Quern", core, intake);
+  service->Add("UploadModel", Role::kAdministrator,
+               [](GrpcCall& call) { return Upload(call, Watch<v1::UploadModelResponse>(call)); });
+  service->AddUnary<v1::ProfileModelRequest>("ProfileModel", Role::kUser, ProfileModel);
+  service->AddUnary<v1::ProfileOperatorRequest>("ProfileOperator", Role::kAdministrator,
+                                                StreamProfile<v1::ProfileOperatorRequest>);
+  service->AddUnary<v1::PlanModelRequest>("PlanModel", Role::kUser, PlanModel);
+  AddAdministration(*service, "ExportModel", Export);
+  AddAdministration(*service, "GetState", Get);
+  AddAdministration(*service, "SetState", Set);
+  AddAdministration(*service, "ResetState", Reset);
+  AddEngineMethods(*service, core.models.engine());
+  return service;
 }
 
 }  // namespace quern::api

@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "google/protobuf/util/json_util.h"
+#include "proto/service.pb.h"
 
 namespace quern::api {
 namespace {
@@ -10,8 +11,8 @@ namespace {
 class Receiver {
  public:
   // With `is_last`, the client must close its side after them.
-  Receiver(UploadStream& stream, uint64_t size, bool is_last)
-      : stream_(stream), size_(size), is_last_(is_last) {}
+  Receiver(GrpcCall& call, uint64_t size, bool is_last)
+      : call_(call), size_(size), is_last_(is_last) {}
 
   bool has_more() const { return taken_ < size_; }
 
@@ -23,7 +24,9 @@ class Receiver {
       const std::string_view part = unread_.substr(0, count - content.size());
       content += part;
       unread_.remove_prefix(part.size());
-      if ((content.size() == count && (has_more() || !is_last_)) || !stream_.Read(&message_)) break;
+      if (content.size() == count && (has_more() || !is_last_)) break;
+      ABSL_ASSIGN_OR_RETURN(const bool received, call_.ReadNext(message_));
+      if (!received) break;
       if (message_.has_header()) return InvalidArgument("expected a chunk, got a second header");
       unread_ = message_.chunk();
       received_ += unread_.size();
@@ -35,7 +38,7 @@ class Receiver {
   }
 
  private:
-  UploadStream& stream_;
+  GrpcCall& call_;
   const uint64_t size_;
   const bool is_last_;
   uint64_t received_ = 0, taken_ = 0;
@@ -43,13 +46,13 @@ class Receiver {
   std::string_view unread_;
 };
 
-absl::StatusOr<std::string> Fetch(UploadStream& stream, const ExternalRange& range) {
+absl::StatusOr<std::string> Fetch(GrpcCall& call, const ExternalRange& range) {
   v1::UploadModelResponse response;
   response.mutable_data_request()->set_location(range.location);
   response.mutable_data_request()->set_offset(range.offset);
   response.mutable_data_request()->set_length(range.length);
-  stream.Write(response);
-  return Receiver(stream, range.length, /*is_last=*/false).Take(range.length);
+  ABSL_RETURN_IF_ERROR(call.Write(response));
+  return Receiver(call, range.length, /*is_last=*/false).Take(range.length);
 }
 
 absl::StatusOr<std::string> ConfigFor(const v1::UploadModelRequest::Header& header) {
@@ -63,19 +66,18 @@ absl::StatusOr<std::string> ConfigFor(const v1::UploadModelRequest::Header& head
 
 }  // namespace
 
-absl::Status Upload(ModelRegistry& models, UploadStream& stream, const Observer& observer) {
+absl::Status Upload(GrpcCall& call, const Observer& observer) {
   v1::UploadModelRequest first;
-  if (!stream.Read(&first) || !first.has_header())
-    return InvalidArgument("expected a header first");
+  ABSL_ASSIGN_OR_RETURN(const bool received, call.ReadNext(first));
+  if (!received || !first.has_header()) return InvalidArgument("expected a header first");
   const v1::UploadModelRequest::Header& header = first.header();
   constexpr std::string_view kFolder = "1/";
-  Receiver graph(stream, header.file_bytes(), /*is_last=*/!header.answers_data_requests());
+  Receiver graph(call, header.file_bytes(), /*is_last=*/!header.answers_data_requests());
   // The graph is on its way, and anything else has to be asked for.
   const auto read = [&](const ExternalRange& range) -> absl::StatusOr<std::string> {
     if (graph.has_more()) return graph.Take(range.length);
     const std::string location(absl::StripPrefix(range.location, kFolder));
-    if (header.answers_data_requests())
-      return Fetch(stream, {location, range.offset, range.length});
+    if (header.answers_data_requests()) return Fetch(call, {location, range.offset, range.length});
     return InvalidArgument("its data is in '", location, "', which did not come with the model");
   };
   ModelSource source{.read = read};
@@ -83,7 +85,7 @@ absl::Status Upload(ModelRegistry& models, UploadStream& stream, const Observer&
                                  std::filesystem::path(header.file_name()).filename().native())] =
       static_cast<int64_t>(std::min<uint64_t>(header.file_bytes(), INT64_MAX));
   ABSL_ASSIGN_OR_RETURN(source.config_json, ConfigFor(header));
-  return models.Upload(header.model_name(), std::move(source), observer);
+  return call.core().models.Upload(header.model_name(), std::move(source), observer);
 }
 
 }  // namespace quern::api

@@ -64,10 +64,11 @@ void AppendStrings(std::string_view data, std::string& json) {
 }
 
 absl::Status AppendNumbers(const Tensor& tensor, std::string_view data, MemoryBudget& memory,
-                           std::string& json) {
+                           HttpReply& reply) {
+  std::string& json = reply.body;
   ABSL_ASSIGN_OR_RETURN(const DataType type, ParseProtocolName(tensor.datatype()));
   const size_t count = data.size() / ElementBytes(type);
-  ABSL_ASSIGN_OR_RETURN(const Reservation text,
+  ABSL_ASSIGN_OR_RETURN(reply.reservations.emplace_back(),
                         memory.Reserve(count * kMaxNumberBytes, "an output as JSON"));
   for (size_t i = 0; i < count; ++i) {
     if (i > 0) json += ',';
@@ -96,14 +97,13 @@ HttpReply HttpReply::Json(const google::protobuf::Message& message) {
 }
 
 absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest& request,
-                                              const inference::ModelInferResponse& response,
-                                              MemoryBudget& memory) {
-  HttpReply reply;
+                                              InferReply inferred, MemoryBudget& memory) {
+  inference::ModelInferResponse& response = inferred.message;
+  HttpReply reply{.reservations = std::move(inferred.reservations)};
   std::string& json = reply.body = "{";
   if (!response.id().empty()) absl::StrAppend(&json, R"("id":)", JsonString(response.id()), ",");
   absl::StrAppend(&json, R"("model_name":)", JsonString(response.model_name()),
                   R"(,"model_version":)", JsonString(response.model_version()), R"(,"outputs":[)");
-  std::vector<std::string_view> binary;
   for (int i = 0; i < response.outputs_size(); ++i) {
     const Tensor& tensor = response.outputs(i);
     const std::string_view data = response.raw_output_contents(i);
@@ -115,20 +115,18 @@ absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest
       json.back() = '}';
     } else if (WantsBinary(request, tensor.name())) {
       absl::StrAppend(&json, R"("parameters":{"binary_data_size":)", data.size(), "}}");
-      binary.push_back(data);
+      reply.binary.push_back(std::move(*response.mutable_raw_output_contents(i)));
     } else {
       json += R"("data":[)";
       if (tensor.datatype() == "BYTES") {
         AppendStrings(data, json);
       } else {
-        ABSL_RETURN_IF_ERROR(AppendNumbers(tensor, data, memory, json));
+        ABSL_RETURN_IF_ERROR(AppendNumbers(tensor, data, memory, reply));
       }
       json += "]}";
     }
   }
   json += "]}";
-  if (!binary.empty()) reply.json_bytes = json.size();
-  for (std::string_view data : binary) json += data;
   return reply;
 }
 

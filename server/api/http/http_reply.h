@@ -1,11 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/inference.pb.h"
-#include "server/engine/device/memory.h"
+#include "server/api/infer_message.h"
 
 namespace quern::api {
 
@@ -15,13 +13,13 @@ struct HttpReply {
   static HttpReply Json(const google::protobuf::Message& message);
   // The request says which outputs follow the JSON in binary.
   static absl::StatusOr<HttpReply> Inferred(const inference::ModelInferRequest& request,
-                                            const inference::ModelInferResponse& response,
-                                            MemoryBudget& memory);
+                                            InferReply inferred, MemoryBudget& memory);
 
   int status = 200;
   std::string body;
-  // Set if binary data follows.
-  std::optional<size_t> json_bytes;
+  // What follows the body.
+  std::vector<std::string> binary;
+  std::vector<Reservation> reservations;
 };
 
 }  // namespace quern::api

@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "httplib.h"
+#include "server/api/http/http_body.h"
 #include "server/api/http/routes.h"
 #include "server/engine/system/text.h"
 
@@ -14,21 +15,6 @@ using httplib::Response;
 using Outcome = httplib::Server::HandlerResponse;
 
 constexpr size_t kMaxPathBytes = 1024, kMaxHeaderBytes = 8192;
-
-void Send(HttpReply reply, Response& response) {
-  response.status = reply.status;
-  if (reply.status == httplib::Unauthorized_401) response.set_header("WWW-Authenticate", "Bearer");
-  if (reply.json_bytes)
-    response.set_header("Inference-Header-Content-Length", absl::StrCat(*reply.json_bytes));
-  response.set_content(std::move(reply.body),
-                       reply.json_bytes ? "application/octet-stream" : "application/json");
-}
-
-absl::Status TooLarge(const Core& core, uint64_t bytes) {
-  return absl::ResourceExhaustedError(absl::StrCat("the body has at least ", bytes,
-                                                   " bytes, and --max-request-size is ",
-                                                   FormatBytes(core.max_request_bytes)));
-}
 
 // All that can be checked before the body is read.
 absl::Status Admit(const Core& core, const Request& request, bool on_unix_socket) {
@@ -57,41 +43,15 @@ absl::Status Admit(const Core& core, const Request& request, bool on_unix_socket
   ABSL_RETURN_IF_ERROR(core.access.Check(role, request.get_header_value("Authorization"), arrival));
   if (request.is_multipart_form_data()) return InvalidArgument("expected JSON, not a form");
   const uint64_t bytes = request.get_header_value_u64("Content-Length");
-  return std::cmp_greater(bytes, core.max_request_bytes) ? TooLarge(core, bytes) : absl::OkStatus();
+  // The library would read it whole, and anyone may ask for the daemon's health.
+  if (request.method == "GET" &&
+      (bytes > kMaxHeaderBytes || request.has_header("Transfer-Encoding") ||
+       (bytes > 0 && request.has_header("Content-Encoding"))))
+    return InvalidArgument("expected no body with GET");
+  return std::cmp_greater(bytes, core.max_request_bytes)
+             ? BodyTooLarge(bytes, core.max_request_bytes)
+             : absl::OkStatus();
 }
-
-// It counts against the memory limit as it arrives.
-struct Body {
-  absl::Status Read(const Core& core, const httplib::ContentReader& reader) {
-    absl::Status status;
-    const bool whole = reader([&](const char* data, size_t bytes) {
-      status = MakeRoom(core, static_cast<int64_t>(text.size() + bytes));
-      if (status.ok()) text.append(data, bytes);
-      return status.ok();
-    });
-    if (!whole) {
-      status.Update(InvalidArgument(
-          "the body is truncated, paused for ", absl::ToInt64Seconds(Listener::kPatience),
-          " s, or not in its Content-Encoding, which may be gzip or deflate"));
-    }
-    return status;
-  }
-
-  absl::Status MakeRoom(const Core& core, int64_t bytes) {
-    if (bytes > core.max_request_bytes) return TooLarge(core, bytes);
-    if (bytes <= reserved_bytes) return absl::OkStatus();
-    reserved_bytes = std::min(2 * bytes, core.max_request_bytes);
-    reservation.reset();
-    ABSL_ASSIGN_OR_RETURN(reservation,
-                          core.models.engine().cpu().memory().Reserve(reserved_bytes, "the body"));
-    text.reserve(reserved_bytes);
-    return absl::OkStatus();
-  }
-
-  std::string text;
-  int64_t reserved_bytes = 0;
-  Reservation reservation;
-};
 
 // Why the library refused a request that no handler has seen. It gives only a status.
 absl::Status LibraryRefusal(const Request& request, int status) {
@@ -117,7 +77,7 @@ absl::Status LibraryRefusal(const Request& request, int status) {
 }  // namespace
 
 void HttpServer::AddHandlers(httplib::Server& server, bool on_unix_socket) {
-  // A little more, so that Body's refusal, which has the figures, comes first.
+  // A little more, so that RequestBody's refusal, which has the figures, comes first.
   server.set_payload_max_length(core_.max_request_bytes + (1 << 20));
   const auto caller_of = [this](const Request& request) {
     return Caller{[this, &request] {
@@ -134,19 +94,23 @@ void HttpServer::AddHandlers(httplib::Server& server, bool on_unix_socket) {
         AwaitModelOfRoute(core_, request.method, request.path, caller_of(request));
         return Outcome::Unhandled;
       });
-  const auto serve = [this, caller_of](const Request& request, std::string_view body) {
-    return ServeRoute(
-        core_, {request.method, request.path, body, request.get_param_value("shapes"),
-                request.get_header_value("Inference-Header-Content-Length"), caller_of(request)});
+  const auto serve = [this, caller_of](const Request& request, std::string_view body,
+                                       MemoryBudget& memory) {
+    return ServeRoute(core_, {request.method, request.path, body, request.get_param_value("shapes"),
+                              request.get_header_value("Inference-Header-Content-Length"),
+                              caller_of(request), memory});
   };
-  server.Get(".*", [serve](const Request& request, Response& response) {
-    Send(serve(request, ""), response);
+  server.Get(".*", [this, serve](const Request& request, Response& response) {
+    MemoryBudget memory = core_.NewRequestMemory();
+    Send(serve(request, "", memory), response);
   });
   server.Post(".*", [this, serve](const Request& request, Response& response,
                                   const httplib::ContentReader& reader) {
-    Body body;
-    const absl::Status read = body.Read(core_, reader);
-    Send(read.ok() ? serve(request, body.text) : Refuse(core_, request.method, request.path, read),
+    MemoryBudget memory = core_.NewRequestMemory();
+    RequestBody body(memory, core_.max_request_bytes);
+    const absl::Status read = body.Read(request, reader);
+    Send(read.ok() ? serve(request, body.text(), memory)
+                   : Refuse(core_, request.method, request.path, read),
          response);
   });
   server.set_error_handler(httplib::Server::HandlerWithResponse([this](const Request& request,

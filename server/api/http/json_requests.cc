@@ -103,7 +103,7 @@ absl::Status AppendData(dom::array items, DataType type, std::string& data) {
 }
 
 absl::Status ReadInput(dom::object object, inference::ModelInferRequest::InferInputTensor& tensor,
-                       std::string_view& binary, inference::ModelInferRequest& request) {
+                       std::string_view& binary, InferMessage& message) {
   ABSL_ASSIGN_OR_RETURN(*tensor.mutable_datatype(), Read<std::string_view>(object, "datatype"));
   ABSL_ASSIGN_OR_RETURN(const dom::array shape, Read<dom::array>(object, "shape"));
   for (const dom::element extent : shape) {
@@ -119,13 +119,16 @@ absl::Status ReadInput(dom::object object, inference::ModelInferRequest::InferIn
     const int64_t bytes = size->second.int64_param();
     if (bytes < 0 || bytes > std::ssize(binary))
       return InvalidArgument("expected ", bytes, " bytes of binary data, got ", binary.size());
-    request.add_raw_input_contents(binary.substr(0, bytes));
+    message.raw.push_back(binary.substr(0, bytes));
     binary.remove_prefix(bytes);
     return absl::OkStatus();
   }
   ABSL_ASSIGN_OR_RETURN(const DataType type, ParseProtocolName(tensor.datatype()));
   ABSL_ASSIGN_OR_RETURN(const dom::array data, Read<dom::array>(object, "data"));
-  return AppendData(data, type, *request.add_raw_input_contents());
+  std::string& bytes = *message.fields.add_raw_input_contents();
+  ABSL_RETURN_IF_ERROR(AppendData(data, type, bytes));
+  message.raw.emplace_back(bytes);
+  return absl::OkStatus();
 }
 
 // Reads what inputs and outputs have in common.
@@ -142,11 +145,11 @@ absl::StatusOr<dom::object> ReadTensor(dom::element item, Tensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<inference::ModelInferRequest> ParseInferRequest(std::string_view json,
-                                                               std::string_view binary) {
+absl::StatusOr<InferMessage> ParseInferRequest(std::string_view json, std::string_view binary) {
   dom::parser parser;
   ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
-  inference::ModelInferRequest request;
+  InferMessage message;
+  inference::ModelInferRequest& request = message.fields;
   std::optional<std::string_view> id;
   ABSL_RETURN_IF_ERROR(ReadOptional(body, "id", id));
   request.set_id(id.value_or(""));
@@ -155,18 +158,18 @@ absl::StatusOr<inference::ModelInferRequest> ParseInferRequest(std::string_view 
   for (const dom::element item : inputs) {
     auto& tensor = *request.add_inputs();
     ABSL_ASSIGN_OR_RETURN(const dom::object object, ReadTensor(item, tensor));
-    ABSL_RETURN_IF_ERROR(ReadInput(object, tensor, binary, request)).SetPrepend()
+    ABSL_RETURN_IF_ERROR(ReadInput(object, tensor, binary, message)).SetPrepend()
         << "input '" << tensor.name() << "': ";
   }
   if (!binary.empty())
     return InvalidArgument(binary.size(), " bytes of binary data belong to no input");
   std::optional<dom::array> outputs;
   ABSL_RETURN_IF_ERROR(ReadOptional(body, "outputs", outputs));
-  if (!outputs) return request;
+  if (!outputs) return message;
   for (const dom::element item : *outputs) {
     ABSL_RETURN_IF_ERROR(ReadTensor(item, *request.add_outputs()).status());
   }
-  return request;
+  return message;
 }
 
 absl::StatusOr<inference::RepositoryModelLoadRequest> ParseLoadRequest(std::string_view json) {

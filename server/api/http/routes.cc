@@ -17,7 +17,7 @@ namespace {
 using Answer = absl::StatusOr<HttpReply>;
 
 struct Call {
-  MemoryBudget& memory() const { return core.models.engine().cpu().memory(); }
+  MemoryBudget& memory() const { return request.memory; }
   // For the routes that also take no body.
   std::string_view json() const { return request.body.empty() ? "{}" : request.body; }
 
@@ -68,15 +68,17 @@ Answer Infer(const Call& call) {
   ABSL_RETURN_IF_ERROR(CheckStartsAsObject(body.substr(0, json_bytes)));
   ABSL_ASSIGN_OR_RETURN(Reservation tree,
                         call.memory().Reserve(json_bytes * kParsedBytes, "the parsed JSON"));
-  ABSL_ASSIGN_OR_RETURN(inference::ModelInferRequest request,
+  ABSL_ASSIGN_OR_RETURN(InferMessage message,
                         ParseInferRequest(body.substr(0, json_bytes), body.substr(json_bytes)));
   tree.reset();
-  request.set_model_name(call.name);
-  request.set_model_version(call.version);
-  ABSL_ASSIGN_OR_RETURN(
-      const inference::ModelInferResponse response,
-      InferCall(call.core, request, call.request.caller, /*may_block=*/true).Finish());
-  return HttpReply::Inferred(request, response, call.memory());
+  ABSL_ASSIGN_OR_RETURN(message.reservation,
+                        ReserveParsed(message.fields, json_bytes, call.memory()));
+  message.fields.set_model_name(call.name);
+  message.fields.set_model_version(call.version);
+  ABSL_ASSIGN_OR_RETURN(InferReply reply, InferCall(call.core, message, call.memory(),
+                                                    call.request.caller, /*may_block=*/true)
+                                              .Finish());
+  return HttpReply::Inferred(message.fields, std::move(reply), call.memory());
 }
 
 Answer ListModels(const Call& call) {
@@ -95,8 +97,10 @@ Answer LoadModel(const Call& call) {
   ABSL_ASSIGN_OR_RETURN(inference::RepositoryModelLoadRequest request,
                         ParseLoadRequest(call.json()));
   tree.reset();
+  ABSL_ASSIGN_OR_RETURN(Reservation parsed,
+                        ReserveParsed(request, std::ssize(call.json()), call.memory()));
   request.set_model_name(call.name);
-  return Done(Load(call.core.models, request, call.request.caller));
+  return Done(Load(call.core.models, std::move(request), std::move(parsed), call.request.caller));
 }
 
 Answer ListRegions(const Call& call) {

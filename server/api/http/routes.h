@@ -11,6 +11,8 @@ struct HttpRequest {
   // Empty if absent: the query's "shapes", and the Inference-Header-Content-Length.
   std::string shapes, json_bytes;
   Caller caller;
+  // It has counted the body.
+  MemoryBudget& memory;
 };
 
 // NOT_FOUND if there is no such route.

@@ -6,6 +6,7 @@
 #include "server/engine/device/device.h"
 #include "server/engine/device/stream.h"
 #include "server/engine/device/stream_arena.h"
+#include "server/engine/device/turnstile.h"
 
 namespace quern {
 
@@ -23,7 +24,7 @@ class Accelerator final : public Device {
                                                             int64_t memory_limit_bytes);
 
   Side side() const override { return Side::kAccelerator; }
-  int threads() const override { return 0; }
+  int workers() const override { return 0; }
   MemoryBudget& host_memory() override { return host_memory_; }
   void ReleaseArenas() override;
   absl::Status WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) override;

@@ -16,14 +16,16 @@ class Kernel {
   Kernel(const QuernPluginApi& api, Health& health, QuernKernel* kernel)
       : api_(&api), health_(&health), kernel_(kernel, api.destroy_kernel) {}
 
-  absl::Status Pack(const QuernCall& call) const {
-    return health_->Invoke(api_->pack_weights, kernel_.get(), &call);
-  }
-  absl::Status Run(const QuernCall& call) const {
-    return health_->Invoke(api_->run, kernel_.get(), &call);
-  }
+  absl::Status Pack(const QuernCall& call) const { return Invoke(api_->pack_weights, call); }
+  absl::Status Run(const QuernCall& call) const { return Invoke(api_->run, call); }
 
  private:
+  absl::Status Invoke(decltype(QuernPluginApi::run) function, const QuernCall& call) const {
+    const absl::Status status = health_->Invoke(function, kernel_.get(), &call);
+    // It may have stopped halfway, whatever it says.
+    return call.is_abandoned(call.host) != 0 ? absl::CancelledError("cancelled") : status;
+  }
+
   const QuernPluginApi* api_;
   Health* health_;
   std::shared_ptr<QuernKernel> kernel_;

@@ -1,7 +1,9 @@
 #include "server/engine/device/cpu.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "absl/time/clock.h"
 #include "server/engine/device/host_memory.h"
 #include "server/engine/system/machine.h"
 
@@ -13,85 +15,94 @@ Cpu::Cpu(const Plugins& plugins, int threads, int64_t memory_limit_bytes)
     : Device(QUERN_DEVICE_KIND_CPU, ProcessorModel(),
              Backend::Serving(plugins, QUERN_DEVICE_KIND_CPU, ""), memory_limit_bytes,
              HostMemory()),
-      pool_(threads) {}
-
-void Cpu::ReleaseArenas() {
-  const CpuTurn turn(*this, Priority::kRequest);
-  arena_.Release();
-}
-
-absl::StatusOr<Reservation> Cpu::ReserveOrWait(int64_t bytes, std::string_view purpose) {
-  absl::StatusOr<Reservation> reservation = memory().Reserve(bytes, purpose);
-  if (reservation.ok() || bytes > AvailableBytes()) return reservation;
-  ReleaseArenas();
-  return memory().Reserve(bytes, purpose);
-}
+      topology_(Topology::OfThisMachine(threads)) {}
 
 absl::Status Cpu::WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) {
   CpuTurn turn(*this, priority);
   return body(turn);
 }
 
-CpuTurn::CpuTurn(Cpu& cpu, Priority priority) : cpu_(cpu), priority_(priority) { Enter(); }
+// With k cores, the work takes 1/k as long, and each loop and the start take k times their cost for
+// one. The sum is least at this square root.
+Effort CpuTurn::Usage::effort() const {
+  constexpr absl::Duration kJoiningALoop = absl::Nanoseconds(150), kWaking = absl::Microseconds(10);
+  const double best = std::sqrt(absl::FDivDuration(parallel_work, kWaking + loops * kJoiningALoop));
+  return {serial_work + parallel_work, static_cast<int>(std::clamp(best, 1.0, 1e6))};
+}
+
+Dispatcher::Post& CpuTurn::Enter(Cpu& cpu, const Priority& priority) {
+  cpu.ticker_.Start();
+  return cpu.dispatcher_.Enter(priority);
+}
+
+CpuTurn::CpuTurn(Cpu& cpu, Priority priority, Usage* usage)
+    : cpu_(cpu),
+      level_(priority.level),
+      usage_(usage),
+      start_(absl::Now()),
+      post_(Enter(cpu, priority)),
+      waiting_(absl::Now() - start_) {
+  KeepPlace();
+}
 
 CpuTurn::~CpuTurn() {
-  if (arena_.memory) cpu_.arena_.Return(std::move(arena_));
-  Leave();
+  const Team::Tally tally = post_.team.TakeTally();
+  post_.team.Expect({});
+  const absl::Duration core_time = cpu_.dispatcher_.Leave(post_);
+  BindThisThread(cpu_.processors_);
+  if (usage_ == nullptr) return;
+  usage_->core_time += core_time;
+  usage_->waiting += waiting_;
+  usage_->serial_work += absl::Now() - start_ - waiting_ - absl::FromChrono(tally.by_leader);
+  usage_->parallel_work += absl::FromChrono(tally.by_leader + tally.by_helpers);
+  usage_->loops += tally.loops;
 }
 
-absl::StatusOr<std::byte*> CpuTurn::Arena(int64_t bytes) {
-  // Requests run in the middle of any other turn.
-  ABSL_ASSIGN_OR_RETURN(arena_, priority_.level == Priority::kRequest
-                                    ? cpu_.arena_.Take(bytes)
-                                    : cpu_.arena_.TakeAnother(bytes));
-  return arena_.memory.get();
+void CpuTurn::KeepPlace() {
+  cpu_.dispatcher_.ReviewIfDue();
+  if (post_.team.size() == 0) {
+    const absl::Time start = absl::Now();
+    cpu_.dispatcher_.AwaitCores(post_);
+    waiting_ += absl::Now() - start;
+  }
+  if (const int home = post_.home.load(std::memory_order_relaxed);
+      home != std::exchange(home_, home))
+    BindThisThread(cpu_.topology_.domains[home].processors);
 }
 
-void CpuTurn::Enter() {
-  // A turn that had to push in is kept for a moment, or a busy device would starve it.
-  constexpr std::chrono::milliseconds kGuaranteedSlice(2);
-  if (!cpu_.turnstile_.Enter(priority_)) preemptible_from_ = Clock::now() + kGuaranteedSlice;
-}
-
-void CpuTurn::Leave() {
-  cpu_.pool_.Rest();
-  cpu_.turnstile_.Leave();
-}
-
-bool CpuTurn::Requested() const {
-  return cpu_.turnstile_.RequestWaiting() && Clock::now() >= preemptible_from_;
-}
-
-void CpuTurn::Yield() {
-  interrupted_ = true;
-  Leave();
-  Enter();
-}
-
-void CpuTurn::Dispatch(void* turn, int64_t count, QuernTask task, void* closure) {
-  auto& self = *static_cast<CpuTurn*>(turn);
-  self.cpu_.pool_.ParallelFor(count, task, closure,
-                              self.priority_.level == Priority::kRequest ? nullptr : &self);
-}
-
-void* CpuTurn::AllocateOutput(void* turn, size_t /*output*/, size_t rank, const int64_t* shape) {
-  const OutputAllocator* allocator = static_cast<CpuTurn*>(turn)->allocator_;
-  return allocator != nullptr ? (*allocator)({shape, rank}) : nullptr;
+void CpuTurn::Run(const Team::Loop& loop) {
+  if (!Team::IsInTask()) KeepPlace();
+  post_.team.Run(loop, [this] { KeepPlace(); });
 }
 
 QuernCall CpuTurn::Call(void* const* tensors, void* packed, void* workspace,
                         const OutputAllocator* allocator) {
+  KeepPlace();
   allocator_ = allocator;
+  static constexpr auto kTurn = [](void* host) -> CpuTurn& { return *static_cast<CpuTurn*>(host); };
+  static constexpr auto kIsAbandoned = [](void* host) -> int32_t {
+    return kTurn(host).post_.team.abandoned().load(std::memory_order_relaxed) ? 1 : 0;
+  };
   return {.struct_size = sizeof(QuernCall),
           .tensors = tensors,
           .packed = packed,
           .workspace = workspace,
           .host = this,
-          .parallel_for = Dispatch,
-          .allocate_output = AllocateOutput};
+          .parallel_for = [](void* host, int64_t count, QuernTask task,
+                             void* closure) { kTurn(host).Run({count, task, closure, false}); },
+          .allocate_output = [](void* host, size_t, size_t rank, const int64_t* shape) -> void* {
+            const OutputAllocator* own = kTurn(host).allocator_;
+            return own != nullptr ? (*own)({shape, rank}) : nullptr;
+          },
+          .is_abandoned = kIsAbandoned,
+          .parallel_for_unless_abandoned = [](void* host, int64_t count, QuernTask task,
+                                              void* closure) -> int32_t {
+            kTurn(host).Run({count, task, closure, true});
+            return Team::IsInTask() ? 0 : kIsAbandoned(host);
+          }};
 }
 
-// On the pool, where requests can interrupt it.
+// As tasks, so that it can step aside for requests.
 void CpuTurn::ForEachChunk(std::span<std::byte> memory, Producer body) {
   constexpr int64_t kChunkBytes = 64 << 10;
   const int64_t bytes = std::ssize(memory);
@@ -117,18 +128,20 @@ absl::Status CpuTurn::Download(const std::byte* memory, int64_t bytes, void* to)
 }
 
 void CpuTurn::PrepareToTime(std::span<std::byte> cold) {
+  cpu_.dispatcher_.AwaitFullTeam(post_);
   // In a model the workers are already spinning, so give them time to wake.
   const Clock::time_point awake = Clock::now() + std::chrono::microseconds(150);
-  ParallelFor(cpu_.threads(), [](int64_t) {});
   ForEachChunk(cold, [](std::span<std::byte> chunk, int64_t) { EvictFromCaches(chunk); });
   while (Clock::now() < awake) std::this_thread::yield();
 }
 
 absl::StatusOr<std::optional<double>> CpuTurn::Seconds(Work work, bool /*capturable*/) {
   const Clock::time_point start = Clock::now();
+  const absl::Duration waited = waiting_;
   ABSL_RETURN_IF_ERROR(work());
   const std::chrono::duration<double> elapsed = Clock::now() - start;
-  return interrupted_ ? std::nullopt : std::optional(elapsed.count());
+  if (level_ != Priority::kRequest && post_.disturbed) return std::nullopt;
+  return elapsed.count() - absl::ToDoubleSeconds(waiting_ - waited);
 }
 
 }  // namespace quern

@@ -1,40 +1,55 @@
 #pragma once
 
-#include <chrono>
-
+#include "server/engine/device/arena_pool.h"
 #include "server/engine/device/device.h"
-#include "server/engine/device/spare_arena.h"
-#include "server/engine/device/thread_pool.h"
+#include "server/engine/device/dispatcher.h"
+#include "server/engine/system/ticker.h"
 
 namespace quern {
 
-// The device that the host provides: its threads, which one turn at a time has, and its memory.
+// The device that the host provides: its cores, which runs share as teams, and its memory.
 class Cpu final : public Device {
  public:
   Cpu(const Plugins& plugins, int threads, int64_t memory_limit_bytes);
 
   Side side() const override { return Side::kHost; }
-  int threads() const override { return pool_.workers(); }
+  int workers() const override { return largest_team_; }
+  // Of all teams together.
+  int threads() const { return topology_.Cores(); }
   MemoryBudget& host_memory() override { return memory(); }
-  void ReleaseArenas() override;
-  // As memory().Reserve, but if the arena is all that is in the way, it waits for the run that has
-  // it.
-  absl::StatusOr<Reservation> ReserveOrWait(int64_t bytes, std::string_view purpose);
+  ArenaPool& arenas() { return arenas_; }
+  void ReleaseArenas() override { arenas_.Release(); }
   absl::Status WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) override;
 
  private:
   friend class CpuTurn;
 
-  ThreadPool pool_;
-  Turnstile turnstile_;
-  SpareArena arena_{memory()};
+  const Topology topology_;
+  const int largest_team_ = topology_.CoresOfLargestNode();
+  const std::vector<int> processors_ = topology_.Processors();
+  ArenaPool arenas_{memory()};
+  Dispatcher dispatcher_{topology_};
+  Ticker ticker_{[this] { return dispatcher_.Watch(); }, [this] { arenas_.KeepOnlyLargest(); }};
 };
 
-// On the thread that constructs it. Below the priority of a request, a kernel call steps aside
-// between its tasks when a request arrives.
-class CpuTurn final : public Turn, private ThreadPool::Preemption {
+// A team, led by the thread that constructs it, which must have no other. The team grows, shrinks
+// or pauses between tasks as other runs come and go.
+class CpuTurn final : public Turn {
  public:
-  CpuTurn(Cpu& cpu, Priority priority);
+  // What some turns took.
+  struct Usage {
+    Effort effort() const;
+
+    // Of all cores, idle ones included.
+    absl::Duration core_time;
+    // Spent with no core at all.
+    absl::Duration waiting;
+    absl::Duration serial_work, parallel_work;
+    int64_t loops = 0;
+  };
+
+  // When it ends, it adds to `usage`.
+  CpuTurn(Cpu& cpu, Priority priority, Usage* usage = nullptr);
   ~CpuTurn() override;
 
   QuernCall Call(void* const* tensors, void* packed, void* workspace,
@@ -47,32 +62,28 @@ class CpuTurn final : public Turn, private ThreadPool::Preemption {
 
   template <typename Task>
   void ParallelFor(int64_t count, Task task) {
-    Dispatch(this, count, [](void* f, int64_t i, uint32_t) { (*static_cast<Task*>(f))(i); }, &task);
+    Run({count, [](void* f, int64_t i, uint32_t) { (*static_cast<Task*>(f))(i); }, &task, false});
   }
 
-  // As ThreadPool::Expect.
-  void Expect(std::span<const std::byte> memory) { cpu_.pool_.Expect(memory); }
-
-  // For the rest of the turn. Call it once.
-  absl::StatusOr<std::byte*> Arena(int64_t bytes);
-  // Whether it has stepped aside, which spoils a timing.
-  bool interrupted() const { return interrupted_; }
+  // As Team::Expect.
+  void Expect(std::span<const std::byte> memory) { post_.team.Expect(memory); }
 
  private:
-  static void Dispatch(void* turn, int64_t count, QuernTask task, void* closure);
-  static void* AllocateOutput(void* turn, size_t output, size_t rank, const int64_t* shape);
+  static Dispatcher::Post& Enter(Cpu& cpu, const Priority& priority);
+  void Run(const Team::Loop& loop);
+  // Steps aside if others need the cores, and follows the team if it has moved.
+  void KeepPlace();
   void ForEachChunk(std::span<std::byte> memory, Producer body);
-  bool Requested() const override;
-  void Yield() override;
-  void Enter();
-  void Leave();
 
   Cpu& cpu_;
-  const Priority priority_;
-  std::chrono::steady_clock::time_point preemptible_from_;
-  bool interrupted_ = false;
+  const Priority::Level level_;
+  Usage* const usage_;
+  const absl::Time start_;
+  Dispatcher::Post& post_;
+  absl::Duration waiting_;
+  // The domain that this thread is bound to, or -1.
+  int home_ = -1;
   const OutputAllocator* allocator_ = nullptr;
-  SpareArena::Block arena_;
 };
 
 }  // namespace quern

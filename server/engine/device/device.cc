@@ -18,7 +18,7 @@ Device::Device(std::string name, std::string description, std::vector<Backend> b
 
 std::string Device::Environment() const {
   std::string environment = description_;
-  if (threads() > 0) absl::StrAppend(&environment, "; ", threads(), " threads");
+  if (workers() > 0) absl::StrAppend(&environment, "; ", workers(), " threads");
   for (const auto& [plugin, device] : backends_) {
     absl::StrAppend(&environment, "; ", plugin->name(), " ", plugin->build());
     if (device->description != description_)
@@ -28,7 +28,7 @@ std::string Device::Environment() const {
 }
 
 std::vector<Candidate> Device::ListCandidates(const Problem& problem, Listing listing) const {
-  const AbiProblem abi(problem, side(), threads());
+  const AbiProblem abi(problem, side(), workers());
   std::vector<Candidate> all;
   for (const Backend& backend : backends_) {
     absl::StatusOr<std::vector<Candidate>> listed = backend.ListCandidates(*abi.get(), health_);
@@ -50,13 +50,13 @@ std::vector<Candidate> Device::ListCandidates(const Problem& problem, Listing li
 
 absl::StatusOr<Kernel> Device::CreateKernel(const Problem& problem,
                                             const Candidate& candidate) const {
-  return candidate.backend->CreateKernel(*AbiProblem(problem, side(), threads()).get(), candidate,
+  return candidate.backend->CreateKernel(*AbiProblem(problem, side(), workers()).get(), candidate,
                                          health_);
 }
 
 absl::StatusOr<std::pair<Candidate, Kernel>> Device::DescribeAndCreateKernel(
     const Problem& problem, const Candidate& like) const {
-  return like.backend->DescribeAndCreateKernel(*AbiProblem(problem, side(), threads()).get(), like,
+  return like.backend->DescribeAndCreateKernel(*AbiProblem(problem, side(), workers()).get(), like,
                                                health_);
 }
 

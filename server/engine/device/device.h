@@ -8,8 +8,8 @@
 #include "graph/ir/side.h"
 #include "server/engine/device/backend.h"
 #include "server/engine/device/memory.h"
+#include "server/engine/device/priority.h"
 #include "server/engine/device/turn.h"
-#include "server/engine/device/turnstile.h"
 
 namespace quern {
 
@@ -22,8 +22,8 @@ class Device {
   const std::string& name() const { return name_; }
   const std::string& description() const { return description_; }
   virtual Side side() const = 0;
-  // 0 for an accelerator.
-  virtual int threads() const = 0;
+  // How many the largest team has, which kernels cut their work for. It is 0 for an accelerator.
+  virtual int workers() const = 0;
   // Everything that timings depend on besides the problem.
   std::string Environment() const;
   std::span<const Backend> backends() const { return backends_; }
@@ -35,7 +35,7 @@ class Device {
   int64_t unused_bytes() const { return memory_.limit_bytes() - memory_.used_bytes(); }
   // What the budget has left for a plan, which can reuse the arenas that are being kept.
   int64_t AvailableBytes() const { return memory_.limit_bytes() - memory_.held_bytes(); }
-  // Gives those back. Waits for a turn.
+  // Gives those back. One that a run is using goes when that ends.
   virtual void ReleaseArenas() = 0;
 
   // Listing can be slow, and the heuristic looks no further than the plugin with the reference, if

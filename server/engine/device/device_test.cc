@@ -7,6 +7,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "server/engine/device/host_memory.h"
+#include "server/engine/device/turnstile.h"
 
 namespace quern {
 namespace {
@@ -57,7 +58,46 @@ TEST(Cpu, KeepsSubnormals) {
   EXPECT_EQ(kept, 1000);
 }
 
-TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {
+// Threads come and go between the teams all the while.
+TEST(Cpu, TeamsSideBySideRunEachTaskOnceWithAWorkerOfItsOwn) {
+  constexpr int kThreads = 8;
+  for (const char* machine : {"core:8 pu:1", "l3:2 core:4 pu:1", "numa:2 core:4 pu:1"}) {
+    setenv("HWLOC_SYNTHETIC", machine, 1);
+    Cpu device({}, kThreads, 0);
+    unsetenv("HWLOC_SYNTHETIC");
+    struct State {
+      std::vector<int> runs = std::vector<int>(40);
+      int scratch[kThreads] = {};
+      uint32_t workers;
+    };
+    const auto client = [&](int number) {
+      for (int round = 0; round < 30; ++round) {
+        State state{.workers = static_cast<uint32_t>(device.workers())};
+        const Effort effort{absl::Milliseconds(number % 2 == 0 ? 1 : 100), 1 + round % kThreads};
+        CpuTurn turn(device,
+                     {number < 9 ? Priority::kRequest : Priority::kBackground, nullptr, effort});
+        const QuernTask task = [](void* closure, int64_t index, uint32_t worker) {
+          auto& own = *static_cast<State*>(closure);
+          ASSERT_LT(worker, own.workers);
+          ASSERT_EQ(own.scratch[worker]++, 0);
+          if (index % 8 == 0) std::this_thread::yield();
+          ++own.runs[index];
+          --own.scratch[worker];
+        };
+        for (int loop = 1; loop <= 3; ++loop) {
+          const QuernCall call = turn.Call(nullptr, nullptr, nullptr, nullptr);
+          call.parallel_for(call.host, std::ssize(state.runs), task, &state);
+          ASSERT_THAT(state.runs, testing::Each(loop));
+        }
+      }
+    };
+    std::vector<std::jthread> clients;
+    clients.reserve(10);
+    for (int number = 0; number < 10; ++number) clients.emplace_back(client, number);
+  }
+}
+
+TEST(Cpu, ARequestDisturbsATimingWhichThenResumes) {
   Cpu device({}, 2, 0);
   absl::Notification started, served;
   std::jthread request([&] {
@@ -68,32 +108,88 @@ TEST(Cpu, ARequestInterruptsBackgroundWorkWhichThenResumes) {
   // The tasks dawdle until the request has been served, which it can be only in their midst.
   std::vector<std::atomic<int>> runs(20'000);
   CpuTurn turn(device, Priority::kBackground);
-  turn.ParallelFor(std::ssize(runs), [&](int64_t index) {
-    if (index == 0) started.Notify();
-    ++runs[index];
-    served.WaitForNotificationWithTimeout(absl::Milliseconds(1));
-  });
-  EXPECT_TRUE(turn.interrupted());
-  EXPECT_EQ(std::count(runs.begin(), runs.end(), 1), runs.size());
+  const auto work = [&] {
+    turn.ParallelFor(std::ssize(runs), [&](int64_t index) {
+      if (index == 0 && !started.HasBeenNotified()) started.Notify();
+      ++runs[index];
+      served.WaitForNotificationWithTimeout(absl::Milliseconds(1));
+    });
+    return absl::OkStatus();
+  };
+  turn.PrepareToTime({});
+  EXPECT_EQ(turn.Seconds(work, false).value(), std::nullopt);
+  turn.PrepareToTime({});
+  EXPECT_NE(turn.Seconds(work, false).value(), std::nullopt);
+  EXPECT_EQ(std::count(runs.begin(), runs.end(), 2), runs.size());
 }
 
-std::byte* ArenaFor(Cpu& cpu, Priority priority, int64_t bytes) {
-  return CpuTurn(cpu, priority).Arena(bytes).value();
+TEST(Cpu, OnlyALoopThatAllowsItStopsWhenItIsAbandoned) {
+  Cpu device({}, 2, 0);
+  struct State {
+    std::atomic<int> runs = 0;
+    QuernCall call;
+  } state;
+  const std::function<bool()> cancelled = [&] { return state.runs > 0; };
+  CpuTurn turn(device, {Priority::kRequest, &cancelled});
+  state.call = turn.Call(nullptr, nullptr, nullptr, nullptr);
+  const QuernTask task = [](void* closure, int64_t, uint32_t) {
+    auto& own = *static_cast<State*>(closure);
+    for (++own.runs; own.call.is_abandoned(own.call.host) == 0;) std::this_thread::yield();
+  };
+  EXPECT_NE(state.call.parallel_for_unless_abandoned(state.call.host, 100, task, &state), 0);
+  EXPECT_LE(state.runs.exchange(0), 2);
+  state.call.parallel_for(state.call.host, 100, task, &state);
+  EXPECT_EQ(state.runs, 100);
 }
 
-TEST(Cpu, BackgroundWorkHasItsOwnArenaAndLeavesTheLargerWarm) {
+TEST(Cpu, CancelledIdleWorkGetsInThoughARequestNeverEnds) {
+  Cpu device({}, 1, 0);
+  const CpuTurn request(device, Priority::kRequest);
+  const std::function<bool()> cancelled = [] { return true; };
+  bool got_in = false;
+  std::jthread([&] {
+    CpuTurn(device, {Priority::kIdle, &cancelled}).ParallelFor(1, [&](int64_t) { got_in = true; });
+  }).join();
+  EXPECT_TRUE(got_in);
+}
+
+TEST(Cpu, MoreCoresAreUsefulToLongerLoops) {
+  const auto useful = [](absl::Duration work, int64_t loops) {
+    return CpuTurn::Usage{.parallel_work = work, .loops = loops}.effort().useful_cores;
+  };
+  EXPECT_EQ(useful(absl::Microseconds(20), 3), 1);
+  EXPECT_EQ(useful(absl::Milliseconds(8), 60), 20);
+  EXPECT_EQ(useful(absl::Milliseconds(8), 4000), 3);
+}
+
+std::byte* ArenaFor(Cpu& cpu, int64_t bytes) { return cpu.arenas().Take(bytes).value().get(); }
+
+TEST(Cpu, KeepsAnArenaForEachRunAtOnceAndThenOnlyTheLargest) {
   Cpu cpu({}, 1, 8 << 20);
-  std::byte* const kept = ArenaFor(cpu, Priority::kRequest, 2 << 20);
-  EXPECT_NE(ArenaFor(cpu, Priority::kBackground, 1 << 20), kept);
-  EXPECT_EQ(ArenaFor(cpu, Priority::kRequest, 1 << 20), kept);
-  std::byte* const larger = ArenaFor(cpu, Priority::kBackground, 3 << 20);
+  std::byte *small = nullptr, *large = nullptr;
+  {
+    const ArenaPool::Loan held = cpu.arenas().Take(3 << 20).value();
+    large = held.get();
+    small = ArenaFor(cpu, 1 << 20);
+  }
+  EXPECT_EQ(ArenaFor(cpu, 1 << 10), small);
+  EXPECT_EQ(ArenaFor(cpu, 2 << 20), large);
+  EXPECT_EQ(cpu.memory().used_bytes(), 4 << 20);
+  cpu.arenas().KeepOnlyLargest();
   EXPECT_EQ(cpu.memory().used_bytes(), 3 << 20);
-  EXPECT_EQ(ArenaFor(cpu, Priority::kRequest, 3 << 20), larger);
+}
+
+TEST(Cpu, ALoadWaitsForAnArenaThatIsInItsWay) {
+  Cpu cpu({}, 1, 4 << 20);
+  std::optional<ArenaPool::Loan> held(cpu.arenas().Take(3 << 20).value());
+  EXPECT_TRUE(absl::IsResourceExhausted(cpu.arenas().TakeOrWait(5 << 20).status()));
+  const std::jthread waiter([&] { EXPECT_TRUE(cpu.arenas().TakeOrWait(2 << 20).ok()); });
+  held.reset();
 }
 
 TEST(Cpu, TheKeptArenaMakesWayOnlyIfThatIsEnough) {
   Cpu cpu({}, 1, 4 << 20);
-  ArenaFor(cpu, Priority::kRequest, 3 << 20);
+  ArenaFor(cpu, 3 << 20);
   EXPECT_FALSE(cpu.memory().Reserve(5 << 20, "too much").ok());
   EXPECT_EQ(cpu.memory().used_bytes(), 3 << 20);
   EXPECT_TRUE(cpu.memory().Reserve(2 << 20, "a request").ok());
@@ -103,10 +199,9 @@ TEST(Cpu, TheKeptArenaMakesWayOnlyIfThatIsEnough) {
 TEST(Cpu, AnArenaInUseMakesWayOnceItsRunEnds) {
   Cpu cpu({}, 1, 4 << 20);
   {
-    CpuTurn turn(cpu, Priority::kRequest);
-    std::byte* const arena = turn.Arena(3 << 20).value();
+    const ArenaPool::Loan arena = cpu.arenas().Take(3 << 20).value();
     EXPECT_FALSE(cpu.memory().Reserve(2 << 20, "a request").ok());
-    std::fill_n(arena, 3 << 20, std::byte{1});
+    std::fill_n(arena.get(), 3 << 20, std::byte{1});
   }
   EXPECT_EQ(cpu.memory().used_bytes(), 0);
 }
@@ -117,7 +212,7 @@ TEST(Cpu, ArenasThatComeAndGoNeverChangeWhatIsAvailable) {
   std::atomic<bool> done = false;
   const std::jthread runs([&] {
     for (int i = 0; i < 2000; ++i) {
-      ArenaFor(cpu, Priority::kRequest, 4 << 20);
+      ArenaFor(cpu, 4 << 20);
       cpu.ReleaseArenas();
     }
     done = true;
@@ -126,15 +221,15 @@ TEST(Cpu, ArenasThatComeAndGoNeverChangeWhatIsAvailable) {
 }
 
 TEST(Turnstile, CancelledIdleWorkGetsInThoughRequestsNeverStop) {
-  Turnstile turnstile;
-  turnstile.Enter(Priority::kRequest);
+  Turnstile turnstile(1);
+  turnstile.Enter(Priority::kRequest, /*alone=*/true);
   const std::jthread traffic([&](const std::stop_token& stop) {
     for (turnstile.Leave(); !stop.stop_requested(); turnstile.Leave())
-      turnstile.Enter(Priority::kRequest);
+      turnstile.Enter(Priority::kRequest, /*alone=*/true);
   });
   int asked = 0;
   const std::function<bool()> cancelled = [&] { return ++asked > 0; };
-  turnstile.Enter({Priority::kIdle, &cancelled});
+  turnstile.Enter({Priority::kIdle, &cancelled}, /*alone=*/true);
   turnstile.Leave();
   EXPECT_EQ(asked, 1);
 }
@@ -144,12 +239,14 @@ TEST(Turnstile, RequestsShareItButNotWithOneThatComesAlone) {
   turnstile.Enter(Priority::kRequest, /*alone=*/false);
   turnstile.Enter(Priority::kRequest, /*alone=*/false);
   std::atomic<int> inside = 2;
+  absl::Notification arriving;
   std::jthread loner([&] {
+    arriving.Notify();
     turnstile.Enter(Priority::kRequest, /*alone=*/true);
     EXPECT_EQ(inside, 0);
     turnstile.Leave();
   });
-  while (!turnstile.RequestWaiting()) std::this_thread::yield();
+  arriving.WaitForNotification();
   for (int i = 0; i < 2; ++i) {
     --inside;
     turnstile.Leave();
@@ -165,6 +262,22 @@ TEST(MemoryBudget, RefusesWithTheFiguresAndRefunds) {
                                            "of the limit of 4.0 MiB is in use"));
   }
   EXPECT_EQ(budget.used_bytes(), 0);
+}
+
+TEST(MemoryBudget, ARequestIsToldToRetryOnlyIfOthersAreInItsWay) {
+  MemoryBudget budget(8 << 20, HostMemory());
+  const Reservation weights = budget.Reserve(2 << 20, "weights").value();
+  MemoryBudget own = budget.ForRequest(), other = budget.ForRequest();
+  const Reservation input = own.Reserve(1 << 20, "an input").value();
+  const Allocation theirs = other.Allocate(4 << 20, "an input").value();
+  const absl::Status later = own.Reserve(5 << 20, "an output").status();
+  EXPECT_TRUE(absl::IsUnavailable(later) && MemoryBudget::IsPassingShortage(later));
+  EXPECT_EQ(own.Reserve(6 << 20, "an output").status(),
+            absl::ResourceExhaustedError("no memory for an output: it needs 6.0 MiB, and 3.0 MiB "
+                                         "of the limit of 8.0 MiB is in use"));
+  const Reservation arena = own.Borrow(1 << 20);
+  EXPECT_TRUE(absl::IsResourceExhausted(own.Reserve(5 << 20, "an output").status()));
+  EXPECT_EQ(budget.held_bytes(), 2 << 20);
 }
 
 TEST(MemoryBudget, ParsesSizes) {

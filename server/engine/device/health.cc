@@ -15,7 +15,6 @@ absl::Status Health::Fail(QuernStatus code, const QuernError& error) {
     fault_ = absl::UnavailableError(
         absl::StrCat(device_, " is lost until the daemon restarts: ", message));
     LogError(fault_.message());
-    if (listener_) listener_();
   }
   return fault_;
 }
@@ -24,11 +23,6 @@ absl::Status Health::status() const {
   if (!lost_) return absl::OkStatus();
   const absl::MutexLock lock(mutex_);
   return fault_;
-}
-
-void Health::OnLoss(std::function<void()> listener) {
-  const absl::MutexLock lock(mutex_);
-  listener_ = std::move(listener);
 }
 
 }  // namespace quern

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -28,8 +27,6 @@ class Health {
 
   // UNAVAILABLE with the first fault, once the device is lost.
   absl::Status status() const;
-  // Called once, on the thread that meets the loss. Replacing it waits for such a call.
-  void OnLoss(std::function<void()> listener);
 
  private:
   absl::Status Fail(QuernStatus code, const QuernError& error);
@@ -38,7 +35,6 @@ class Health {
   std::atomic<bool> lost_ = false;
   mutable absl::Mutex mutex_;
   absl::Status fault_ ABSL_GUARDED_BY(mutex_);
-  std::function<void()> listener_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quern

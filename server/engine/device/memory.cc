@@ -3,12 +3,18 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "graph/ir/errors.h"
 
 namespace quern {
+namespace {
+
+constexpr std::string_view kPassingShortage = "quern/passing-shortage";
+
+}  // namespace
 
 std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
@@ -34,10 +40,23 @@ void MemoryBudget::Free::operator()(std::byte* memory) const {
 }
 
 absl::Status MemoryBudget::Refusal(int64_t bytes, std::string_view purpose) const {
-  return absl::ResourceExhaustedError(
-      absl::StrCat("no memory", source_.device.empty() ? "" : " on ", source_.device, " for ",
-                   purpose, ": it needs ", FormatBytes(bytes), ", and ", FormatBytes(used_),
-                   " of the limit of ", FormatBytes(limit_), " is in use"));
+  const std::string& device = whole_->source_.device;
+  // Other requests and their arenas will go, and only the rest says what can never fit.
+  const int64_t lasting_bytes = request_bytes_ ? held_bytes() + *request_bytes_ : used_bytes();
+  const bool fits_later = request_bytes_ && bytes >= 0 && bytes <= limit_ - lasting_bytes;
+  const std::string figures = absl::StrCat(
+      "no memory", device.empty() ? "" : " on ", device, " for ", purpose, ": it needs ",
+      FormatBytes(bytes), ", and ", FormatBytes(fits_later ? used_bytes() : lasting_bytes),
+      " of the limit of ", FormatBytes(limit_), " is in use");
+  if (!fits_later) return absl::ResourceExhaustedError(figures);
+  absl::Status status =
+      absl::UnavailableError(figures + "; try again when other requests have ended");
+  status.SetPayload(kPassingShortage, absl::Cord());
+  return status;
+}
+
+bool MemoryBudget::IsPassingShortage(const absl::Status& status) {
+  return status.GetPayload(kPassingShortage).has_value();
 }
 
 bool MemoryBudget::TryToCount(int64_t bytes) {
@@ -51,22 +70,31 @@ bool MemoryBudget::TryToCount(int64_t bytes) {
 absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose,
                                                   Tenure tenure) {
   if (bytes < 0) return Refusal(bytes, purpose);
-  if (!TryToCount(bytes)) {
-    if (reclaim_) reclaim_(bytes - (limit_ - used_));
-    if (!TryToCount(bytes)) return Refusal(bytes, purpose);
+  const int64_t held_bytes = tenure == Tenure::kHeld && !request_bytes_ ? bytes : 0;
+  if (!whole_->TryToCount(bytes)) {
+    // A request tries again, but a load would fail for a run that is about to end.
+    const absl::Duration patience = absl::Seconds(held_bytes > 0 ? 1 : 0);
+    if (whole_->reclaim_) whole_->reclaim_(bytes - (limit_ - used_bytes()), patience);
+    if (!whole_->TryToCount(bytes)) return Refusal(bytes, purpose);
   }
-  const int64_t held_bytes = tenure == Tenure::kHeld ? bytes : 0;
-  held_ += held_bytes;
-  return Reservation(this, {bytes, held_bytes});
+  whole_->held_ += held_bytes;
+  if (request_bytes_) *request_bytes_ += bytes;
+  return Reservation(whole_, {bytes, bytes, held_bytes, request_bytes_});
+}
+
+Reservation MemoryBudget::Borrow(int64_t bytes) {
+  if (request_bytes_) *request_bytes_ += bytes;
+  return Reservation(whole_, {bytes, 0, 0, request_bytes_});
 }
 
 absl::StatusOr<Allocation> MemoryBudget::Allocate(int64_t bytes, std::string_view purpose,
                                                   Tenure tenure) {
   ABSL_ASSIGN_OR_RETURN(Reservation reservation, Reserve(bytes, purpose, tenure));
-  ABSL_ASSIGN_OR_RETURN(std::byte* const memory, source_.allocate(bytes),
+  const Source& source = whole_->source_;
+  ABSL_ASSIGN_OR_RETURN(std::byte* const memory, source.allocate(bytes),
                         _.SetPrepend()
-                            << (source_.device.empty() ? "the system" : source_.device)
-                            << " refused " << FormatBytes(bytes) << " for " << purpose << ": ");
+                            << (source.device.empty() ? "the system" : source.device) << " refused "
+                            << FormatBytes(bytes) << " for " << purpose << ": ");
   return Allocation(memory, Free{bytes, std::move(reservation)});
 }
 

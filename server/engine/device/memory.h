@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace quern {
 
@@ -17,14 +18,17 @@ std::string FormatBytes(int64_t bytes);
 // Reads "4096", "64KiB", "512M" or "1.5GB". Every unit is a power of 1024.
 absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 
-// Counts a device's memory against one limit. Thread-safe, and must outlive what it hands out.
+// Counts a device's memory against one limit. Thread-safe. That of a device must outlive what it
+// hands out.
 class MemoryBudget {
   struct Refund {
     void operator()(MemoryBudget* budget) const {
       budget->held_ -= held_bytes;
-      budget->used_ -= bytes;
+      budget->used_ -= used_bytes;
+      if (request_bytes) *request_bytes -= bytes;
     }
-    int64_t bytes, held_bytes;
+    int64_t bytes, used_bytes, held_bytes;
+    std::shared_ptr<std::atomic<int64_t>> request_bytes;
   };
 
  public:
@@ -52,6 +56,13 @@ class MemoryBudget {
   MemoryBudget(int64_t limit_bytes, Source source)
       : limit_(limit_bytes), source_(std::move(source)) {}
 
+  // A budget for one request, which draws on this one. It knows what is its own, so it refuses with
+  // RESOURCE_EXHAUSTED only what could never fit, and with UNAVAILABLE what others are in the way
+  // of.
+  MemoryBudget ForRequest() { return MemoryBudget(whole_); }
+  // Whether a status is the second kind of refusal.
+  static bool IsPassingShortage(const absl::Status& status);
+
   // An arena is lent to one run after another, so a plan may count on its memory.
   enum class Tenure { kHeld, kLent };
 
@@ -61,24 +72,36 @@ class MemoryBudget {
   absl::StatusOr<Allocation> Allocate(int64_t bytes, std::string_view purpose,
                                       Tenure tenure = Tenure::kHeld);
   absl::Status Refusal(int64_t bytes, std::string_view purpose) const;
+  // For a request that borrows memory which the device has counted already.
+  Reservation Borrow(int64_t bytes);
 
-  // Before a refusal, `reclaim` is told how many bytes are missing. It must not wait for long. Set
-  // it before the budget is shared.
-  void OnShortage(std::function<void(int64_t bytes)> reclaim) { reclaim_ = std::move(reclaim); }
+  // Before a refusal, `reclaim` is told how many bytes are missing, and how long it may wait for
+  // them. Set it before the budget is shared.
+  using Reclaim = std::function<void(int64_t bytes, absl::Duration patience)>;
+  void OnShortage(Reclaim reclaim) { reclaim_ = std::move(reclaim); }
 
   int64_t limit_bytes() const { return limit_; }
-  int64_t used_bytes() const { return used_; }
-  // The part of that which is not lent. It is a counter of its own, because the difference of two
-  // would be wrong while an arena comes or goes.
-  int64_t held_bytes() const { return held_; }
+  int64_t used_bytes() const { return whole_->used_; }
+  // The part of that which is neither lent nor a request's. It is a counter of its own, because the
+  // difference of two would be wrong while an arena comes or goes.
+  int64_t held_bytes() const { return whole_->held_; }
 
  private:
+  explicit MemoryBudget(MemoryBudget* whole)
+      : limit_(whole->limit_),
+        whole_(whole),
+        request_bytes_(std::make_shared<std::atomic<int64_t>>()) {}
+
   bool TryToCount(int64_t bytes);
 
   const int64_t limit_;
   const Source source_;
-  std::function<void(int64_t)> reclaim_;
+  Reclaim reclaim_;
   std::atomic<int64_t> used_ = 0, held_ = 0;
+  // The device's budget, which may be this one. It has the source and the counts.
+  MemoryBudget* const whole_ = this;
+  // Null unless it is a request's.
+  const std::shared_ptr<std::atomic<int64_t>> request_bytes_;
 };
 
 using Reservation = MemoryBudget::Reservation;

@@ -52,17 +52,22 @@ absl::Status Stream::Finish() {
 
 QuernCall Stream::Call(void* const* tensors, void* packed, void* workspace,
                        const OutputAllocator* /*allocator*/) {
-  return {
-      .struct_size = sizeof(QuernCall),
-      .tensors = tensors,
-      .packed = packed,
-      .workspace = workspace,
-      .native_stream = native_,
-      .parallel_for =
-          [](void*, int64_t count, QuernTask task, void* closure) {
-            for (int64_t i = 0; i < count; ++i) task(closure, i, 0);
-          },
-      .allocate_output = [](void*, size_t, size_t, const int64_t*) -> void* { return nullptr; }};
+  static constexpr auto kInTurn = [](void*, int64_t count, QuernTask task, void* closure) {
+    for (int64_t i = 0; i < count; ++i) task(closure, i, 0);
+  };
+  return {.struct_size = sizeof(QuernCall),
+          .tensors = tensors,
+          .packed = packed,
+          .workspace = workspace,
+          .native_stream = native_,
+          .parallel_for = kInTurn,
+          .allocate_output = [](void*, size_t, size_t, const int64_t*) -> void* { return nullptr; },
+          .is_abandoned = [](void*) { return 0; },
+          .parallel_for_unless_abandoned =
+              [](void* host, int64_t count, QuernTask task, void* closure) {
+                kInTurn(host, count, task, closure);
+                return 0;
+              }};
 }
 
 absl::Status Stream::Generate(std::byte* memory, int64_t bytes, Producer produce) {

@@ -41,7 +41,8 @@ class Turn {
 
   // Recreates what a kernel meets in the midst of a model, with `cold` in no cache.
   virtual void PrepareToTime(std::span<std::byte> /*cold*/) {}
-  // Empty if a request interrupted it. Work that is `capturable` may be run several times.
+  // Empty if other work disturbed it, which a request never minds. Work that is `capturable` may be
+  // run several times.
   virtual absl::StatusOr<std::optional<double>> Seconds(Work work, bool capturable) = 0;
 };
 

@@ -10,7 +10,7 @@ constexpr absl::Duration kQuietBeforeIdle = absl::Milliseconds(20);
 
 }  // namespace
 
-bool Turnstile::Enter(Priority priority, bool alone) {
+void Turnstile::Enter(Priority priority, bool alone) {
   const absl::MutexLock lock(mutex_);
   while (priority.level == Priority::kIdle) {
     if (IsFree() && absl::Now() >= last_request_end_ + kQuietBeforeIdle) break;
@@ -19,22 +19,18 @@ bool Turnstile::Enter(Priority priority, bool alone) {
     const bool never = false;
     mutex_.AwaitWithTimeout(absl::Condition(&never), kQuietBeforeIdle / 2);
   }
-  const bool uncontested =
-      priority.level != Priority::kBackground ||
-      mutex_.AwaitWithTimeout(absl::Condition(this, &Turnstile::IsFree), kBackgroundPatience);
+  if (priority.level == Priority::kBackground)
+    mutex_.AwaitWithTimeout(absl::Condition(this, &Turnstile::IsFree), kBackgroundPatience);
   const bool request = priority.level == Priority::kRequest;
   const uint64_t ticket = next_ticket_++;
   const auto called = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return next_admitted_ == ticket && (inside_ == 0 || (shared_ && !alone && inside_ < capacity_));
   };
-  waiting_requests_ += request ? 1 : 0;
   mutex_.Await(absl::Condition(&called));
-  waiting_requests_ -= request ? 1 : 0;
   ++next_admitted_;
   ++inside_;
   shared_ = request && !alone;
   serving_request_ = request;
-  return uncontested;
 }
 
 void Turnstile::Leave() {

@@ -1,45 +1,20 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
-#include <functional>
 
 #include "absl/synchronization/mutex.h"
-#include "absl/time/time.h"
+#include "server/engine/device/priority.h"
 
 namespace quern {
 
-struct Priority {
-  enum Level {
-    // First come, first served.
-    kRequest,
-    // Work that someone waits for, such as a load. It takes the gaps between requests, and a short
-    // turn now and then if there are none.
-    kBackground,
-    // Runs only once requests have stopped for a while.
-    kIdle,
-  };
-
-  // NOLINTNEXTLINE(google-explicit-constructor): most priorities are just a level.
-  Priority(Level level, const std::function<bool()>* cancelled = nullptr)
-      : level(level), cancelled(cancelled) {}
-
-  Level level;
-  // Once it returns true, idle work counts as background work, so that it can wind up and let go of
-  // its memory however busy the device is.
-  const std::function<bool()>* cancelled;
-};
-
-// Admits users to a device in turn. Only requests may be inside together.
+// Admits users to an accelerator in turn. Only requests may be inside together.
 class Turnstile {
  public:
-  explicit Turnstile(int capacity = 1) : capacity_(capacity) {}
+  explicit Turnstile(int capacity) : capacity_(capacity) {}
 
-  // Blocks. Returns false if the caller was let in although requests wanted the device.
-  bool Enter(Priority priority, bool alone = true);
+  // Blocks.
+  void Enter(Priority priority, bool alone);
   void Leave();
-
-  bool RequestWaiting() const { return waiting_requests_.load(std::memory_order_relaxed) > 0; }
 
  private:
   bool IsFree() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
@@ -54,7 +29,6 @@ class Turnstile {
   bool shared_ ABSL_GUARDED_BY(mutex_) = false;
   bool serving_request_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Time last_request_end_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  std::atomic<int> waiting_requests_ = 0;
 };
 
 }  // namespace quern

@@ -38,13 +38,42 @@ absl::Status Interpreter::Proceed() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<SharedPlan> Interpreter::PlanFor(PlanCache& stage, const StageSignature& signature) {
+  if (SharedPlan kept = stage.Find(signature)) return kept;
+  // Planning may pack weights, which takes a turn of its own.
+  EndTurn();
+  return stage.Get(signature);
+}
+
 absl::Status Interpreter::Execute(PlanCache& /*stage*/, const Plan& plan,
                                   std::span<const void* const> inputs, std::span<Output> outputs) {
+  if (!turn_ && request_memory_ != nullptr && plan.accelerator == nullptr)
+    turn_.emplace(*plan.cpu, priority_, &usage_);
   std::optional<absl::Time> waiting_since = absl::Now();
-  return plan.Run(inputs, outputs, [&] {
+  const auto proceed = [&] {
     if (waiting_since) queueing_time_ += absl::Now() - *std::exchange(waiting_since, std::nullopt);
     return Proceed();
-  });
+  };
+  return plan.Run(inputs, outputs,
+                  {proceed, priority_, request_memory_, turn_ ? &*turn_ : nullptr});
+}
+
+absl::Status Interpreter::OnceThereIsRoom(Turn::Work attempt) {
+  // If nothing has run for this long, the memory is with requests that wait behind this one.
+  constexpr absl::Duration kAfterLastRun = absl::Milliseconds(250), kLongest = absl::Seconds(30);
+  absl::Status status = attempt();
+  if (!MemoryBudget::IsPassingShortage(status)) return status;
+  const absl::Time start = absl::Now();
+  for (absl::Time last_run = start; MemoryBudget::IsPassingShortage(status); status = attempt()) {
+    EndTurn();
+    const absl::Time now = absl::Now();
+    if (context_.engine.cpu().arenas().has_loans()) last_run = now;
+    if (now > std::min(last_run + kAfterLastRun, start + kLongest)) break;
+    ABSL_RETURN_IF_ERROR(Proceed());
+    absl::SleepFor(absl::Milliseconds(2));
+    queueing_time_ += absl::Now() - now;
+  }
+  return status;
 }
 
 absl::StatusOr<Data> Interpreter::RunStage(const Part& part, const Data& inputs) {
@@ -60,17 +89,21 @@ absl::StatusOr<Data> Interpreter::RunStage(const Part& part, const Data& inputs)
   }
   ABSL_ASSIGN_OR_RETURN(const SharedPlan plan, PlanFor(*part.plans, signature));
   planning_time_ += absl::Now() - start;
-  absl::StatusOr<std::vector<Output>> outputs = plan->AllocateOutputs();
-  if (absl::IsResourceExhausted(outputs.status())) {
-    context_.MakeRoom();
-    outputs = plan->AllocateOutputs();
-  }
-  ABSL_RETURN_IF_ERROR(outputs.status());
-  ABSL_RETURN_IF_ERROR(Execute(*part.plans, *plan, addresses, *outputs));
-  itinerary_.Add(part.plans, *plan);
   Data results;
-  results.reserve(outputs->size());
-  for (Output& output : *outputs) results.emplace_back(std::move(output));
+  ABSL_RETURN_IF_ERROR(OnceThereIsRoom([&]() -> absl::Status {
+    absl::StatusOr<std::vector<Output>> outputs = plan->AllocateOutputs(memory());
+    if (absl::IsResourceExhausted(outputs.status())) {
+      EndTurn();
+      context_.MakeRoom();
+      outputs = plan->AllocateOutputs(memory());
+    }
+    ABSL_RETURN_IF_ERROR(outputs.status());
+    ABSL_RETURN_IF_ERROR(Execute(*part.plans, *plan, addresses, *outputs));
+    results.reserve(outputs->size());
+    for (Output& output : *outputs) results.emplace_back(std::move(output));
+    return absl::OkStatus();
+  }));
+  itinerary_.Add(part.plans, *plan);
   return results;
 }
 
@@ -127,6 +160,8 @@ absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
 }
 
 absl::StatusOr<Data> Interpreter::RunDeferred(const Part& part, Data inputs) {
+  // Lowering may fold constants, which takes a turn of its own.
+  EndTurn();
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Routine> routine, part.variants->For(inputs));
   planning_time_ += absl::Now() - start;

@@ -11,9 +11,14 @@ class Interpreter {
  public:
   using Data = std::vector<Datum>;
 
-  // The run fails soon after `has_left` returns true, even within a loop.
-  Interpreter(PlanContext& context, std::function<bool()> has_left)
-      : context_(context), has_left_(std::move(has_left)) {}
+  // The run fails soon after `has_left` returns true, even within a loop or a kernel. A client's
+  // request has a budget of its own.
+  Interpreter(PlanContext& context, std::function<bool()> has_left,
+              MemoryBudget* request_memory = nullptr, Effort expected = {})
+      : context_(context),
+        has_left_(std::move(has_left)),
+        request_memory_(request_memory),
+        priority_(Priority::kRequest, &has_left_, expected) {}
   virtual ~Interpreter() = default;
 
   // Takes a datum for each input and variable, and gives one for each of the routine's results.
@@ -21,13 +26,15 @@ class Interpreter {
 
   Itinerary& itinerary() { return itinerary_; }
   absl::Duration planning_time() const { return planning_time_; }
-  // Spent waiting for a device.
-  absl::Duration queueing_time() const { return queueing_time_; }
+  // A request keeps its team from one stage to the next. The two figures below count it once it has
+  // ended.
+  void EndTurn() { turn_.reset(); }
+  const CpuTurn::Usage& usage() const { return usage_; }
+  // Spent waiting for a device or for memory.
+  absl::Duration queueing_time() const { return queueing_time_ + usage_.waiting; }
 
  protected:
-  virtual absl::StatusOr<SharedPlan> PlanFor(PlanCache& stage, const StageSignature& signature) {
-    return stage.Get(signature);
-  }
+  virtual absl::StatusOr<SharedPlan> PlanFor(PlanCache& stage, const StageSignature& signature);
   virtual absl::Status Execute(PlanCache& stage, const Plan& plan,
                                std::span<const void* const> inputs, std::span<Output> outputs);
   // Is offered each body that the request passes over, with the inputs that it would have had.
@@ -38,11 +45,15 @@ class Interpreter {
   virtual int64_t MaxTrips() const { return INT64_MAX; }
 
   absl::Status Proceed();
-  MemoryBudget& memory() const { return context_.engine.cpu().memory(); }
+  MemoryBudget& memory() const {
+    return request_memory_ ? *request_memory_ : context_.engine.cpu().memory();
+  }
 
  private:
   using Part = Routine::Part;
 
+  // Tries again while other requests have the memory that it needs, and may yet give it back.
+  absl::Status OnceThereIsRoom(Turn::Work attempt);
   absl::StatusOr<Data> RunStage(const Part& part, const Data& inputs);
   absl::StatusOr<Data> RunHostNode(const Part& part, Data inputs);
   absl::StatusOr<Data> RunIf(const Part& part, Data inputs);
@@ -51,6 +62,10 @@ class Interpreter {
 
   PlanContext& context_;
   const std::function<bool()> has_left_;
+  MemoryBudget* const request_memory_;
+  const Priority priority_;
+  CpuTurn::Usage usage_;
+  std::optional<CpuTurn> turn_;
   absl::Time asked_ = absl::InfinitePast();
   Itinerary itinerary_;
   absl::Duration planning_time_, queueing_time_;

@@ -16,9 +16,10 @@ absl::StatusOr<std::vector<Tensor>> EvaluateConstants(Engine& engine, const Grap
       WeightLease::Scope::kPrivate);
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Outline> outline,
                         Outline::Create(context, graph, {}));
-  ABSL_ASSIGN_OR_RETURN(const Plan plan, Bind(context, outline, Shapes(outline->rules), {}, {}));
-  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, plan.AllocateOutputs());
-  ABSL_RETURN_IF_ERROR(plan.Run({}, outputs, absl::OkStatus, priority));
+  ABSL_ASSIGN_OR_RETURN(const Plan plan,
+                        Bind(context, outline, Shapes(outline->rules), {}, {.priority = priority}));
+  ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, plan.AllocateOutputs(engine.cpu().memory()));
+  ABSL_RETURN_IF_ERROR(plan.Run({}, outputs, {.priority = priority}));
   std::vector<Tensor> tensors;
   tensors.reserve(outputs.size());
   for (Output& output : outputs)

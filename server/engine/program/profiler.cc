@@ -197,8 +197,10 @@ absl::Status AddCandidates(const PlanContext& context, std::span<StepProfile> st
     observer.progress(step.name, &step - steps.data(), steps.size());
     if (!step.call || !step.call->kernel) continue;
     const auto [first, added] = seen.try_emplace(step.call->problem.ToString(), &step.candidates);
-    const Tuner::Conditions conditions{Priority::kBackground, context.weight_bytes,
-                                       absl::Now() + kMeasuringTime, observer};
+    const Tuner::Conditions conditions{{Priority::kBackground, &observer.cancelled},
+                                       context.weight_bytes,
+                                       absl::Now() + kMeasuringTime,
+                                       observer};
     ABSL_ASSIGN_OR_RETURN(
         step.candidates,
         added ? ProfileCandidates(context.engine.selector(*step.device), step.call->problem,

@@ -19,14 +19,14 @@ Program::Program(std::shared_ptr<PlanContext> context, Graph graph, std::string 
 }
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph graph, Policy policy,
-                                                         std::string name,
+                                                         const Observer& observer, std::string name,
                                                          PassObserver after_pass) {
   ABSL_ASSIGN_OR_RETURN(Accelerator* const accelerator, engine.FindAccelerator(policy.device));
   std::optional<Graph> imported;
   if (accelerator != nullptr && policy.device == "auto") imported = graph;
   auto context = std::make_shared<PlanContext>(engine, accelerator, std::move(policy));
-  ABSL_RETURN_IF_ERROR(
-      OptimizeGraph(*context, graph, Priority::kBackground, std::move(after_pass)));
+  ABSL_RETURN_IF_ERROR(OptimizeGraph(*context, graph, {Priority::kBackground, &observer.cancelled},
+                                     std::move(after_pass)));
   std::unique_ptr<Program> program(
       new Program(std::move(context), std::move(graph), std::move(name)));
   program->imported_ = std::move(imported);
@@ -80,7 +80,7 @@ absl::Status Program::MoveToCpu(const absl::Status& disagreement) {
   policy.device = context_->engine.cpu().name();
   // They name the accelerator's steps and algorithms.
   policy.pins.clear();
-  ABSL_ASSIGN_OR_RETURN(on_cpu_, Create(context_->engine, *imported_, std::move(policy), name_),
+  ABSL_ASSIGN_OR_RETURN(on_cpu_, Create(context_->engine, *imported_, std::move(policy), {}, name_),
                         _.SetPrepend() << disagreement.message() << "; and on the CPU: ");
   LogWarning(absl::StrCat("moving ", name_, " to the CPU: ", disagreement.message()));
   active_ = on_cpu_.get();
@@ -159,8 +159,10 @@ absl::Status Program::PrepareOnDevice(const Observer& observer, std::span<const 
   ABSL_ASSIGN_OR_RETURN(reservation_, ReserveConstants(graph_, engine.cpu().memory()));
   ABSL_RETURN_IF_ERROR(CheckWeightsFit());
   for (const Device* device : engine.devices()) engine.selector(*device).cache().Refresh();
-  const Tuner::Conditions tuning{Priority::kBackground, context_->weight_bytes,
-                                 absl::Now() + context_->policy.tuning_budget, observer};
+  const Tuner::Conditions tuning{{Priority::kBackground, &observer.cancelled},
+                                 context_->weight_bytes,
+                                 absl::Now() + context_->policy.tuning_budget,
+                                 observer};
   for (const WarmUp& sample : samples) {
     for (int64_t i = 0; i < sample.count; ++i) {
       Rehearsal rehearsal(*context_, tuning, {.is_declared = true, .is_made_up = false});
@@ -232,8 +234,9 @@ absl::StatusOr<Program::Result> Program::RunOnDevice(const Inputs& inputs,
   Interpreter::Data arguments = own().Arguments(inputs);
   for (size_t i = 0; i < variables.size(); ++i)
     arguments[graph_.inputs.size() + i] = Datum(variables[i]);
-  Interpreter interpreter(*context_, caller.has_left);
+  Interpreter interpreter(*context_, caller.has_left, &caller.memory, caller.expected);
   ABSL_ASSIGN_OR_RETURN(Interpreter::Data results, interpreter.Run(routine_, std::move(arguments)));
+  interpreter.EndTurn();
   int64_t output_bytes = 0;
   for (size_t i = 0; i < graph_.outputs.size(); ++i) {
     const Value& declared = graph_.values[graph_.outputs[i]];
@@ -250,10 +253,11 @@ absl::StatusOr<Program::Result> Program::RunOnDevice(const Inputs& inputs,
   }
   if (!variables.empty() && caller.has_left()) return absl::CancelledError("cancelled");
 
-  Result result{.planning = interpreter.planning_time(), .queueing = interpreter.queueing_time()};
+  Result result{.planning = interpreter.planning_time(),
+                .queueing = interpreter.queueing_time(),
+                .usage = interpreter.usage()};
   for (size_t i = 0; i < results.size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(Output output,
-                          std::move(results[i]).TakeOutput(context_->engine.cpu().memory()));
+    ABSL_ASSIGN_OR_RETURN(Output output, std::move(results[i]).TakeOutput(caller.memory));
     if (i < graph_.outputs.size()) {
       result.outputs.push_back(std::move(output));
     } else {

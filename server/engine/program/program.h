@@ -19,6 +19,7 @@ class Program {
  public:
   // Runs no kernels but those that fold constants. The log calls it `name`.
   static absl::StatusOr<std::unique_ptr<Program>> Create(Engine& engine, Graph graph, Policy policy,
+                                                         const Observer& observer = {},
                                                          std::string name = "a graph",
                                                          PassObserver after_pass = nullptr);
 
@@ -43,11 +44,15 @@ class Program {
     std::vector<Output> outputs;
     NextValues next_values;
     absl::Duration planning, queueing, computing;
+    CpuTurn::Usage usage;
   };
-  // A run whose answer cannot be delivered fails, and stops between two kernels.
+  // A run whose answer cannot be delivered fails, and stops at once.
   struct Caller {
     std::function<bool()> has_left;
     int64_t max_output_bytes;
+    // From MemoryBudget::ForRequest.
+    MemoryBudget& memory;
+    Effort expected;
   };
   // There is a value for each of the graph's variables.
   absl::StatusOr<Result> Run(const Inputs& inputs, std::span<const Tensor> variables,

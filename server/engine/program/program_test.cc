@@ -55,13 +55,14 @@ class ProgramTest : public testing::Test {
       int64_t trips, std::vector<float> x, std::function<bool()> has_left = [] { return false; }) {
     ABSL_ASSIGN_OR_RETURN(const Program::Result result,
                           program_->Run({{{}, {std::ssize(x)}}, {&trips, x.data()}}, {},
-                                        {std::move(has_left), 1 << 30}));
+                                        {std::move(has_left), 1 << 30, memory_}));
     const Tensor y = Tensor::FromBytes(result.outputs[0].type, result.outputs[0].data).value();
     return std::vector(y.values<float>().begin(), y.values<float>().end());
   }
   int64_t held_bytes() { return engine_.cpu().memory().held_bytes(); }
 
   Engine engine_{{.plugin_folder = "plugins/cpu", .threads = 1, .memory_limit_bytes = 16 << 20}};
+  MemoryBudget memory_ = engine_.cpu().memory().ForRequest();
   std::unique_ptr<Program> program_;
 };
 
@@ -104,7 +105,8 @@ TEST_F(ProgramTest, OpenAxesDoNotKeepWeightsFromBeingPackedAtLoad) {
   EXPECT_EQ(at_load, 256 * 256 * 2) << "only the packed form counts, and 16 bits hold zeros";
   const std::vector<float> x(size_t{20} * 256);
   ASSERT_TRUE(
-      program_->Run({{{1, 20, 256}}, {x.data()}}, {}, {[] { return false; }, 1 << 30}).ok());
+      program_->Run({{{1, 20, 256}}, {x.data()}}, {}, {[] { return false; }, 1 << 30, memory_})
+          .ok());
   EXPECT_EQ(held_bytes(), at_load);
 }
 

@@ -24,7 +24,7 @@ absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan,
   absl::Status status;
   // An accelerator records the second run.
   for (int runs = plan.accelerator != nullptr ? 2 : 1; runs > 0 && status.ok(); --runs)
-    status = plan.Run(inputs, outputs, [&] { return Proceed(); }, Priority::kBackground);
+    status = plan.Run(inputs, outputs, {[&] { return Proceed(); }, tuning_.priority});
   if (!script_.is_made_up) return status;
   // The outputs of a stage that rejects the data, or finds too much in it, are as good as any
   // others.

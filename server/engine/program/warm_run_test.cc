@@ -81,7 +81,7 @@ TEST_P(WarmRun, AllocatesNothing) {
 
   const std::vector<float> ones(4096, 1);
   const void* inputs[] = {ones.data(), ones.data(), ones.data()};
-  std::vector<Output> outputs = plan->AllocateOutputs().value();
+  std::vector<Output> outputs = plan->AllocateOutputs(engine.cpu().memory()).value();
   const auto run = [&] { return plan->Run(inputs, outputs); };
   // By then the worker thread has started too.
   for (int i = 0; i < 20; ++i) ASSERT_EQ(run(), absl::OkStatus());

@@ -52,6 +52,12 @@ std::string ProcessorModel() {
   return absl::StrCat(name, " (", details, ")");
 }
 
+int64_t AnonymousResidentBytes() {
+  int64_t mapped_pages = 0, resident_pages = 0, file_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages >> file_pages;
+  return (resident_pages - file_pages) * sysconf(_SC_PAGESIZE);
+}
+
 MachineLoad ReadMachineLoad() {
   MachineLoad load;
   std::string word;

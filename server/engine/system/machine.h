@@ -14,6 +14,9 @@ int64_t LastLevelCacheBytes();
 // Tells apart processors on which different algorithms may win.
 std::string ProcessorModel();
 
+// What of this process is in memory and backed by no file.
+int64_t AnonymousResidentBytes();
+
 // Of the whole machine. Ticks count from its start.
 struct MachineLoad {
   int64_t busy_ticks = 0, ticks = 0;

@@ -144,11 +144,12 @@ absl::StatusOr<Trials> Tuner::Measure(const Problem& problem, std::span<const Ca
     trials = RunTrials(problem, reference != nullptr ? *reference : *contenders[0], contenders,
                        conditions);
   }
+  // A kernel that was stopped has not failed.
+  if (conditions.observer.cancelled()) return absl::CancelledError("cancelled");
   for (const Trial& trial : trials) {
     if (!trial.disqualified()) continue;
     LogWarning(absl::StrCat(trial.algorithm, " ", trial.note, ", on ", problem.ToString()));
   }
-  if (conditions.observer.cancelled()) return absl::CancelledError("cancelled");
   // What was measured on a dying device must not reach the cache.
   ABSL_RETURN_IF_ERROR(device_.health().status());
   return trials;

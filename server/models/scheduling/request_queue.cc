@@ -39,15 +39,26 @@ absl::Status RequestQueue::CheckDeadline(const QueuedRequest& request) const {
     for (const QueuedRequest* other : waiting) ahead += rules_.max_batch > 0 ? other->samples : 1;
   }
   const int64_t turns_ahead = ahead / std::max<int64_t>(rules_.max_batch, 1);
-  auto turns = turns_;
-  std::ranges::sort(turns);
-  // One turn is under way, and one is its own.
-  const absl::Duration needed = (turns_ahead + 2) * turns[turns.size() / 2];
+  auto paces = paces_;
+  std::ranges::sort(paces);
+  // One turn is about to end, and its own lasts while as many end as run side by side.
+  const absl::Duration needed = (turns_ahead + 1 + std::ssize(ends_)) * paces[paces.size() / 2];
   const absl::Duration allowed = request.deadline - request.arrival;
   if (turns_ahead == 0 || needed * kMargin <= allowed) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("overloaded: an answer would take about ", absl::ToInt64Milliseconds(needed),
                    " ms, and the deadline is in ", absl::ToInt64Milliseconds(allowed), " ms"));
+}
+
+void RequestQueue::ObserveEnd(absl::Time due, absl::Time end, size_t side_by_side) {
+  while (ends_.size() > side_by_side) ends_.pop_front();
+  // It took the place of the batch that ended that many before it.
+  if (ends_.size() == side_by_side) {
+    due = std::max(due, ends_.front());
+    ends_.pop_front();
+  }
+  ends_.push_back(end);
+  paces_[pace_count_++ % paces_.size()] = (end - due) / static_cast<int64_t>(side_by_side);
 }
 
 bool RequestQueue::Remove(const QueuedRequest& request) {
@@ -84,7 +95,8 @@ RequestQueue::Batch RequestQueue::Next(absl::Time now) const {
   // As in Triton, once a delay has run out, all that can go goes.
   const bool overdue = rules_.max_delay > absl::ZeroDuration() && now >= batch.due;
   if (preferred_count > 0 && !overdue) batch.requests.resize(preferred_count);
-  if (preferred_count > 0 || full) batch.due = std::min(batch.due, batch.requests.back()->arrival);
+  batch.is_complete = preferred_count > 0 || full;
+  if (batch.is_complete) batch.due = std::min(batch.due, batch.requests.back()->arrival);
   return batch;
 }
 

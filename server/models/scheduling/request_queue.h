@@ -36,7 +36,7 @@ struct QueuedRequest {
   uint64_t priority = 0;
   absl::Duration timeout = absl::InfiniteDuration();
   absl::Time arrival, deadline = absl::InfiniteFuture();
-  int64_t samples = 1;
+  int64_t samples = 1, input_bytes = 0;
   // Requests share a batch only if these are equal.
   std::vector<int64_t> sample_extents;
   // The queue sets when it has waited too long.
@@ -57,11 +57,13 @@ class RequestQueue {
     std::vector<QueuedRequest*> requests;
     // Until then it waits for more.
     absl::Time due;
+    // Whether it has a size that the rules ask for.
+    bool is_complete = true;
   };
   // The queue must not be empty.
   Batch Next(absl::Time now) const;
-  // From when a batch could have started until it had run.
-  void ObserveTurn(absl::Duration time) { turns_[turn_count_++ % turns_.size()] = time; }
+  // A batch that could have started at `due` has run, as one of `side_by_side` at once.
+  void ObserveEnd(absl::Time due, absl::Time end, size_t side_by_side);
 
  private:
   absl::Status CheckDeadline(const QueuedRequest& request) const;
@@ -69,8 +71,10 @@ class RequestQueue {
   const QueueRules rules_;
   std::map<uint64_t, std::deque<QueuedRequest*>> levels_;
   size_t size_ = 0;
-  std::array<absl::Duration, 7> turns_;
-  size_t turn_count_ = 0;
+  // The times between recent answers while the queue was busy, and the latest of those answers.
+  std::array<absl::Duration, 7> paces_;
+  size_t pace_count_ = 0;
+  std::deque<absl::Time> ends_;
 };
 
 }  // namespace quern

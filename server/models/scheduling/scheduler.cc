@@ -11,6 +11,9 @@ namespace {
 // Transports do not say when a caller leaves, and its place should go to another.
 constexpr absl::Duration kBetweenChecks = absl::Milliseconds(100);
 
+// Each batch that has made way for a shorter one keeps its memory meanwhile.
+constexpr int kMostFlightsInALane = 4;
+
 // Why it should no longer run.
 absl::Status Lapse(const Scheduler::Job& job) {
   const absl::Time now = absl::Now();
@@ -23,11 +26,6 @@ absl::Status Lapse(const Scheduler::Job& job) {
 }
 
 }  // namespace
-
-Scheduler::Scheduler(int lanes) : free_lanes_(lanes) {
-  threads_.reserve(lanes);
-  for (int i = 0; i < lanes; ++i) threads_.emplace_back([this] { Serve(); });
-}
 
 Scheduler::~Scheduler() {
   const absl::MutexLock lock(mutex_);
@@ -44,10 +42,12 @@ void Scheduler::Submit(Line& line, Job& job, bool may_block) {
     waiting_lines_.push_back(&line);
     line.served_ = std::max(line.served_, served_);
   }
-  if (free_lanes_ == 0) return;
-  const Dispatch dispatch = may_block ? NextDispatch() : Dispatch();
-  if (std::ranges::count(dispatch.batch.requests, &job) != 0) Take(dispatch);
-  if (!waiting_lines_.empty()) changed_.Signal();
+  Dispatch dispatch = NextDispatch();
+  if (may_block && std::ranges::count(dispatch.batch.requests, &job) != 0) {
+    Take(dispatch);
+    dispatch = NextDispatch();
+  }
+  Delegate(dispatch);
 }
 
 void Scheduler::Wait(Line& line, Job& job) {
@@ -57,8 +57,7 @@ void Scheduler::Wait(Line& line, Job& job) {
     if (lapse.ok()) continue;
     if (const absl::MutexLock lock(mutex_); Withdraw(line, job)) {
       job.refusal = lapse;
-      changed_.Signal();
-      return;
+      return Delegate(NextDispatch());
     }
     return job.done.WaitForNotification();
   }
@@ -70,49 +69,96 @@ bool Scheduler::Withdraw(Line& line, const QueuedRequest& request) {
   return true;
 }
 
+Scheduler::Flight Scheduler::Describe(Line& line, const RequestQueue::Batch& batch,
+                                      absl::Time now) const {
+  int64_t bytes = 0;
+  for (const QueuedRequest* request : batch.requests) bytes += request->input_bytes;
+  Flight flight{&line, batch.requests[0]->priority, EffortLog::ClassOf(bytes), {}, now};
+  flight.expected = line.efforts_.Expect(flight.size_class);
+  for (const Flight& other : flights_) {
+    if (other.line != &line) continue;
+    // It must not overtake a batch that its model ranks higher, or one like itself.
+    absl::Duration& work = flight.expected.work;
+    if (other.level < flight.level) work = std::max(work, other.Length(now));
+    if (other.size_class == flight.size_class) work = std::max(work, now - other.start);
+  }
+  return flight;
+}
+
+absl::Time Scheduler::WhenThereIsRoom(const Flight& flight, bool is_complete) const {
+  const absl::Time now = flight.start, never = absl::InfiniteFuture();
+  if (kind_ == Lanes::kStreams) return std::ssize(flights_) < lanes_ ? now : never;
+  if (std::ssize(flights_) >= int64_t{kMostFlightsInALane} * lanes_) return never;
+  const absl::Duration much_longer = MuchLongerThan(flight.expected.work);
+  int rivals = 0, cores_of_own_line = 0;
+  absl::Time one_rival_fewer = never;
+  for (const Flight& other : flights_) {
+    const bool is_alike = other.line == flight.line && other.size_class == flight.size_class;
+    if (!is_alike && other.Length(now) > much_longer) continue;
+    ++rivals;
+    if (other.line == flight.line)
+      cores_of_own_line += std::min(other.expected.useful_cores, lanes_);
+    if (!is_alike)
+      one_rival_fewer =
+          std::min(one_rival_fewer, other.start + much_longer + absl::Microseconds(1));
+  }
+  // A batch that can still grow gains more from that than from taking cores off the one before it.
+  return rivals < lanes_ && (is_complete || cores_of_own_line < lanes_) ? now : one_rival_fewer;
+}
+
 Scheduler::Dispatch Scheduler::NextDispatch() const {
-  const absl::Time now = absl::Now();
   Dispatch dispatch;
+  if (waiting_lines_.empty()) return dispatch;
+  const absl::Time now = absl::Now();
   for (Line* line : waiting_lines_) {
-    if (free_lanes_ == 0 || (line->serial_ && line->running_ > 0) ||
-        (dispatch.line != nullptr && dispatch.line->served_ <= line->served_)) {
+    const Line* chosen = dispatch.flight.line;
+    if (line->running_ >= line->most_at_once_ ||
+        (chosen != nullptr && chosen->served_ <= line->served_))
       continue;
-    }
     RequestQueue::Batch batch = line->queue_.Next(now);
-    if (batch.due <= now) {
-      dispatch = {line, std::move(batch)};
-    } else if (dispatch.line == nullptr) {
-      dispatch.batch.due = std::min(dispatch.batch.due, batch.due);
+    const Flight flight = Describe(*line, batch, now);
+    const absl::Time due = std::max(batch.due, WhenThereIsRoom(flight, batch.is_complete));
+    if (due <= now) {
+      dispatch = {flight, std::move(batch)};
+    } else if (chosen == nullptr) {
+      dispatch.batch.due = std::min(dispatch.batch.due, due);
     }
   }
   return dispatch;
 }
 
+void Scheduler::Delegate(const Dispatch& dispatch) {
+  if (dispatch.flight.line == nullptr && dispatch.batch.due >= alarm_) return;
+  if (idle_threads_ > 0) return changed_.Signal();
+  ++idle_threads_;
+  threads_.emplace_back([this] { Serve(); });
+}
+
 void Scheduler::Take(const Dispatch& dispatch) {
-  Line& line = *dispatch.line;
+  Line& line = *dispatch.flight.line;
   for (const QueuedRequest* request : dispatch.batch.requests) Withdraw(line, *request);
   served_ = std::max(served_, line.served_);
   ++line.running_;
-  if (--free_lanes_ > 0 && !waiting_lines_.empty()) changed_.Signal();
+  const auto flight = flights_.insert(flights_.end(), dispatch.flight);
+  Delegate(NextDispatch());
 
   mutex_.unlock();
-  const absl::Time start = absl::Now();
   std::vector<Job*> wanted;
   for (QueuedRequest* request : dispatch.batch.requests) {
     auto* job = static_cast<Job*>(request);
     job->refusal = Lapse(*job);
     if (job->refusal.ok()) wanted.push_back(job);
   }
-  if (!wanted.empty()) line.run_(wanted);
+  const std::optional<Effort> effort =
+      wanted.empty() ? std::nullopt : line.run_(wanted, dispatch.flight.expected);
   const absl::Time end = absl::Now();
   mutex_.lock();
 
-  ++free_lanes_;
+  flights_.erase(flight);
+  line.served_ += end - dispatch.flight.start;
+  if (effort) line.efforts_.Record(dispatch.flight.size_class, *effort);
+  if (!wanted.empty()) line.queue_.ObserveEnd(dispatch.batch.due, end, line.running_);
   --line.running_;
-  line.served_ += end - start;
-  if (!wanted.empty())
-    line.queue_.ObserveTurn(end - std::max(line.last_turn_end_, dispatch.batch.due));
-  line.last_turn_end_ = end;
   // Last, since the line may go with its jobs.
   for (QueuedRequest* request : dispatch.batch.requests) static_cast<Job*>(request)->done.Notify();
 }
@@ -120,10 +166,14 @@ void Scheduler::Take(const Dispatch& dispatch) {
 void Scheduler::Serve() {
   const absl::MutexLock lock(mutex_);
   while (!stopping_) {
-    if (const Dispatch dispatch = NextDispatch(); dispatch.line != nullptr) {
+    if (const Dispatch dispatch = NextDispatch(); dispatch.flight.line != nullptr) {
+      --idle_threads_;
       Take(dispatch);
+      ++idle_threads_;
     } else {
+      alarm_ = std::min(alarm_, dispatch.batch.due);
       changed_.WaitWithDeadline(&mutex_, dispatch.batch.due);
+      alarm_ = absl::InfiniteFuture();
     }
   }
 }

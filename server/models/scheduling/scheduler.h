@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "server/models/scheduling/effort_log.h"
 #include "server/models/scheduling/request_queue.h"
 
 namespace quern {
@@ -26,23 +28,26 @@ class Scheduler {
   // One model's. It must outlive its jobs.
   class Line {
    public:
-    using Runner = std::function<void(std::span<Job* const>)>;
-    // A serial line has one batch running at most, so its jobs keep their order.
-    Line(QueueRules rules, bool serial, Runner run)
-        : queue_(std::move(rules)), serial_(serial), run_(std::move(run)) {}
+    // Returns what the batch took, if it succeeded.
+    using Runner = std::function<std::optional<Effort>(std::span<Job* const>, Effort expected)>;
+    // With one batch at a time, its jobs keep their order.
+    Line(QueueRules rules, int64_t most_at_once, Runner run)
+        : queue_(std::move(rules)), most_at_once_(most_at_once), run_(std::move(run)) {}
 
    private:
     friend class Scheduler;
     RequestQueue queue_;
-    const bool serial_;
+    const int64_t most_at_once_;
     const Runner run_;
-    int running_ = 0;
+    EffortLog efforts_;
+    int64_t running_ = 0;
     absl::Duration served_;
-    absl::Time last_turn_end_ = absl::InfinitePast();
   };
 
-  // `lanes` batches may run at once.
-  explicit Scheduler(int lanes);
+  // `lanes` batches may run at once. If they are cores, batches make way for much shorter ones,
+  // which therefore start without waiting for a lane.
+  enum class Lanes { kCores, kStreams };
+  Scheduler(int lanes, Lanes kind) : lanes_(lanes), kind_(kind) {}
   ~Scheduler();
 
   // With `may_block`, a job that finds the device free runs here, which saves two wake-ups.
@@ -51,23 +56,45 @@ class Scheduler {
   void Wait(Line& line, Job& job);
 
  private:
-  struct Dispatch {
+  // A batch that is running, or is about to.
+  struct Flight {
+    absl::Duration Length(absl::Time now) const { return std::max(expected.work, now - start); }
+
     Line* line = nullptr;
+    uint64_t level = 0;
+    int size_class = 0;
+    Effort expected;
+    absl::Time start;
+  };
+  struct Dispatch {
+    Flight flight;
     RequestQueue::Batch batch{.due = absl::InfiniteFuture()};
   };
 
-  // Without a line if none can start now, and then `due` is when one can.
+  Flight Describe(Line& line, const RequestQueue::Batch& batch, absl::Time now) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // When the running batches may next have room for it, unless one of them ends first.
+  absl::Time WhenThereIsRoom(const Flight& flight, bool is_complete) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Without a line if none can start now, and then `due` is when to ask again.
   Dispatch NextDispatch() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Has a thread of the scheduler's see to it, now or when it is due.
+  void Delegate(const Dispatch& dispatch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Take(const Dispatch& dispatch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool Withdraw(Line& line, const QueuedRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Serve();
 
+  const int lanes_;
+  const Lanes kind_;
   absl::Mutex mutex_;
   absl::CondVar changed_;
-  int free_lanes_ ABSL_GUARDED_BY(mutex_);
+  std::list<Flight> flights_ ABSL_GUARDED_BY(mutex_);
   std::vector<Line*> waiting_lines_ ABSL_GUARDED_BY(mutex_);
   // What the line that last started had been served. One that was idle catches up to it.
   absl::Duration served_ ABSL_GUARDED_BY(mutex_);
+  // Some idle thread wakes by then.
+  absl::Time alarm_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+  int idle_threads_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };

@@ -83,7 +83,8 @@ TEST(RequestQueue, EachLevelHasItsPlaceLimitAndTimeout) {
 
 TEST(RequestQueue, RefusesAtOnceWhatWouldMissItsDeadline) {
   TestQueue queue(QueueRules{.levels = 2, .default_level = 2});
-  for (int turn : {10, 10, 9000, 10, 10, 10, 10}) queue.ObserveTurn(Milliseconds(turn));
+  for (int now = 0; int turn : {10, 10, 9000, 10, 10, 10, 10})
+    queue.ObserveEnd(At(0), At(now += turn), 1);
   EXPECT_EQ(queue.Add({.deadline = At(1)}), absl::OkStatus());
   queue.AddBatches({1, 1, 1, 1, 1, 1, 1});
   EXPECT_EQ(queue.Add({.deadline = At(90)}).message(),
@@ -92,13 +93,33 @@ TEST(RequestQueue, RefusesAtOnceWhatWouldMissItsDeadline) {
   EXPECT_EQ(queue.Add({.priority = 1, .deadline = At(30)}), absl::OkStatus());
 }
 
+TEST(RequestQueue, BatchesThatEndInPairsCountAsOneEveryHalfTurn) {
+  TestQueue queue(QueueRules{});
+  for (int i = 2; i < 12; ++i) queue.ObserveEnd(At(0), At(i / 2 * 20), 2);
+  queue.AddBatches({1, 1, 1, 1, 1, 1, 1});
+  EXPECT_EQ(queue.Add({.deadline = At(90)}).message(),
+            "overloaded: an answer would take about 100 ms, and the deadline is in 90 ms");
+}
+
+TEST(EffortLog, ScalesFromTheNearestClassAndDoubtsAnOutlier) {
+  EffortLog log;
+  EXPECT_EQ(log.Expect(10).work, absl::ZeroDuration());
+  log.Record(10, {Milliseconds(8), 3});
+  EXPECT_EQ(log.Expect(10).useful_cores, 3);
+  EXPECT_EQ(log.Expect(12).work, Milliseconds(32));
+  EXPECT_EQ(log.Expect(9).work, Milliseconds(4));
+  log.Record(10, {Milliseconds(500), 3});
+  EXPECT_EQ(log.Expect(10).work, Milliseconds(16));
+}
+
 class SchedulerTest : public testing::Test {
  protected:
   Scheduler::Line LineNamed(char name) {
-    return {{}, false, [this, name](std::span<Scheduler::Job* const>) {
+    return {{}, 1, [this, name](std::span<Scheduler::Job* const>, Effort) {
               if (order_.empty()) started_.Notify();
               gate_.WaitForNotification();
               order_ += name;
+              return std::nullopt;
             }};
   }
   Scheduler::Job& Submit(Scheduler::Line& line, absl::Time deadline = absl::InfiniteFuture()) {
@@ -111,7 +132,7 @@ class SchedulerTest : public testing::Test {
   absl::Notification started_, gate_;
   std::string order_;
   std::list<Scheduler::Job> jobs_;
-  Scheduler scheduler_{1};
+  Scheduler scheduler_{1, Scheduler::Lanes::kStreams};
 };
 
 TEST_F(SchedulerTest, ANewcomerDoesNotWaitBehindAnotherModelsBacklog) {
@@ -138,6 +159,81 @@ TEST_F(SchedulerTest, ALapsedJobIsRefusedWhileTheDeviceIsStillBusy) {
   scheduler_.Wait(line, abandoned);
   EXPECT_TRUE(absl::IsCancelled(abandoned.refusal));
   EXPECT_EQ(order_, "a");
+}
+
+// Each job runs until it is let go, and then reports that it took a second.
+class CoreSchedulerTest : public testing::Test {
+ protected:
+  struct HeldJob : Scheduler::Job {
+    Scheduler::Line* line;
+    absl::Notification started, let_go;
+    size_t batch_size = 0;
+  };
+
+  static Scheduler::Line NewLine(QueueRules rules = {}, int64_t most_at_once = INT64_MAX) {
+    return {std::move(rules), most_at_once, [](std::span<Scheduler::Job* const> jobs, Effort) {
+              auto& first = static_cast<HeldJob&>(*jobs[0]);
+              first.batch_size = jobs.size();
+              first.started.Notify();
+              first.let_go.WaitForNotification();
+              return Effort{absl::Seconds(1)};
+            }};
+  }
+  HeldJob& Submit(Scheduler::Line& line, uint64_t priority = 0, int64_t input_bytes = 1 << 20) {
+    HeldJob& job = jobs_.emplace_back();
+    job.line = &line;
+    job.priority = priority;
+    job.input_bytes = input_bytes;
+    scheduler_.Submit(line, job, /*may_block=*/false);
+    return job;
+  }
+  static bool Starts(HeldJob& job) {
+    return job.started.WaitForNotificationWithTimeout(absl::Seconds(60));
+  }
+  static bool Waits(HeldJob& job) {
+    return !job.started.WaitForNotificationWithTimeout(Milliseconds(50));
+  }
+  void FinishAll() {
+    for (HeldJob& job : jobs_) job.let_go.Notify();
+    for (HeldJob& job : jobs_) scheduler_.Wait(*job.line, job);
+  }
+
+  std::list<HeldJob> jobs_;
+  Scheduler scheduler_{2, Scheduler::Lanes::kCores};
+};
+
+TEST_F(CoreSchedulerTest, OnlyAMuchShorterBatchStartsBesideFullLanes) {
+  Scheduler::Line slow = NewLine(), quick = NewLine();
+  EXPECT_TRUE(Starts(Submit(slow)) && Starts(Submit(slow)));
+  EXPECT_TRUE(Waits(Submit(slow)));
+  EXPECT_TRUE(Starts(Submit(quick)));
+  FinishAll();
+}
+
+TEST_F(CoreSchedulerTest, AShortBatchOvertakesItsOwnModelsButNotOfAHigherPriority) {
+  Scheduler::Line line = NewLine({.levels = 2});
+  EXPECT_TRUE(Starts(Submit(line, 1)) && Starts(Submit(line, 1)));
+  EXPECT_TRUE(Waits(Submit(line, 2, 16)));
+  EXPECT_TRUE(Starts(Submit(line, 1, 16)));
+  FinishAll();
+}
+
+TEST_F(CoreSchedulerTest, ALineKeepsToItsCap) {
+  Scheduler::Line line = NewLine({}, 1);
+  EXPECT_TRUE(Starts(Submit(line)));
+  EXPECT_TRUE(Waits(Submit(line, 0, 16)));
+  FinishAll();
+}
+
+TEST_F(CoreSchedulerTest, ASecondBatchStartsOnlyWhenItIsFull) {
+  Scheduler::Line line = NewLine({.max_batch = 2});
+  EXPECT_TRUE(Starts(Submit(line)));
+  HeldJob& second = Submit(line);
+  EXPECT_TRUE(Waits(second));
+  Submit(line);
+  EXPECT_TRUE(Starts(second));
+  EXPECT_EQ(second.batch_size, 2);
+  FinishAll();
 }
 
 }  // namespace

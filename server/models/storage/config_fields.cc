@@ -27,6 +27,9 @@ constexpr std::string_view kHonouredFields[] = {
     "input.dims",
     "input.reshape",
     "input.optional",
+    "input.allow_ragged_batch",
+    "batch_input",
+    "batch_output",
     "output.name",
     "output.data_type",
     "output.dims",
@@ -34,6 +37,7 @@ constexpr std::string_view kHonouredFields[] = {
     "output.label_filename",
     "instance_group.name",
     "instance_group.kind",
+    "instance_group.count",
     "instance_group.gpus",
     "default_model_filename",
     "dynamic_batching",
@@ -42,7 +46,6 @@ constexpr std::string_view kHonouredFields[] = {
     "model_warmup",
 };
 constexpr std::string_view kHintFields[] = {
-    "instance_group.count",
     "instance_group.rate_limiter",
     "instance_group.host_policy",
     // These two are for TensorRT, and Triton's ONNX Runtime backend does not read them either.

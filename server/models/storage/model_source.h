@@ -24,6 +24,8 @@ struct ModelSource {
   // Its locations are such paths too. They may come from a client, so no source opens one that it
   // did not find itself.
   ReadRange read;
+  // Called once nothing more will be read, so that the bytes can go before the weights are packed.
+  std::function<void()> close = [] {};
   // It stands in for config.pbtxt.
   std::optional<std::string> config_json;
   // It is a stored upload, so some release has loaded it just as it is.

@@ -1,0 +1,85 @@
+#include "server/models/joining.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace quern {
+namespace {
+
+using Requests = std::span<const Program::Inputs* const>;
+
+std::vector<Dims> ShapesOfInput(Requests requests, size_t input) {
+  std::vector<Dims> shapes;
+  shapes.reserve(requests.size());
+  for (const Program::Inputs* request : requests) shapes.push_back(request->signature[input]);
+  return shapes;
+}
+
+absl::Status JoinOne(const Port& port, size_t input, Requests requests, MemoryBudget& memory,
+                     JoinedInputs& joined) {
+  Dims& shape = joined.inputs.signature[input];
+  if (port.is_ragged) shape.resize(1);
+  shape[0] = 0;
+  for (const Dims& own : ShapesOfInput(requests, input))
+    shape[0] += port.is_ragged ? ElementCount(own) : own[0];
+  if (requests.size() == 1) return absl::OkStatus();
+  const DataType type = port.type.data_type;
+  ABSL_ASSIGN_OR_RETURN(joined.copies.emplace_back(),
+                        memory.Allocate(TensorType{type, shape}.bytes(), "a batch"));
+  std::byte* to = joined.copies.back().get();
+  joined.inputs.data[input] = to;
+  for (const Program::Inputs* request : requests) {
+    to = std::copy_n(static_cast<const std::byte*>(request->data[input]),
+                     TensorType{type, request->signature[input]}.bytes(), to);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<JoinedInputs> JoinInputs(const Ports& ports, Requests requests,
+                                        MemoryBudget& memory) {
+  JoinedInputs joined{*requests[0]};
+  for (size_t i = 0; i < ports.inputs.size(); ++i) {
+    if (joined.inputs.data[i] == nullptr || (requests.size() == 1 && !ports.inputs[i].is_ragged))
+      continue;
+    ABSL_RETURN_IF_ERROR(JoinOne(ports.inputs[i], i, requests, memory, joined));
+  }
+  for (const BatchInput& made : ports.batch_inputs) {
+    const std::vector<Dims> shapes = ShapesOfInput(requests, made.source);
+    ABSL_ASSIGN_OR_RETURN(const TensorType type, made.TypeFor(shapes));
+    ABSL_ASSIGN_OR_RETURN(joined.copies.emplace_back(),
+                          memory.Allocate(type.bytes(), "a batch_input"));
+    made.Write(shapes, std::span(joined.copies.back().get(), type.bytes()));
+    joined.inputs.signature.push_back(type.shape);
+    joined.inputs.data.push_back(joined.copies.back().get());
+  }
+  return joined;
+}
+
+absl::StatusOr<JoinedInputs> AdmitAlone(const Ports& ports, std::span<const NamedInput> given,
+                                        MemoryBudget& memory) {
+  ABSL_ASSIGN_OR_RETURN(const Program::Inputs admitted, ports.Admit(given));
+  return JoinInputs(ports, std::array{&admitted}, memory);
+}
+
+absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Port& port, const Dims& whole,
+                                                Requests requests,
+                                                std::span<const int64_t> samples) {
+  if (port.shaped_like_input) {
+    std::vector<Dims> shapes = ShapesOfInput(requests, *port.shaped_like_input);
+    int64_t elements = 0;
+    for (const Dims& shape : shapes) elements += ElementCount(shape);
+    if (elements == ElementCount(whole)) return shapes;
+    return InvalidArgument("output '", port.name, "' has ", ElementCount(whole),
+                           " elements, but the source_input of its batch_output has ", elements);
+  }
+  std::vector<Dims> shapes(requests.size(), whole);
+  if (requests.size() == 1) return shapes;
+  if (whole.empty() || whole[0] != std::reduce(samples.begin(), samples.end()))
+    return InvalidArgument("output '", port.name, "' is no batch");
+  for (size_t i = 0; i < shapes.size(); ++i) shapes[i][0] = samples[i];
+  return shapes;
+}
+
+}  // namespace quern

@@ -1,0 +1,30 @@
+// Makes a graph's inputs from those of some requests, and cuts its outputs apart again. Nothing is
+// ever padded.
+#pragma once
+
+#include "server/models/ports.h"
+
+namespace quern {
+
+struct JoinedInputs {
+  Program::Inputs inputs;
+  // Empty where the data is that of the one request.
+  std::vector<Allocation> copies;
+};
+
+// The requests are as Ports::Admit gave them. A ragged input is flattened, and any other is joined
+// along its first axis.
+absl::StatusOr<JoinedInputs> JoinInputs(const Ports& ports,
+                                        std::span<const Program::Inputs* const> requests,
+                                        MemoryBudget& memory);
+
+// Checks and joins a request that runs by itself.
+absl::StatusOr<JoinedInputs> AdmitAlone(const Ports& ports, std::span<const NamedInput> given,
+                                        MemoryBudget& memory);
+
+// The shape of each request's part of an output. Fails unless they make up the whole.
+absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Port& port, const Dims& whole,
+                                                std::span<const Program::Inputs* const> requests,
+                                                std::span<const int64_t> samples);
+
+}  // namespace quern
