@@ -280,7 +280,7 @@ typedef struct QuernCall {
 
   /* Since 1.2. Nonzero once nobody wants the result, and from then on. The call should then return
    * within a few milliseconds, and the host ignores its status and its outputs. Asking is cheap,
-   * and tasks may ask too. */
+   * and tasks may ask too. The host may pause the caller here for a shorter run. */
   int32_t (*is_abandoned)(void* host);
   /* Since 1.2. As parallel_for, but once the call is abandoned it starts no more tasks and returns
    * nonzero. A nested call runs all its tasks and returns 0. */

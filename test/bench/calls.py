@@ -11,10 +11,14 @@ from tritonclient.utils import np_to_triton_dtype
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """Gives the method ModelInfer."""
-    with grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
-        yield channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+def connected(address: str, streaming: bool = False) -> Iterator[Any]:
+    """Gives the method ModelInfer or ModelStreamInfer, on a connection of its own."""
+    options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(address, options) as channel:
+        if streaming:
+            yield channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")
+        else:
+            yield channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
 
 
 def request_bytes(model: str, inputs: Arrays) -> bytes:

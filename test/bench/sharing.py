@@ -9,10 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import grpc
 import numpy as np
 from harness import long_kernels, networks, zoo
 from harness.daemon import Daemon
-from harness.graphs import normal
+from harness.graphs import Array, normal
 from harness.transports import TRANSPORTS, negation, status_of
 from tritonclient.utils import InferenceServerException
 
@@ -52,14 +53,10 @@ def short_beside_long() -> None:
         *("Beside", "Median", "90th percentile", "99th", "The other's median"),
     )
     with Daemon() as daemon, connected(daemon.address) as method:
-        calls = []
-        for model, batch in [("torchvision/shufflenet_v2_x1_0", 1), (zoo.RESNET_50, 12)]:
-            name = f"batch{batch}"
-            daemon.load(name, networks.read(model), shapes=f"image={batch},3,224,224")
-            calls.append(
-                partial(method, request_bytes(name, {"image": normal(batch, 3, 224, 224)}))
-            )
-        short, long = calls
+        daemon.load("short", networks.u_net(32, 24, 2), shapes="image=1,3,32,32")
+        daemon.load("long", networks.read(zoo.RESNET_50), shapes="image=7,3,224,224")
+        short = partial(method, request_bytes("short", {"image": normal(1, 3, 32, 32)}))
+        long = partial(method, request_bytes("long", {"image": normal(7, 3, 224, 224)}))
         print(f"The long request takes {ms(min(wall_seconds(long) for _ in range(3)))} alone.")
 
         def load_anew() -> None:
@@ -79,14 +76,27 @@ def crowd_in_little_memory() -> None:
     )
     x = normal(REQUEST_MIB << 18)
 
+    # Triton's client takes so long to serialize one that few would be under way at once.
+    request = request_bytes("m", {"x": x})
+
+    def as_bytes(daemon: Daemon, _: Array) -> object:
+        with connected(daemon.address) as method:
+            return method(request)
+
+    def as_streamed_bytes(daemon: Daemon, _: Array) -> object:
+        with connected(daemon.address, streaming=True) as method:
+            return list(method(iter([request]), metadata=[("triton_grpc_error", "true")]))
+
     def outcome(send: Callable[[], object]) -> str:
         try:
             send()
         except InferenceServerException as error:
             return status_of(error)
+        except grpc.RpcError as error:
+            return str(error.code().name)
         return "OK"
 
-    for name, send in TRANSPORTS.items():
+    for name, send in {**TRANSPORTS, "gRPC": as_bytes, "A gRPC stream": as_streamed_bytes}.items():
         flags = f"--memory-limit={LIMIT_MIB}MiB", "--allow-client-shm"
         with Daemon(*flags) as daemon, ThreadPoolExecutor(CROWD) as pool:
             daemon.load("m", negation())
@@ -111,7 +121,7 @@ def stopping() -> None:
             request, delays = request_bytes(name, inputs), []
             for turn in range(CANCELLATIONS):
                 call = method.future(request)
-                time.sleep(0.5 + 0.07 * turn)
+                time.sleep(0.8 + 0.07 * turn)
                 if not call.cancel():
                     raise SystemExit(f"{name} ended before it was cancelled: {call.code()}")
                 start = time.perf_counter()

@@ -27,7 +27,7 @@ def convolution() -> Request:
 def attention() -> Request:
     graph = Builder(opset=23)
     x = graph.input("x", [1, 1, "length", 8])
-    return graph.model(graph.node("Attention", x, x, x)), {"x": normal(1, 1, 1 << 20, 8)}
+    return graph.model(graph.node("Attention", x, x, x)), {"x": normal(1, 1, 400_000, 8)}
 
 
 def suppression() -> Request:

@@ -1,5 +1,8 @@
-"""One large request over each of the daemon's transports, as Triton's clients send it."""
+"""One large request over each of the daemon's transports."""
 
+import contextlib
+import http.client
+import json
 import queue
 import tempfile
 from collections.abc import Callable
@@ -7,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import tritonclient.grpc as triton
-import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
 from harness.daemon import Daemon, tensors
 from harness.graphs import Array, Builder
 
+JSON_BYTES = "Inference-Header-Content-Length"
 STATUSES = {"503": "UNAVAILABLE", "413": "RESOURCE_EXHAUSTED"}
 
 
@@ -50,8 +53,18 @@ def over_a_stream(daemon: Daemon, x: Array) -> Array:
 
 
 def over_http(daemon: Daemon, x: Array) -> Array:
-    with tritonclient.http.InferenceServerClient(daemon.http_address) as client:
-        return np.asarray(client.infer("m", tensors({"x": x}, tritonclient.http)).as_numpy("y"))
+    size = {"binary_data_size": x.nbytes}
+    given = {"name": "x", "datatype": "FP32", "shape": x.shape, "parameters": size}
+    head = json.dumps({"inputs": [given], "parameters": {"binary_data_output": True}}).encode()
+    with contextlib.closing(http.client.HTTPConnection(daemon.http_address)) as connection:
+        connection.request(
+            "POST", "/v2/models/m/infer", head + x.tobytes(), {JSON_BYTES: len(head)}
+        )
+        response = connection.getresponse()
+        body = response.read()
+    if response.status != 200:
+        raise InferenceServerException(json.loads(body)["error"], str(response.status))
+    return np.frombuffer(body, x.dtype, offset=int(response.headers[JSON_BYTES]))
 
 
 def over_shared_memory(daemon: Daemon, x: Array) -> Array:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <format>
+#include <utility>
 
 #include "plugins/cpu/attention/attention.h"
 #include "plugins/cpu/gemm/gemm.h"
@@ -24,56 +25,76 @@ GemmVariant VariantFor(int64_t terms, int64_t columns, std::string_view rounding
 struct AttentionBlocking {
   AttentionBlocking(const Attention& p, int64_t workers, const GemmVariant& scoring_variant,
                     const GemmVariant& mixing_variant)
-      : parts(p.batch % workers == 0 || p.batch > 8 * workers
-                  ? 1
-                  : std::min(workers, CeilDiv(p.rows, kRows))),
+      : rows_of_task(RowsOfTask(p, workers)),
         padded_positions(RoundUp(p.positions, scoring_variant.tile.columns)),
         scoring({1, kRows, 1, p.depth, padded_positions}, scoring_variant, 1),
         mixing({1, kRows, 1, p.positions, p.width}, mixing_variant, 1),
         product(per_worker.Add<std::byte>(
             std::max(scoring.workspace_bytes(), mixing.workspace_bytes()))),
+        packed_head(per_worker.Add<int64_t>(1)),
         keys(per_worker.Add<std::byte>(scoring.packed_bytes())),
         values(per_worker.Add<std::byte>(mixing.packed_bytes())),
         scores(per_worker.Add<float>(kRows * padded_positions)) {}
 
   static constexpr int64_t kRows = 24;
 
-  // Of a head's rows, each a task.
-  int64_t parts;
+  // A whole head, unless that would leave workers idle, or keep shorter requests waiting.
+  static int64_t RowsOfTask(const Attention& p, int64_t workers) {
+    constexpr int64_t kMostProducts = 1 << 24;
+    const int64_t parts = p.batch % workers == 0 || p.batch > 8 * workers
+                              ? 1
+                              : std::min(workers, CeilDiv(p.rows, kRows));
+    const int64_t blocks =
+        kMostProducts / p.positions / std::max<int64_t>(p.depth + p.width, 1) / kRows;
+    return std::clamp(CeilDiv(p.rows, std::max<int64_t>(parts, 1)), int64_t{1},
+                      std::max<int64_t>(blocks, 1) * kRows);
+  }
+
+  int64_t rows_of_task;
   int64_t padded_positions;
   Gemm scoring, mixing;
   ScratchLayout per_worker;
-  Region<std::byte> product, keys, values;
+  Region<std::byte> product;
+  // Whose keys and values the worker has packed, or -1.
+  Region<int64_t> packed_head;
+  Region<std::byte> keys, values;
   Region<float> scores;
 };
 
 class AttentionKernel : public sdk::Kernel {
  public:
-  AttentionKernel(Attention attention, const AttentionBlocking& blocking)
-      : attention_(std::move(attention)), blocking_(blocking) {}
+  AttentionKernel(Attention attention, const AttentionBlocking& blocking, int64_t workers)
+      : attention_(std::move(attention)), blocking_(blocking), workers_(workers) {}
 
   void Run(const Call& call) const override {
-    ParallelForProducts(
-        call, attention_.batch * blocking_.parts, [&](int64_t task, int64_t worker) {
-          std::byte* scratch = call.workspace() + worker * blocking_.per_worker.bytes();
-          const int64_t matrix = task / blocking_.parts;
-          blocking_.scoring.PackAlone(
-              call.tensor(Attention::kKeys) + attention_.keys.BatchOffset(matrix),
-              attention_.keys.row_stride, attention_.keys.column_stride, attention_.positions,
-              blocking_.keys.In(scratch));
-          blocking_.mixing.PackAlone(
-              call.tensor(Attention::kValues) + attention_.values.BatchOffset(matrix),
-              attention_.values.row_stride, attention_.values.column_stride, attention_.width,
-              blocking_.values.In(scratch));
-          const Share rows(attention_.rows, blocking_.parts, task % blocking_.parts);
-          for (int64_t first = rows.begin; first < rows.end() && !call.IsAbandoned();
-               first += AttentionBlocking::kRows)
-            Attend(call, matrix, first, std::min(AttentionBlocking::kRows, rows.end() - first),
-                   scratch);
-        });
+    const auto scratch_of = [&](int64_t worker) {
+      return call.workspace() + worker * blocking_.per_worker.bytes();
+    };
+    for (int64_t worker = 0; worker < workers_; ++worker)
+      *blocking_.packed_head.In(scratch_of(worker)) = -1;
+    const int64_t parts = CeilDiv(attention_.rows, blocking_.rows_of_task);
+    ParallelForProducts(call, attention_.batch * parts, [&](int64_t task, int64_t worker) {
+      std::byte* scratch = scratch_of(worker);
+      const int64_t matrix = task / parts, begin = task % parts * blocking_.rows_of_task,
+                    end = std::min(attention_.rows, begin + blocking_.rows_of_task);
+      if (std::exchange(*blocking_.packed_head.In(scratch), matrix) != matrix)
+        Pack(call, matrix, scratch);
+      for (int64_t first = begin; first < end; first += AttentionBlocking::kRows)
+        Attend(call, matrix, first, std::min(AttentionBlocking::kRows, end - first), scratch);
+    });
   }
 
  private:
+  void Pack(const Call& call, int64_t matrix, std::byte* scratch) const {
+    blocking_.scoring.PackAlone(call.tensor(Attention::kKeys) + attention_.keys.BatchOffset(matrix),
+                                attention_.keys.row_stride, attention_.keys.column_stride,
+                                attention_.positions, blocking_.keys.In(scratch));
+    blocking_.mixing.PackAlone(
+        call.tensor(Attention::kValues) + attention_.values.BatchOffset(matrix),
+        attention_.values.row_stride, attention_.values.column_stride, attention_.width,
+        blocking_.values.In(scratch));
+  }
+
   void Attend(const Call& call, int64_t matrix, int64_t first, int64_t count,
               std::byte* scratch) const {
     const auto first_row = [&](int64_t index, const sdk::Matrices& m) {
@@ -108,6 +129,7 @@ class AttentionKernel : public sdk::Kernel {
 
   const Attention attention_;
   const AttentionBlocking blocking_;
+  const int64_t workers_;
 };
 
 void AddBlocked(const Problem& problem, const Attention& p, std::string_view rounding,
@@ -119,7 +141,7 @@ void AddBlocked(const Problem& problem, const Attention& p, std::string_view rou
                         .attributes = blocking.scoring.attributes() | blocking.mixing.attributes(),
                         .unusable_reason = p.HasContiguousRows() ? "" : "needs contiguous rows",
                         .workspace_bytes = problem.workers * blocking.per_worker.bytes(),
-                        .create = sdk::Factory<AttentionKernel>(p, blocking)});
+                        .create = sdk::Factory<AttentionKernel>(p, blocking, problem.workers)});
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class VectorSuppressionKernel : public SuppressionKernel {
     for (int64_t* sorted = next; next < end && kept.count < most && !call.IsAbandoned(); ++next) {
       if (next == sorted) {
         sorted += std::min(batch, end - sorted);
-        std::nth_element(next, sorted, end, std::greater());
+        PlaceNth(call, next, sorted, end, std::greater());
         Sort(call, next, sorted, std::greater());
         batch *= 4;
       }

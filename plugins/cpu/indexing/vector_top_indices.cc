@@ -125,7 +125,9 @@ class BestIndicesKernel : public KeyedLinesKernel<Key> {
     if (length >= 2 * columns) {
       Key* maxima = maxima_.In(scratch);
       this->routines_.column_maxima(keys, length / columns, columns, maxima);
-      std::nth_element(maxima, maxima + wanted_ - 1, maxima + columns, std::greater());
+      PlaceNth(call, maxima, maxima + wanted_ - 1, maxima + columns, std::greater());
+      // A bar from a search that was cut short may leave too few.
+      if (call.IsAbandoned()) return;
       this->routines_.mark(keys, length, maxima[wanted_ - 1], std::numeric_limits<Key>::max(),
                            /*outside=*/false, marks_.In(scratch));
       ForEachMark(marks_.In(scratch), length, enter);
@@ -133,10 +135,11 @@ class BestIndicesKernel : public KeyedLinesKernel<Key> {
       for (int64_t i = 0; i < length; ++i) enter(i);
     }
     if (end - entries > wanted_ + 8) {
-      std::nth_element(entries, entries + wanted_, end, std::greater());
+      PlaceNth(call, entries, entries + wanted_, end, std::greater());
       end = entries + wanted_;
     }
     Sort(call, entries, end, std::greater());
+    if (call.IsAbandoned()) return;
     for (int64_t i = 0; i < wanted_; ++i)
       output[i * along.strides[1]] = static_cast<int64_t>(entries[i] & INT32_MAX) ^ tie_flip;
   }

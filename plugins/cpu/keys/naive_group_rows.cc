@@ -56,6 +56,7 @@ class GroupRowsKernel : public sdk::Kernel {
     Sort(call, firsts, firsts + count, [&](int32_t a, int32_t b) {
       return std::ranges::lexicographical_compare(keys_of(a), keys_of(b));
     });
+    call.StopIfAbandoned();
     int32_t* ranks = slots;
     for (int32_t rank = 0; rank < count; ++rank) ranks[groups[firsts[rank]]] = rank;
     for (int64_t row = 0; row < rows_; ++row) groups[row] = ranks[groups[row]];

@@ -38,10 +38,13 @@ Dispatcher::Post& CpuTurn::Enter(Cpu& cpu, const Priority& priority) {
 CpuTurn::CpuTurn(Cpu& cpu, Priority priority, Usage* usage)
     : cpu_(cpu),
       level_(priority.level),
+      is_long_(level_ != Priority::kRequest ||
+               priority.expected.work > MuchLongerThan(absl::ZeroDuration())),
       usage_(usage),
       start_(absl::Now()),
       post_(Enter(cpu, priority)),
       waiting_(absl::Now() - start_) {
+  if (is_long_) SetThreadDeferential(true);
   KeepPlace();
 }
 
@@ -50,6 +53,7 @@ CpuTurn::~CpuTurn() {
   post_.team.Expect({});
   const absl::Duration core_time = cpu_.dispatcher_.Leave(post_);
   BindThisThread(cpu_.processors_);
+  if (is_long_) SetThreadDeferential(false);
   if (usage_ == nullptr) return;
   usage_->core_time += core_time;
   usage_->waiting += waiting_;
@@ -81,7 +85,10 @@ QuernCall CpuTurn::Call(void* const* tensors, void* packed, void* workspace,
   allocator_ = allocator;
   static constexpr auto kTurn = [](void* host) -> CpuTurn& { return *static_cast<CpuTurn*>(host); };
   static constexpr auto kIsAbandoned = [](void* host) -> int32_t {
-    return kTurn(host).post_.team.abandoned().load(std::memory_order_relaxed) ? 1 : 0;
+    CpuTurn& turn = kTurn(host);
+    // A kernel that asks has no end of a task in sight, so this is its chance to step aside.
+    if (turn.post_.team.size() == 0 && turn.leader_ == std::this_thread::get_id()) turn.KeepPlace();
+    return turn.IsAbandoned();
   };
   return {.struct_size = sizeof(QuernCall),
           .tensors = tensors,
@@ -98,7 +105,7 @@ QuernCall CpuTurn::Call(void* const* tensors, void* packed, void* workspace,
           .parallel_for_unless_abandoned = [](void* host, int64_t count, QuernTask task,
                                               void* closure) -> int32_t {
             kTurn(host).Run({count, task, closure, true});
-            return Team::IsInTask() ? 0 : kIsAbandoned(host);
+            return Team::IsInTask() ? 0 : kTurn(host).IsAbandoned();
           }};
 }
 

@@ -71,14 +71,19 @@ class CpuTurn final : public Turn {
  private:
   static Dispatcher::Post& Enter(Cpu& cpu, const Priority& priority);
   void Run(const Team::Loop& loop);
+  int32_t IsAbandoned() const {
+    return post_.team.abandoned().load(std::memory_order_relaxed) ? 1 : 0;
+  }
   // Steps aside if others need the cores, and follows the team if it has moved.
   void KeepPlace();
   void ForEachChunk(std::span<std::byte> memory, Producer body);
 
   Cpu& cpu_;
   const Priority::Level level_;
+  const bool is_long_;
   Usage* const usage_;
   const absl::Time start_;
+  const std::thread::id leader_ = std::this_thread::get_id();
   Dispatcher::Post& post_;
   absl::Duration waiting_;
   // The domain that this thread is bound to, or -1.

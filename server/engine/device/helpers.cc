@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "server/engine/system/machine.h"
+
 namespace quern {
 
 Helpers::Helpers(const Topology& topology) {
@@ -20,6 +22,7 @@ Helpers::Helpers(const Topology& topology) {
         std::jthread([this, &helper, processors = topology.domains[helper.domain].processors] {
           pthread_setname_np(pthread_self(), "quern-worker");
           BindThisThread(processors);
+          SetThreadDeferential(true);
           Serve(helper);
         });
   }

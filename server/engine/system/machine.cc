@@ -1,6 +1,7 @@
 #include "server/engine/system/machine.h"
 
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -50,6 +51,24 @@ std::string ProcessorModel() {
     }
   }
   return absl::StrCat(name, " (", details, ")");
+}
+
+// A thread that wakes goes before one that has asked for longer slices than its own.
+void SetThreadDeferential(bool defers) {
+  constexpr uint64_t kLongerThanAnyDefaultNs = 5'000'000;
+  // The kernel's sched_attr, which the C library does not declare.
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0 ||
+      attributes.policy != SCHED_OTHER)
+    return;
+  attributes.slice_ns = defers ? kLongerThanAnyDefaultNs : 0;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 int64_t AnonymousResidentBytes() {

@@ -14,6 +14,10 @@ int64_t LastLevelCacheBytes();
 // Tells apart processors on which different algorithms may win.
 std::string ProcessorModel();
 
+// Lets the system interrupt the calling thread at once for any other that wakes, such as one that
+// brings a request. Its share of the processor stays the same. It takes Linux 6.12.
+void SetThreadDeferential(bool defers);
+
 // What of this process is in memory and backed by no file.
 int64_t AnonymousResidentBytes();
 
