@@ -97,7 +97,7 @@ def start_peer(
     scratch: Path,
     requests: int | None = None,
 ) -> Contestant | None:
-    """Returns None if it cannot run the model. With `requests`, a turn gives the mean of so many."""
+    """Returns None if it cannot run the model. With `requests`, a turn is the mean of so many."""
     pipe, far_end = SPAWN.Pipe()
     process = SPAWN.Process(target=_serve, args=(far_end, name, work, threads, scratch, requests))
     process.start()

@@ -7,7 +7,8 @@ import numpy as np
 from harness.daemon import Daemon
 from harness.graphs import Builder
 
-from bench.load import CLIENTS, WIDTH, closed_loop, connected, request_for
+from bench.calls import connected
+from bench.load import CLIENTS, WIDTH, closed_loop, request_for
 from bench.timing import Table
 
 ROUNDS = 5
@@ -32,8 +33,8 @@ def keeping_state() -> None:
         tempfile.TemporaryDirectory() as data,
         Daemon() as plain,
         Daemon(f"--data-dir={data}") as keeping,
-        connected(plain) as ask_plain,
-        connected(keeping) as ask_keeping,
+        connected(plain.address) as ask_plain,
+        connected(keeping.address) as ask_keeping,
     ):
         for name, size in SIZES.items():
             for daemon in (plain, keeping):

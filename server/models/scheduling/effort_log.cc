@@ -6,7 +6,7 @@
 namespace quern {
 
 int EffortLog::ClassOf(int64_t input_bytes) {
-  return static_cast<int>(std::bit_width(static_cast<uint64_t>(input_bytes)));
+  return std::bit_width(static_cast<uint64_t>(input_bytes));
 }
 
 void EffortLog::Record(int size_class, Effort effort) {
