@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <sanitizer/tsan_interface.h>
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -143,6 +145,24 @@ void grpc_cq_end_op(grpc_completion_queue* queue, void* tag, absl::Status status
                                     void*, grpc_cq_completion*, bool>();
   __tsan_acquire(tag);
   real(queue, tag, std::move(status), done, argument, storage, internal);
+}
+
+// A slice is freed by whichever thread drops it last, which the library counts with atomics.
+grpc_slice grpc_slice_new_with_user_data(void* data, size_t size, void (*destroy)(void*),
+                                         void* user_data) {
+  static const auto real = Replaced<grpc_slice, void*, size_t, void (*)(void*), void*>();
+  struct Owner {
+    void (*destroy)(void*);
+    void* user_data;
+  };
+  const auto destroy_later = [](void* closure) {
+    __tsan_acquire(closure);
+    const std::unique_ptr<Owner> owner(static_cast<Owner*>(closure));
+    owner->destroy(owner->user_data);
+  };
+  auto* owner = new Owner{destroy, user_data};
+  __tsan_release(owner);
+  return real(data, size, destroy_later, owner);
 }
 
 // gRPC leaves its threads unjoined at exit.

@@ -22,4 +22,12 @@ absl::Status Core::Readiness() const {
                    "--strict-readiness=false"));
 }
 
+void Core::AwaitModel(std::string_view name, const Caller& caller, int64_t bytes) const {
+  if (!models.IsAwaited(name)) return;
+  const bool fits = (waiting_bytes += bytes) <= models.engine().cpu().memory().limit_bytes() / 16;
+  if (fits || bytes == 0)
+    models.Await(name, [&] { return stopping.stop_requested() || caller.has_left(); });
+  waiting_bytes -= bytes;
+}
+
 }  // namespace quern::api

@@ -24,9 +24,8 @@ struct Core {
   bool ready() const { return Readiness().ok(); }
   // A proxy that checks no readiness sends calls as soon as the port is open, so one about a model
   // that start-up has yet to load waits for it.
-  void AwaitModel(std::string_view name, const Caller& caller) const {
-    models.Await(name, [&] { return stopping.stop_requested() || caller.has_left(); });
-  }
+  // It does not if the `bytes` that such calls hold would leave the load short of memory.
+  void AwaitModel(std::string_view name, const Caller& caller, int64_t bytes = 0) const;
   MemoryBudget NewRequestMemory() const { return models.engine().cpu().memory().ForRequest(); }
 
   ModelRegistry& models;
@@ -38,6 +37,7 @@ struct Core {
   const bool strict_readiness = true;
   std::stop_source stopping;
   mutable FailureLog failures;
+  mutable std::atomic<int64_t> waiting_bytes = 0;
 };
 
 }  // namespace quern::api

@@ -1,10 +1,12 @@
 #include "server/api/infer_message.h"
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "graph/ir/errors.h"
+#include "utf8_validity.h"
 
 namespace quern::api {
 namespace {
@@ -62,12 +64,18 @@ class Sieve {
   }
 
   absl::Status KeepField(uint32_t tag, int length) {
-    // The fields are held twice while they are parsed, and a list may be half empty.
+    // No message of the protocol has a group, whose length cannot be known beforehand.
+    if (Wire::GetTagWireType(tag) == Wire::WIRETYPE_START_GROUP) return Unreadable();
+    // A string that grows is held twice for a moment.
     if (const int64_t needed = std::ssize(rest_) + length; needed > counted_bytes_) {
-      counted_bytes_ = needed + needed / 8;
-      message_.reservation.reset();
-      ABSL_ASSIGN_OR_RETURN(message_.reservation,
-                            memory_.Reserve(3 * counted_bytes_, "the request"));
+      const int64_t wanted = needed + needed / 8;
+      absl::StatusOr<Reservation> more =
+          memory_.Reserve(2 * (wanted - counted_bytes_), "the request");
+      message_.refusal.Update(more.status());
+      // Without its large fields, the rest can still name the request in the refusal.
+      if (!more.ok()) return length > 0 && input_.Skip(length) ? absl::OkStatus() : more.status();
+      counted_bytes_ = wanted;
+      reservations_.push_back(*std::move(more));
     }
     std::string head;
     {
@@ -92,12 +100,71 @@ class Sieve {
   InferMessage& message_;
   std::span<char> free_;
   std::string rest_;
+  std::vector<Reservation> reservations_;
   int64_t counted_bytes_ = kNotableBytes;
 };
+
+// Calls visit(number, content) for each field, until the end or a fault. The content is empty
+// unless it has a length.
+void ForEachField(std::string_view wire, absl::FunctionRef<void(int, std::string_view)> visit) {
+  io::CodedInputStream input(reinterpret_cast<const uint8_t*>(wire.data()),
+                             static_cast<int>(wire.size()));
+  while (const uint32_t tag = input.ReadTag()) {
+    const Wire::WireType type = Wire::GetTagWireType(tag);
+    const bool is_bracket = type == Wire::WIRETYPE_START_GROUP || type == Wire::WIRETYPE_END_GROUP;
+    int length = 0;
+    if (type == Wire::WIRETYPE_LENGTH_DELIMITED
+            ? !input.ReadVarintSizeAsInt(&length) || !input.Skip(length)
+            : !is_bracket && !Wire::SkipField(&input, tag))
+      return;
+    visit(Wire::GetTagFieldNumber(tag), wire.substr(input.CurrentPosition() - length, length));
+  }
+}
+
+// A byte on the wire may become eight in a list of integers, and two a whole message.
+int64_t MostParsedBytes(const google::protobuf::Descriptor& type, std::string_view wire) {
+  using Field = google::protobuf::FieldDescriptor;
+  constexpr int64_t kFieldBytes = 64, kMessageBytes = 256;
+  int64_t bytes = kMessageBytes;
+  ForEachField(wire, [&](int number, std::string_view content) {
+    const Field* field = type.FindFieldByNumber(number);
+    bytes += kFieldBytes;
+    if (field != nullptr && field->message_type() != nullptr) {
+      bytes += MostParsedBytes(*field->message_type(), content);
+    } else if (field != nullptr && field->is_packable() && field->type() != Field::TYPE_FLOAT &&
+               field->type() != Field::TYPE_DOUBLE) {
+      // Each number ends in such a byte, and a list may be half empty.
+      bytes += 16 * std::ranges::count_if(content, [](uint8_t byte) { return byte < 0x80; });
+    } else {
+      bytes += std::ssize(content);
+    }
+  });
+  return bytes;
+}
+
+// All that a refusal needs.
+void ParseNames(std::string_view wire, inference::ModelInferRequest& request) {
+  using Request = inference::ModelInferRequest;
+  ForEachField(wire, [&](int number, std::string_view content) {
+    if (std::ssize(content) >= kNotableBytes || !utf8_range::IsStructurallyValid(content)) return;
+    if (number == Request::kModelNameFieldNumber) request.set_model_name(content);
+    if (number == Request::kModelVersionFieldNumber) request.set_model_version(content);
+    if (number == Request::kIdFieldNumber) request.set_id(content);
+  });
+}
 
 absl::Status ParseInto(InferMessage& message, io::ZeroCopyInputStream& stream, int64_t bytes,
                        MemoryBudget& memory) {
   ABSL_ASSIGN_OR_RETURN(const std::string rest, Sieve(stream, bytes, memory, message).Run());
+  if (std::ssize(rest) >= kNotableBytes) {
+    const int64_t most = MostParsedBytes(*inference::ModelInferRequest::descriptor(), rest);
+    absl::StatusOr<Reservation> room = memory.Reserve(std::ssize(rest) + most, "the request");
+    if (!room.ok()) {
+      ParseNames(rest, message.fields);
+      return room.status();
+    }
+    message.reservation = *std::move(room);
+  }
   if (!message.fields.ParseFromString(rest)) return Unreadable();
   message.reservation.reset();
   ABSL_ASSIGN_OR_RETURN(message.reservation,

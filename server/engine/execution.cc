@@ -20,7 +20,8 @@ absl::Status Execution::OnCpu(Body body) {
   ArenaPool& pool = plan_.cpu->arenas();
   const int64_t bytes = plan_.memory.arena_bytes().host;
   const absl::StatusOr<ArenaPool::Loan> arena =
-      terms_.turn ? pool.Take(bytes) : pool.TakeOrWait(bytes);
+      terms_.turn ? pool.Take(bytes) : pool.TakeOrWait(bytes, terms_.priority.cancelled);
+  if (absl::IsCancelled(arena.status())) return arena.status();
   if (!arena.ok())
     return terms_.memory ? memory_.Refusal(bytes, "the activations") : arena.status();
   const Reservation borrowed = memory_.Borrow(bytes);

@@ -30,7 +30,7 @@ absl::Status Split(std::vector<Output> outputs, const Ports& ports, Batch batch,
   for (size_t i = 0; i < outputs.size(); ++i) {
     Output& whole = outputs[i];
     ABSL_ASSIGN_OR_RETURN(std::vector<Dims> shapes,
-                          ShapesOfParts(ports.outputs[i], whole.type.shape, requests, samples));
+                          ShapesOfParts(ports, i, whole.type.shape, requests, samples));
     if (batch.size() == 1) {
       batch[0]->outputs->emplace_back(std::move(whole)).type.shape = std::move(shapes[0]);
       continue;

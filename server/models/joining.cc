@@ -63,9 +63,10 @@ absl::StatusOr<JoinedInputs> AdmitAlone(const Ports& ports, std::span<const Name
   return JoinInputs(ports, std::array{&admitted}, memory);
 }
 
-absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Port& port, const Dims& whole,
-                                                Requests requests,
+absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Ports& ports, size_t output,
+                                                const Dims& whole, Requests requests,
                                                 std::span<const int64_t> samples) {
+  const Port& port = ports.outputs[output];
   if (port.shaped_like_input) {
     std::vector<Dims> shapes = ShapesOfInput(requests, *port.shaped_like_input);
     int64_t elements = 0;
@@ -75,9 +76,15 @@ absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Port& port, const Dims& wh
                            " elements, but the source_input of its batch_output has ", elements);
   }
   std::vector<Dims> shapes(requests.size(), whole);
-  if (requests.size() == 1) return shapes;
-  if (whole.empty() || whole[0] != std::reduce(samples.begin(), samples.end()))
-    return InvalidArgument("output '", port.name, "' is no batch");
+  // A flat output of a ragged model might one day have as many elements as its batch has samples,
+  // and would then be dealt to the wrong requests. So it must fail for a lone request too.
+  if (requests.size() == 1 && std::ranges::none_of(ports.inputs, &Port::is_ragged)) return shapes;
+  if (const int64_t rows = std::reduce(samples.begin(), samples.end());
+      whole.empty() || whole[0] != rows) {
+    return InvalidArgument("output '", port.name, "' must have a row for each of ", rows,
+                           " samples, or be a batch_output, but is ",
+                           TensorType{port.type.data_type, whole});
+  }
   for (size_t i = 0; i < shapes.size(); ++i) shapes[i][0] = samples[i];
   return shapes;
 }

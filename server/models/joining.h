@@ -23,7 +23,8 @@ absl::StatusOr<JoinedInputs> AdmitAlone(const Ports& ports, std::span<const Name
                                         MemoryBudget& memory);
 
 // The shape of each request's part of an output. Fails unless they make up the whole.
-absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Port& port, const Dims& whole,
+absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Ports& ports, size_t output,
+                                                const Dims& whole,
                                                 std::span<const Program::Inputs* const> requests,
                                                 std::span<const int64_t> samples);
 

@@ -110,6 +110,14 @@ def test_a_waiting_body_takes_no_memory(starting):
         assert waiting.exception(timeout=60) is None
 
 
+def test_messages_that_wait_leave_the_memory_to_the_load(starting):
+    with (
+        starting("--memory-limit=16MiB") as daemon,
+        refused("UNAVAILABLE", "'next' is still loading"),
+    ):
+        daemon.infer("next", {"x": X["x"].repeat(100_000, 0)}, client_timeout=30)
+
+
 def test_a_call_that_waited_hears_why_the_model_failed(starting, tmp_path):
     with starting("--max-queue-size=1") as daemon:
         waiting = one_that_waits(daemon, CALLS["infer"])

@@ -144,6 +144,12 @@ def test_a_ragged_input_must_be_flat_in_the_graph(daemon):
         daemon.load("m", scaler(2), config=ragged())
 
 
+def test_a_flat_output_with_no_batch_output_fails_even_a_lone_request(daemon):
+    daemon.load("m", SUMS, config=ragged(batch_input=[BOUNDS]))
+    with refused("INVALID_ARGUMENT", "'twice' must have a row for each of 1 samples"):
+        daemon.infer("m", {"x": normal(1, 2)})
+
+
 def test_an_output_that_cannot_be_scattered_fails_the_request(daemon):
     daemon.load("m", SUMS, config=CONFIG | {"batch_output": [SCATTER | {"target_name": ["total"]}]})
     with refused("INVALID_ARGUMENT", "'total' has 1 elements", "batch_output has 3"):

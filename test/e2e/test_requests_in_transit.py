@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import numpy as np
@@ -10,7 +11,9 @@ import pytest
 from checks import until
 from gated import GatedDaemon
 from harness.daemon import Daemon
-from harness.transports import TRANSPORTS, negation, over_grpc, status_of
+from harness.transports import TRANSPORTS, negation, over_grpc, over_http, status_of
+from test_life_cycle import refuses_connections
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 FLAGS = "--memory-limit=64MiB", "--allow-client-shm"
@@ -25,6 +28,17 @@ def refusal(send, daemon, x):
     with pytest.raises(InferenceServerException) as raised:
         send(daemon, x)
     return status_of(raised.value), raised.value.message()
+
+
+def is_answered(send, daemon, x):
+    """False if it is told to retry."""
+    try:
+        np.testing.assert_array_equal(send(daemon, x), -x)
+    except InferenceServerException as error:
+        if status_of(error) != "UNAVAILABLE":
+            raise
+        return False
+    return True
 
 
 @pytest.fixture(scope="module")
@@ -54,26 +68,39 @@ def test_what_fits_later_is_told_to_retry(plugin_folder, send):
             assert (status, "try again" in message) == ("UNAVAILABLE", True)
         for request in queued:
             assert request.exception() is None or status_of(request.exception()) == "UNAVAILABLE"
-        until(lambda: daemon.metric("quern_memory_used_bytes") < 1 << 20)
-        np.testing.assert_array_equal(send(daemon, x), -x)
+        until(partial(is_answered, send, daemon, x))
 
 
 @each_transport
 def test_a_crowd_that_retries_is_all_answered(small, send):
     x = mebibytes(10)
 
-    def is_answered():
-        try:
-            np.testing.assert_array_equal(send(small, x), -x)
-        except InferenceServerException as error:
-            if status_of(error) != "UNAVAILABLE":
-                raise
-            return False
-        return True
-
     with ThreadPoolExecutor(10) as pool:
-        list(pool.map(until, [is_answered] * 10))
+        list(pool.map(until, [partial(is_answered, send, small, x)] * 10))
     until(lambda: small.metric("quern_memory_used_bytes") < 1 << 20)
+
+
+def test_typed_contents_count_as_they_are_parsed_and_a_refusal_keeps_its_id(small):
+    """Ten million bytes of small integers would take 80 MB."""
+    request = service_pb2.ModelInferRequest(model_name="m", id="mine")
+    request.inputs.add(name="x").contents.int64_contents.extend([1] * 10_000_000)
+    with grpc.insecure_channel(small.address) as channel:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        (reply,) = stub.ModelStreamInfer(iter([request]))
+    assert "no memory for the request" in reply.error_message
+    assert reply.infer_response.id == "mine"
+
+
+def test_a_large_reply_over_http_is_sent_whole_after_sigterm(gated):
+    gated.load("m", negation())
+    x = mebibytes(4)
+    with gated.busy():
+        answer = gated.pool.submit(over_http, gated, x)
+        until(gated.pending)
+        gated.process.terminate()
+        until(lambda: refuses_connections(gated))
+    np.testing.assert_array_equal(answer.result(), -x)
+    assert gated.process.wait(timeout=20) == 0
 
 
 def by_grpc(method):
@@ -128,5 +155,5 @@ def test_large_tensors_arrive_whole_at_any_alignment(daemon):
     for count in (1 << 16) - 1, (1 << 16) + 1, 3_000_001, 9_000_003:
         x = np.arange(count, dtype=np.float32)
         np.testing.assert_array_equal(over_grpc(daemon, x), -x)
-        np.testing.assert_array_equal(TRANSPORTS["HTTP"](daemon, x), -x)
+        np.testing.assert_array_equal(over_http(daemon, x), -x)
         np.testing.assert_array_equal(TRANSPORTS["A gRPC stream"](daemon, x), -x)

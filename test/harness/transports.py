@@ -45,7 +45,9 @@ def over_a_stream(daemon: Daemon, x: Array) -> Array:
             lambda result, error: answers.put(error or result),
             headers={"triton_grpc_error": "true"},
         )
-        client.async_stream_infer("m", tensors({"x": x}))
+        # If the daemon has ended the stream already, the callback has the reason.
+        with contextlib.suppress(InferenceServerException):
+            client.async_stream_infer("m", tensors({"x": x}))
         answer = answers.get(timeout=120)
     if isinstance(answer, InferenceServerException):
         raise answer

@@ -40,7 +40,7 @@ absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& contex
 
 void GrpcCall::AwaitModel(std::string_view name) {
   model_ = name;
-  core_.AwaitModel(name, caller());
+  core_.AwaitModel(name, caller(), memory_.request_bytes());
 }
 
 absl::StatusOr<bool> GrpcCall::Receive(grpc::ByteBuffer& bytes) {

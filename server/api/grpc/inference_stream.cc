@@ -116,7 +116,7 @@ class InferenceStream final : public StreamReactor {
 
   void Answer(Item& item) {
     if (!item.call) {
-      core_.AwaitModel(item.model(), caller_);
+      core_.AwaitModel(item.model(), caller_, item.memory.request_bytes());
       const absl::MutexLock lock(mutex_);
       Submit(item);
     }

@@ -86,7 +86,9 @@ bool Intake::Watch() {
   // Reserving it for a moment also frees the spare arenas that are in the way.
   const auto overflows = [&] {
     const int64_t arriving = uncounted - calm_bytes_.value_or(uncounted);
-    return arriving > kNoiseBytes && !memory_.ForRequest().Reserve(arriving, "").ok();
+    // Memory that was counted before it was touched looks like growth too, but is within the limit.
+    return arriving > kNoiseBytes && !memory_.ForRequest().Reserve(arriving, "").ok() &&
+           AnonymousResidentBytes() > memory_.limit_bytes();
   };
   bool must_shed = ticks_to_pass_ == 0 && overflows();
   ticks_to_pass_ = std::max(ticks_to_pass_ - 1, 0);

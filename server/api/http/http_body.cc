@@ -9,13 +9,13 @@ namespace {
 
 constexpr char kJsonLengthHeader[] = "Inference-Header-Content-Length";
 
-// Writes some of the reply from that offset on.
-bool WritePart(const HttpReply& reply, size_t offset, size_t most, httplib::DataSink& sink) {
-  std::string_view part = reply.body;
-  for (auto next = reply.binary.begin(); offset >= part.size(); part = *next++)
-    offset -= part.size();
-  part = part.substr(offset, most);
-  return sink.write(part.data(), part.size());
+// Returns the type of its content.
+const char* SetHead(const HttpReply& reply, httplib::Response& response) {
+  response.status = reply.status;
+  if (reply.status == httplib::Unauthorized_401) response.set_header("WWW-Authenticate", "Bearer");
+  if (reply.binary.empty()) return "application/json";
+  response.set_header(kJsonLengthHeader, absl::StrCat(reply.body.size()));
+  return "application/octet-stream";
 }
 
 }  // namespace
@@ -64,26 +64,51 @@ absl::Status RequestBody::Read(const httplib::Request& request,
 }
 
 void Send(HttpReply reply, httplib::Response& response) {
+  const char* type = SetHead(reply, response);
+  for (std::string& part : reply.binary) reply.body += std::exchange(part, {});
+  response.set_content(std::move(reply.body), type);
+  // Its reservations last until it has been sent.
+  response.content_provider_resource_releaser_ =
+      [kept = std::make_shared<HttpReply>(std::move(reply))](bool) {};
+}
+
+void DirectSender::operator()(HttpReply reply, const httplib::Request& request,
+                              httplib::Response& response) {
   // A smaller reply is better sent in one piece.
   constexpr size_t kLargeBytes = 256 << 10;
-  response.status = reply.status;
-  if (reply.status == httplib::Unauthorized_401) response.set_header("WWW-Authenticate", "Bearer");
-  const bool is_json = reply.binary.empty();
-  const char* type = is_json ? "application/json" : "application/octet-stream";
-  if (!is_json) response.set_header(kJsonLengthHeader, absl::StrCat(reply.body.size()));
-  size_t bytes = reply.body.size();
+  size_t bytes = 0;
   for (const std::string& part : reply.binary) bytes += part.size();
-  const auto kept = std::make_shared<HttpReply>(std::move(reply));
-  if (!is_json && bytes >= kLargeBytes) {
-    return response.set_content_provider(
-        bytes, type, [kept](size_t offset, size_t most, httplib::DataSink& sink) {
-          return WritePart(*kept, offset, most, sink);
-        });
-  }
-  for (const std::string& part : kept->binary) kept->body += part;
-  response.set_content(std::move(kept->body), type);
-  // Its reservations last until it has been sent.
-  response.content_provider_resource_releaser_ = [kept](bool) {};
+  const auto may_begin = [this] {
+    const absl::MutexLock lock(mutex_);
+    yet_to_begin_ += has_stopped_ ? 0 : 1;
+    return !has_stopped_;
+  };
+  if (bytes < kLargeBytes || !request.ranges.empty() || !may_begin())
+    return Send(std::move(reply), response);
+  std::shared_ptr<void> until_begun(nullptr, [this](void*) {
+    const absl::MutexLock lock(mutex_);
+    --yet_to_begin_;
+  });
+  const char* type = SetHead(reply, response);
+  const auto kept = std::make_shared<const HttpReply>(std::move(reply));
+  response.set_content_provider(kept->body.size() + bytes, type,
+                                [kept, until_begun = std::move(until_begun)](
+                                    size_t, size_t, httplib::DataSink& sink) mutable {
+                                  until_begun.reset();
+                                  const auto write = [&](const std::string& part) {
+                                    return sink.write(part.data(), part.size());
+                                  };
+                                  return write(kept->body) &&
+                                         std::ranges::all_of(kept->binary, write);
+                                });
+}
+
+void DirectSender::Stop() {
+  const absl::MutexLock lock(mutex_);
+  has_stopped_ = true;
+  const auto have_begun = [this]()
+                              ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return yet_to_begin_ == 0; };
+  mutex_.AwaitWithTimeout(absl::Condition(&have_begun), absl::Milliseconds(200));
 }
 
 }  // namespace quern::api

@@ -1,6 +1,7 @@
 // The bodies of requests and replies, which count against the memory limit while they exist.
 #pragma once
 
+#include "absl/synchronization/mutex.h"
 #include "httplib.h"
 #include "server/api/buffer.h"
 #include "server/api/http/http_reply.h"
@@ -32,5 +33,20 @@ class RequestBody {
 };
 
 void Send(HttpReply reply, httplib::Response& response);
+
+// Sends large binary replies from where they lie. Once its server has stopped, the library drops
+// such a reply unless it has begun, so Stop must come first. Thread-safe.
+class DirectSender {
+ public:
+  // Falls back on Send.
+  void operator()(HttpReply reply, const httplib::Request& request, httplib::Response& response);
+  // Later replies are copied. It waits a moment for the earlier ones to begin.
+  void Stop();
+
+ private:
+  absl::Mutex mutex_;
+  bool has_stopped_ ABSL_GUARDED_BY(mutex_) = false;
+  int yet_to_begin_ ABSL_GUARDED_BY(mutex_) = 0;
+};
 
 }  // namespace quern::api

@@ -76,6 +76,9 @@ absl::Status LibraryRefusal(const Request& request, int status) {
 
 }  // namespace
 
+HttpServer::HttpServer(Core& core) : core_(core), sender_(std::make_unique<DirectSender>()) {}
+HttpServer::~HttpServer() = default;
+
 void HttpServer::AddHandlers(httplib::Server& server, bool on_unix_socket) {
   // A little more, so that RequestBody's refusal, which has the figures, comes first.
   server.set_payload_max_length(core_.max_request_bytes + (1 << 20));
@@ -109,9 +112,9 @@ void HttpServer::AddHandlers(httplib::Server& server, bool on_unix_socket) {
     MemoryBudget memory = core_.NewRequestMemory();
     RequestBody body(memory, core_.max_request_bytes);
     const absl::Status read = body.Read(request, reader);
-    Send(read.ok() ? serve(request, body.text(), memory)
-                   : Refuse(core_, request.method, request.path, read),
-         response);
+    (*sender_)(read.ok() ? serve(request, body.text(), memory)
+                         : Refuse(core_, request.method, request.path, read),
+               request, response);
   });
   server.set_error_handler(httplib::Server::HandlerWithResponse([this](const Request& request,
                                                                        Response& response) {
@@ -139,6 +142,7 @@ void HttpServer::Stop(absl::Time deadline) {
   // Long enough for a request that is cancelled at the deadline to tell its client so.
   constexpr absl::Duration kTimeToReply = absl::Seconds(1);
   deadline_micros_ = absl::ToUnixMicros(deadline);
+  sender_->Stop();
   listener_->Stop(deadline + kTimeToReply);
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 
 namespace quern {
 
@@ -37,8 +38,11 @@ absl::StatusOr<ArenaPool::Loan> ArenaPool::Take(int64_t bytes) {
   return Loan(*this, std::move(block));
 }
 
-absl::StatusOr<ArenaPool::Loan> ArenaPool::TakeOrWait(int64_t bytes) {
-  for (;;) {
+absl::StatusOr<ArenaPool::Loan> ArenaPool::TakeOrWait(int64_t bytes,
+                                                      const std::function<bool()>* cancelled) {
+  // Requests that overlap may never leave a gap.
+  for (const absl::Time deadline = absl::Now() + absl::Seconds(30);;) {
+    if (cancelled != nullptr && (*cancelled)()) return absl::CancelledError("cancelled");
     mutex_.lock();
     const uint64_t returns = returns_;
     mutex_.unlock();
@@ -46,8 +50,8 @@ absl::StatusOr<ArenaPool::Loan> ArenaPool::TakeOrWait(int64_t bytes) {
     if (loan.ok() || bytes > budget_.limit_bytes() - budget_.held_bytes()) return loan;
     const absl::MutexLock lock(mutex_);
     const auto has_news = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return returns_ != returns; };
-    if (!has_news() && loans_ + recalled_loans_ == 0) return loan;
-    mutex_.Await(absl::Condition(&has_news));
+    if ((!has_news() && loans_ + recalled_loans_ == 0) || absl::Now() > deadline) return loan;
+    mutex_.AwaitWithTimeout(absl::Condition(&has_news), absl::Milliseconds(50));
   }
 }
 
@@ -77,19 +81,13 @@ void ArenaPool::Recall() {
   ++era_;
 }
 
-void ArenaPool::MakeWay(int64_t missing_bytes, absl::Duration patience) {
+void ArenaPool::MakeWay(int64_t missing_bytes) {
   const absl::MutexLock lock(mutex_);
   int64_t kept_bytes = 0;
   for (const Block& block : kept_) kept_bytes += block.bytes;
   if (missing_bytes > kept_bytes + lent_bytes_) return;
-  if (missing_bytes <= kept_bytes) {
-    for (; missing_bytes > 0; kept_.pop_back()) missing_bytes -= kept_.back().bytes;
-    return;
-  }
-  Recall();
-  const auto are_back = [this]()
-                            ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return recalled_loans_ == 0; };
-  mutex_.AwaitWithTimeout(absl::Condition(&are_back), patience);
+  if (missing_bytes > kept_bytes) return Recall();
+  for (; missing_bytes > 0; kept_.pop_back()) missing_bytes -= kept_.back().bytes;
 }
 
 void ArenaPool::Release() {

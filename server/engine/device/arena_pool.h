@@ -37,8 +37,8 @@ class ArenaPool {
 
   // The smallest kept arena that will do, or else a new one.
   absl::StatusOr<Loan> Take(int64_t bytes);
-  // If only other runs' arenas are in the way, it waits for them.
-  absl::StatusOr<Loan> TakeOrWait(int64_t bytes);
+  // If only other runs' arenas are in the way, it waits up to 30 s for them.
+  absl::StatusOr<Loan> TakeOrWait(int64_t bytes, const std::function<bool()>* cancelled = nullptr);
   // Whether any run has an arena now.
   bool has_loans() const;
 
@@ -48,7 +48,7 @@ class ArenaPool {
 
  private:
   void Return(Block block);
-  void MakeWay(int64_t missing_bytes, absl::Duration patience);
+  void MakeWay(int64_t missing_bytes);
   // Arenas that are in use go when they are returned.
   void Recall() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

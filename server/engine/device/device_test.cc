@@ -200,10 +200,19 @@ TEST(Cpu, AnArenaInUseMakesWayOnceItsRunEnds) {
   Cpu cpu({}, 1, 4 << 20);
   {
     const ArenaPool::Loan arena = cpu.arenas().Take(3 << 20).value();
-    EXPECT_FALSE(cpu.memory().Reserve(2 << 20, "a request").ok());
+    EXPECT_FALSE(cpu.memory().ForRequest().Reserve(2 << 20, "a request").ok());
     std::fill_n(arena.get(), 3 << 20, std::byte{1});
   }
   EXPECT_EQ(cpu.memory().used_bytes(), 0);
+}
+
+TEST(Cpu, WeightsThatOnlyAnotherRequestIsInTheWayOfAreAPassingShortage) {
+  Cpu cpu({}, 1, 8 << 20);
+  MemoryBudget other = cpu.memory().ForRequest(), own = cpu.memory().ForRequest();
+  const Reservation theirs = other.Reserve(4 << 20, "a request").value();
+  const absl::Status refusal = cpu.memory().Reserve(6 << 20, "weights").status();
+  EXPECT_TRUE(absl::IsUnavailable(own.AsOwnRefusal(refusal)));
+  EXPECT_TRUE(absl::IsResourceExhausted(other.AsOwnRefusal(refusal)));
 }
 
 TEST(Cpu, ArenasThatComeAndGoNeverChangeWhatIsAvailable) {

@@ -7,12 +7,22 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "graph/ir/errors.h"
 
 namespace quern {
 namespace {
 
 constexpr std::string_view kPassingShortage = "quern/passing-shortage";
+// What the device would have held, had it granted what it refused.
+constexpr std::string_view kWouldHold = "quern/would-hold";
+
+absl::Status PassingShortage(std::string_view figures) {
+  absl::Status status =
+      absl::UnavailableError(absl::StrCat(figures, "; try again when other requests have ended"));
+  status.SetPayload(kPassingShortage, absl::Cord());
+  return status;
+}
 
 }  // namespace
 
@@ -48,11 +58,20 @@ absl::Status MemoryBudget::Refusal(int64_t bytes, std::string_view purpose) cons
       "no memory", device.empty() ? "" : " on ", device, " for ", purpose, ": it needs ",
       FormatBytes(bytes), ", and ", FormatBytes(fits_later ? used_bytes() : lasting_bytes),
       " of the limit of ", FormatBytes(limit_), " is in use");
-  if (!fits_later) return absl::ResourceExhaustedError(figures);
-  absl::Status status =
-      absl::UnavailableError(figures + "; try again when other requests have ended");
-  status.SetPayload(kPassingShortage, absl::Cord());
+  if (fits_later) return PassingShortage(figures);
+  absl::Status status = absl::ResourceExhaustedError(figures);
+  if (!request_bytes_ && device.empty() && bytes >= 0 && bytes <= limit_ - held_bytes())
+    status.SetPayload(kWouldHold, absl::Cord(absl::StrCat(held_bytes() + bytes)));
   return status;
+}
+
+absl::Status MemoryBudget::AsOwnRefusal(const absl::Status& status) const {
+  const std::optional<absl::Cord> payload = status.GetPayload(kWouldHold);
+  int64_t would_hold = 0;
+  return payload && absl::SimpleAtoi(std::string(*payload), &would_hold) &&
+                 would_hold + request_bytes() <= limit_
+             ? PassingShortage(status.message())
+             : status;
 }
 
 bool MemoryBudget::IsPassingShortage(const absl::Status& status) {
@@ -70,16 +89,19 @@ bool MemoryBudget::TryToCount(int64_t bytes) {
 absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, std::string_view purpose,
                                                   Tenure tenure) {
   if (bytes < 0) return Refusal(bytes, purpose);
-  const int64_t held_bytes = tenure == Tenure::kHeld && !request_bytes_ ? bytes : 0;
-  if (!whole_->TryToCount(bytes)) {
-    // A request tries again, but a load would fail for a run that is about to end.
-    const absl::Duration patience = absl::Seconds(held_bytes > 0 ? 1 : 0);
-    if (whole_->reclaim_) whole_->reclaim_(bytes - (limit_ - used_bytes()), patience);
-    if (!whole_->TryToCount(bytes)) return Refusal(bytes, purpose);
+  const int64_t kept_bytes = tenure == Tenure::kHeld && !request_bytes_ ? bytes : 0;
+  for (int tries = 0; !whole_->TryToCount(bytes); ++tries) {
+    if (whole_->reclaim_) whole_->reclaim_(bytes - (limit_ - used_bytes()));
+    if (whole_->TryToCount(bytes)) break;
+    // A request can be sent again, but a load would fail for requests that are about to end.
+    constexpr int kTriesInASecond = 1000;
+    if (tries == kTriesInASecond || kept_bytes == 0 || bytes > limit_ - held_bytes())
+      return Refusal(bytes, purpose);
+    absl::SleepFor(absl::Milliseconds(1));
   }
-  whole_->held_ += held_bytes;
+  whole_->held_ += kept_bytes;
   if (request_bytes_) *request_bytes_ += bytes;
-  return Reservation(whole_, {bytes, bytes, held_bytes, request_bytes_});
+  return Reservation(whole_, {bytes, bytes, kept_bytes, request_bytes_});
 }
 
 Reservation MemoryBudget::Borrow(int64_t bytes) {

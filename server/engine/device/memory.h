@@ -9,7 +9,6 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 
 namespace quern {
 
@@ -62,6 +61,9 @@ class MemoryBudget {
   MemoryBudget ForRequest() { return MemoryBudget(whole_); }
   // Whether a status is the second kind of refusal.
   static bool IsPassingShortage(const absl::Status& status);
+  // A request may also be refused what the device would keep, such as packed weights. This makes
+  // that refusal one of the second kind, if it is.
+  absl::Status AsOwnRefusal(const absl::Status& status) const;
 
   // An arena is lent to one run after another, so a plan may count on its memory.
   enum class Tenure { kHeld, kLent };
@@ -75,16 +77,16 @@ class MemoryBudget {
   // For a request that borrows memory which the device has counted already.
   Reservation Borrow(int64_t bytes);
 
-  // Before a refusal, `reclaim` is told how many bytes are missing, and how long it may wait for
-  // them. Set it before the budget is shared.
-  using Reclaim = std::function<void(int64_t bytes, absl::Duration patience)>;
-  void OnShortage(Reclaim reclaim) { reclaim_ = std::move(reclaim); }
+  // Before a refusal, `reclaim` is told how many bytes are missing. It must not wait for long. Set
+  // it before the budget is shared.
+  void OnShortage(std::function<void(int64_t bytes)> reclaim) { reclaim_ = std::move(reclaim); }
 
   int64_t limit_bytes() const { return limit_; }
   int64_t used_bytes() const { return whole_->used_; }
   // The part of that which is neither lent nor a request's. It is a counter of its own, because the
   // difference of two would be wrong while an arena comes or goes.
   int64_t held_bytes() const { return whole_->held_; }
+  int64_t request_bytes() const { return request_bytes_ ? request_bytes_->load() : 0; }
 
  private:
   explicit MemoryBudget(MemoryBudget* whole)
@@ -96,7 +98,7 @@ class MemoryBudget {
 
   const int64_t limit_;
   const Source source_;
-  Reclaim reclaim_;
+  std::function<void(int64_t)> reclaim_;
   std::atomic<int64_t> used_ = 0, held_ = 0;
   // The device's budget, which may be this one. It has the source and the counts.
   MemoryBudget* const whole_ = this;

@@ -42,7 +42,15 @@ absl::StatusOr<SharedPlan> Interpreter::PlanFor(PlanCache& stage, const StageSig
   if (SharedPlan kept = stage.Find(signature)) return kept;
   // Planning may pack weights, which takes a turn of its own.
   EndTurn();
-  return stage.Get(signature);
+  SharedPlan plan;
+  ABSL_RETURN_IF_ERROR(OnceThereIsRoom([&]() -> absl::Status {
+    absl::StatusOr<SharedPlan> built = stage.Get(signature);
+    if (!built.ok())
+      return request_memory_ ? request_memory_->AsOwnRefusal(built.status()) : built.status();
+    plan = *std::move(built);
+    return absl::OkStatus();
+  }));
+  return plan;
 }
 
 absl::Status Interpreter::Execute(PlanCache& /*stage*/, const Plan& plan,

@@ -115,10 +115,9 @@ class Tuner::Session {
   }
 
   static void Fail(Trial& trial, const absl::Status& status) {
-    // A shortage of memory is no fault of the algorithm's.
-    const bool shortage = absl::IsResourceExhausted(status);
-    trial.outcome = shortage ? Trial::Outcome::kUntimed : Trial::Outcome::kFailed;
-    trial.note = absl::StrCat(shortage ? "" : "failed: ", status.message());
+    const bool is_blameless = absl::IsResourceExhausted(status) || absl::IsCancelled(status);
+    trial.outcome = is_blameless ? Trial::Outcome::kUntimed : Trial::Outcome::kFailed;
+    trial.note = absl::StrCat(is_blameless ? "" : "failed: ", status.message());
   }
 
   Tuner& tuner_;
