@@ -107,8 +107,10 @@ def compare(
         return results
 
 
-def _result(workload: str, batch: int, field: dict[str, Contestant], work: Work) -> Result:
-    quern = field["Quern"]
+def judge(
+    workload: str, field: dict[str, Contestant], work: Work
+) -> tuple[dict[str, float], float]:
+    """Returns each engine's error, and the most that is right. It stops if Quern's is more."""
     answers = {name: work.summarize(c.answer) for name, c in field.items()}
     expected, tolerance = answers[ONNX_RUNTIME], work.tolerance
     if work.float_answer is not None:
@@ -120,6 +122,12 @@ def _result(workload: str, batch: int, field: dict[str, Contestant], work: Work)
             raise SystemExit(
                 f"{workload} has an error of {error:.2g} in {precision}, over {bound:.2g}"
             )
+    return errors, tolerance
+
+
+def _result(workload: str, batch: int, field: dict[str, Contestant], work: Work) -> Result:
+    quern = field["Quern"]
+    errors, tolerance = judge(workload, field, work)
     seconds = {name: statistics.median(c.times) for name, c in field.items()}
     return Result(
         workload,

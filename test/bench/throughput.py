@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.daemon import Daemon
 
 from bench.calls import connected, request_bytes
+from bench.comparison import judge
 from bench.contestants import Contestant, start_peer, start_quern
 from bench.peers import ONNX_RUNTIME, OPENVINO, SIDE_BY_SIDE_PEERS
 from bench.timing import Table, seconds_between_answers
@@ -49,6 +50,8 @@ def _rates(workload: Workload, threads: int, scratch: Path) -> dict[str, float]:
         field += filter(
             None, (start_peer(stack, n, work, threads, scratch, requests) for n in names)
         )
+        errors, tolerance = judge(workload.name, {each.name: each for each in field}, work)
+        field = [each for each in field if errors[each.name] <= tolerance]
         for _ in range(ROUNDS):
             for contestant in field:
                 contestant.times += contestant.turn()
