@@ -229,7 +229,6 @@ class ByteKernel : public sdk::Kernel {
 };
 
 std::string Objection(const sdk::Problem& problem, const Layer& layer) {
-  if (!SumsAreExact()) return "needs VNNI or AMX";
   if (layer.groups != 1 || layer.per_sample || !problem.tensors[layer.filter_index].constant)
     return "needs one group of constant weights";
   if (!layer.input.IsChannelsLast()) return "needs a channels-last input";
@@ -242,6 +241,7 @@ std::string Objection(const sdk::Problem& problem, const Layer& layer) {
 }  // namespace
 
 void ByteProducts(const sdk::Problem& problem, sdk::Candidates& candidates) {
+  if (!SumsAreExact()) return;
   const std::optional<Layer> layer = cpu::ParseByteLayer(problem);
   if (!layer) return;
   sdk::Candidate& candidate =
