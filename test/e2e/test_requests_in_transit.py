@@ -58,6 +58,7 @@ def test_what_can_never_fit_is_refused_with_the_figures(small, send, size):
 
 
 @each_transport
+@pytest.mark.unsanitized
 def test_what_fits_later_is_told_to_retry(plugin_folder, send):
     with GatedDaemon(plugin_folder("libfaulty.so"), *FLAGS) as daemon:
         daemon.load("m", negation())
