@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import re
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from typing import Any
 from harness import DIST
 from harness.daemon import Daemon
 from harness.graphs import Array
+from harness.process import memory_bytes
 
 from bench import peers
 from bench.timing import engine_seconds, seconds_between_answers, wait_until_tuned, wall_seconds
@@ -21,11 +21,6 @@ from bench.workloads import Work
 
 TURN_SECONDS = 0.06
 SPAWN = multiprocessing.get_context("spawn")
-
-
-def memory_bytes(process: int, figure: str) -> int:
-    status = Path(f"/proc/{process}/status").read_text()
-    return int(re.findall(rf"{figure}:\s*(\d+) kB", status)[0]) << 10
 
 
 def take_turn(run: Callable[[], float]) -> list[float]:

@@ -14,6 +14,11 @@ from typing import Any, Self
 from harness import DIST
 
 
+def memory_bytes(process: int, figure: str) -> int:
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.findall(rf"{figure}:\s*(\d+) kB", status)[0]) << 10
+
+
 class DaemonProcess:
     """A context manager. The flags are quernd's. It waits for the models on disk to load."""
 
@@ -74,8 +79,7 @@ class DaemonProcess:
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
     def peak_resident_bytes(self) -> int:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) << 10
+        return memory_bytes(self.process.pid, "VmHWM")
 
     def processor_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
