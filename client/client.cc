@@ -181,8 +181,15 @@ absl::StatusOr<v1::ListDevicesResponse> Client::Devices() const {
 
 absl::StatusOr<std::vector<Tensor>> Client::Infer(const std::string& model,
                                                   std::vector<Tensor> inputs,
-                                                  const std::vector<std::string>& outputs) const {
+                                                  const std::vector<std::string>& outputs,
+                                                  SequenceStep step) const {
   inference::ModelInferRequest request;
+  if (step.id != 0) {
+    auto& parameters = *request.mutable_parameters();
+    parameters["sequence_id"].set_uint64_param(step.id);
+    parameters["sequence_start"].set_bool_param(step.starts);
+    parameters["sequence_end"].set_bool_param(step.ends);
+  }
   request.set_model_name(model);
   for (Tensor& input : inputs) {
     inference::ModelInferRequest::InferInputTensor& tensor = *request.add_inputs();

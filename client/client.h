@@ -26,6 +26,13 @@ struct Credentials {
   std::string ca, certificate, key;
 };
 
+// Where a request stands in a sequence, for a model that keeps a state for each.
+struct SequenceStep {
+  // 0 means none.
+  uint64_t id = 0;
+  bool starts = false, ends = false;
+};
+
 // A connection to one daemon. Thread-safe. Calls block, and return the daemon's own errors.
 class Client {
  public:
@@ -51,7 +58,8 @@ class Client {
 
   // Returns the `outputs` in the order given. With none, it returns all in the daemon's order.
   absl::StatusOr<std::vector<Tensor>> Infer(const std::string& model, std::vector<Tensor> inputs,
-                                            const std::vector<std::string>& outputs = {}) const;
+                                            const std::vector<std::string>& outputs = {},
+                                            SequenceStep step = {}) const;
 
   absl::StatusOr<v1::Profile> Profile(const v1::ProfileModelRequest& request,
                                       const ProgressCallback& progress = nullptr) const;

@@ -21,14 +21,16 @@ constexpr std::pair<const char*, const char*> kPolicyFlags[] = {
     {"tuning", "How algorithms are chosen: heuristic, cache or profile (the default)"},
     {"tuning_budget", "The longest that one load may spend tuning (30s)"},
     {"plan_idle_time", "How long an undeclared shape keeps its plan unused (1m)"},
+    {"sequence_idle_time", "How long an idle sequence lasts in a model with the option state (1m)"},
+    {"hang_time", "How long a Python worker that has work may be silent (5m)"},
     {"require", "Attributes that every algorithm must have"},
     {"forbid", "Attributes that no algorithm may have"},
     {"workspace_limit", "The most scratch memory that one algorithm may use, such as 8MiB"},
 };
 
-std::filesystem::path PluginsBesideProgram() {
+std::filesystem::path OwnLibraryFolder() {
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
-  return program.parent_path().parent_path() / "lib/quern/plugins";
+  return program.parent_path().parent_path() / "lib/quern";
 }
 
 void Require(const absl::Status& status) {
@@ -117,6 +119,9 @@ void AddLimits(CLI::App& app, Flags& flags) {
           "Of the packed weights in --data-dir");
   const CLI::Range positive(1, INT32_MAX);
   app.add_option("--max-nodes", models.graph_limits.nodes, "Of one graph")->check(positive);
+  app.add_option("--max-image-pixels", engine.limits.image_pixels,
+                 "Of one picture that a graph decodes")
+      ->check(positive);
   // Each level takes some of the stack.
   app.add_option("--max-nesting", models.graph_limits.nesting, "Of functions, branches and loops")
       ->check(CLI::Range(0, 256));
@@ -130,6 +135,9 @@ void AddLimits(CLI::App& app, Flags& flags) {
 void AddModels(CLI::App& app, Flags& flags) {
   app.add_option("--model-repository", flags.models.repository,
                  "A folder of models in Triton's layout");
+  app.add_option(
+      "--python", flags.models.python.interpreter,
+      "The interpreter for the repository's Python models, which are refused without it");
   app.add_option("--strict-readiness", flags.strict_readiness,
                  "false lets the daemon be ready although a model failed to load")
       ->expected(0, 1)
@@ -168,7 +176,8 @@ void RefuseDroppedVariables(CLI::App& app) {
 
 Flags Flags::Parse(int argc, char** argv) {
   Flags flags;
-  flags.engine.plugin_folder = PluginsBesideProgram();
+  flags.engine.plugin_folder = OwnLibraryFolder() / "plugins";
+  flags.models.python.script = OwnLibraryFolder() / "python/start_worker.py";
   CLI::App app("The Quern inference daemon.", "quernd");
   app.option_defaults()->always_capture_default();
   app.add_option("--log-level", flags.log_level)

@@ -80,6 +80,7 @@ absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
   sigwait(&stop_signals, &received);
   LogInfo(absl::StrCat("stopping: ", strsignal(received)));
   const absl::Time deadline = absl::Now() + flags.drain_time;
+  core.models.DrainSequences(deadline);
   core.stopping.request_stop();
   http->Stop(deadline);
   // Before the loader is joined, since it may be waiting for its turn after a client's load.

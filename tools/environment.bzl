@@ -32,6 +32,7 @@ _LIBRARIES = {
     "png": struct(packages = ["libpng"]),
     "prometheus": struct(flags = ["-lprometheus-cpp-core"]),
     "protobuf": struct(packages = ["protobuf"]),
+    "re2": struct(flags = ["-lre2"]),
     "simdjson": struct(flags = ["-lsimdjson"]),
     "spdlog": struct(flags = ["-lspdlog", "-lfmt"], defines = ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL"]),
     "xxhash": struct(flags = ["-lxxhash"]),

@@ -2,8 +2,8 @@
 
 Usage: export_with_optimum.py optimum/ID FOLDER
 
-FOLDER receives model.onnx, and what it takes to make requests: a language model's prompt.npy, or
-a speech model's mel_filters.npy.
+FOLDER receives model.onnx and tokenizer.json. A language model adds prompt.npy. For a speech model,
+model.onnx is the encoder, and it adds decoder.onnx, generation_config.json and mel_filters.npy.
 """
 
 import logging
@@ -35,7 +35,7 @@ def smollm2(name: str, folder: Path, scratch: Path) -> None:
     from optimum.exporters.onnx import main_export
 
     main_export(name, scratch, task="text-generation-with-past", do_validation=False)
-    for file in scratch.glob("model.onnx*"):
+    for file in [*scratch.glob("model.onnx*"), scratch / "tokenizer.json"]:
         file.rename(folder / file.name)
     text = "A quern grinds grain between two stones, of which the upper one is turned by hand. "
     np.save(
@@ -43,20 +43,23 @@ def smollm2(name: str, folder: Path, scratch: Path) -> None:
     )
 
 
-def whisper_encoder(name: str, folder: Path, scratch: Path) -> None:
+def whisper(name: str, folder: Path, scratch: Path) -> None:
     import numpy as np
     import transformers
     from optimum.exporters.onnx import main_export
 
-    main_export(name, scratch, task="automatic-speech-recognition", do_validation=False)
+    main_export(name, scratch, task="automatic-speech-recognition-with-past", do_validation=False)
     (scratch / "encoder_model.onnx").rename(folder / "model.onnx")
+    (scratch / "decoder_model_merged.onnx").rename(folder / "decoder.onnx")
+    for file in ("tokenizer.json", "generation_config.json"):
+        (scratch / file).rename(folder / file)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     np.save(folder / "mel_filters.npy", extractor.mel_filters)
 
 
 MODELS: dict[str, Callable[[str, Path, Path], None]] = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": smollm2,
-    "openai/whisper-tiny": whisper_encoder,
+    "openai/whisper-tiny": whisper,
 }
 
 

@@ -34,4 +34,6 @@ ldd "${programs[@]}" "${plugins[@]}" | sed -n 's/^\t[^ ]* => \(.*\) (0x.*/\1/p' 
   install_binary "$library" "dist/lib/$(basename "$library")" .
 done
 install -m 644 plugins/abi/plugin.h dist/include/quern/plugin.h
+install -D -m 644 -t dist/lib/quern/python python/*.py
+install -D -m 644 -t dist/lib/quern/python/quern_worker python/quern_worker/*.py
 install -D -m 644 -t dist/share/quern plugins/example/example.c deploy/systemd/quernd.service

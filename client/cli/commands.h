@@ -71,6 +71,7 @@ struct InferArguments {
   // Each is FILE or NAME=FILE.
   std::vector<std::string> outputs;
   PictureOptions picture;
+  client::SequenceStep step;
   std::string labels_file;
   // 0 prints classes only for a picture or with labels.
   int64_t top = 0;

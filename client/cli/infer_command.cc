@@ -123,8 +123,10 @@ absl::StatusOr<Outcome> TimeRequests(const client::Client& client, const InferAr
   Outcome outcome;
   std::vector<std::chrono::duration<double>> times;
   for (int i = 0; i < arguments.repeat; ++i) {
+    const client::SequenceStep step{arguments.step.id, arguments.step.starts && i == 0,
+                                    arguments.step.ends && i + 1 == arguments.repeat};
     const auto start = std::chrono::steady_clock::now();
-    ABSL_ASSIGN_OR_RETURN(outcome.outputs, client.Infer(arguments.model, inputs, names));
+    ABSL_ASSIGN_OR_RETURN(outcome.outputs, client.Infer(arguments.model, inputs, names, step));
     times.emplace_back(std::chrono::steady_clock::now() - start);
   }
   std::ranges::sort(times);
@@ -146,8 +148,10 @@ absl::Status Infer(const Session& session, const InferArguments& arguments) {
   }
   ABSL_ASSIGN_OR_RETURN(const Inputs inputs,
                         ReadInputs(arguments.inputs, model.inputs(), arguments.picture));
-  const bool classify = arguments.top > 0 || arguments.softmax || !labels.empty() ||
-                        (inputs.has_picture && model.outputs(0).shape_size() == 2);
+  const bool classify =
+      arguments.top > 0 || arguments.softmax || !labels.empty() ||
+      (inputs.has_picture && !model.outputs().empty() && model.outputs(0).shape_size() == 2 &&
+       model.outputs(0).datatype() != "BYTES");
 
   ABSL_ASSIGN_OR_RETURN(Outcome outcome,
                         TimeRequests(session.client, arguments, inputs.tensors, model.outputs()));
@@ -157,7 +161,7 @@ absl::Status Infer(const Session& session, const InferArguments& arguments) {
     ABSL_ASSIGN_OR_RETURN(const std::string content, FormatNpy(*output));
     ABSL_RETURN_IF_ERROR(WriteFile(path, content));
   }
-  if (classify) {
+  if (classify && !outcome.outputs.empty()) {
     ABSL_ASSIGN_OR_RETURN(outcome.rankings,
                           RankClasses(outcome.outputs[0], labels.size(),
                                       arguments.top > 0 ? arguments.top : 5, arguments.softmax));

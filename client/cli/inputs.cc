@@ -24,6 +24,17 @@ bool IsFile(const std::string& path) {
   return std::filesystem::exists(status) && !std::filesystem::is_directory(status);
 }
 
+client::Tensor OneString(std::string_view text, const TensorMetadata& input) {
+  return client::Tensor::FromStrings("", std::vector<int64_t>(input.shape_size(), 1),
+                                     {{std::string(text)}});
+}
+
+// As an ImageDecoder does: one row of bytes, of any length.
+bool TakesWholeFile(const TensorMetadata& input) {
+  const int rank = input.shape_size();
+  return input.datatype() == "UINT8" && (rank == 1 || rank == 2) && input.shape(rank - 1) < 0;
+}
+
 class InputReader {
  public:
   InputReader(const TensorList& declared, const PictureOptions& options)
@@ -81,6 +92,7 @@ class InputReader {
   }
 
   absl::StatusOr<client::Tensor> ReadNamed(const std::string& text, const TensorMetadata& input) {
+    if (input.datatype() == "BYTES" && !IsFile(text)) return OneString(text, input);
     if (LooksLikeLiteral(text) && !IsFile(text)) {
       ABSL_ASSIGN_OR_RETURN(client::Tensor tensor,
                             ParseLiteral(text, input.datatype(), input.shape()),
@@ -99,6 +111,12 @@ class InputReader {
     if (LooksLikeNpy(content)) {
       ABSL_ASSIGN_OR_RETURN(client::Tensor array, ParseNpy(content));
       return ConvertTensor(std::move(array), input.datatype());
+    }
+    if (input.datatype() == "BYTES") return OneString(content, input);
+    if (TakesWholeFile(input)) {
+      std::vector<int64_t> shape(input.shape_size(), 1);
+      shape.back() = std::ssize(content);
+      return client::Tensor{"", "UINT8", std::move(shape), std::string(content)};
     }
     if (LooksLikeZip(content))
       return Mistake("a .npz file names its own arrays, so give it without '", input.name(), "='");

@@ -140,6 +140,14 @@ class CommandLine {
     AddShapes(load, shapes_, ";",
               "Shapes to tune at load, such as 'x=8,3,224,224 y=8'; may be repeated");
     AddOption(load, "plan_idle_time", "How long another shape keeps its plan unused (1m)");
+    load.add_option(
+            "--state",
+            "INPUT=OUTPUT or INPUT, which each sequence keeps; may have a *, and be repeated")
+        ->take_all()
+        ->each([this](const std::string& pair) {
+          absl::StrAppend(&options_["state"], options_["state"].empty() ? "" : ",", pair);
+        });
+    AddOption(load, "sequence_idle_time", "How long an idle sequence keeps that state (1m)");
     AddOption(load, "poison", "true fills memory with NaN before it is written");
     AddPolicyOptions(load);
 
@@ -164,7 +172,13 @@ class CommandLine {
     infer.add_option("model", infer_.model)->required();
     infer.add_option("inputs", infer_.inputs,
                      "FILE.npz with inputs by name, FILE in the model's order, NAME=FILE, or "
-                     "values such as NAME=16000, NAME=1,2,3 or NAME=true");
+                     "values such as NAME=16000, NAME=1,2,3, NAME=true or NAME=text");
+    CLI::Option* sequence = infer
+                                .add_option("--sequence", infer_.step.id,
+                                            "The id of the sequence that this is a step of")
+                                ->check(CLI::PositiveNumber);
+    infer.add_flag("--start", infer_.step.starts, "It is the first step")->needs(sequence);
+    infer.add_flag("--end", infer_.step.ends, "It is the last step")->needs(sequence);
     infer
         .add_option("-o,--output", infer_.outputs,
                     "Write an output to [NAME=]FILE.npy; may be repeated")

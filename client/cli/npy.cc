@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
@@ -22,6 +23,48 @@ constexpr std::pair<std::string_view, std::string_view> kTypes[] = {
     {"i2", "INT16"},  {"i4", "INT32"},  {"i8", "INT64"},  {"u1", "UINT8"},
     {"u2", "UINT16"}, {"u4", "UINT32"}, {"u8", "UINT64"}, {"b1", "BOOL"},
 };
+
+// An element is one unit, unless it is a string. NumPy pads those with zeros to one length.
+struct Dtype {
+  std::string_view datatype;
+  size_t unit_bytes, units = 1;
+};
+
+// Such as '<f4', quotes included.
+absl::StatusOr<Dtype> ParseDtype(std::string_view description) {
+  const std::string_view kind =
+      description.size() >= 5 ? description.substr(2, description.find(description[0], 2) - 2) : "";
+  for (const auto& [known, datatype] : kTypes) {
+    if (kind == known) return Dtype{datatype, static_cast<size_t>(known[1] - '0')};
+  }
+  if (uint32_t units = 0; (kind.starts_with('S') || kind.starts_with('U')) &&
+                          absl::SimpleAtoi(kind.substr(1), &units) && units > 0)
+    return Dtype{"BYTES", kind[0] == 'U' ? sizeof(char32_t) : 1, units};
+  return Mistake("expected an array of numbers or strings, got dtype ", description,
+                 absl::StrContains(description, "|O") ? ", which is pickled Python objects" : "");
+}
+
+absl::StatusOr<client::Tensor> FromPaddedStrings(const client::Tensor& padded, const Dtype& type) {
+  const auto unpadded = [](auto text) {
+    return text.substr(0, text.find_last_not_of(typename decltype(text)::value_type()) + 1);
+  };
+  const auto is_character = [](char32_t code) {
+    return code < 0xD800 || (code > 0xDFFF && code <= 0x10FFFF);
+  };
+  std::vector<std::string> strings;
+  for (size_t first = 0; first < padded.data.size() / type.unit_bytes; first += type.units) {
+    if (type.unit_bytes == 1) {
+      strings.push_back(unpadded(padded.data.substr(first, type.units)));
+      continue;
+    }
+    const std::u32string_view text(&padded.values<char32_t>()[first], type.units);
+    if (!std::ranges::all_of(text, is_character))
+      return Mistake("one of its strings is not Unicode");
+    // A path is the standard library's one way from UTF-32 to UTF-8.
+    strings.push_back(std::filesystem::path(unpadded(text)).native());
+  }
+  return client::Tensor::FromStrings("", padded.shape, strings);
+}
 
 absl::StatusOr<std::string_view> ConsumeHeader(std::string_view& content) {
   if (!absl::ConsumePrefix(&content, kMagic) || content.size() < 6)
@@ -81,20 +124,11 @@ absl::StatusOr<client::Tensor> ParseNpy(std::string_view content) {
   ABSL_ASSIGN_OR_RETURN(std::string_view description, ValueOf(header, "descr"));
   ABSL_ASSIGN_OR_RETURN(const std::string_view fortran_order, ValueOf(header, "fortran_order"));
   ABSL_ASSIGN_OR_RETURN(const std::string_view shape, ValueOf(header, "shape"));
-  // Such as '<f4', quotes included.
   description = description.substr(0, description.find(','));
-  const auto* type = std::ranges::find_if(kTypes, [&](const auto& entry) {
-    return description.size() >= 5 && description.substr(2, 2) == entry.first &&
-           description[4] == description[0];
-  });
-  if (type == std::end(kTypes)) {
-    return Mistake("expected an array of numbers, got dtype ", description,
-                   absl::StrContains(description, "|O") ? ", which is pickled Python objects" : "");
-  }
-
-  client::Tensor tensor{.datatype = std::string(type->second)};
+  ABSL_ASSIGN_OR_RETURN(const Dtype type, ParseDtype(description));
+  client::Tensor tensor{.datatype = std::string(type.datatype)};
   ABSL_ASSIGN_OR_RETURN(tensor.shape, ParseShape(shape));
-  const size_t element_bytes = type->first[1] - '0';
+  const size_t element_bytes = type.unit_bytes * type.units;
   size_t bytes = element_bytes;
   for (int64_t extent : tensor.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) return Mistake("its shape is too large");
@@ -103,24 +137,36 @@ absl::StatusOr<client::Tensor> ParseNpy(std::string_view content) {
     return Mistake("expected ", bytes, " bytes of data, got ", content.size());
   tensor.data = fortran_order.starts_with("True") ? ToRowMajor(content, tensor.shape, element_bytes)
                                                   : std::string(content);
-  for (size_t i = 0; description[1] == '>' && i < bytes; i += element_bytes) {
-    std::reverse(&tensor.data[i], &tensor.data[i] + element_bytes);
+  for (size_t i = 0; description[1] == '>' && i < bytes; i += type.unit_bytes) {
+    std::reverse(&tensor.data[i], &tensor.data[i] + type.unit_bytes);
   }
-  return tensor;
+  return type.datatype == "BYTES" ? FromPaddedStrings(tensor, type) : tensor;
 }
 
 absl::StatusOr<std::string> FormatNpy(const client::Tensor& tensor) {
-  const auto* type =
-      std::ranges::find(kTypes, tensor.datatype, [](const auto& entry) { return entry.second; });
-  if (type == std::end(kTypes)) return Mistake("NumPy has no type for ", tensor.datatype);
+  std::string dtype, padded;
+  if (tensor.datatype == "BYTES") {
+    const std::vector<std::string_view> strings = tensor.strings();
+    size_t longest = 1;
+    for (const std::string_view text : strings) longest = std::max(longest, text.size());
+    for (const std::string_view text : strings)
+      padded.append(text).append(longest - text.size(), 0);
+    dtype = absl::StrCat("|S", longest);
+  } else {
+    const auto* type =
+        std::ranges::find(kTypes, tensor.datatype, [](const auto& entry) { return entry.second; });
+    if (type == std::end(kTypes)) return Mistake("NumPy has no type for ", tensor.datatype);
+    dtype = absl::StrCat("<", type->first);
+  }
   std::string header =
-      absl::StrCat("{'descr': '<", type->first, "', 'fortran_order': False, 'shape': (",
+      absl::StrCat("{'descr': '", dtype, "', 'fortran_order': False, 'shape': (",
                    absl::StrJoin(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "", "), }");
   // The data starts on a multiple of 64.
   header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
   const char prefix[] = {1, 0, static_cast<char>(header.size()),
                          static_cast<char>(header.size() >> 8)};
-  return absl::StrCat(kMagic, std::string_view(prefix, sizeof(prefix)), header, tensor.data);
+  return absl::StrCat(kMagic, std::string_view(prefix, sizeof(prefix)), header,
+                      padded.empty() ? tensor.data : padded);
 }
 
 }  // namespace quern::cli

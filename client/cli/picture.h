@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "pictures/decoding.h"
 
 namespace quern::cli {
 
@@ -15,9 +15,7 @@ struct Picture {
   std::vector<float> values;
 };
 
-bool LooksLikePicture(std::string_view content);
-// Upright, if the file says how the camera was held. As in Pillow, the values are those stored:
-// transparency, gamma and color profiles are ignored.
+using pictures::LooksLikePicture;
 absl::StatusOr<Picture> DecodePicture(std::string_view content);
 
 // Bicubic, and smoothed when shrinking, as Pillow does it.

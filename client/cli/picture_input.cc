@@ -37,6 +37,15 @@ absl::StatusOr<Picture> Fit(const Picture& picture, int64_t height, int64_t widt
 
 }  // namespace
 
+absl::StatusOr<Picture> DecodePicture(std::string_view content) {
+  const auto check_size = [](int64_t height, int64_t width) {
+    if (height * width <= (1 << 28)) return absl::OkStatus();
+    return Mistake("expected a picture of at most 2^28 pixels, got ", width, "x", height);
+  };
+  ABSL_ASSIGN_OR_RETURN(const pictures::Pixels pixels, pictures::Decode(content, check_size));
+  return Picture{pixels.height, pixels.width, {pixels.values.begin(), pixels.values.end()}};
+}
+
 absl::StatusOr<client::Tensor> PictureToTensor(const Picture& picture,
                                                std::span<const int64_t> shape,
                                                const PictureOptions& options,

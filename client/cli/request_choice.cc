@@ -10,8 +10,10 @@ namespace {
 
 absl::StatusOr<v1::Constant> ToConstant(client::Tensor tensor) {
   v1::DataType type{};
-  if (!v1::DataType_Parse(absl::StrReplaceAll(tensor.datatype, {{"BF", "BFLOAT"}, {"FP", "FLOAT"}}),
-                          &type)) {
+  if (!v1::DataType_Parse(
+          absl::StrReplaceAll(tensor.datatype,
+                              {{"BF", "BFLOAT"}, {"FP", "FLOAT"}, {"BYTES", "STRING"}}),
+          &type)) {
     return Mistake("input '", tensor.name, "' has the unknown type ", tensor.datatype);
   }
   v1::Constant constant;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -40,6 +42,11 @@ std::string Summarize(const client::Tensor& tensor) {
   words.reserve(kShown + 1);
   for (double value : floats) words.push_back(absl::StrCat(value));
   for (int64_t value : ints) words.push_back(absl::StrCat(value));
+  if (tensor.datatype == "BYTES") {
+    for (const std::vector<std::string_view> strings = tensor.strings();
+         const std::string_view text : strings | std::views::take(kShown + 1))
+      words.push_back(absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\""));
+  }
   if (words.size() > kShown) words.back() = "...";
   return absl::StrCat(tensor.name, " ", tensor.datatype, "[", absl::StrJoin(tensor.shape, ","),
                       "]: ", absl::StrJoin(words, " "));

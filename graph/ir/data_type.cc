@@ -10,7 +10,7 @@
 namespace quern {
 namespace {
 
-enum class Family { kFloat, kSigned, kUnsigned, kBool };
+enum class Family { kFloat, kSigned, kUnsigned, kBool, kString };
 
 struct Traits {
   DataType::Storage storage;
@@ -33,6 +33,7 @@ constexpr Traits kTraits[] = {
     {DataType::kUint32, Family::kUnsigned, "uint32", 4},
     {DataType::kUint64, Family::kUnsigned, "uint64", 8},
     {DataType::kBool, Family::kBool, "bool", 1},
+    {DataType::kString, Family::kString, "string", 8},
 };
 
 const Traits& TraitsOf(DataType type) {
@@ -80,14 +81,17 @@ std::optional<DataType> DataTypeFromName(std::string_view name) {
 
 std::vector<std::string> DataTypeNames() {
   std::vector<std::string> names;
-  for (const Traits& traits : kTraits) names.emplace_back(traits.name);
+  for (const Traits& traits : kTraits) {
+    if (traits.family != Family::kString) names.emplace_back(traits.name);
+  }
   return names;
 }
 
 int64_t ElementBytes(DataType type) { return TraitsOf(type).bytes; }
 bool IsFloat(DataType type) { return TraitsOf(type).family == Family::kFloat; }
 bool IsInteger(DataType type) {
-  return !IsFloat(type) && !type.quantized() && type != DataType::kBool;
+  return !IsFloat(type) && !type.quantized() && type != DataType::kBool &&
+         type != DataType::kString;
 }
 
 bool Holds(DataType type, int64_t value) {

@@ -22,6 +22,9 @@ class DataType {
     kInt16 = 5,
     kInt32 = 6,
     kInt64 = 7,
+    // During a run, each element is the int64 number of a string in that run's table. So kernels
+    // move strings as they move integers, and equal strings have equal numbers.
+    kString = 8,
     kBool = 9,
     kFloat16 = 10,
     kFloat64 = 11,
@@ -57,11 +60,12 @@ class DataType {
 
 std::optional<DataType> DataTypeFromNumber(int64_t number);
 std::optional<DataType> DataTypeFromName(std::string_view name);
+// Of those that kernels compute with, which leaves out strings.
 std::vector<std::string> DataTypeNames();
 
 int64_t ElementBytes(DataType type);
 bool IsFloat(DataType type);
-// Neither bool nor quantized.
+// Neither bool, string nor quantized.
 bool IsInteger(DataType type);
 // Whether an integer or bool storage type can represent the value.
 bool Holds(DataType type, int64_t value);

@@ -93,6 +93,8 @@ std::string ErrorPrefix(std::string_view node, std::string_view op) {
 absl::StatusOr<std::vector<ValueType>> InferTypes(const Operator& op, Inference inference) {
   ABSL_RETURN_IF_ERROR(CheckInputCount(op, inference.inputs.size()));
   for (const Value* input : inference.inputs) {
+    if (input->type.data_type == DataType::kString && !op.takes_strings())
+      return InvalidArgument("expected '", input->name, "' to hold numbers, got strings");
     if (op.runs_on_host() || input->form.is_plain()) continue;
     return InvalidArgument("expected '", input->name, "' to be a tensor of known rank, got ",
                            input->full_type().ToString());

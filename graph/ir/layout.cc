@@ -13,6 +13,12 @@ AxisOrder RowMajor(int64_t rank) {
   return order;
 }
 
+AxisOrder OutermostFirst(int64_t axis, int64_t rank) {
+  AxisOrder order = RowMajor(rank);
+  if (axis > 0) std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  return order;
+}
+
 AxisOrder ChannelsLast(int64_t rank) {
   AxisOrder order = RowMajor(rank);
   if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());

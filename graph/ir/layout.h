@@ -10,6 +10,8 @@ namespace quern {
 using AxisOrder = Dims;
 
 AxisOrder RowMajor(int64_t rank);
+// Row-major, but for one axis.
+AxisOrder OutermostFirst(int64_t axis, int64_t rank);
 // Axis 1 innermost: NHWC for an [N, C, H, W] shape.
 AxisOrder ChannelsLast(int64_t rank);
 

@@ -23,7 +23,8 @@ absl::Status Conform(const AttributeSchema& schema, AttributeValue& value) {
     return InvalidArgument("expected ", kTypes[model.index()], ", got ", kTypes[value.index()]);
   }
   if (const auto* text = std::get_if<std::string>(&value)) {
-    if (std::ranges::count(schema.choices, *text) != 0) return absl::OkStatus();
+    if (schema.choices.empty() || std::ranges::count(schema.choices, *text) != 0)
+      return absl::OkStatus();
     return InvalidArgument("expected one of ", absl::StrJoin(schema.choices, ", "), ", got '",
                            *text, "'");
   }

@@ -75,7 +75,7 @@ struct AttributeSchema {
   std::string name;
   // Also gives the type. A default of one number admits only one number.
   AttributeValue default_value;
-  // For text, the values allowed.
+  // For text, the values allowed. With none, any is.
   std::vector<std::string> choices;
   // Only the operator's `expand` reads it, and nodes do not keep it.
   bool only_for_expansion = false;
@@ -111,6 +111,17 @@ enum class HostAction {
   kOptional,
   kOptionalHasElement,
   kOptionalGetElement,
+  // These make or read strings, and come last.
+  kPickStrings,
+  kFindString,
+  kFormatNumbers,
+  kParseNumbers,
+  kStringConcat,
+  kStringSplit,
+  kStringNormalizer,
+  kRegexFullMatch,
+  kTokenizer,
+  kImageDecoder,
 };
 
 // Everything that the host knows about an operator.
@@ -167,12 +178,19 @@ struct Operator {
   bool is_elementwise = false;
   // Each element of the output is a copy of an input's, so a wider type would gain nothing.
   bool only_copies = false;
+  // What its input's elements stand for means nothing to it.
+  bool reads_only_bits = false;
   // Of the direct method. The default is one for each element of the largest operand.
   double (*flops)(NodeView) = nullptr;
   Float16Use (*float16_use)(const Attributes&) = [](const Attributes&) {
     return Float16Use::kNever;
   };
 
+  // Kernels can only move strings about, or read their numbers as a BitCast does.
+  bool takes_strings() const {
+    return runs_on_host() || view != nullptr || parts != nullptr || only_copies ||
+           reads_only_shape || reads_only_bits;
+  }
   bool runs_on_host() const { return host_action != HostAction::kNone; }
   // "RELU" or "Convolution".
   const std::string& Label(const Attributes& given) const {

@@ -7,6 +7,7 @@
 #include "graph/onnx/loops.h"
 #include "graph/onnx/lowerings/attention_variants.h"
 #include "graph/onnx/lowerings/lowerings.h"
+#include "graph/onnx/lowerings/strings.h"
 #include "graph/onnx/survey.h"
 #include "utf8_validity.h"
 
@@ -92,13 +93,24 @@ class Importer {
     return tensor;
   }
 
+  absl::StatusOr<ValueId> AddInitializer(onnx::TensorProto& stored, const Scope& scope) {
+    if (stored.data_type() != onnx::TensorProto::STRING) {
+      ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadInitializer(stored));
+      return scope.builder->AddConstant(std::move(tensor));
+    }
+    NodeEmitter emitter(*scope.builder, scope.prefix + stored.name());
+    const ValueId id = EmitStrings(emitter, ReadStrings(stored));
+    ABSL_RETURN_IF_ERROR(emitter.status()).SetPrepend()
+        << "initializer '" << stored.name() << "': ";
+    return id;
+  }
+
   absl::Status AddInitializers(onnx::GraphProto& graph, Scope& scope) {
     if (!graph.sparse_initializer().empty())
       return Unimplemented("sparse initializers are not supported");
     for (onnx::TensorProto& stored : *graph.mutable_initializer()) {
-      ABSL_ASSIGN_OR_RETURN(Tensor tensor, ReadInitializer(stored));
-      ABSL_RETURN_IF_ERROR(
-          Define(scope, stored.name(), scope.builder->AddConstant(std::move(tensor))));
+      ABSL_ASSIGN_OR_RETURN(const ValueId id, AddInitializer(stored, scope));
+      ABSL_RETURN_IF_ERROR(Define(scope, stored.name(), id));
     }
     return absl::OkStatus();
   }

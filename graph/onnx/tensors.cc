@@ -52,8 +52,8 @@ absl::StatusOr<Tensor> ReadExternal(const onnx::TensorProto& stored, const Tenso
   return Tensor::FromBytes(type, std::move(bytes));
 }
 
-absl::StatusOr<OnnxNode::AttributeMap::mapped_type> ReadAttribute(onnx::AttributeProto& stored,
-                                                                  TensorTable& tensors) {
+absl::StatusOr<OnnxNode::Attribute> ReadAttribute(onnx::AttributeProto& stored,
+                                                  TensorTable& tensors) {
   switch (stored.type()) {
     case onnx::AttributeProto::INT:
       return Dims{stored.i()};
@@ -68,6 +68,7 @@ absl::StatusOr<OnnxNode::AttributeMap::mapped_type> ReadAttribute(onnx::Attribut
     case onnx::AttributeProto::STRINGS:
       return OnnxNode::Texts(stored.strings().begin(), stored.strings().end());
     case onnx::AttributeProto::TENSOR:
+      if (stored.t().data_type() == onnx::TensorProto::STRING) return ReadStrings(stored.t());
       return tensors.Read(*stored.mutable_t());
     default:
       return Unimplemented("unsupported type ",
@@ -123,6 +124,7 @@ absl::StatusOr<Tensor> ReadTensor(onnx::TensorProto& stored, const GraphSource& 
   if (const std::optional<DataType> narrow = FourBitType(stored.data_type()))
     return ReadNibbles(stored, {*narrow, shape}, source);
   ABSL_ASSIGN_OR_RETURN(const DataType data_type, ReadDataType(stored.data_type()));
+  if (data_type == DataType::kString) return Unimplemented("strings are not supported here");
   return ReadData(stored, {data_type, shape}, source);
 }
 
@@ -147,6 +149,11 @@ absl::StatusOr<Tensor> TensorTable::Read(onnx::TensorProto& stored) {
   ReferTo(tensors_.size(), stored);
   Add(tensor);
   return tensor;
+}
+
+OnnxNode::TextTensor ReadStrings(const onnx::TensorProto& stored) {
+  return {{stored.dims().begin(), stored.dims().end()},
+          {stored.string_data().begin(), stored.string_data().end()}};
 }
 
 absl::StatusOr<OnnxNode::AttributeMap> ReadAttributes(onnx::NodeProto& stored,

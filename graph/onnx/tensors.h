@@ -23,6 +23,9 @@ class TensorTable {
   std::vector<std::optional<Tensor>> tensors_;
 };
 
+// For a tensor of strings, which the table does not hold.
+OnnxNode::TextTensor ReadStrings(const onnx::TensorProto& stored);
+
 absl::StatusOr<OnnxNode::AttributeMap> ReadAttributes(onnx::NodeProto& stored,
                                                       TensorTable& tensors);
 

@@ -49,7 +49,8 @@ void AddConversions(OperatorRegistry& registry) {
   });
   registry.Add({.name = "BitCast",
                 .attributes = {{"to", "float32", DataTypeNames()}},
-                .infer = InferBitCast});
+                .infer = InferBitCast,
+                .reads_only_bits = true});
   // Keeps the stored integers and changes what they stand for.
   registry.Add({
       .name = "Reinterpret",

@@ -27,6 +27,7 @@ void AddSearches(OperatorRegistry& registry);
 void AddSelection(OperatorRegistry& registry);
 void AddSequences(OperatorRegistry& registry);
 void AddSignals(OperatorRegistry& registry);
+void AddText(OperatorRegistry& registry);
 void AddUnpooling(OperatorRegistry& registry);
 void AddViews(OperatorRegistry& registry);
 

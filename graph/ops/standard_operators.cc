@@ -25,6 +25,7 @@ OperatorRegistry StandardOperators() {
   ops::AddSelection(registry);
   ops::AddSequences(registry);
   ops::AddSignals(registry);
+  ops::AddText(registry);
   ops::AddUnpooling(registry);
   ops::AddViews(registry);
   // When an operator's version goes up, add its registry.AddUpgrade here. None has yet.

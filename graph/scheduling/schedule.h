@@ -38,6 +38,11 @@ struct Schedule {
     size_t position = 0;
     std::optional<Tensor> constant;
     Side side = Side::kHost;
+    // For an output that appends to a growing input: the axis, which lies outermost in its memory.
+    std::optional<int64_t> growth_axis;
+    // Set to that input's position if it lies in the same order. The output's memory must then
+    // begin with the input's bytes when the run starts, and no step copies them.
+    std::optional<size_t> extended_input;
   };
 
   // A problem as every signature has it. Networks repeat their layers, so many steps share one.

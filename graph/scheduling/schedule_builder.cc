@@ -46,6 +46,7 @@ class ScheduleBuilder {
         graph_(stage.graph),
         rules_(stage.rules),
         copy_(registry.Find("Copy")),
+        identity_(registry.Find("Identity")),
         oracles_(oracles),
         optimize_(optimize),
         orders_(ChooseAxisOrders(graph_)),
@@ -103,14 +104,41 @@ class ScheduleBuilder {
 
   void SetHome(ValueId id, Place place) { homes_[id] = {place, place.layout}; }
 
+  LayoutId Outermost(ValueId id, int64_t axis) {
+    return Dense(id, OutermostFirst(axis, TypeOf(id).rank()));
+  }
+
+  ValueId BeforeRenaming(ValueId id) const {
+    while (producers_[id] != nullptr && producers_[id]->op == identity_)
+      id = producers_[id]->inputs[0];
+    return id;
+  }
+
+  // With the axis of its concatenation outermost, a tensor is the beginning of the longer one.
+  Place AddOutput(ValueId id, size_t position) {
+    const Node* joining = producers_[BeforeRenaming(id)];
+    const auto is_first_part = [&](const auto& input) {
+      return joining != nullptr && joining->op->parts != nullptr &&
+             BeforeRenaming(joining->inputs[0]) == graph_.inputs[input.first];
+    };
+    const auto growing = std::ranges::find_if(stage_.growing, is_first_part);
+    if (growing == stage_.growing.end()) return AddBuffer(Kind::kOutput, id, Dense(id), position);
+    const int64_t axis = joining->attributes.Int("axis");
+    const Place place = AddBuffer(Kind::kOutput, id, Outermost(id, axis), position);
+    schedule_.buffers.back().growth_axis = axis;
+    if (growing->second == axis) schedule_.buffers.back().extended_input = growing->first;
+    return place;
+  }
+
   void PlaceEndpoints() {
     for (size_t i = 0; i < graph_.inputs.size(); ++i) {
       const ValueId id = graph_.inputs[i];
-      places_[id] = {AddBuffer(Kind::kInput, id, Dense(id), i)};
+      const int64_t axis = stage_.growing.contains(i) ? stage_.growing.at(i) : 0;
+      places_[id] = {AddBuffer(Kind::kInput, id, Outermost(id, axis), i)};
     }
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       const ValueId id = graph_.outputs[i];
-      SetHome(id, AddBuffer(Kind::kOutput, id, Dense(id), i));
+      SetHome(id, AddOutput(id, i));
       schedule_.outputs.push_back(homes_[id]->place.buffer);
     }
   }
@@ -192,12 +220,18 @@ class ScheduleBuilder {
     for (const Place& place : places) step.buffers.push_back(place.buffer);
   }
 
+  bool IsThereAlready(const Place& from, const Place& to) const {
+    const Schedule::Buffer& source = schedule_.buffers[from.buffer];
+    return source.kind == Kind::kInput && from.layout == to.layout &&
+           schedule_.buffers[to.buffer].extended_input == source.position;
+  }
+
   void EnsureAt(ValueId id, const Place& place) {
     std::vector<Place>& places = PlacesOf(id);
     if (std::ranges::count(places, place) != 0) return;
     const Place ends[] = {places.front(), place};
     places.push_back(place);
-    if (TypeOf(id).elements() == 0) return;
+    if (TypeOf(id).elements() == 0 || IsThereAlready(ends[0], ends[1])) return;
     AddStep(absl::StrCat("copy of ", graph_.values[id].name),
             {{ToOperand(id, ends[0]), ToOperand(id, ends[1])}, 1, {{copy_, {}, {0}, {1}}}}, ends);
   }
@@ -346,6 +380,7 @@ class ScheduleBuilder {
   const Graph& graph_;
   ShapeRules& rules_;
   const Operator* copy_;
+  const Operator* identity_;
   const Oracles& oracles_;
   const bool optimize_;
   const std::vector<AxisOrder> orders_;

@@ -22,6 +22,9 @@ struct StageSignature {
   std::vector<Dims> shapes;
   // The data of the inputs that decide shapes, by position.
   std::map<size_t, std::string> data;
+  // The inputs that a sequence keeps, which an output may therefore extend in place. Each comes
+  // with the axis that lies outermost in its memory.
+  std::map<size_t, int64_t> growing;
 
   auto operator<=>(const StageSignature&) const = default;
 };

@@ -25,7 +25,8 @@ class Specializer {
     }
     ABSL_ASSIGN_OR_RETURN(graph_.outputs, AddGraph(stage, graph_.inputs));
     ABSL_RETURN_IF_ERROR(RemoveDeadNodes(graph_, {registry_}).status());
-    return Specialization{std::move(graph_), std::move(origins_), std::move(rules_)};
+    return Specialization{std::move(graph_), std::move(origins_), std::move(rules_),
+                          signature.growing};
   }
 
  private:

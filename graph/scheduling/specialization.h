@@ -22,6 +22,8 @@ struct Specialization {
   // One for each value.
   std::vector<Origin> origins;
   ShapeRules rules;
+  // As in StageSignature.
+  std::map<size_t, int64_t> growing;
 };
 
 absl::StatusOr<Specialization> Specialize(const Graph& stage, const StageSignature& signature,

@@ -29,8 +29,8 @@ absl::StatusOr<Tensor> ReadInitialValue(v1::Constant& stored, const GraphSource&
                                         int64_t& allowance) {
   ABSL_ASSIGN_OR_RETURN(const TensorType type, ReadType(stored));
   const bool implicit = stored.data().empty() && stored.floats().empty() && stored.ints().empty() &&
-                        IsStatic(type.shape) && CheckShape(type.shape).ok() &&
-                        type.bytes() <= allowance;
+                        type.data_type != DataType::kString && IsStatic(type.shape) &&
+                        CheckShape(type.shape).ok() && type.bytes() <= allowance;
   if (!implicit) return FromProto(stored, source);
   allowance -= type.bytes();
   return Tensor::Zeros(type);
@@ -227,6 +227,8 @@ class FirstError : public google::protobuf::io::ErrorCollector {
 
 absl::StatusOr<Tensor> FromProto(v1::Constant& stored, const GraphSource& source) {
   ABSL_ASSIGN_OR_RETURN(TensorType type, ReadType(stored));
+  if (type.data_type == DataType::kString)
+    return InvalidArgument("a constant cannot hold strings; use the operator PickStrings");
   if (!stored.data().empty() + !stored.floats().empty() + !stored.ints().empty() > 1) {
     return InvalidArgument("expected only one of data, floats and ints");
   }

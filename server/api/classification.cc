@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "graph/ir/packed_strings.h"
 #include "server/api/elements.h"
 
 namespace quern::api {
@@ -14,6 +15,9 @@ absl::StatusOr<Classes> Classes::Top(int64_t count, const TensorType& type, std:
   const auto too_many = [] {
     return absl::ResourceExhaustedError("a reply holds 4,194,304 classes, in 256 MiB");
   };
+  if (type.data_type == DataType::kString)
+    return InvalidArgument("classification needs numbers, got strings");
+  has_batch_axis &= type.rank() > 0;
   const int64_t samples = has_batch_axis ? type.shape[0] : 1;
   const int64_t width = ElementCount(std::span(type.shape).subspan(has_batch_axis ? 1 : 0));
   count = std::min(count, width);
@@ -36,8 +40,7 @@ absl::StatusOr<Classes> Classes::Top(int64_t count, const TensorType& type, std:
       absl::StrAppend(&text, ":", index);
       if (index < std::ssize(labels) && !labels[index].empty())
         absl::StrAppend(&text, ":", labels[index]);
-      const auto length = static_cast<uint32_t>(text.size());
-      classes.data.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(text);
+      AppendPacked(text, classes.data);
       if (std::ssize(classes.data) > kMaxBytes) return too_many();
     }
   }

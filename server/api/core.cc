@@ -5,7 +5,8 @@
 namespace quern::api {
 
 absl::Status Core::Readiness() const {
-  if (stopping.stop_requested()) return absl::UnavailableError("it is stopping");
+  if (stopping.stop_requested() || models.is_draining())
+    return absl::UnavailableError("it is stopping");
   Engine& engine = models.engine();
   if (engine.cpu().backends().empty())
     return absl::UnavailableError("it has no plugin for the CPU");

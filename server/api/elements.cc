@@ -34,6 +34,7 @@ Element ElementAt(DataType type, std::string_view data, size_t index) {
     case DataType::kInt32:
       return int64_t{Load<int32_t>(data, index)};
     case DataType::kInt64:
+    case DataType::kString:
       return Load<int64_t>(data, index);
     case DataType::kUint8:
       return uint64_t{Load<uint8_t>(data, index)};

@@ -1,11 +1,11 @@
 #include "server/api/inference_messages.h"
 
+#include "graph/ir/packed_strings.h"
 #include "server/api/classification.h"
+#include "server/api/parameters.h"
 
 namespace quern::api {
 namespace {
-
-using Parameters = google::protobuf::Map<std::string, inference::InferParameter>;
 
 using NewBytes = absl::FunctionRef<absl::StatusOr<std::span<char>>(int64_t)>;
 
@@ -22,6 +22,15 @@ absl::StatusOr<std::string_view> Narrowed(const google::protobuf::RepeatedField<
     }
     to = std::copy_n(reinterpret_cast<const char*>(&value), element_bytes, to);
   }
+  return std::string_view(bytes.data(), bytes.size());
+}
+
+absl::StatusOr<std::string_view> Packed(
+    const google::protobuf::RepeatedPtrField<std::string>& elements, NewBytes allocate) {
+  std::string packed;
+  for (const std::string& element : elements) AppendPacked(element, packed);
+  ABSL_ASSIGN_OR_RETURN(const std::span<char> bytes, allocate(std::ssize(packed)));
+  std::ranges::copy(packed, bytes.data());
   return std::string_view(bytes.data(), bytes.size());
 }
 
@@ -46,20 +55,11 @@ absl::StatusOr<std::string_view> TypedContents(const inference::InferTensorConte
       return Narrowed(contents.uint64_contents(), type, allocate);
     case DataType::kBool:
       return Narrowed(contents.bool_contents(), type, allocate);
+    case DataType::kString:
+      return Packed(contents.bytes_contents(), allocate);
     default:
       return InvalidArgument(type, " must come in raw_input_contents");
   }
-}
-
-// 0 if it is absent. Clients differ in which integer they send.
-absl::StatusOr<int64_t> ReadCount(const Parameters& parameters, const std::string& name) {
-  const auto found = parameters.find(name);
-  if (found == parameters.end()) return 0;
-  const inference::InferParameter& value = found->second;
-  if (value.has_uint64_param())
-    return static_cast<int64_t>(std::min<uint64_t>(value.uint64_param(), INT64_MAX));
-  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
-  return InvalidArgument("parameter '", name, "': expected an integer of 0 or more");
 }
 
 absl::StatusOr<SharedMemory::Window> FindWindow(const SharedMemory& memory,
@@ -72,25 +72,59 @@ absl::StatusOr<SharedMemory::Window> FindWindow(const SharedMemory& memory,
 }  // namespace
 
 InferCall::InferCall(Core& core, const InferMessage& message, MemoryBudget& memory, Caller caller,
-                     bool may_block)
-    : core_(core), message_(message.fields), raw_(message.raw), memory_(memory) {
+                     Manner manner)
+    : core_(core),
+      message_(message.fields),
+      raw_(message.raw),
+      memory_(memory),
+      manner_(std::move(manner)) {
   absl::StatusOr<std::shared_ptr<Model>> model =
       core.models.Find(message_.model_name(), message_.model_version());
   if (!model.ok()) {
-    model_found_ =
+    end_ =
         message_.model_name().empty() && !message.refusal.ok() ? message.refusal : model.status();
     return;
   }
-  ticket_.emplace(*std::move(model),
-                  message.refusal.ok() ? Decode(std::move(caller)) : message.refusal, may_block);
+  ticket_.emplace(*std::move(model), static_cast<Receiver&>(*this));
+  ticket_->Submit(message.refusal.ok() ? Decode(std::move(caller)) : message.refusal,
+                  manner_.may_block);
+}
+
+InferCall::~InferCall() {
+  is_abandoned_ = true;
+  const auto has_ended = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return end_.has_value(); };
+  const absl::MutexLock lock(mutex_, absl::Condition(&has_ended));
+}
+
+absl::StatusOr<RequestTerms> InferCall::DecodeTerms(Caller caller) {
+  const Model& model = ticket_->model();
+  if (model.is_decoupled() && !manner_.takes_many) {
+    return Unimplemented("model '", model.name(),
+                         "' is decoupled, so it may give any number of responses; use "
+                         "ModelStreamInfer or /generate_stream");
+  }
+  RequestTerms terms{
+      .deadline = caller.deadline,
+      .has_left = [this,
+                   has_left = std::move(caller.has_left)] { return is_abandoned_ || has_left(); },
+      .memory = &memory_};
+  const Parameters& parameters = message_.parameters();
+  ABSL_ASSIGN_OR_RETURN(terms.priority, ReadCount(parameters, "priority"));
+  ABSL_ASSIGN_OR_RETURN(const int64_t timeout, ReadCount(parameters, "timeout"));
+  if (timeout > 0) terms.timeout = absl::Microseconds(timeout);
+  const bool is_graph = dynamic_cast<const GraphModel*>(&model) != nullptr;
+  if (!is_graph || model.sequences() != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(terms.sequence, ReadSequenceStep(parameters));
+  }
+  if (is_graph) return terms;
+  terms.id = message_.id();
+  terms.parameters = CustomParametersAsJson(parameters);
+  return terms;
 }
 
 absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
-  InferRequest request{
-      .deadline = caller.deadline, .has_left = std::move(caller.has_left), .memory = &memory_};
-  ABSL_ASSIGN_OR_RETURN(request.priority, ReadCount(message_.parameters(), "priority"));
-  ABSL_ASSIGN_OR_RETURN(const int64_t timeout, ReadCount(message_.parameters(), "timeout"));
-  if (timeout > 0) request.timeout = absl::Microseconds(timeout);
+  InferRequest request;
+  ABSL_ASSIGN_OR_RETURN(request.terms, DecodeTerms(std::move(caller)));
   const int64_t blobs = std::ssize(raw_);
   const int64_t carried = std::ranges::count_if(message_.inputs(), [](const auto& input) {
     return !input.parameters().contains(kRegionParameter);
@@ -136,7 +170,8 @@ absl::StatusOr<NamedInput> InferCall::DecodeInput(
     input.data = raw_[raw++];
   }
   // Kernels need whole elements to be aligned.
-  if (reinterpret_cast<intptr_t>(input.data.data()) % ElementBytes(input.type.data_type) != 0) {
+  if (input.type.data_type != DataType::kString &&
+      reinterpret_cast<intptr_t>(input.data.data()) % ElementBytes(input.type.data_type) != 0) {
     ABSL_ASSIGN_OR_RETURN(const std::span<char> copy, NewCopy(std::ssize(input.data)));
     std::ranges::copy(input.data, copy.data());
     input.data = {copy.data(), copy.size()};
@@ -184,22 +219,63 @@ absl::Status InferCall::Deliver(const Port& port, Output& output, InferReply& re
   return absl::OkStatus();
 }
 
-absl::StatusOr<InferReply> InferCall::Finish() {
-  ABSL_RETURN_IF_ERROR(model_found_);
+absl::Status InferCall::Receive(InferResponse response) {
   InferReply reply;
-  inference::ModelInferResponse& response = reply.message;
-  response.set_id(message_.id());
-  ABSL_RETURN_IF_ERROR(
-      ticket_->Finish([&](const Model& model, Ticket::Outputs& outputs) -> absl::Status {
-        response.set_model_name(model.name());
-        response.set_model_version(absl::StrCat(model.version()));
-        for (auto& [port, output] : outputs) {
-          ABSL_RETURN_IF_ERROR(Deliver(*port, output, reply)).SetPrepend()
-              << "output '" << port->name << "': ";
-        }
-        return absl::OkStatus();
-      }));
-  return reply;
+  reply.message.set_id(message_.id());
+  reply.message.set_model_name(ticket_->model().name());
+  reply.message.set_model_version(absl::StrCat(ticket_->model().version()));
+  if (!response.parameters.empty()) {
+    ABSL_RETURN_IF_ERROR(AddFromJson(response.parameters, *reply.message.mutable_parameters()));
+  }
+  for (auto& [port, output] : response.outputs)
+    ABSL_RETURN_IF_ERROR(Deliver(*port, output, reply)).SetPrepend()
+        << "output '" << port->name << "': ";
+  ABSL_RETURN_IF_ERROR(manner_.check ? manner_.check(reply) : absl::OkStatus());
+  if (!response.is_last) {
+    // Small responses pile up too, if the client reads none.
+    constexpr int64_t kMessageBytes = 1024;
+    ABSL_ASSIGN_OR_RETURN(
+        reply.reservations.emplace_back(),
+        memory_.Reserve(kMessageBytes * (1 + std::ssize(response.outputs)), "a response"));
+  }
+  const absl::MutexLock lock(mutex_);
+  if (response.is_last) {
+    last_ = std::move(reply);
+  } else {
+    earlier_.push_back(std::move(reply));
+    manner_.on_news();
+  }
+  return absl::OkStatus();
+}
+
+void InferCall::End(const absl::Status& status) {
+  // The lock keeps the call from being destroyed before this is over.
+  const absl::MutexLock lock(mutex_);
+  end_ = status;
+  manner_.on_news();
+}
+
+bool InferCall::HasAnswer() const {
+  const absl::MutexLock lock(mutex_);
+  return HasAnswerLocked();
+}
+
+InferCall::Answer InferCall::Next() {
+  const absl::MutexLock lock(mutex_, absl::Condition(this, &InferCall::HasAnswerLocked));
+  if (earlier_.empty()) {
+    const absl::Status status = end_.value_or(absl::OkStatus());
+    return {status, status.ok() ? std::move(last_) : std::nullopt, /*is_final=*/true};
+  }
+  Answer answer{.reply = std::move(earlier_.front())};
+  earlier_.pop_front();
+  return answer;
+}
+
+absl::StatusOr<InferReply> InferCall::Finish() {
+  Answer answer = Next();
+  ABSL_RETURN_IF_ERROR(answer.status);
+  if (!answer.reply) return absl::InternalError("the model gave no response");
+  return *std::move(answer.reply);
 }
 
 }  // namespace quern::api

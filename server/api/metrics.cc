@@ -5,6 +5,7 @@
 
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
+#include "server/models/servable/sequences.h"
 
 namespace quern::api {
 namespace {
@@ -125,7 +126,12 @@ void AddModel(const Model& model, Scrape& scrape) {
              counted.total);
   scrape.Add("quern_queue_duration_seconds", "Their time waiting for the device", labels,
              counted.queueing);
-  const Device& device = model.program().device();
+  if (const Sequences* sequences = model.sequences())
+    scrape.Add("quern_live_sequences", "Sequences that have started and not ended",
+               MetricType::Gauge, labels, sequences->live_count());
+  const auto* graph = dynamic_cast<const GraphModel*>(&model);
+  if (graph == nullptr) return;
+  const Device& device = graph->program().device();
   scrape.Add("quern_busy_seconds_total", "Time for which its batches took the whole device",
              MetricType::Counter, LabelsOf(model, {{"device", device.name()}}),
              BusySeconds(counted, device));

@@ -4,6 +4,8 @@
 
 #include "absl/strings/strip.h"
 #include "server/api/version.h"
+#include "server/engine/system/text.h"
+#include "server/models/servable/sequences.h"
 
 namespace quern::api {
 namespace {
@@ -13,6 +15,7 @@ constexpr std::string_view kPlatform = "quern";
 template <typename List>
 void DescribeForMetadata(const std::vector<Port>& ports, List& list) {
   for (const Port& port : ports) {
+    if (!port.is_shown()) continue;
     auto& tensor = *list.Add();
     tensor.set_name(port.name);
     tensor.set_datatype(ProtocolName(port.type.data_type));
@@ -20,17 +23,32 @@ void DescribeForMetadata(const std::vector<Port>& ports, List& list) {
   }
 }
 
+std::map<std::string, std::string> PropertiesOf(const Model& model) {
+  const auto* graph = dynamic_cast<const GraphModel*>(&model);
+  return graph != nullptr ? graph->program().graph().properties
+                          : std::map<std::string, std::string>();
+}
+
+std::string_view PlatformOf(const inference::ModelConfig& config) {
+  if (!config.platform().empty()) return config.platform();
+  return config.backend() == "python" ? "python" : kPlatform;
+}
+
 // Fills in what the configuration left to the graph. The ports begin with those in the list.
 template <typename List>
 void Complete(const std::vector<Port>& ports, bool batched, List& list) {
   const int batch_axes = batched ? 1 : 0;
+  const List given = std::exchange(list, {});
   for (int i = 0; i < std::ssize(ports); ++i) {
     const Port& port = ports[i];
-    auto& tensor = i < list.size() ? list[i] : *list.Add();
+    if (!port.is_shown()) continue;
+    auto& tensor = *list.Add();
+    if (i < given.size()) tensor = given[i];
     tensor.set_name(port.name);
     inference::DataType type = inference::TYPE_INVALID;
-    if (DataType_Parse(absl::StrCat("TYPE_", ProtocolName(port.type.data_type)), &type))
-      tensor.set_data_type(type);
+    const bool is_named_alike =
+        DataType_Parse(absl::StrCat("TYPE_", ProtocolName(port.type.data_type)), &type);
+    tensor.set_data_type(is_named_alike ? type : inference::TYPE_STRING);
     tensor.mutable_dims()->Assign(port.type.shape.begin() + batch_axes, port.type.shape.end());
     if constexpr (requires { tensor.optional(); }) tensor.set_optional(port.is_optional);
     if (tensor.has_reshape()) {
@@ -80,8 +98,10 @@ inference::ServerMetadataResponse ServerMetadata(const Core& core) {
   inference::ServerMetadataResponse metadata;
   metadata.set_name(kPlatform);
   metadata.set_version(kVersion);
-  for (const char* name : {"binary_tensor_data", "classification", "model_configuration",
-                           "model_repository", "schedule_policy", "statistics"}) {
+  for (const char* name :
+       {"binary_tensor_data", "classification", "generate", "model_configuration",
+        "model_repository", "model_repository(unload_dependents)", "parameters", "schedule_policy",
+        "sequence", "statistics"}) {
     metadata.add_extensions(name);
   }
   if (core.shared_memory.enabled()) metadata.add_extensions("system_shared_memory");
@@ -90,7 +110,7 @@ inference::ServerMetadataResponse ServerMetadata(const Core& core) {
 
 bool IsReady(const ModelRegistry& models, std::string_view name, std::string_view version) {
   const absl::StatusOr<std::shared_ptr<Model>> model = models.Find(name, version);
-  return model.ok() && (*model)->program().device().health().status().ok();
+  return model.ok() && (*model)->Health().ok();
 }
 
 absl::StatusOr<inference::ModelMetadataResponse> Metadata(const ModelRegistry& models,
@@ -102,11 +122,10 @@ absl::StatusOr<inference::ModelMetadataResponse> Metadata(const ModelRegistry& m
   for (const std::shared_ptr<Model>& other :
        version.empty() ? models.Models(name) : std::vector{model})
     metadata.add_versions(absl::StrCat(other->version()));
-  const std::string_view platform = model->config().platform();
-  metadata.set_platform(platform.empty() ? kPlatform : platform);
+  metadata.set_platform(PlatformOf(model->config()));
   DescribeForMetadata(model->ports().inputs, *metadata.mutable_inputs());
   DescribeForMetadata(model->ports().outputs, *metadata.mutable_outputs());
-  const auto& properties = model->program().graph().properties;
+  const auto properties = PropertiesOf(*model);
   metadata.mutable_properties()->insert(properties.begin(), properties.end());
   return metadata;
 }
@@ -115,12 +134,18 @@ absl::StatusOr<inference::ModelConfig> Config(const ModelRegistry& models, std::
                                               std::string_view version) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(name, version));
   inference::ModelConfig config = model->config();
-  if (config.platform().empty()) config.set_platform(kPlatform);
-  if (config.backend().empty()) config.set_backend(kPlatform);
+  if (config.platform().empty() && config.backend() != "python") config.set_platform(kPlatform);
+  if (config.backend().empty() && !config.has_ensemble_scheduling()) config.set_backend(kPlatform);
+  // Clients such as perf_analyzer learn from this that they must send sequences.
+  if (model->sequences() != nullptr && !config.has_sequence_batching() &&
+      !config.has_dynamic_batching()) {
+    config.mutable_sequence_batching()->set_max_sequence_idle_microseconds(
+        absl::ToInt64Microseconds(model->sequences()->idle_time()));
+  }
   Complete(model->ports().inputs, model->has_batch_axis(), *config.mutable_input());
   Complete(model->ports().outputs, model->has_batch_axis(), *config.mutable_output());
   // Triton's gRPC clients do not know the metadata's properties, but can read these.
-  for (const auto& [key, value] : model->program().graph().properties)
+  for (const auto& [key, value] : PropertiesOf(*model))
     (*config.mutable_parameters())["metadata." + key].set_string_value(value);
   return config;
 }
@@ -142,13 +167,13 @@ absl::StatusOr<inference::ModelStatisticsResponse> StatisticsOf(const ModelRegis
 inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_ready) {
   inference::RepositoryIndexResponse index;
   for (const std::shared_ptr<Model>& model : models.Models()) {
-    const absl::Status health = model->program().device().health().status();
+    const absl::Status health = model->Health();
     if (only_ready && !health.ok()) continue;
     auto& entry = *index.add_models();
     entry.set_name(model->name());
     entry.set_version(absl::StrCat(model->version()));
     entry.set_state(health.ok() ? "READY" : "UNAVAILABLE");
-    entry.set_reason(health.message());
+    entry.set_reason(AsUtf8(health.message()));
   }
   if (only_ready) return index;
   for (const auto& [name, reason] : models.Unavailable()) {
@@ -158,6 +183,13 @@ inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_
     entry.set_reason(reason);
   }
   return index;
+}
+
+absl::Status Unload(ModelRegistry& models, const inference::RepositoryModelUnloadRequest& request) {
+  const auto dependents = request.parameters().find("unload_dependents");
+  return dependents != request.parameters().end() && dependents->second.bool_param()
+             ? models.UnloadWithDependents(request.model_name())
+             : models.Unload(request.model_name());
 }
 
 absl::Status Load(ModelRegistry& models, inference::RepositoryModelLoadRequest request,

@@ -23,5 +23,6 @@ inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_
 // It frees the request's files, and their reservation, as soon as it has read them.
 absl::Status Load(ModelRegistry& models, inference::RepositoryModelLoadRequest request,
                   Reservation reservation, const Caller& caller);
+absl::Status Unload(ModelRegistry& models, const inference::RepositoryModelUnloadRequest& request);
 
 }  // namespace quern::api

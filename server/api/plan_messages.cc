@@ -196,7 +196,8 @@ absl::StatusOr<v1::PlanModelResponse> DescribePlan(ModelRegistry& models,
     return InvalidArgument("a loaded model keeps the options of its load");
   if (!request.dump_passes().empty())
     return InvalidArgument("a loaded model has been through its passes; dump those of its file");
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(request.model_name()));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<GraphModel> model,
+                        models.FindGraph(request.model_name()));
   ABSL_ASSIGN_OR_RETURN(const HeldSubject held, FindSubject(*model, Question::In(request)));
   return Describe(model->program().placed(), held.subject, observer);
 }

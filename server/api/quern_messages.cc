@@ -1,6 +1,7 @@
 #include "server/api/quern_messages.h"
 
 #include "graph/serialization/native.h"
+#include "server/api/job_profile.h"
 #include "server/api/plan_messages.h"
 #include "server/api/subjects.h"
 #include "server/engine/program/profiler.h"
@@ -71,22 +72,6 @@ void Describe(const StepProfile& step, v1::NodeProfile& node) {
   }
 }
 
-absl::StatusOr<v1::Profile> ProfileProgram(const Program::Placed& program, const Subject& subject,
-                                           const Observer& observer) {
-  ABSL_ASSIGN_OR_RETURN(const RequestProfile measured, ProfileRequest(program, subject, observer));
-  v1::Profile profile;
-  profile.set_shapes(FormatShapes(SignatureOf(subject), program.graph));
-  profile.set_later_stages(measured.unreached_stages);
-  profile.set_planning_seconds(absl::ToDoubleSeconds(measured.planning_time));
-  for (const StepProfile& step : measured.steps) {
-    Describe(step, *profile.add_nodes());
-    profile.set_seconds(profile.seconds() + step.seconds);
-  }
-  for (v1::NodeProfile& node : *profile.mutable_nodes())
-    node.set_share(node.seconds() / profile.seconds());
-  return profile;
-}
-
 // The constants are zeros, which does for timing: trials bring their own random data.
 absl::StatusOr<Graph> OneNodeGraph(Engine& engine, const v1::ProfileOperatorRequest& request) {
   v1::Graph graph;
@@ -123,6 +108,22 @@ absl::StatusOr<Graph> OneNodeGraph(Engine& engine, const v1::ProfileOperatorRequ
 
 }  // namespace
 
+absl::StatusOr<v1::Profile> ProfileProgram(const Program::Placed& program, const Subject& subject,
+                                           const Observer& observer) {
+  ABSL_ASSIGN_OR_RETURN(const RequestProfile measured, ProfileRequest(program, subject, observer));
+  v1::Profile profile;
+  profile.set_shapes(FormatShapes(SignatureOf(subject), program.graph));
+  profile.set_later_stages(measured.unreached_stages);
+  profile.set_planning_seconds(absl::ToDoubleSeconds(measured.planning_time));
+  for (const StepProfile& step : measured.steps) {
+    Describe(step, *profile.add_nodes());
+    profile.set_seconds(profile.seconds() + step.seconds);
+  }
+  for (v1::NodeProfile& node : *profile.mutable_nodes())
+    node.set_share(node.seconds() / profile.seconds());
+  return profile;
+}
+
 v1::ListDevicesResponse Devices(Engine& engine) {
   v1::ListDevicesResponse response;
   for (Device* device : engine.devices()) Describe(*device, *response.add_devices());
@@ -137,8 +138,10 @@ v1::ListDevicesResponse Devices(Engine& engine) {
 absl::StatusOr<v1::Profile> Profile(ModelRegistry& models, const v1::ProfileModelRequest& request,
                                     const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(request.model_name()));
-  ABSL_ASSIGN_OR_RETURN(const HeldSubject held, FindSubject(*model, Question::In(request)));
-  return ProfileProgram(model->program().placed(), held.subject, observer);
+  const auto* graph = dynamic_cast<const GraphModel*>(model.get());
+  if (graph == nullptr) return ProfileJob(models.engine(), model, Question::In(request), observer);
+  ABSL_ASSIGN_OR_RETURN(const HeldSubject held, FindSubject(*graph, Question::In(request)));
+  return ProfileProgram(graph->program().placed(), held.subject, observer);
 }
 
 absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
@@ -155,7 +158,7 @@ absl::StatusOr<v1::Profile> Profile(ModelRegistry& models,
   return ProfileProgram(program->placed(), *program->ChooseSignature(""), observer);
 }
 
-absl::StatusOr<v1::ExportModelResponse> Export(const Model& model,
+absl::StatusOr<v1::ExportModelResponse> Export(const GraphModel& model,
                                                const v1::ExportModelRequest& /*request*/) {
   v1::ExportModelResponse response;
   if (!ToProto(model.program().graph()).SerializeToString(response.mutable_file())) {
@@ -164,7 +167,8 @@ absl::StatusOr<v1::ExportModelResponse> Export(const Model& model,
   return response;
 }
 
-absl::StatusOr<v1::GetStateResponse> Get(const Model& model, const v1::GetStateRequest& request) {
+absl::StatusOr<v1::GetStateResponse> Get(const GraphModel& model,
+                                         const v1::GetStateRequest& request) {
   ABSL_ASSIGN_OR_RETURN(const NamedTensors values,
                         model.state().Get({request.names().begin(), request.names().end()}));
   v1::GetStateResponse response;
@@ -173,7 +177,8 @@ absl::StatusOr<v1::GetStateResponse> Get(const Model& model, const v1::GetStateR
   return response;
 }
 
-absl::StatusOr<v1::SetStateResponse> Set(const Model& model, const v1::SetStateRequest& request) {
+absl::StatusOr<v1::SetStateResponse> Set(const GraphModel& model,
+                                         const v1::SetStateRequest& request) {
   NamedTensors values;
   for (v1::Constant variable : request.variables()) {
     ABSL_ASSIGN_OR_RETURN(Tensor value, FromProto(variable),
@@ -184,7 +189,7 @@ absl::StatusOr<v1::SetStateResponse> Set(const Model& model, const v1::SetStateR
   return v1::SetStateResponse();
 }
 
-absl::StatusOr<v1::ResetStateResponse> Reset(const Model& model,
+absl::StatusOr<v1::ResetStateResponse> Reset(const GraphModel& model,
                                              const v1::ResetStateRequest& request) {
   ABSL_RETURN_IF_ERROR(model.state().Reset({request.names().begin(), request.names().end()}));
   return v1::ResetStateResponse();

@@ -20,7 +20,7 @@ void ReadinessMonitor::ReportStart() {
 void ReadinessMonitor::Update() {
   const absl::MutexLock lock(mutex_);
   const absl::Status readiness = core_.Readiness();
-  if (!logged_ || *logged_ == readiness || core_.stopping.stop_requested()) return;
+  if (!logged_ || *logged_ == readiness || core_.models.is_draining()) return;
   logged_ = readiness;
   if (readiness.ok()) return LogInfo("now ready");
   LogWarning(absl::StrCat("not ready: ", readiness.message()));

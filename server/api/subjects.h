@@ -2,7 +2,7 @@
 
 #include "proto/service.pb.h"
 #include "server/engine/program/inspection.h"
-#include "server/models/model.h"
+#include "server/models/graph_model.h"
 
 namespace quern::api {
 
@@ -21,11 +21,14 @@ struct Question {
 // The subject, with the tensors that its inputs point into.
 struct HeldSubject {
   Subject subject;
-  std::vector<Tensor> tensors;
-  std::vector<Reservation> reservations;
-  std::vector<Allocation> copies;
+  std::vector<Output> tensors;
+  JoinedInputs joined;
 };
 
-absl::StatusOr<HeldSubject> FindSubject(const Model& model, const Question& question);
+absl::Status CheckAsksOneThing(const Question& question);
+// They borrow from `tensors`.
+absl::StatusOr<std::vector<NamedInput>> ReadInputs(const Question& question, MemoryBudget& memory,
+                                                   std::vector<Output>& tensors);
+absl::StatusOr<HeldSubject> FindSubject(const GraphModel& model, const Question& question);
 
 }  // namespace quern::api

@@ -17,6 +17,8 @@ class Engine {
  public:
   struct Limits {
     int64_t tensor_bytes = int64_t{16} << 30;
+    // Of one picture that a graph decodes.
+    int64_t image_pixels = int64_t{1} << 26;
     // Of one stage of one model.
     size_t plans = 32;
     // Of packed weights in the data folder.

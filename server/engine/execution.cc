@@ -122,7 +122,7 @@ std::byte* Execution::Base(size_t index, size_t operand) const {
       case Kind::kInput:
         return inputs_[buffer.position];
       case Kind::kOutput:
-        return outputs_[buffer.position].data.data();
+        return outputs_[buffer.position].bytes().data();
       case Kind::kKnown:
         return plan_.shapes[buffer.fact].constant->bytes().data();
       case Kind::kConstant:
@@ -183,9 +183,10 @@ absl::Status Execution::Poison(size_t index, Turn& turn, std::byte* workspace) c
   const std::vector<size_t>& buffers = plan_.StepAt(index).buffers;
   for (size_t i = plan_.FormAt(index).input_count; i < buffers.size(); ++i) {
     const MemoryPlan::Life& life = plan_.memory.LifeOf(buffers[i]);
-    if (std::cmp_not_equal(life.first_step, index) || life.overwrites) continue;
-    ABSL_RETURN_IF_ERROR(turn.Fill(
-        Base(index, i), plan_.schedule().buffers[buffers[i]].Bytes(plan_.shapes), kPoison));
+    const Schedule::Buffer& buffer = plan_.schedule().buffers[buffers[i]];
+    if (std::cmp_not_equal(life.first_step, index) || life.overwrites || buffer.extended_input)
+      continue;
+    ABSL_RETURN_IF_ERROR(turn.Fill(Base(index, i), buffer.Bytes(plan_.shapes), kPoison));
   }
   return absl::OkStatus();
 }

@@ -35,6 +35,7 @@ auto WithElement(DataType type, Body body) {
     case DataType::kInt32:
       return body(int32_t{});
     case DataType::kInt64:
+    case DataType::kString:
       return body(int64_t{});
     case DataType::kUint16:
       return body(uint16_t{});

@@ -109,6 +109,7 @@ class Outliner {
     outline.schedule = BuildSchedule(special, operators, oracles, policy_.optimize);
     outline.provisional = referee_.provisional();
     outline.rules = std::move(special.rules);
+    outline.growing = signature.growing;
     ABSL_RETURN_IF_ERROR(CheckPins(special.graph, outline.schedule));
     if (context_.accelerator == nullptr) return absl::OkStatus();
     const Shapes sample(outline.rules);
@@ -185,6 +186,7 @@ std::optional<Shapes> Outline::ShapesFor(const StageSignature& signature) const 
   constexpr double kMaxFactor = 2.5;
   // Below this everything fits in the caches, and all sizes are one class.
   constexpr double kSmallBytes = 2 << 20;
+  if (signature.growing != growing) return std::nullopt;
   const double sample_bytes = std::max(Shapes(rules).tensor_bytes(), kSmallBytes);
   const double min_bytes = sample_bytes / kMaxFactor;
   return Shapes::Bind(rules, signature, min_bytes > kSmallBytes ? min_bytes : 0,

@@ -20,6 +20,8 @@ struct Outline {
 
   ShapeRules rules;
   Schedule schedule;
+  // As in the signatures that it serves.
+  std::map<size_t, int64_t> growing;
   // These two have an entry for each form. A step that is pinned has a form to itself.
   std::vector<std::vector<size_t>> steps_by_form;
   std::vector<std::optional<Pin>> pins;

@@ -4,25 +4,22 @@
 
 #include "server/engine/execution.h"
 
-#include "absl/strings/resize_and_overwrite.h"
-
 namespace quern {
 
-absl::Status Output::Allocate(MemoryBudget& memory, std::string_view name) {
-  ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
-  ABSL_ASSIGN_OR_RETURN(reservation,
-                        memory.Reserve(type.bytes(), absl::StrCat("tensor '", name, "'")));
-  absl::StringResizeAndOverwrite(data, type.bytes(), [](char*, size_t bytes) { return bytes; });
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs(MemoryBudget& budget) const {
+absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs(MemoryBudget& budget,
+                                                          PrefixOf prefix_of) const {
   std::vector<Output> outputs;
   outputs.reserve(schedule().outputs.size());
   for (size_t index : schedule().outputs) {
     const Schedule::Buffer& buffer = schedule().buffers[index];
     Output& output = outputs.emplace_back(shapes[buffer.fact].type);
-    if (IsStatic(output.type.shape)) {
+    if (buffer.growth_axis) {
+      ABSL_ASSIGN_OR_RETURN(
+          output.growing,
+          GrowingTensor::Extend(
+              buffer.extended_input ? prefix_of(*buffer.extended_input) : GrowingTensor::Prefix(),
+              *buffer.growth_axis, output.type.bytes(), budget, buffer.name));
+    } else if (IsStatic(output.type.shape)) {
       ABSL_RETURN_IF_ERROR(output.Allocate(budget, buffer.name));
     }
   }

@@ -7,19 +7,9 @@
 
 #include "graph/memory/memory_plan.h"
 #include "server/engine/outline.h"
+#include "server/engine/output.h"
 
 namespace quern {
-
-// A dense, row-major result, counted against the memory limit while it lives.
-struct Output {
-  // It leaves the data unset: zeroing a large output takes as long as many a kernel does.
-  absl::Status Allocate(MemoryBudget& memory, std::string_view name);
-  void Zero() { std::ranges::fill(data, 0); }
-
-  TensorType type;
-  std::string data;
-  Reservation reservation;
-};
 
 // For whom a plan runs.
 struct RunTerms {
@@ -61,10 +51,18 @@ struct Plan {
   // The one that it is meant for.
   Device& device() const { return device(accelerator ? Side::kAccelerator : Side::kHost); }
 
-  // Those whose size depends on data get their memory during the run.
-  absl::StatusOr<std::vector<Output>> AllocateOutputs(MemoryBudget& budget) const;
+  // Those whose size depends on data get their memory during the run. One that extends an input
+  // asks `prefix_of` for it, and may change its address.
+  using PrefixOf = absl::FunctionRef<GrowingTensor::Prefix(size_t input)>;
+  absl::StatusOr<std::vector<Output>> AllocateOutputs(MemoryBudget& budget,
+                                                      PrefixOf prefix_of) const;
+  // For when no input is extended, or its data does not matter.
+  absl::StatusOr<std::vector<Output>> AllocateOutputs(MemoryBudget& budget) const {
+    return AllocateOutputs(budget, [](size_t) { return GrowingTensor::Prefix(); });
+  }
 
-  // Inputs are dense and row-major. A warm run with static outputs allocates nothing.
+  // Inputs are dense, in the order that the signature gives. A warm run with static outputs
+  // allocates nothing.
   absl::Status Run(std::span<const void* const> inputs, std::span<Output> outputs,
                    const RunTerms& terms = {}) const;
 

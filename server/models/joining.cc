@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/ir/packed_strings.h"
+
 namespace quern {
 namespace {
 
@@ -23,14 +25,23 @@ absl::Status JoinOne(const Port& port, size_t input, Requests requests, MemoryBu
   for (const Dims& own : ShapesOfInput(requests, input))
     shape[0] += port.is_ragged ? ElementCount(own) : own[0];
   if (requests.size() == 1) return absl::OkStatus();
-  const DataType type = port.type.data_type;
-  ABSL_ASSIGN_OR_RETURN(joined.copies.emplace_back(),
-                        memory.Allocate(TensorType{type, shape}.bytes(), "a batch"));
-  std::byte* to = joined.copies.back().get();
+  const auto data_of = [&](const Program::Inputs* request) {
+    return PackedData({port.type.data_type, request->signature[input]}, request->data[input]);
+  };
+  int64_t bytes = 0;
+  for (const Program::Inputs* request : requests) bytes += std::ssize(data_of(request));
+  ABSL_ASSIGN_OR_RETURN(joined.copies.emplace_back(), memory.Allocate(bytes, "a batch"));
+  char* to = reinterpret_cast<char*>(joined.copies.back().get());
   joined.inputs.data[input] = to;
+  joined.inputs.states.erase(input);
   for (const Program::Inputs* request : requests) {
-    to = std::copy_n(static_cast<const std::byte*>(request->data[input]),
-                     TensorType{type, request->signature[input]}.bytes(), to);
+    const std::string_view data = data_of(request);
+    if (const auto state = request->states.find(input); state != request->states.end()) {
+      state->second->CopyRowMajor(to);
+    } else {
+      std::ranges::copy(data, to);
+    }
+    to += data.size();
   }
   return absl::OkStatus();
 }
@@ -55,12 +66,6 @@ absl::StatusOr<JoinedInputs> JoinInputs(const Ports& ports, Requests requests,
     joined.inputs.data.push_back(joined.copies.back().get());
   }
   return joined;
-}
-
-absl::StatusOr<JoinedInputs> AdmitAlone(const Ports& ports, std::span<const NamedInput> given,
-                                        MemoryBudget& memory) {
-  ABSL_ASSIGN_OR_RETURN(const Program::Inputs admitted, ports.Admit(given));
-  return JoinInputs(ports, std::array{&admitted}, memory);
 }
 
 absl::StatusOr<std::vector<Dims>> ShapesOfParts(const Ports& ports, size_t output,

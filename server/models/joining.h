@@ -2,7 +2,7 @@
 // ever padded.
 #pragma once
 
-#include "server/models/ports.h"
+#include "server/models/servable/sequence_state.h"
 
 namespace quern {
 
@@ -10,16 +10,14 @@ struct JoinedInputs {
   Program::Inputs inputs;
   // Empty where the data is that of the one request.
   std::vector<Allocation> copies;
+  // For a request that belongs to no sequence, although its model has them.
+  SequenceState::Step supplied;
 };
 
 // The requests are as Ports::Admit gave them. A ragged input is flattened, and any other is joined
 // along its first axis.
 absl::StatusOr<JoinedInputs> JoinInputs(const Ports& ports,
                                         std::span<const Program::Inputs* const> requests,
-                                        MemoryBudget& memory);
-
-// Checks and joins a request that runs by itself.
-absl::StatusOr<JoinedInputs> AdmitAlone(const Ports& ports, std::span<const NamedInput> given,
                                         MemoryBudget& memory);
 
 // The shape of each request's part of an output. Fails unless they make up the whole.

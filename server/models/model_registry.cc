@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
@@ -11,6 +12,7 @@
 #include "server/engine/system/files.h"
 #include "server/engine/system/log.h"
 #include "server/engine/system/text.h"
+#include "server/models/servable/sequences.h"
 
 namespace quern {
 namespace {
@@ -44,11 +46,28 @@ void Limit(ModelSource& source, int64_t limit) {
   };
 }
 
+// Null for a model of another kind.
+GraphModel* AsGraph(const std::shared_ptr<Model>& model) {
+  return dynamic_cast<GraphModel*>(model.get());
+}
+
 // The last step of a load, since it may drop values that the new graphs do not declare.
 absl::Status HandOverState(const ModelVersions& versions) {
+  const GraphModel* first = AsGraph(versions.begin()->second);
+  if (first == nullptr) return absl::OkStatus();
   std::map<int64_t, VariableStore::Declarations> declared;
-  for (const auto& [number, model] : versions) declared[number] = model->state().variables();
-  return versions.begin()->second->state().store()->Serve(declared);
+  for (const auto& [number, model] : versions)
+    declared[number] = AsGraph(model)->state().variables();
+  return first->state().store()->Serve(declared);
+}
+
+std::set<std::string> StepsOf(std::span<const std::shared_ptr<Model>> models) {
+  std::set<std::string> names;
+  for (const std::shared_ptr<Model>& model : models) {
+    for (const auto& step : model->config().ensemble_scheduling().step())
+      names.insert(step.model_name());
+  }
+  return names;
 }
 
 // Parsing leaves holes in the heap that the allocator would otherwise keep.
@@ -58,13 +77,24 @@ void ReturnFreedMemory() { malloc_trim(0); }
 
 ModelRegistry::ModelRegistry(Engine& engine, const Settings& settings)
     : settings_(settings),
-      host_{engine, [this](const Device& device) -> Scheduler& { return schedulers_.at(&device); },
-            settings.default_options, settings.max_queue_size} {
+      host_{engine,
+            [this](const Device* device) -> Scheduler& { return schedulers_.at(device); },
+            std::bind_front(&ModelRegistry::Find, this),
+            std::make_shared<SequenceLedger>(),
+            settings.default_options,
+            settings.max_queue_size} {
+  // Each has as many lanes as it has workers.
+  schedulers_.try_emplace(nullptr, INT32_MAX, Scheduler::Lanes::kStreams);
   for (const Device* device : engine.devices()) {
     const bool is_cpu = device == &engine.cpu();
     schedulers_.try_emplace(device, is_cpu ? engine.cpu().threads() : Accelerator::kStreams,
                             is_cpu ? Scheduler::Lanes::kCores : Scheduler::Lanes::kStreams);
   }
+}
+
+// A Python model may still look for others as it ends.
+ModelRegistry::~ModelRegistry() {
+  for (const std::shared_ptr<Model>& model : Models()) model->Stop();
 }
 
 absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engine,
@@ -124,9 +154,21 @@ absl::Status ModelRegistry::RemoveState(const std::string& name) const {
 
 absl::Status ModelRegistry::SaveStates() const {
   absl::Status status;
-  for (const std::shared_ptr<Model>& model : Models())
-    status.Update(model->state().store()->Sync());
+  for (const std::shared_ptr<Model>& model : Models()) {
+    if (const GraphModel* graph = AsGraph(model)) status.Update(graph->state().store()->Sync());
+  }
   return status;
+}
+
+void ModelRegistry::DrainSequences(absl::Time deadline) {
+  constexpr absl::Duration kPause = absl::Seconds(1);
+  host_.sequences->is_closed = true;
+  const auto is_busy = [&](const std::shared_ptr<Model>& model) {
+    return model->sequences() != nullptr &&
+           model->sequences()->HasBeenUsedSince(absl::Now() - kPause);
+  };
+  while (absl::Now() < deadline && std::ranges::any_of(Models(), is_busy))
+    absl::SleepFor(absl::Milliseconds(20));
 }
 
 void ModelRegistry::TakeOverLater(const std::string& name) {
@@ -147,7 +189,7 @@ void ModelRegistry::TryToTakeOver(const std::string& name, const Observer& obser
   }
   if (change.state() != ModelState::kFailed) return;
   if (!store_->Own().ok()) return TakeOverLater(name);
-  if (IsStored(name) || InRepository(name)) return LoadFromDisk(change, observer);
+  if (IsStored(name) || InRepository(name)) return LoadFromDisk(change, observer).IgnoreError();
   // It was an upload, which the last owner has unloaded.
   change.Remove();
   ReportChange();
@@ -159,10 +201,36 @@ absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
   ABSL_RETURN_IF_ERROR(source.status());
   VariableStore::Opener open;
   if (store_) open = [this, name] { return OpenState(name); };
-  const absl::StatusOr<std::shared_ptr<Model>> replaced = Find(name);
+  const absl::StatusOr<std::shared_ptr<GraphModel>> replaced = FindGraph(name);
   const std::shared_ptr<VariableStore> state =
       replaced.ok() ? (*replaced)->state().store() : std::make_shared<VariableStore>(name, open);
-  return LoadVersions(host_, settings_.graph_limits, name, *source, state, observer);
+  const auto require = [&](const std::string& step) { return LoadStep(name, step, observer); };
+  return ModelLoader{host_, settings_.graph_limits, settings_.python, state, require, observer}
+      .Load(name, *source);
+}
+
+absl::Status ModelRegistry::LoadStep(const std::string& ensemble, const std::string& step,
+                                     const Observer& observer) {
+  ABSL_RETURN_IF_ERROR(CheckName(step));
+  if (Find(step).ok() || (!IsStored(step) && !InRepository(step))) return absl::OkStatus();
+  {
+    // Each load holds its name while it waits, so a cycle would wait for ever.
+    const absl::MutexLock lock(steps_mutex_);
+    std::string next = step;
+    while (awaited_steps_.contains(next)) next = awaited_steps_[next];
+    if (next == ensemble) return InvalidArgument("the ensembles form a cycle");
+    awaited_steps_[ensemble] = step;
+  }
+  const absl::Cleanup stop_waiting = [&] {
+    const absl::MutexLock lock(steps_mutex_);
+    awaited_steps_.erase(ensemble);
+  };
+  Change change(table_, step, Change::Kind::kQuiet);
+  if (change.state() == ModelState::kServing) return absl::OkStatus();
+  const bool is_wanted_anyway = change.state() == ModelState::kAwaited;
+  ABSL_RETURN_IF_ERROR(LoadFromDisk(change, observer));
+  if (const absl::MutexLock lock(steps_mutex_); !is_wanted_anyway) loaded_as_steps_.insert(step);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& name,
@@ -183,6 +251,8 @@ absl::Status ModelRegistry::Load(Change& change, Origin origin,
     ABSL_ASSIGN_OR_RETURN(ModelVersions versions, build());
     ABSL_RETURN_IF_ERROR(HandOverState(versions));
     change.Serve(std::move(versions));
+    const absl::MutexLock lock(steps_mutex_);
+    loaded_as_steps_.erase(change.name());
     return absl::OkStatus();
   }();
   ReturnFreedMemory();
@@ -210,14 +280,14 @@ void ModelRegistry::ReportChange() const {
   if (listener_) listener_();
 }
 
-void ModelRegistry::LoadFromDisk(Change& change, const Observer& observer) {
+absl::Status ModelRegistry::LoadFromDisk(Change& change, const Observer& observer) {
   const std::string& name = change.name();
-  Load(change, Origin::kDisk, [&] {
+  return Load(change, Origin::kDisk, [&] {
     return Build(
         name,
         IsStored(name) ? store_->Read(name) : ModelSource::FromFolder(settings_.repository / name),
         observer);
-  }).IgnoreError();
+  });
 }
 
 void ModelRegistry::LoadAll(const Observer& observer) {
@@ -229,7 +299,7 @@ void ModelRegistry::LoadAll(const Observer& observer) {
     if (observer.cancelled()) return;
     Change change(table_, name, Change::Kind::kQuiet);
     // A client may have loaded or unloaded it meanwhile.
-    if (change.state() == ModelState::kAwaited) LoadFromDisk(change, observer);
+    if (change.state() == ModelState::kAwaited) LoadFromDisk(change, observer).IgnoreError();
   }
   started_ = !observer.cancelled();
 }
@@ -289,14 +359,30 @@ absl::Status ModelRegistry::Unload(const std::string& name) {
     ABSL_RETURN_IF_ERROR(store_->Remove(name));
   }
   ModelVersions versions = change.Remove();
-  if (!versions.empty()) versions.begin()->second->state().store()->Close();
-  for (const auto& [number, model] : versions) model->program().UnsaveWeights();
+  for (const auto& [number, model] : versions) {
+    const GraphModel* graph = AsGraph(model);
+    if (graph == nullptr) continue;
+    if (number == versions.begin()->first) graph->state().store()->Close();
+    graph->program().UnsaveWeights();
+  }
   versions.clear();
   engine().ReleaseArenas();
   ReturnFreedMemory();
   LogInfo(absl::StrCat("unloaded model '", name, "'"));
   ReportChange();
   return store_ ? RemoveState(name) : absl::OkStatus();
+}
+
+absl::Status ModelRegistry::UnloadWithDependents(const std::string& name) {
+  const std::set<std::string> steps = StepsOf(Models(name));
+  ABSL_RETURN_IF_ERROR(Unload(name));
+  for (const std::string& step : steps) {
+    // Unloading would remove an upload for good.
+    if (IsStored(step) || StepsOf(Models()).contains(step) || !Find(step).ok()) continue;
+    if (const absl::MutexLock lock(steps_mutex_); !loaded_as_steps_.contains(step)) continue;
+    ABSL_RETURN_IF_ERROR(UnloadWithDependents(step));
+  }
+  return absl::OkStatus();
 }
 
 std::vector<std::shared_ptr<Model>> ModelRegistry::Models(std::string_view name) const {

@@ -23,12 +23,14 @@ class ModelRegistry {
     GraphLimits graph_limits;
     int64_t max_upload_bytes = int64_t{64} << 30;
     size_t max_queue_size = 1024;
+    PythonModel::Runtime python;
   };
   // Fails if it cannot read the repository, or write to the engine's data folder. While another
   // daemon owns that folder, uploads and models with variables are refused. Those on disk then load
   // by themselves when the owner has gone.
   static absl::StatusOr<std::unique_ptr<ModelRegistry>> Open(Engine& engine,
                                                              const Settings& settings);
+  ~ModelRegistry();
 
   // Loads what Open found. A model that fails is logged, and listed with the reason.
   void LoadAll(const Observer& observer);
@@ -47,6 +49,14 @@ class ModelRegistry {
                       const Observer& observer);
   // Requests that have started still finish. Its upload and its saved state go too.
   absl::Status Unload(const std::string& name);
+  // For an ensemble, also those of its steps that were loaded only for ensembles, and that no other
+  // has.
+  absl::Status UnloadWithDependents(const std::string& name);
+
+  // For a clean stop. It refuses new sequences, and returns once the live ones have ended or
+  // paused.
+  void DrainSequences(absl::Time deadline);
+  bool is_draining() const { return host_.sequences->is_closed; }
 
   // For a clean stop. State is written as it changes, and this waits until it is on the disk.
   absl::Status SaveStates() const;
@@ -55,6 +65,10 @@ class ModelRegistry {
   absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name,
                                               std::string_view version = "") const {
     return table_.Find(name, version);
+  }
+  absl::StatusOr<std::shared_ptr<GraphModel>> FindGraph(std::string_view name,
+                                                        std::string_view version = "") const {
+    return GraphModel::From(Find(name, version));
   }
   // In order of name and version. An empty name asks for all.
   std::vector<std::shared_ptr<Model>> Models(std::string_view name = "") const;
@@ -81,7 +95,9 @@ class ModelRegistry {
   absl::Status Load(Change& change, Origin origin,
                     absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
   void ReportChange() const;
-  void LoadFromDisk(Change& change, const Observer& observer);
+  absl::Status LoadFromDisk(Change& change, const Observer& observer);
+  absl::Status LoadStep(const std::string& ensemble, const std::string& step,
+                        const Observer& observer);
   absl::StatusOr<ModelVersions> Build(const std::string& name,
                                       const absl::StatusOr<ModelSource>& source,
                                       const Observer& observer);
@@ -100,6 +116,7 @@ class ModelRegistry {
   void TryToTakeOver(const std::string& name, const Observer& observer);
 
   const Settings settings_;
+  // That of the Python models is for no device.
   std::map<const Device*, Scheduler> schedulers_;
   const Model::Host host_;
   std::optional<ModelStore> store_;
@@ -111,6 +128,11 @@ class ModelRegistry {
   std::function<void()> listener_ ABSL_GUARDED_BY(listener_mutex_);
 
   ModelTable table_;
+  absl::Mutex steps_mutex_;
+  // From each ensemble that is loading to the step that it waits for.
+  std::map<std::string, std::string> awaited_steps_ ABSL_GUARDED_BY(steps_mutex_);
+  // Those that nobody has loaded by name.
+  std::set<std::string> loaded_as_steps_ ABSL_GUARDED_BY(steps_mutex_);
   absl::Mutex takeover_mutex_;
   // The models for which `takeovers_` has a job.
   std::set<std::string> taking_over_ ABSL_GUARDED_BY(takeover_mutex_);

@@ -17,6 +17,7 @@ from harness.zoo import RESNET_50
 from bench import comparison, report
 from bench.builds import compare_builds
 from bench.engine import ROW_CHOICES, beside_targets
+from bench.jobs import generating, listening, python_step
 from bench.load import under_load
 from bench.operators import time_operators
 from bench.peers import PACKAGES
@@ -67,6 +68,11 @@ def sharing(_: argparse.Namespace) -> None:
     short_beside_long()
     crowd_in_little_memory()
     stopping()
+
+
+def jobs(arguments: argparse.Namespace) -> None:
+    for table in (generating, listening, python_step):
+        table(max(arguments.threads))
 
 
 def state(_: argparse.Namespace) -> None:
@@ -197,6 +203,7 @@ def main() -> None:
             load,
             throughput,
             sharing,
+            jobs,
             state,
             winograd,
             loading,

@@ -78,6 +78,10 @@ def _check(case: Case, answers: Arrays, session: Any, inputs: Arrays) -> None:
             continue
         if actual.shape != expected.shape:
             raise RuntimeError(f"{name} has the shape {actual.shape}, not {expected.shape}")
+        if expected.dtype == object:
+            if [text.decode() for text in actual.flat] != list(expected.flat):
+                raise RuntimeError(f"{name} has other strings than the peer's")
+            continue
         error = relative_error(np.asarray(actual, np.float64), expected)
         if not error <= case.tolerance:
             raise RuntimeError(f"{name} is {error:.2g} from the peer's")

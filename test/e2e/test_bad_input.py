@@ -112,7 +112,7 @@ def test_a_name_cannot_forge_a_log_line(daemon):
         ({}, ["input 'x' is missing"]),
         ({"x": GOOD["x"].astype(np.float64)}, ["input 'x'", "expected type float32, got float64"]),
         ({"x": normal(1, 3, 6, 7)}, ["input 'x'", "expected shape [-1,3,6,6], got [1,3,6,7]"]),
-        ({"x": np.array([b"text"], object)}, ["input 'x'", "BYTES"]),
+        ({"x": np.array([b"text"], object)}, ["input 'x'", "expected type float32, got string"]),
     ],
 )
 def test_bad_request(daemon, inputs, parts):

@@ -40,6 +40,14 @@ HONOURED = [
     "instance_group.count",
     "instance_group.gpus",
     "dynamic_batching",
+    *(f"sequence_batching.{name}" for name in ("control_input", "direct", "oldest", "state")),
+    "sequence_batching.max_sequence_idle_microseconds",
+    *(
+        f"ensemble_scheduling.step.{name}"
+        for name in ("model_name", "model_version", "input_map", "output_map")
+    ),
+    "ensemble_scheduling.max_inflight_requests",
+    "model_transaction_policy",
     "model_warmup",
     "parameters",
     "metric_tags",
@@ -55,11 +63,10 @@ HINTS = [
 ]
 REFUSED = [
     "runtime",
-    "sequence_batching",
-    "ensemble_scheduling",
+    "sequence_batching.iterative_sequence",
+    "ensemble_scheduling.step.model_namespace",
     "cc_model_filenames",
     "model_operations.op_library_filename",
-    "model_transaction_policy.decoupled",
     "model_repository_agents.agents",
     "instance_group.passive",
     "input.is_shape_tensor",
@@ -185,17 +192,14 @@ def test_fields_that_hold_their_defaults_ask_for_nothing(serving):
     assert serving.infer("m", X)["y"].tolist() == [[2, 8, 4, 6]]
 
 
-@pytest.mark.parametrize(
-    ("text", "names"),
-    [
-        ("sequence_batching {}", "sequence_batching"),
-        ('platform: "ensemble" ensemble_scheduling {}', "ensemble_scheduling"),
-        ("model_repository_agents { agents {} }", "model_repository_agents.agents"),
-    ],
-)
-def test_an_empty_scheduler_or_list_entry_still_asks_for_it(serving, text, names):
-    with refused("UNIMPLEMENTED", f"config.pbtxt: Quern does not support {names}"):
-        load_text(serving, text)
+def test_an_empty_scheduler_or_list_entry_still_asks_for_it(serving):
+    with refused(
+        "UNIMPLEMENTED", "config.pbtxt: Quern does not support model_repository_agents.agents"
+    ):
+        load_text(serving, "model_repository_agents { agents {} }")
+    load_text(serving, "sequence_batching {}")
+    with refused("INVALID_ARGUMENT", "needs a sequence_id"):
+        serving.infer("m", X)
 
 
 @pytest.mark.parametrize(

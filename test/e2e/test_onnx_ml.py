@@ -349,12 +349,7 @@ def test_an_unknown_category_can_fail_the_request(daemon):
         daemon.infer("single", {"x0": np.int64([1, 3])})
 
 
-def test_strings_and_maps_are_refused_with_advice(daemon):
-    weights = {"coefficients": floats(2, 5), "intercepts": floats(2)}
-    with refused("UNIMPLEMENTED", "string labels", "whole numbers"):
-        answer(daemon, *ml("LinearClassifier", ROWS, classlabels_strings=["a", "b"], **weights))
-    with refused("UNIMPLEMENTED", "values_strings", "whole numbers"):
-        answer(daemon, *ml("LabelEncoder", WHOLE, keys_int64s=[1], values_strings=["a"]))
+def test_maps_are_refused_with_advice(daemon):
     with refused("UNIMPLEMENTED", "ai.onnx.ml.ZipMap", "'zipmap': False"):
         answer(daemon, *ml("ZipMap", ROWS, classlabels_int64s=range(5)))
 

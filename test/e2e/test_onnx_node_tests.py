@@ -51,10 +51,17 @@ def check(daemon, folder):
         outputs = {"y": np.float32(np.stack([exact.real, exact.imag], -1))}
     else:
         outputs = read_tensors(folder, "output", graph.output)
-    actual = daemon.infer("node", inputs)
+    try:
+        actual = daemon.infer("node", inputs)
+    except InferenceServerException as refusal:
+        if "expected a JPEG or a PNG" in refusal.message():
+            return False
+        raise
     for name, expected in outputs.items():
         assert (actual[name].dtype, actual[name].shape) == (expected.dtype, expected.shape), name
-        if expected.dtype.kind in "iub":
+        if expected.dtype == object:
+            assert [text.decode() for text in actual[name].flat] == list(expected.flat), name
+        elif expected.dtype.kind in "iub":
             np.testing.assert_array_equal(actual[name], expected, name)
         else:
             # The tolerances of ONNX's own runner.

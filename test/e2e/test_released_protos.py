@@ -10,6 +10,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from harness import ROOT
 
 SNAPSHOT = ROOT / "test/e2e/golden/descriptors.txt"
+# Both ends of it come with the daemon, and no file is stored in it.
+INTERNAL = {"python_worker.proto"}
 
 
 def enum_facts(scope, enums):
@@ -44,7 +46,11 @@ def facts(file):
 def current_facts(daemon):
     with grpc.insecure_channel(daemon.address) as channel:
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
-        files = [pool.FindFileByName(f"proto/{file.name}") for file in ROOT.glob("proto/*.proto")]
+        files = [
+            pool.FindFileByName(f"proto/{file.name}")
+            for file in ROOT.glob("proto/*.proto")
+            if file.name not in INTERNAL
+        ]
     return {fact for f in files for fact in facts(FileDescriptorProto.FromString(f.serialized_pb))}
 
 

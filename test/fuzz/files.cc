@@ -126,7 +126,10 @@ void DaemonText(std::string_view bytes) {
                   .IgnoreError();
             },
             [](std::string_view text) {
-              Daemon().models.Models()[0]->program().ChooseSignature(text).IgnoreError();
+              (*GraphModel::From(Daemon().models.Models()[0]))
+                  ->program()
+                  .ChooseSignature(text)
+                  .IgnoreError();
             },
             ParseOption, CheckHeaders},
            bytes);

@@ -15,7 +15,7 @@ void GrpcRequest(std::string_view bytes) {
   // In pieces, as it would arrive.
   google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()), 7);
   const api::InferMessage message = api::InferMessage::Parse(stream, std::ssize(bytes), memory);
-  api::InferCall(Daemon(), message, memory, PatientCaller(), /*may_block=*/true)
+  api::InferCall(Daemon(), message, memory, PatientCaller(), {.may_block = true})
       .Finish()
       .IgnoreError();
 }

@@ -123,7 +123,7 @@ def _photographs(source: str) -> list[Arrays]:
     return zoo.real_inputs(source)[:3]
 
 
-def _speech() -> Array:
+def speech() -> Array:
     """A sentence of about three seconds, as Piper speaks it at 22,050 Hz, at SAMPLE_RATE."""
     piper = str(zoo.fetch(zoo.PIPER) / "model.onnx")
     audio = expected_outputs(piper, zoo.real_inputs(zoo.PIPER)[-1])["output"].ravel()
@@ -133,7 +133,7 @@ def _speech() -> Array:
 
 def _speech_chunks(source: str) -> list[Arrays]:
     """One chunk at each of Silero's rates, then eight chunks with the states that it gave them."""
-    file, audio = str(zoo.fetch(source) / "model.onnx"), _speech()
+    file, audio = str(zoo.fetch(source) / "model.onnx"), speech()
 
     def request(chunks: Array, rate: int = SAMPLE_RATE) -> Arrays:
         state = np.zeros((2, len(chunks), 128), np.float32)
@@ -149,14 +149,18 @@ def _speech_chunks(source: str) -> list[Arrays]:
     ]
 
 
-def _spectrograms(source: str) -> list[Arrays]:
+def spectrogram(sound: Array) -> Arrays:
     """Whisper takes the log-mel spectrogram of 30 seconds."""
-    audio = np.pad(np.resize(_speech(), 30 * SAMPLE_RATE), 200, "reflect")
+    audio = np.pad(np.pad(sound, (0, 30 * SAMPLE_RATE - len(sound))), 200, "reflect")
     frames = np.lib.stride_tricks.sliding_window_view(audio, 400)[:-1:160]
     power = np.abs(np.fft.rfft(frames * np.hanning(401)[:-1])) ** 2
-    mel = np.log10(np.maximum(power @ np.load(zoo.fetch(source) / "mel_filters.npy"), 1e-10))
+    mel = np.log10(np.maximum(power @ np.load(zoo.fetch(zoo.WHISPER) / "mel_filters.npy"), 1e-10))
     features = (np.maximum(mel, mel.max() - 8) + 4) / 4
-    return [{"input_features": np.ascontiguousarray(features.T[None], np.float32)}]
+    return {"input_features": np.ascontiguousarray(features.T[None], np.float32)}
+
+
+def _spectrograms(_: str) -> list[Arrays]:
+    return [spectrogram(np.resize(speech(), 30 * SAMPLE_RATE))]
 
 
 def smollm2_request(start: int, length: int, previous: Arrays | None = None) -> Arrays:
@@ -197,7 +201,7 @@ FIELD_MODELS = [
     FieldModel("Silero-VAD", zoo.SILERO_VAD, _speech_chunks),
     FieldModel("Kokoro", zoo.KOKORO, kind=Kind.VOICE),
     FieldModel("Kokoro-int8", zoo.KOKORO, kind=Kind.INT8_VOICE),
-    FieldModel("Whisper-encoder", zoo.WHISPER_ENCODER, _spectrograms),
+    FieldModel("Whisper-encoder", zoo.WHISPER, _spectrograms),
     FieldModel("SmolLM2", zoo.SMOLLM2, _prompt_and_step),
     FieldModel("SmolLM2-int8", zoo.SMOLLM2, _prompt_and_step, Kind.DYNAMIC_INT8),
     FieldModel(

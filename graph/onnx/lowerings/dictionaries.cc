@@ -31,15 +31,6 @@ Expression LookUp(Expression x, const Dictionary& dictionary, int64_t absent) {
   return x.List(DictionaryValues(dictionary, absent)).Gather(KeyPositions(x, dictionary));
 }
 
-void RefuseStringKeys(OnnxNode& node, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    if (node.Take<OnnxNode::Texts>(name).value_or(OnnxNode::Texts()).empty()) continue;
-    node.Fail(Unimplemented("the strings in '", name,
-                            "' are not supported; replace them with whole numbers before training, "
-                            "and export the model again"));
-  }
-}
-
 // A float's key is its bits as a float64, with one key for both zeros and one for every NaN.
 constexpr int64_t kKeyOfNan = -1;
 int64_t FloatKey(double value) {
@@ -75,7 +66,6 @@ Dims EncoderKeys(OnnxNode& node, Expression keys) {
 }
 
 ValueId LabelEncoder(OnnxNode& node) {
-  RefuseStringKeys(node, {"classes_strings", "keys_strings", "values_strings"});
   node.Ignore("default_string");  // It concerns only values that are strings.
   const Expression x = node.Input(0), keys = EncoderList(node, "keys_"),
                    values = EncoderList(node, "values_");
@@ -102,7 +92,6 @@ ValueId LabelEncoder(OnnxNode& node) {
 }
 
 ValueId OneHotEncoder(OnnxNode& node) {
-  RefuseStringKeys(node, {"cats_strings"});
   const Dims categories = node.Ints("cats_int64s");
   Dictionary columns;
   for (int64_t i = 0; const int64_t category : categories) columns[category] = i++;
@@ -159,7 +148,6 @@ NgramTrie ReadNgramTrie(OnnxNode& node, int64_t count) {
 }
 
 ValueId TfIdfVectorizer(OnnxNode& node) {
-  RefuseStringKeys(node, {"pool_strings"});
   const std::string mode = node.Choice("mode", "", {"TF", "IDF", "TFIDF"});
   const Dims columns = node.Ints("ngram_indexes");
   Floats weights = ReadFloats(node, "weights");

@@ -17,7 +17,7 @@ ValueId Constant(OnnxNode& node) {
   if (node.HasAttribute("value_int")) return node.List({node.Int("value_int", 0)}).AsScalar();
   if (node.HasAttribute("value_float"))
     return node.EmitScalar(node.Float("value_float", 0), DataType::kFloat32);
-  return node.Fail(Unimplemented("expected a dense, numeric value"));
+  return node.Fail(Unimplemented("expected a dense value"));
 }
 
 ValueId ConstantOfShape(OnnxNode& node) {

@@ -40,6 +40,7 @@ const LoweringTable& Lowerings() {
     }
     AddBlockWeights(all);
     AddQuantizedLayers(all);
+    AddStrings(all);
     return all;
   }();
   return table;

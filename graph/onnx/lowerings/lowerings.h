@@ -47,6 +47,7 @@ void AddRecurrences(LoweringTable& table);
 void AddReductions(LoweringTable& table);
 void AddShapes(LoweringTable& table);
 void AddSignals(LoweringTable& table);
+void AddStrings(LoweringTable& table);
 void AddTrees(LoweringTable& table);
 void AddUnpooling(LoweringTable& table);
 

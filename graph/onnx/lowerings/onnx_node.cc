@@ -72,7 +72,7 @@ Attributes OnnxNode::TakeAttributes() {
   for (auto& [name, value] : std::exchange(attributes_, {})) {
     std::visit(
         [&]<typename T>(T& held) {
-          if constexpr (std::is_same_v<T, Tensor> || std::is_same_v<T, Texts>) {
+          if constexpr (!std::is_constructible_v<AttributeValue, T>) {
             Fail(InvalidArgument("attribute '", name, "' must be numbers or one text"));
           } else {
             attributes[name] = std::move(held);

@@ -25,8 +25,12 @@ using Dequantizations = std::map<ValueId, Dequantization>;
 class OnnxNode : public NodeEmitter {
  public:
   using Texts = std::vector<std::string>;
-  using AttributeMap =
-      std::map<std::string, std::variant<Dims, Floats, std::string, Texts, Tensor>, std::less<>>;
+  struct TextTensor {
+    Dims shape;
+    Texts elements;
+  };
+  using Attribute = std::variant<Dims, Floats, std::string, Texts, Tensor, TextTensor>;
+  using AttributeMap = std::map<std::string, Attribute, std::less<>>;
 
   struct Description {
     std::string name;
@@ -85,6 +89,16 @@ class OnnxNode : public NodeEmitter {
   void Ignore(const std::string& name) { attributes_.erase(name); }
   // Lists that later opsets moved from an attribute to an input. Its length is known.
   std::optional<Expression> ListFromAttributeOrInput(std::string_view name, size_t index);
+
+  template <typename T>
+  bool AttributeIs(std::string_view name) const {
+    const auto found = attributes_.find(name);
+    return found != attributes_.end() && std::holds_alternative<T>(found->second);
+  }
+
+  // For a lowering that hands the node on to another. The input must be present.
+  void SetInput(size_t index, ValueId value) { inputs_[index] = value; }
+  void SetAttribute(const std::string& name, Dims value) { attributes_[name] = std::move(value); }
 
   // All that are left, as the IR's.
   Attributes TakeAttributes();

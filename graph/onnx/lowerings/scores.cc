@@ -47,11 +47,6 @@ Expression BothScores(Expression second, double total, PostTransform transform) 
 }
 
 Dims ReadClassLabels(OnnxNode& node, std::string_view name) {
-  if (!node.Take<OnnxNode::Texts>("classlabels_strings").value_or(OnnxNode::Texts()).empty()) {
-    node.Fail(Unimplemented(
-        "string labels are not supported; train the model on whole numbers, which scikit-learn's "
-        "LabelEncoder makes of them, and export it again"));
-  }
   Dims labels = node.Ints(name);
   if (labels.empty()) node.Fail(InvalidArgument("attribute '", name, "' is missing"));
   return labels;

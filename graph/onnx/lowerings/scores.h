@@ -16,7 +16,6 @@ Expression PostTransformed(Expression scores, PostTransform transform);
 // logistic, they add up to `total`.
 Expression BothScores(Expression second, double total, PostTransform transform);
 
-// The labels in this attribute. It refuses strings.
 Dims ReadClassLabels(OnnxNode& node, std::string_view name);
 // A vector with the label of each row's first greatest score.
 Expression BestLabels(Expression scores, const Dims& labels);

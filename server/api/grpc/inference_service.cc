@@ -16,7 +16,7 @@ absl::Status Infer(GrpcCall& call) {
   call.AwaitModel(message.fields.model_name());
   ABSL_ASSIGN_OR_RETURN(
       InferReply reply,
-      InferCall(call.core(), message, call.memory(), call.caller(), /*may_block=*/true).Finish());
+      InferCall(call.core(), message, call.memory(), call.caller(), {.may_block = true}).Finish());
   call.Reply(Encode(std::move(reply)));
   return absl::OkStatus();
 }
@@ -80,7 +80,7 @@ void AddModelMethods(Service& service, ModelRegistry& models) {
   });
   service.AddUnary<pb::RepositoryModelUnloadRequest>(
       "RepositoryModelUnload", Role::kAdministrator,
-      [&](GrpcCall&, const auto& request) { return models.Unload(request.model_name()); });
+      [&](GrpcCall&, const auto& request) { return Unload(models, request); });
 }
 
 void AddSharedMemoryMethods(Service& service, SharedMemory& regions) {

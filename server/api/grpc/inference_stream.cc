@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "server/api/inference_messages.h"
+#include "server/api/parameters.h"
 #include "server/engine/system/text.h"
 
 namespace quern::api {
@@ -12,7 +13,25 @@ namespace {
 // Beyond this it stops reading, so a client that never reads cannot pile up answers.
 constexpr size_t kMaxUnanswered = 128;
 
-// gRPC's threads must not block, so one of its own waits for each answer in turn.
+// Wakes one thread. It has a lock of its own, so it may be rung with any other held.
+class Bell {
+ public:
+  void Ring() {
+    const absl::MutexLock lock(mutex_);
+    has_rung_ = true;
+  }
+  void Await() {
+    const absl::MutexLock lock(mutex_, absl::Condition(&has_rung_));
+    has_rung_ = false;
+  }
+
+ private:
+  absl::Mutex mutex_;
+  bool has_rung_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+// gRPC's threads must not block, so one of its own sends the answers. Those of ordinary models keep
+// the order of their requests, and those of decoupled ones go as they come.
 class InferenceStream final : public StreamReactor {
  public:
   InferenceStream(Core& core, Intake& intake, grpc::CallbackServerContext& context)
@@ -53,6 +72,7 @@ class InferenceStream final : public StreamReactor {
   void Close(const absl::Status& status) {
     const absl::MutexLock lock(mutex_);
     if (!end_) end_ = status;
+    news_.Ring();
   }
 
   void ReadIfThereIsRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -67,14 +87,16 @@ class InferenceStream final : public StreamReactor {
     arrival_.reset();
     if (!refusal.ok()) core_.failures.Record("a gRPC stream", refusal);
     if (!end_ && (!ok || !refusal.ok())) end_ = refusal;
-    if (end_) return;
+    if (end_) return news_.Ring();
     Item& item = items_.emplace_back(core_, incoming_);
     if (!core_.models.IsAwaited(item.model())) Submit(item);
+    if (!item.call || item.call->HasAnswer()) news_.Ring();
   }
 
   // Nothing more is read until then, which keeps the requests in order.
   void Submit(Item& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    item.call.emplace(core_, item.message, item.memory, caller_, /*may_block=*/false);
+    item.call.emplace(core_, item.message, item.memory, caller_,
+                      InferCall::Manner{.takes_many = true, .on_news = [this] { news_.Ring(); }});
     reading_ = false;
     ReadIfThereIsRoom();
   }
@@ -92,21 +114,35 @@ class InferenceStream final : public StreamReactor {
     abandoned_ = true;
     const absl::MutexLock lock(mutex_);
     end_ = status;
+    news_.Ring();
   }
 
-  bool HasNews() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return end_ || !items_.empty(); }
+  // The first that has an answer to send, or that has yet to be submitted.
+  std::list<Item>::iterator NextDue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    bool must_keep_order = false;
+    return std::ranges::find_if(items_, [&](const Item& item) {
+      if (!item.call) return !must_keep_order;
+      if (!item.call->is_decoupled() && std::exchange(must_keep_order, true)) return false;
+      return item.call->HasAnswer();
+    });
+  }
 
   void AnswerAll() {
     absl::ReleasableMutexLock lock(mutex_);
-    for (;;) {
-      mutex_.Await(absl::Condition(this, &InferenceStream::HasNews));
-      if (items_.empty()) break;
-      std::list<Item> first;
-      first.splice(first.end(), items_, items_.begin());
-      ReadIfThereIsRoom();
+    while (!end_ || !items_.empty()) {
+      const auto due = NextDue();
+      const bool is_any_due = due != items_.end();
       mutex_.unlock();
-      Answer(first.front());
-      first.clear();
+      if (!is_any_due) news_.Await();
+      const bool is_over = is_any_due && Serve(*due);
+      mutex_.lock();
+      if (!is_over) continue;
+      std::list<Item> over;
+      over.splice(over.end(), items_, due);
+      ReadIfThereIsRoom();
+      // It may be the last to hold a model that has been unloaded.
+      mutex_.unlock();
+      over.clear();
       mutex_.lock();
     }
     const grpc::Status status = ToGrpc(*end_);
@@ -114,24 +150,37 @@ class InferenceStream final : public StreamReactor {
     Finish(status);
   }
 
-  void Answer(Item& item) {
+  // Returns whether the request is over.
+  bool Serve(Item& item) {
     if (!item.call) {
       core_.AwaitModel(item.model(), caller_, item.memory.request_bytes());
       const absl::MutexLock lock(mutex_);
       Submit(item);
+      return false;
     }
-    absl::StatusOr<InferReply> answer = item.call->Finish();
-    if (!answer.ok()) {
+    InferCall::Answer answer = item.call->Next();
+    const bool is_final = answer.is_final;
+    if (!answer.status.ok())
       core_.failures.Record(absl::StrCat("a streamed request for model '", item.model(), "'"),
-                            answer.status());
-    }
-    if (abandoned_) return;
-    if (!answer.ok() && ends_on_error_) return Abandon(answer.status());
-    const std::string error = AsUtf8(answer.status().message());
-    InferReply reply = answer.ok() ? *std::move(answer) : InferReply();
-    reply.message.set_id(item.message.fields.id());
-    (*reply.message.mutable_parameters())["triton_final_response"].set_bool_param(true);
-    const grpc::ByteBuffer message = EncodeForStream(std::move(reply), error);
+                            answer.status);
+    if (!abandoned_) Send(item.message.fields, std::move(answer));
+    return is_final;
+  }
+
+  void Send(const inference::ModelInferRequest& request, InferCall::Answer answer) {
+    if (!answer.status.ok() && ends_on_error_) return Abandon(answer.status);
+    if (answer.status.ok() && !answer.reply &&
+        !ReadSwitch(request.parameters(), "triton_enable_empty_final_response"))
+      return;
+    InferReply reply = answer.reply ? *std::move(answer.reply) : InferReply();
+    reply.message.set_id(request.id());
+    if (answer.status.ok()) reply.message.set_model_name(request.model_name());
+    (*reply.message.mutable_parameters())["triton_final_response"].set_bool_param(answer.is_final);
+    // An empty message would pass for a success.
+    const std::string_view error = answer.status.message();
+    const grpc::ByteBuffer message = EncodeForStream(
+        std::move(reply),
+        error.empty() && !answer.status.ok() ? answer.status.ToString() : AsUtf8(error));
     StartWrite(&message);
     const absl::MutexLock lock(mutex_, absl::Condition(&written_));
     written_ = false;
@@ -144,6 +193,7 @@ class InferenceStream final : public StreamReactor {
   const bool ends_on_error_;
   std::atomic<bool> abandoned_ = false;
   grpc::ByteBuffer incoming_;
+  Bell news_;
 
   absl::Mutex mutex_;
   std::list<Item> items_ ABSL_GUARDED_BY(mutex_);

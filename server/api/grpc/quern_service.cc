@@ -53,13 +53,13 @@ absl::StatusOr<v1::PlanModelResponse> PlanModel(GrpcCall& call,
 // An administrator's question to a loaded model.
 template <typename Request, typename Response>
 void AddAdministration(Service& service, std::string_view method,
-                       absl::StatusOr<Response> (*question)(const Model&, const Request&)) {
+                       absl::StatusOr<Response> (*question)(const GraphModel&, const Request&)) {
   const auto ask = [question](GrpcCall& call, const Request& request) -> absl::StatusOr<Response> {
     std::string_view version;
     if constexpr (requires { request.model_version(); }) version = request.model_version();
     call.AwaitModel(request.model_name());
-    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model,
-                          call.core().models.Find(request.model_name(), version));
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<GraphModel> model,
+                          call.core().models.FindGraph(request.model_name(), version));
     return question(*model, request);
   };
   service.AddUnary<Request>(method, Role::kAdministrator, ask);

@@ -18,6 +18,24 @@ const char* SetHead(const HttpReply& reply, httplib::Response& response) {
   return "application/octet-stream";
 }
 
+// All in one call, since the library makes no further one once its server has stopped.
+void SendEvents(HttpReply reply, httplib::Response& response) {
+  response.status = reply.status;
+  // Or else a proxy would hold them back.
+  response.set_header("Cache-Control", "no-cache");
+  response.set_header("X-Accel-Buffering", "no");
+  response.set_chunked_content_provider(
+      "text/event-stream; charset=utf-8",
+      [next = std::move(reply.next_event)](size_t, httplib::DataSink& sink) {
+        while (const std::optional<std::string> data = next()) {
+          const std::string event = absl::StrCat("data: ", *data, "\n\n");
+          if (!sink.write(event.data(), event.size())) return false;
+        }
+        sink.done();
+        return true;
+      });
+}
+
 }  // namespace
 
 absl::Status BodyTooLarge(uint64_t bytes, int64_t most_bytes) {
@@ -64,6 +82,7 @@ absl::Status RequestBody::Read(const httplib::Request& request,
 }
 
 void Send(HttpReply reply, httplib::Response& response) {
+  if (reply.next_event) return SendEvents(std::move(reply), response);
   const char* type = SetHead(reply, response);
   for (std::string& part : reply.binary) reply.body += std::exchange(part, {});
   response.set_content(std::move(reply.body), type);

@@ -2,13 +2,15 @@
 
 #include <charconv>
 #include <cmath>
-#include <cstring>
 
 #include "absl/strings/str_join.h"
 #include "google/protobuf/util/json_util.h"
+#include "graph/ir/packed_strings.h"
 #include "server/api/elements.h"
 #include "server/api/inference_messages.h"
+#include "server/api/parameters.h"
 #include "server/engine/system/text.h"
+#include "utf8_validity.h"
 
 namespace quern::api {
 namespace {
@@ -25,16 +27,10 @@ constexpr std::pair<Code, int> kStatuses[] = {
 // With a comma.
 constexpr size_t kMaxNumberBytes = 25;
 
-template <typename Message>
-bool ReadSwitch(const Message& message, const char* name, bool otherwise) {
-  const auto found = message.parameters().find(name);
-  return found != message.parameters().end() ? found->second.bool_param() : otherwise;
-}
-
 bool WantsBinary(const inference::ModelInferRequest& request, std::string_view output) {
-  const bool all_binary = ReadSwitch(request, "binary_data_output", false);
+  const bool all_binary = ReadSwitch(request.parameters(), "binary_data_output", false);
   for (const auto& asked : request.outputs()) {
-    if (asked.name() == output) return ReadSwitch(asked, "binary_data", all_binary);
+    if (asked.name() == output) return ReadSwitch(asked.parameters(), "binary_data", all_binary);
   }
   return all_binary;
 }
@@ -55,26 +51,40 @@ void AppendValue(Number number, std::string& json) {
   }
 }
 
-void AppendStrings(std::string_view data, std::string& json) {
-  for (uint32_t length = 0; !data.empty(); data.remove_prefix(sizeof(length) + length)) {
-    std::memcpy(&length, data.data(), sizeof(length));
-    absl::StrAppend(&json, json.back() == '[' ? "" : ",",
-                    JsonString(data.substr(sizeof(length), length)));
+// With commas between them.
+void AppendElements(const Tensor& tensor, std::string_view data, std::string& json) {
+  const DataType type = *ParseProtocolName(tensor.datatype());
+  if (type == DataType::kString) {
+    for (const char* comma = ""; !data.empty(); comma = ",")
+      absl::StrAppend(&json, comma, JsonString(ConsumePacked(data)));
+    return;
   }
-}
-
-absl::Status AppendNumbers(const Tensor& tensor, std::string_view data, MemoryBudget& memory,
-                           HttpReply& reply) {
-  std::string& json = reply.body;
-  ABSL_ASSIGN_OR_RETURN(const DataType type, ParseProtocolName(tensor.datatype()));
-  const size_t count = data.size() / ElementBytes(type);
-  ABSL_ASSIGN_OR_RETURN(reply.reservations.emplace_back(),
-                        memory.Reserve(count * kMaxNumberBytes, "an output as JSON"));
-  for (size_t i = 0; i < count; ++i) {
+  for (size_t i = 0, count = data.size() / ElementBytes(type); i < count; ++i) {
     if (i > 0) json += ',';
     std::visit([&](auto value) { AppendValue(value, json); }, ElementAt(type, data, i));
   }
-  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> MostJsonBytes(const Tensor& tensor, std::string_view data) {
+  // A control character becomes six.
+  constexpr int64_t kMostEscapedBytes = 6;
+  const DataType type = *ParseProtocolName(tensor.datatype());
+  const int64_t bytes = std::ssize(data);
+  if (type != DataType::kString) return bytes / ElementBytes(type) * int64_t{kMaxNumberBytes};
+  while (!data.empty()) {
+    if (utf8_range::IsStructurallyValid(ConsumePacked(data))) continue;
+    return InvalidArgument("output '", tensor.name(),
+                           "' is not UTF-8, so JSON cannot hold it; ask for it as binary_data");
+  }
+  return bytes * kMostEscapedBytes;
+}
+
+// The members that every reply to an inference begins with.
+std::string OpenReply(const inference::ModelInferResponse& response) {
+  return absl::StrCat(
+      "{", response.id().empty() ? "" : absl::StrCat(R"("id":)", JsonString(response.id()), ","),
+      R"("model_name":)", JsonString(response.model_name()), R"(,"model_version":)",
+      JsonString(response.model_version()));
 }
 
 }  // namespace
@@ -96,14 +106,44 @@ HttpReply HttpReply::Json(const google::protobuf::Message& message) {
   return status.ok() ? std::move(reply) : Error(status);
 }
 
-absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest& request,
-                                              InferReply inferred, MemoryBudget& memory) {
+absl::Status HttpReply::PrepareJson(const inference::ModelInferRequest& request,
+                                    MemoryBudget& memory, InferReply& inferred) {
+  const inference::ModelInferResponse& response = inferred.message;
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    if (WantsBinary(request, response.outputs(i).name())) continue;
+    ABSL_ASSIGN_OR_RETURN(const int64_t bytes,
+                          MostJsonBytes(response.outputs(i), response.raw_output_contents(i)));
+    ABSL_ASSIGN_OR_RETURN(inferred.reservations.emplace_back(),
+                          memory.Reserve(bytes, "an output as JSON"));
+  }
+  return absl::OkStatus();
+}
+
+HttpReply HttpReply::Generated(InferReply inferred) {
+  const inference::ModelInferResponse& response = inferred.message;
+  HttpReply reply{.body = OpenReply(response), .reservations = std::move(inferred.reservations)};
+  std::string& json = reply.body;
+  for (const auto& [name, value] : response.parameters())
+    absl::StrAppend(&json, ",", JsonString(name), ":", ToJson(value));
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    const Tensor& tensor = response.outputs(i);
+    const bool is_bare = ElementCount(tensor.shape()) == 1;
+    absl::StrAppend(&json, ",", JsonString(tensor.name()), is_bare ? ":" : ":[");
+    AppendElements(tensor, response.raw_output_contents(i), json);
+    if (!is_bare) json += ']';
+  }
+  json += '}';
+  return reply;
+}
+
+HttpReply HttpReply::Inferred(const inference::ModelInferRequest& request, InferReply inferred) {
   inference::ModelInferResponse& response = inferred.message;
-  HttpReply reply{.reservations = std::move(inferred.reservations)};
-  std::string& json = reply.body = "{";
-  if (!response.id().empty()) absl::StrAppend(&json, R"("id":)", JsonString(response.id()), ",");
-  absl::StrAppend(&json, R"("model_name":)", JsonString(response.model_name()),
-                  R"(,"model_version":)", JsonString(response.model_version()), R"(,"outputs":[)");
+  HttpReply reply{.body = OpenReply(response), .reservations = std::move(inferred.reservations)};
+  std::string& json = reply.body;
+  if (const std::string parameters = CustomParametersAsJson(response.parameters());
+      !parameters.empty())
+    absl::StrAppend(&json, R"(,"parameters":)", parameters);
+  json += R"(,"outputs":[)";
   for (int i = 0; i < response.outputs_size(); ++i) {
     const Tensor& tensor = response.outputs(i);
     const std::string_view data = response.raw_output_contents(i);
@@ -118,11 +158,7 @@ absl::StatusOr<HttpReply> HttpReply::Inferred(const inference::ModelInferRequest
       reply.binary.push_back(std::move(*response.mutable_raw_output_contents(i)));
     } else {
       json += R"("data":[)";
-      if (tensor.datatype() == "BYTES") {
-        AppendStrings(data, json);
-      } else {
-        ABSL_RETURN_IF_ERROR(AppendNumbers(tensor, data, memory, reply));
-      }
+      AppendElements(tensor, data, json);
       json += "]}";
     }
   }

@@ -1,6 +1,7 @@
 #include "server/api/http/json_requests.h"
 
 #include "absl/strings/escaping.h"
+#include "graph/ir/packed_strings.h"
 #include "server/api/elements.h"
 #include "server/api/http/json_text.h"
 #include "server/api/inference_messages.h"
@@ -72,31 +73,83 @@ std::optional<Element> AsElement(dom::element item) {
   return std::nullopt;
 }
 
+// It sets nothing for a null, an array or an object.
+void ReadParameter(dom::element value, inference::InferParameter& parameter) {
+  if (value.is_string()) parameter.set_string_param(value.get_string().value_unsafe());
+  if (value.is_bool()) parameter.set_bool_param(value.get_bool().value_unsafe());
+  if (value.is_double()) parameter.set_double_param(value.get_double().value_unsafe());
+  if (value.is_uint64()) parameter.set_uint64_param(value.get_uint64().value_unsafe());
+  if (value.is_int64()) parameter.set_int64_param(value.get_int64().value_unsafe());
+}
+
 template <typename Message>
 absl::Status ReadParameters(dom::object object, Message& message) {
   std::optional<dom::object> parameters;
   ABSL_RETURN_IF_ERROR(ReadOptional(object, "parameters", parameters));
   if (!parameters) return absl::OkStatus();
-  for (const dom::key_value_pair member : *parameters) {
-    inference::InferParameter& parameter = (*message.mutable_parameters())[std::string(member.key)];
-    const dom::element value = member.value;
-    if (value.is_string()) parameter.set_string_param(value.get_string().value_unsafe());
-    if (value.is_bool()) parameter.set_bool_param(value.get_bool().value_unsafe());
-    if (value.is_double()) parameter.set_double_param(value.get_double().value_unsafe());
-    if (value.is_uint64()) parameter.set_uint64_param(value.get_uint64().value_unsafe());
-    if (value.is_int64()) parameter.set_int64_param(value.get_int64().value_unsafe());
-  }
+  for (const dom::key_value_pair member : *parameters)
+    ReadParameter(member.value, (*message.mutable_parameters())[std::string(member.key)]);
   return absl::OkStatus();
 }
 
-// Arrays may nest.
-absl::Status AppendData(dom::array items, DataType type, std::string& data) {
-  for (const dom::element item : items) {
-    if (item.is_array()) {
-      ABSL_RETURN_IF_ERROR(AppendData(item.get_array().value_unsafe(), type, data));
-    } else if (const std::optional<Element> element = AsElement(item);
-               !element || !AppendElement(type, *element, data)) {
-      return InvalidArgument(simdjson::minify(item).substr(0, 40), " is no ", type);
+// Arrays may nest. Returns how many elements there were.
+absl::StatusOr<int64_t> AppendData(dom::element item, DataType type, std::string& data) {
+  if (item.is_array()) {
+    int64_t count = 0;
+    for (const dom::element inner : dom::array(item.get_array().value_unsafe())) {
+      ABSL_ASSIGN_OR_RETURN(const int64_t own, AppendData(inner, type, data));
+      count += own;
+    }
+    return count;
+  }
+  if (type == DataType::kString && item.is_string()) {
+    AppendPacked(item.get_string().value_unsafe(), data);
+    return 1;
+  }
+  const std::optional<Element> element = AsElement(item);
+  if (type != DataType::kString && element && AppendElement(type, *element, data)) return 1;
+  return InvalidArgument(simdjson::minify(item).substr(0, 40), " is no ", type);
+}
+
+// For a request that gives no shape. The last open axis takes what the fixed ones leave.
+absl::Status AddUnshapedInput(const Port& port, int64_t elements, std::string_view data,
+                              InferMessage& message) {
+  Dims shape = port.type.shape;
+  const auto last_open = std::ranges::find(shape.rbegin(), shape.rend(), kOpen);
+  std::ranges::replace(shape, kOpen, 1);
+  if (const int64_t fixed = ElementCount(shape); last_open != shape.rend() && fixed > 0)
+    *last_open = elements / fixed;
+  if (!CheckShape(shape).ok() || ElementCount(shape) != elements)
+    return InvalidArgument("input '", port.name, "': ", elements,
+                           " elements do not fill the shape ", ToString(port.type.shape));
+  inference::ModelInferRequest::InferInputTensor& tensor = *message.fields.add_inputs();
+  tensor.set_name(port.name);
+  tensor.set_datatype(ProtocolName(port.type.data_type));
+  tensor.mutable_shape()->Assign(shape.begin(), shape.end());
+  message.raw.push_back(data);
+  return absl::OkStatus();
+}
+
+absl::Status ReadFlatMembers(dom::object object, const Ports& ports, bool is_nested,
+                             InferMessage& message) {
+  for (const auto [key, value] : object) {
+    const auto port = std::ranges::find(ports.inputs, key, &Port::name);
+    if (port != ports.inputs.end()) {
+      std::string& data = *message.fields.add_raw_input_contents();
+      ABSL_ASSIGN_OR_RETURN(const int64_t elements, AppendData(value, port->type.data_type, data),
+                            _.SetPrepend() << "input '" << key << "': ");
+      ABSL_RETURN_IF_ERROR(AddUnshapedInput(*port, elements, data, message));
+    } else if (!is_nested && key == "parameters" && value.is_object()) {
+      ABSL_RETURN_IF_ERROR(
+          ReadFlatMembers(value.get_object().value_unsafe(), ports, /*is_nested=*/true, message));
+    } else if (!is_nested && key == "id" && value.is_string()) {
+      message.fields.set_id(value.get_string().value_unsafe());
+    } else if (value.is_array() || value.is_object() || value.is_null()) {
+      return InvalidArgument(
+          "'", key,
+          "' is no input of the model, and a parameter must be a string, a number or a bool");
+    } else {
+      ReadParameter(value, (*message.fields.mutable_parameters())[std::string(key)]);
     }
   }
   return absl::OkStatus();
@@ -124,9 +177,9 @@ absl::Status ReadInput(dom::object object, inference::ModelInferRequest::InferIn
     return absl::OkStatus();
   }
   ABSL_ASSIGN_OR_RETURN(const DataType type, ParseProtocolName(tensor.datatype()));
-  ABSL_ASSIGN_OR_RETURN(const dom::array data, Read<dom::array>(object, "data"));
+  ABSL_RETURN_IF_ERROR(Read<dom::array>(object, "data").status());
   std::string& bytes = *message.fields.add_raw_input_contents();
-  ABSL_RETURN_IF_ERROR(AppendData(data, type, bytes));
+  ABSL_RETURN_IF_ERROR(AppendData(object["data"].value_unsafe(), type, bytes).status());
   message.raw.emplace_back(bytes);
   return absl::OkStatus();
 }
@@ -170,6 +223,46 @@ absl::StatusOr<InferMessage> ParseInferRequest(std::string_view json, std::strin
     ABSL_RETURN_IF_ERROR(ReadTensor(item, *request.add_outputs()).status());
   }
   return message;
+}
+
+absl::StatusOr<InferMessage> ParseRawRequest(std::string_view body, const Ports& ports) {
+  const auto is_needed = [](const Port& port) { return port.is_shown() && !port.is_optional; };
+  const auto port = std::ranges::find_if(ports.inputs, is_needed);
+  if (std::ranges::count_if(ports.inputs, is_needed) != 1 ||
+      std::ranges::count(port->type.shape, kOpen) > (port->has_batch_axis ? 2 : 1)) {
+    return InvalidArgument(
+        "an Inference-Header-Content-Length of 0 needs a model of one input with at most one open "
+        "axis; "
+        "describe the inputs in JSON");
+  }
+  InferMessage message;
+  (*message.fields.mutable_parameters())["binary_data_output"].set_bool_param(true);
+  const DataType type = port->type.data_type;
+  const int64_t elements = type == DataType::kString ? 1 : std::ssize(body) / ElementBytes(type);
+  if (type == DataType::kString) {
+    AppendPacked(body, *message.fields.add_raw_input_contents());
+    body = message.fields.raw_input_contents(0);
+  }
+  ABSL_RETURN_IF_ERROR(AddUnshapedInput(*port, elements, body, message));
+  return message;
+}
+
+absl::StatusOr<InferMessage> ParseGenerateRequest(std::string_view json, const Ports& ports) {
+  dom::parser parser;
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
+  InferMessage message;
+  ABSL_RETURN_IF_ERROR(ReadFlatMembers(body, ports, /*is_nested=*/false, message));
+  return message;
+}
+
+absl::StatusOr<inference::RepositoryModelUnloadRequest> ParseUnloadRequest(std::string_view json) {
+  dom::parser parser;
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
+  inference::RepositoryModelUnloadRequest request;
+  if (bool dependents = false;
+      body["parameters"]["unload_dependents"].get(dependents) == simdjson::SUCCESS)
+    (*request.mutable_parameters())["unload_dependents"].set_bool_param(dependents);
+  return request;
 }
 
 absl::StatusOr<inference::RepositoryModelLoadRequest> ParseLoadRequest(std::string_view json) {

@@ -1,12 +1,11 @@
 #include "server/api/http/routes.h"
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "google/protobuf/util/json_util.h"
+#include "server/api/http/inference_routes.h"
 #include "server/api/http/json_requests.h"
 #include "server/api/http/json_text.h"
-#include "server/api/inference_messages.h"
 #include "server/api/model_messages.h"
 #include "server/api/plan_messages.h"
 #include "server/api/quern_messages.h"
@@ -51,34 +50,9 @@ absl::Status ParseBody(const Call& call, google::protobuf::Message& message) {
                                                      {.ignore_unknown_fields = true});
 }
 
-Answer Infer(const Call& call) {
-  // What the parser's tree and the message may take for each byte.
-  constexpr int64_t kParsedBytes = 16;
-  const std::string_view body = call.request.body;
-  size_t json_bytes = body.size();
-  if (const std::string& header = call.request.json_bytes;
-      !header.empty() && (!absl::SimpleAtoi(header, &json_bytes) || json_bytes > body.size())) {
-    return InvalidArgument("expected an Inference-Header-Content-Length of at most ", body.size(),
-                           ", got '", header, "'");
-  }
-  if (json_bytes == 0 && !body.empty()) {
-    return InvalidArgument(
-        "an Inference-Header-Content-Length of 0 is not supported; describe the inputs in JSON");
-  }
-  ABSL_RETURN_IF_ERROR(CheckStartsAsObject(body.substr(0, json_bytes)));
-  ABSL_ASSIGN_OR_RETURN(Reservation tree,
-                        call.memory().Reserve(json_bytes * kParsedBytes, "the parsed JSON"));
-  ABSL_ASSIGN_OR_RETURN(InferMessage message,
-                        ParseInferRequest(body.substr(0, json_bytes), body.substr(json_bytes)));
-  tree.reset();
-  ABSL_ASSIGN_OR_RETURN(message.reservation,
-                        ReserveParsed(message.fields, json_bytes, call.memory()));
-  message.fields.set_model_name(call.name);
-  message.fields.set_model_version(call.version);
-  ABSL_ASSIGN_OR_RETURN(InferReply reply, InferCall(call.core, message, call.memory(),
-                                                    call.request.caller, /*may_block=*/true)
-                                              .Finish());
-  return HttpReply::Inferred(message.fields, std::move(reply), call.memory());
+template <Answer (*kServe)(Core&, const HttpRequest&, const ModelInPath&)>
+Answer RunModel(const Call& call) {
+  return kServe(call.core, call.request, {call.name, call.version});
 }
 
 Answer ListModels(const Call& call) {
@@ -101,6 +75,15 @@ Answer LoadModel(const Call& call) {
                         ReserveParsed(request, std::ssize(call.json()), call.memory()));
   request.set_model_name(call.name);
   return Done(Load(call.core.models, std::move(request), std::move(parsed), call.request.caller));
+}
+
+Answer UnloadModel(const Call& call) {
+  // Its body says nothing else, and clients send all sorts.
+  inference::RepositoryModelUnloadRequest request =
+      ParseUnloadRequest(call.json().substr(0, 4096))
+          .value_or(inference::RepositoryModelUnloadRequest());
+  request.set_model_name(call.name);
+  return Done(Unload(call.core.models, request));
 }
 
 Answer ListRegions(const Call& call) {
@@ -146,7 +129,10 @@ struct Route {
 constexpr bool kAwaitsModel = true;
 
 constexpr Route kRoutes[] = {
-    {"POST", "/v2/models/MODEL/infer", Role::kUser, Infer, kAwaitsModel},
+    {"POST", "/v2/models/MODEL/infer", Role::kUser, RunModel<ServeInfer>, kAwaitsModel},
+    {"POST", "/v2/models/MODEL/generate", Role::kUser, RunModel<ServeGenerate>, kAwaitsModel},
+    {"POST", "/v2/models/MODEL/generate_stream", Role::kUser, RunModel<ServeGenerateStream>,
+     kAwaitsModel},
     {"GET", "/v2/health/live", Role::kAnyone, [](const Call&) { return Truth(true); }},
     {"GET", "/v2/health/ready", Role::kAnyone, [](const Call& c) { return Truth(c.core.ready()); }},
     {"GET", "/v2", Role::kUser,
@@ -162,8 +148,7 @@ constexpr Route kRoutes[] = {
      [](const Call& c) { return AsJson(Config(c.core.models, c.name, c.version)); }, kAwaitsModel},
     {"POST", "/v2/repository/index", Role::kUser, ListModels},
     {"POST", "/v2/repository/models/NAME/load", Role::kAdministrator, LoadModel},
-    {"POST", "/v2/repository/models/NAME/unload", Role::kAdministrator,
-     [](const Call& c) { return Done(c.core.models.Unload(c.name)); }},
+    {"POST", "/v2/repository/models/NAME/unload", Role::kAdministrator, UnloadModel},
     {"GET", "/v2/systemsharedmemory/status", Role::kUser, ListRegions},
     {"GET", "/v2/systemsharedmemory/region/NAME/status", Role::kUser, ListRegions},
     {"POST", "/v2/systemsharedmemory/region/NAME/register", Role::kUser, RegisterRegion},

@@ -25,7 +25,7 @@ AbiList<QuernAttribute> ToAbi(const Attributes& attributes, const Operator* op) 
 
 QuernTensor ToAbi(DataType type, const Dims& shape, bool constant) {
   return {.struct_size = sizeof(QuernTensor),
-          .data_type = type.storage(),
+          .data_type = type == DataType::kString ? DataType::kInt64 : type.storage(),
           .flags = constant ? uint32_t{QUERN_TENSOR_CONSTANT} : 0,
           .rank = shape.size(),
           .shape = shape.data(),

@@ -16,7 +16,21 @@ Datum::Datum(Tensor constant)
 
 Datum::Datum(Output output)
     : type_(output.type), output_(std::make_shared<Output>(std::move(output))) {
-  data_ = output_->data.data();
+  data_ = output_->bytes().data();
+}
+
+Datum Datum::State(std::shared_ptr<Output> kept) {
+  Datum datum(kept->type, kept->bytes().data());
+  datum.is_state_ = true;
+  datum.output_ = std::move(kept);
+  return datum;
+}
+
+absl::Status Datum::MakeRowMajor(MemoryBudget& memory) {
+  if (growing() == nullptr) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(Output copy, output_->Copy(memory, "a copy of a state"));
+  *this = Datum(std::move(copy));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Datum> Datum::Sequence(std::vector<Datum> elements, MemoryBudget& memory) {
@@ -30,6 +44,8 @@ absl::StatusOr<Datum> Datum::Sequence(std::vector<Datum> elements, MemoryBudget&
 }
 
 absl::StatusOr<Datum> Datum::Filled(TensorType type, int value, MemoryBudget& memory) {
+  // Zeros are empty strings, whether they are read as packed or as numbered.
+  if (type.data_type == DataType::kString) value = 0;
   const TensorType scalar{type.data_type, {}};
   const Tensor element = IsFloat(type.data_type)
                              ? *Tensor::FromDoubles(scalar, {{static_cast<double>(value)}})
@@ -59,6 +75,8 @@ std::string Datum::ToString() const {
 absl::StatusOr<Output> Datum::TakeOutput(MemoryBudget& memory) && {
   const Datum self = std::move(*this);
   if (self.output_.use_count() == 1) return std::move(*self.output_);
+  if (self.growing() != nullptr)
+    return Output{.type = self.type_, .growing = self.output_->growing};
   Output copy{self.type_};
   ABSL_RETURN_IF_ERROR(copy.Allocate(memory, "an output"));
   std::ranges::copy(self.bytes(), copy.data.begin());

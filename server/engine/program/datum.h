@@ -16,6 +16,8 @@ class Datum {
   Datum(TensorType type, const void* data) : type_(std::move(type)), data_(data) {}
   explicit Datum(Tensor constant);
   explicit Datum(Output output);
+  // One that a sequence keeps. A stage may extend it, and never changes what it has.
+  static Datum State(std::shared_ptr<Output> kept);
   // The memory that lists the elements counts too, so that a loop cannot grow one without bound.
   static absl::StatusOr<Datum> Sequence(std::vector<Datum> elements, MemoryBudget& memory);
   static absl::StatusOr<Datum> Filled(TensorType type, int value, MemoryBudget& memory);
@@ -29,11 +31,15 @@ class Datum {
 
   // These are for a tensor.
   const TensorType& type() const { return type_; }
-  const void* data() const { return data_; }
+  const void* data() const { return output_ ? output_->bytes().data() : data_; }
   std::string_view bytes() const {
-    return {static_cast<const char*>(data_), static_cast<size_t>(type_.bytes())};
+    return {static_cast<const char*>(data()), static_cast<size_t>(type_.bytes())};
   }
-  // It moves the data if nothing else has it, and otherwise copies it.
+  // Null if the data is row-major.
+  const GrowingTensor* growing() const { return output_ ? output_->growing.get() : nullptr; }
+  bool may_grow() const { return is_state_ || growing() != nullptr; }
+  absl::Status MakeRowMajor(MemoryBudget& memory);
+  // It moves the data if nothing else has it, and otherwise copies it. A growing tensor is shared.
   absl::StatusOr<Output> TakeOutput(MemoryBudget& memory) &&;
 
   // These are for a sequence. The second likewise moves or copies the list.
@@ -50,6 +56,7 @@ class Datum {
 
   TensorType type_;
   const void* data_ = nullptr;
+  bool is_state_ = false;
   // At most one of these is set.
   std::shared_ptr<Output> output_;
   std::shared_ptr<const Tensor> constant_;

@@ -2,6 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "server/engine/program/containers.h"
+#include "server/engine/program/text_nodes.h"
 
 namespace quern {
 namespace {
@@ -84,28 +85,42 @@ absl::Status Interpreter::OnceThereIsRoom(Turn::Work attempt) {
   return status;
 }
 
-absl::StatusOr<Data> Interpreter::RunStage(const Part& part, const Data& inputs) {
-  const absl::Time start = absl::Now();
+absl::StatusOr<StageSignature> Interpreter::SignatureFor(const Part& part, Data& inputs) const {
   StageSignature signature;
   signature.shapes.reserve(inputs.size());
-  std::vector<const void*> addresses;
-  addresses.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    signature.shapes.push_back(inputs[i].type().shape);
-    addresses.push_back(inputs[i].data());
-    if (part.decides_shape[i]) signature.data[i] = inputs[i].bytes();
+    Datum& input = inputs[i];
+    signature.shapes.push_back(input.type().shape);
+    // An accelerator gets a copy of each input anyway.
+    if (part.decides_shape[i] || context_.accelerator != nullptr) {
+      ABSL_RETURN_IF_ERROR(input.MakeRowMajor(memory()));
+    } else if (input.may_grow()) {
+      signature.growing[i] = input.growing() ? input.growing()->axis() : 0;
+    }
+    if (part.decides_shape[i]) signature.data[i] = input.bytes();
   }
+  return signature;
+}
+
+absl::StatusOr<Data> Interpreter::RunStage(const Part& part, Data inputs) {
+  const absl::Time start = absl::Now();
+  ABSL_ASSIGN_OR_RETURN(const StageSignature signature, SignatureFor(part, inputs));
   ABSL_ASSIGN_OR_RETURN(const SharedPlan plan, PlanFor(*part.plans, signature));
   planning_time_ += absl::Now() - start;
+  const auto prefix_of = [&](size_t input) {
+    return GrowingTensor::Prefix{inputs[input].bytes(), inputs[input].growing()};
+  };
   Data results;
   ABSL_RETURN_IF_ERROR(OnceThereIsRoom([&]() -> absl::Status {
-    absl::StatusOr<std::vector<Output>> outputs = plan->AllocateOutputs(memory());
+    absl::StatusOr<std::vector<Output>> outputs = plan->AllocateOutputs(memory(), prefix_of);
     if (absl::IsResourceExhausted(outputs.status())) {
       EndTurn();
       context_.MakeRoom();
-      outputs = plan->AllocateOutputs(memory());
+      outputs = plan->AllocateOutputs(memory(), prefix_of);
     }
     ABSL_RETURN_IF_ERROR(outputs.status());
+    std::vector<const void*> addresses(inputs.size());
+    std::ranges::transform(inputs, addresses.begin(), &Datum::data);
     ABSL_RETURN_IF_ERROR(Execute(*part.plans, *plan, addresses, *outputs));
     results.reserve(outputs->size());
     for (Output& output : *outputs) results.emplace_back(std::move(output));
@@ -125,7 +140,7 @@ absl::StatusOr<Data> Interpreter::RunIf(const Part& part, Data inputs) {
   ABSL_RETURN_IF_ERROR(Skip(part.bodies[1 - taken], inputs_of(1 - taken)));
   Data own(inputs_of(taken).begin(), inputs_of(taken).end());
   inputs.clear();
-  return Run(part.bodies[taken], std::move(own));
+  return RunRoutine(part.bodies[taken], std::move(own));
 }
 
 absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
@@ -146,12 +161,13 @@ absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
     Data arguments = inputs;
     arguments[0] = Datum::Scalar(trip);
     for (size_t i = 0; i < carried; ++i) arguments[2 + i] = std::exchange(results[i], {});
-    ABSL_ASSIGN_OR_RETURN(Data given, Run(part.bodies[0], std::move(arguments)),
+    ABSL_ASSIGN_OR_RETURN(Data given, RunRoutine(part.bodies[0], std::move(arguments)),
                           _.SetPrepend() << "trip " << trip << ": ");
     ABSL_ASSIGN_OR_RETURN(goes_on, given[0].Bool());
     for (size_t i = 0; i < carried; ++i) results[i] = std::move(given[1 + i]);
     for (size_t i = carried; i < results.size(); ++i) {
       Data stack = std::move(results[i]).TakeElements();
+      ABSL_RETURN_IF_ERROR(given[1 + i].MakeRowMajor(memory()));
       stack.push_back(std::move(given[1 + i]));
       ABSL_ASSIGN_OR_RETURN(results[i], Datum::Sequence(std::move(stack), memory()));
     }
@@ -177,7 +193,7 @@ absl::StatusOr<Data> Interpreter::RunDeferred(const Part& part, Data inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!part.host->inputs[i].constant) arguments.push_back(std::move(inputs[i]));
   }
-  return Run(*routine, std::move(arguments));
+  return RunRoutine(*routine, std::move(arguments));
 }
 
 absl::StatusOr<Data> Interpreter::RunHostNode(const Part& part, Data inputs) {
@@ -188,8 +204,17 @@ absl::StatusOr<Data> Interpreter::RunHostNode(const Part& part, Data inputs) {
     if (node.op->host_action == HostAction::kIf) return RunIf(part, std::move(inputs));
     if (node.op->host_action == HostAction::kLoop) return RunLoop(part, std::move(inputs));
     const absl::Time start = absl::Now();
+    for (Datum& input : inputs) ABSL_RETURN_IF_ERROR(input.MakeRowMajor(memory()));
     Data results(1);
-    ABSL_ASSIGN_OR_RETURN(results[0], RunContainerNode(node, std::move(inputs), memory()));
+    if (node.op->host_action >= HostAction::kPickStrings) {
+      // It may take long on this one thread, and others can use the team meanwhile.
+      EndTurn();
+      const auto proceed = [&] { return Proceed(); };
+      const TextRunner runner{strings(), memory(), proceed, context_.engine.limits().image_pixels};
+      ABSL_ASSIGN_OR_RETURN(results, runner.Run(node, inputs));
+    } else {
+      ABSL_ASSIGN_OR_RETURN(results[0], RunContainerNode(node, std::move(inputs), memory()));
+    }
     itinerary_.Add(part.host, absl::Now() - start);
     return results;
   };
@@ -199,6 +224,23 @@ absl::StatusOr<Data> Interpreter::RunHostNode(const Part& part, Data inputs) {
 }
 
 absl::StatusOr<Data> Interpreter::Run(const Routine& routine, Data inputs) {
+  const auto holds_strings = [](const Datum& datum) {
+    return datum.is_tensor() && datum.type().data_type == DataType::kString;
+  };
+  for (Datum& input : inputs) {
+    if (!holds_strings(input)) continue;
+    ABSL_ASSIGN_OR_RETURN(input, strings().Unpack(input));
+  }
+  ABSL_ASSIGN_OR_RETURN(Data results, RunRoutine(routine, std::move(inputs)));
+  for (Datum& result : results) {
+    if (!holds_strings(result)) continue;
+    ABSL_RETURN_IF_ERROR(result.MakeRowMajor(memory()));
+    ABSL_ASSIGN_OR_RETURN(result, strings().Pack(result));
+  }
+  return results;
+}
+
+absl::StatusOr<Data> Interpreter::RunRoutine(const Routine& routine, Data inputs) {
   ABSL_RETURN_IF_ERROR(routine.failure);
   Data slots = std::move(inputs);
   slots.resize(routine.slot_count);

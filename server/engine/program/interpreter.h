@@ -2,6 +2,7 @@
 
 #include "server/engine/program/itinerary.h"
 #include "server/engine/program/routine.h"
+#include "server/engine/program/string_table.h"
 
 namespace quern {
 
@@ -21,7 +22,8 @@ class Interpreter {
         priority_(Priority::kRequest, &has_left_, expected) {}
   virtual ~Interpreter() = default;
 
-  // Takes a datum for each input and variable, and gives one for each of the routine's results.
+  // Takes a datum for each input and variable, and gives one for each of the routine's results. In
+  // both, strings are packed.
   absl::StatusOr<Data> Run(const Routine& routine, Data inputs);
 
   Itinerary& itinerary() { return itinerary_; }
@@ -44,6 +46,8 @@ class Interpreter {
   // A loop ends after this many trips, whatever its condition.
   virtual int64_t MaxTrips() const { return INT64_MAX; }
 
+  // As Run, but with strings numbered.
+  absl::StatusOr<Data> RunRoutine(const Routine& routine, Data inputs);
   absl::Status Proceed();
   MemoryBudget& memory() const {
     return request_memory_ ? *request_memory_ : context_.engine.cpu().memory();
@@ -54,7 +58,9 @@ class Interpreter {
 
   // Tries again while other requests have the memory that it needs, and may yet give it back.
   absl::Status OnceThereIsRoom(Turn::Work attempt);
-  absl::StatusOr<Data> RunStage(const Part& part, const Data& inputs);
+  absl::StatusOr<Data> RunStage(const Part& part, Data inputs);
+  absl::StatusOr<StageSignature> SignatureFor(const Part& part, Data& inputs) const;
+  StringTable& strings() { return strings_ ? *strings_ : strings_.emplace(memory()); }
   absl::StatusOr<Data> RunHostNode(const Part& part, Data inputs);
   absl::StatusOr<Data> RunIf(const Part& part, Data inputs);
   absl::StatusOr<Data> RunLoop(const Part& part, Data inputs);
@@ -68,6 +74,7 @@ class Interpreter {
   std::optional<CpuTurn> turn_;
   absl::Time asked_ = absl::InfinitePast();
   Itinerary itinerary_;
+  std::optional<StringTable> strings_;
   absl::Duration planning_time_, queueing_time_;
 };
 

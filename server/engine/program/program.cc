@@ -192,7 +192,9 @@ Interpreter::Data Program::Placed::Arguments(const Inputs& inputs) const {
   arguments.reserve(routine.slot_count);
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const ValueId id = graph.inputs[i];
-    if (inputs.data[i] != nullptr) {
+    if (const auto state = inputs.states.find(i); state != inputs.states.end()) {
+      arguments.push_back(Datum::State(state->second));
+    } else if (inputs.data[i] != nullptr) {
       arguments.emplace_back(TensorType{graph.values[id].type.data_type, inputs.signature[i]},
                              inputs.data[i]);
     } else {
@@ -244,7 +246,7 @@ absl::StatusOr<Program::Result> Program::RunOnDevice(const Inputs& inputs,
       return InvalidArgument("output '", declared.name, "' is declared as ",
                              declared.type.data_type, ", but came out as ", results[i].ToString());
     }
-    output_bytes += results[i].type().bytes();
+    if (results[i].growing() == nullptr) output_bytes += results[i].type().bytes();
   }
   if (output_bytes > caller.max_output_bytes) {
     return absl::ResourceExhaustedError(absl::StrCat("the outputs take ", FormatBytes(output_bytes),
@@ -257,6 +259,9 @@ absl::StatusOr<Program::Result> Program::RunOnDevice(const Inputs& inputs,
                 .queueing = interpreter.queueing_time(),
                 .usage = interpreter.usage()};
   for (size_t i = 0; i < results.size(); ++i) {
+    if (i >= graph_.outputs.size()) {
+      ABSL_RETURN_IF_ERROR(results[i].MakeRowMajor(caller.memory));
+    }
     ABSL_ASSIGN_OR_RETURN(Output output, std::move(results[i]).TakeOutput(caller.memory));
     if (i < graph_.outputs.size()) {
       result.outputs.push_back(std::move(output));

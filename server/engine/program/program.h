@@ -23,10 +23,14 @@ class Program {
                                                          std::string name = "a graph",
                                                          PassObserver after_pass = nullptr);
 
-  // Each input must have the graph's type and the signature's size. One that is left out is null.
+  // Each input must have the graph's type and the signature's size, and strings are packed. One
+  // that is left out is null.
   struct Inputs {
     Signature signature;
     std::vector<const void*> data;
+    // By position, the inputs that a sequence keeps, which stand in for `data`. An output that
+    // appends to one comes back as a growing tensor.
+    std::map<size_t, std::shared_ptr<Output>> states;
   };
   struct WarmUp {
     std::string name;

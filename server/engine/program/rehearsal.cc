@@ -48,7 +48,7 @@ absl::Status Rehearsal::Execute(PlanCache& /*stage*/, const Plan& plan,
 absl::Status Rehearsal::Skip(const Routine& body, std::span<const Datum> inputs) {
   if (!script_.is_made_up) return absl::OkStatus();
   may_have_been_misled_ = true;
-  const absl::Status status = Run(body, {inputs.begin(), inputs.end()}).status();
+  const absl::Status status = RunRoutine(body, {inputs.begin(), inputs.end()}).status();
   return EndsLoad(status) ? status : absl::OkStatus();
 }
 

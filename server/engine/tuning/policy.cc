@@ -32,6 +32,14 @@ bool* FindSwitch(Policy& policy, std::string_view name) {
   return name == "reproducible" ? &policy.reproducible : nullptr;
 }
 
+// Null if no such option is a duration.
+absl::Duration* FindDuration(Policy& policy, std::string_view name) {
+  if (name == "tuning_budget") return &policy.tuning_budget;
+  if (name == "plan_idle_time") return &policy.plan_idle_time;
+  if (name == "sequence_idle_time") return &policy.sequence_idle_time;
+  return name == "hang_time" ? &policy.hang_time : nullptr;
+}
+
 absl::Status Set(Policy& policy, std::string_view name, const std::string& value) {
   if (name == "device") {
     policy.device = value;
@@ -45,10 +53,9 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
     ABSL_ASSIGN_OR_RETURN(policy.forbidden, ParseKinds(value));
   } else if (name == "workspace_limit") {
     ABSL_ASSIGN_OR_RETURN(policy.workspace_limit_bytes, ParseBytes(value));
-  } else if (name == "tuning_budget" || name == "plan_idle_time") {
-    absl::Duration& time = name == "tuning_budget" ? policy.tuning_budget : policy.plan_idle_time;
-    if (!absl::ParseDuration(value, &time) || time < absl::ZeroDuration() ||
-        time > absl::Hours(1e5)) {
+  } else if (absl::Duration* time = FindDuration(policy, name)) {
+    if (!absl::ParseDuration(value, time) || *time < absl::ZeroDuration() ||
+        *time > absl::Hours(1e5)) {
       return InvalidArgument("expected a duration such as 30s, got '", value, "'");
     }
   } else if (bool* flag = FindSwitch(policy, name)) {
@@ -56,6 +63,8 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
       return InvalidArgument("expected true or false, got '", value, "'");
   } else if (name == "disable_passes") {
     policy.disabled_passes = value;
+  } else if (name == "state") {
+    policy.state = value;
   } else if (name == "shapes") {
     policy.shapes = value;
   } else if (absl::ConsumePrefix(&name, "pin.")) {
@@ -63,8 +72,8 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
   } else {
     return InvalidArgument(
         "expected one of device, fallback, precision, tuning, require, forbid, workspace_limit, "
-        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, disable_passes, poison and "
-        "pin.NODE");
+        "tuning_budget, reproducible, shapes, plan_idle_time, optimize, disable_passes, poison, "
+        "state, sequence_idle_time, hang_time and pin.NODE");
   }
   return absl::OkStatus();
 }

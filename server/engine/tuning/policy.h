@@ -49,6 +49,13 @@ struct Policy {
   bool poison = false;
   // As ParsePassNames reads them.
   std::string disabled_passes;
+
+  // The engine reads none of these, which concern how a model is served.
+  // The pairs of input and output that each sequence keeps, and for how long while it is idle.
+  std::string state;
+  absl::Duration sequence_idle_time = absl::Minutes(1);
+  // How long a Python worker that has work may be silent.
+  absl::Duration hang_time = absl::Minutes(5);
 };
 
 }  // namespace quern

@@ -72,6 +72,13 @@ bool RequestQueue::Remove(const QueuedRequest& request) {
   return true;
 }
 
+std::vector<QueuedRequest*> RequestQueue::Requests() const {
+  std::vector<QueuedRequest*> all;
+  for (const auto& [level, waiting] : levels_)
+    all.insert(all.end(), waiting.begin(), waiting.end());
+  return all;
+}
+
 RequestQueue::Batch RequestQueue::Next(absl::Time now) const {
   QueuedRequest* const first = levels_.begin()->second.front();
   if (rules_.max_batch == 0) return {{first}, first->arrival};

@@ -51,6 +51,7 @@ class RequestQueue {
   absl::Status Push(QueuedRequest& request);
   // Returns whether it was there.
   bool Remove(const QueuedRequest& request);
+  std::vector<QueuedRequest*> Requests() const;
   bool empty() const { return size_ == 0; }
 
   struct Batch {

@@ -14,18 +14,25 @@ constexpr absl::Duration kBetweenChecks = absl::Milliseconds(100);
 // Each batch that has made way for a shorter one keeps its memory meanwhile.
 constexpr int kMostFlightsInALane = 4;
 
-// Why it should no longer run.
-absl::Status Lapse(const Scheduler::Job& job) {
-  const absl::Time now = absl::Now();
-  if (now >= job.deadline) return absl::DeadlineExceededError("the deadline passed in the queue");
-  if (now >= job.expiry) {
-    return absl::UnavailableError(absl::StrCat(
-        "the queue timeout of ", absl::FormatDuration(job.expiry - job.arrival), " expired"));
-  }
-  return job.has_left() ? absl::CancelledError("cancelled") : absl::OkStatus();
+absl::Time NextCheckOf(const QueuedRequest& request, absl::Time now) {
+  return std::min({request.deadline, request.expiry, now + kBetweenChecks});
+}
+
+void ReportDone(std::span<QueuedRequest* const> jobs) {
+  for (QueuedRequest* job : jobs) static_cast<Scheduler::Job*>(job)->Done();
 }
 
 }  // namespace
+
+absl::Status Scheduler::Job::Lapse() const {
+  const absl::Time now = absl::Now();
+  if (now >= deadline) return absl::DeadlineExceededError("the deadline passed in the queue");
+  if (now >= expiry) {
+    return absl::UnavailableError(
+        absl::StrCat("the queue timeout of ", absl::FormatDuration(expiry - arrival), " expired"));
+  }
+  return has_left() ? absl::CancelledError("cancelled") : absl::OkStatus();
+}
 
 Scheduler::~Scheduler() {
   const absl::MutexLock lock(mutex_);
@@ -34,39 +41,52 @@ Scheduler::~Scheduler() {
 }
 
 void Scheduler::Submit(Line& line, Job& job, bool may_block) {
-  const absl::MutexLock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   const bool was_empty = line.queue_.empty();
   job.refusal = line.queue_.Push(job);
-  if (!job.refusal.ok()) return job.done.Notify();
+  if (!job.refusal.ok()) {
+    lock.Release();
+    return job.Done();
+  }
   if (was_empty) {
     waiting_lines_.push_back(&line);
     line.served_ = std::max(line.served_, served_);
   }
+  next_check_ = std::min(next_check_, NextCheckOf(job, absl::Now()));
   Dispatch dispatch = NextDispatch();
+  Jobs done;
   if (may_block && std::ranges::count(dispatch.batch.requests, &job) != 0) {
-    Take(dispatch);
+    done = Take(dispatch);
     dispatch = NextDispatch();
   }
   Delegate(dispatch);
+  lock.Release();
+  ReportDone(done);
 }
 
-void Scheduler::Wait(Line& line, Job& job) {
-  while (!job.done.WaitForNotificationWithDeadline(
-      std::min({job.deadline, job.expiry, absl::Now() + kBetweenChecks}))) {
-    const absl::Status lapse = Lapse(job);
-    if (lapse.ok()) continue;
-    if (const absl::MutexLock lock(mutex_); Withdraw(line, job)) {
-      job.refusal = lapse;
-      return Delegate(NextDispatch());
-    }
-    return job.done.WaitForNotification();
-  }
-}
-
-bool Scheduler::Withdraw(Line& line, const QueuedRequest& request) {
-  if (!line.queue_.Remove(request)) return false;
+void Scheduler::Withdraw(Line& line, const QueuedRequest& request) {
+  line.queue_.Remove(request);
   if (line.queue_.empty()) std::erase(waiting_lines_, &line);
-  return true;
+  if (waiting_lines_.empty()) next_check_ = absl::InfiniteFuture();
+}
+
+Scheduler::Jobs Scheduler::WithdrawLapsed() {
+  Jobs lapsed;
+  const absl::Time now = absl::Now();
+  if (now < next_check_) return lapsed;
+  next_check_ = absl::InfiniteFuture();
+  for (Line* line : std::vector(waiting_lines_)) {
+    for (QueuedRequest* request : line->queue_.Requests()) {
+      Job& job = static_cast<Job&>(*request);
+      job.refusal = job.Lapse();
+      if (job.refusal.ok()) {
+        next_check_ = std::min(next_check_, NextCheckOf(job, now));
+      } else {
+        Withdraw(*line, *lapsed.emplace_back(request));
+      }
+    }
+  }
+  return lapsed;
 }
 
 Scheduler::Flight Scheduler::Describe(Line& line, const RequestQueue::Batch& batch,
@@ -109,6 +129,7 @@ absl::Time Scheduler::WhenThereIsRoom(const Flight& flight, bool is_complete) co
 Scheduler::Dispatch Scheduler::NextDispatch() const {
   Dispatch dispatch;
   if (waiting_lines_.empty()) return dispatch;
+  dispatch.batch.due = next_check_;
   const absl::Time now = absl::Now();
   for (Line* line : waiting_lines_) {
     const Line* chosen = dispatch.flight.line;
@@ -134,7 +155,7 @@ void Scheduler::Delegate(const Dispatch& dispatch) {
   threads_.emplace_back([this] { Serve(); });
 }
 
-void Scheduler::Take(const Dispatch& dispatch) {
+Scheduler::Jobs Scheduler::Take(const Dispatch& dispatch) {
   Line& line = *dispatch.flight.line;
   for (const QueuedRequest* request : dispatch.batch.requests) Withdraw(line, *request);
   served_ = std::max(served_, line.served_);
@@ -146,7 +167,7 @@ void Scheduler::Take(const Dispatch& dispatch) {
   std::vector<Job*> wanted;
   for (QueuedRequest* request : dispatch.batch.requests) {
     auto* job = static_cast<Job*>(request);
-    job->refusal = Lapse(*job);
+    job->refusal = job->Lapse();
     if (job->refusal.ok()) wanted.push_back(job);
   }
   const std::optional<Effort> effort =
@@ -159,22 +180,26 @@ void Scheduler::Take(const Dispatch& dispatch) {
   if (effort) line.efforts_.Record(dispatch.flight.size_class, *effort);
   if (!wanted.empty()) line.queue_.ObserveEnd(dispatch.batch.due, end, line.running_);
   --line.running_;
-  // Last, since the line may go with its jobs.
-  for (QueuedRequest* request : dispatch.batch.requests) static_cast<Job*>(request)->done.Notify();
+  return dispatch.batch.requests;
 }
 
 void Scheduler::Serve() {
   const absl::MutexLock lock(mutex_);
   while (!stopping_) {
-    if (const Dispatch dispatch = NextDispatch(); dispatch.flight.line != nullptr) {
-      --idle_threads_;
-      Take(dispatch);
-      ++idle_threads_;
-    } else {
+    Jobs done = WithdrawLapsed();
+    const Dispatch dispatch = NextDispatch();
+    if (done.empty() && dispatch.flight.line == nullptr) {
       alarm_ = std::min(alarm_, dispatch.batch.due);
       changed_.WaitWithDeadline(&mutex_, dispatch.batch.due);
       alarm_ = absl::InfiniteFuture();
+      continue;
     }
+    --idle_threads_;
+    if (done.empty()) done = Take(dispatch);
+    mutex_.unlock();
+    ReportDone(done);
+    mutex_.lock();
+    ++idle_threads_;
   }
 }
 

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "server/models/scheduling/effort_log.h"
 #include "server/models/scheduling/request_queue.h"
 
@@ -18,11 +17,17 @@ namespace quern {
 class Scheduler {
  public:
   struct Job : QueuedRequest {
-    // Any thread may call it, until Wait returns.
+    virtual ~Job() = default;
+    // Called once, on any thread, when it has run or been refused. The scheduler then touches
+    // neither the job nor its line again.
+    virtual void Done() = 0;
+    // Why it should no longer run.
+    absl::Status Lapse() const;
+
+    // Any thread may call it, until Done.
     std::function<bool()> has_left = [] { return false; };
     // Set if it never ran.
     absl::Status refusal;
-    absl::Notification done;
   };
 
   // One model's. It must outlive its jobs.
@@ -52,10 +57,10 @@ class Scheduler {
 
   // With `may_block`, a job that finds the device free runs here, which saves two wake-ups.
   void Submit(Line& line, Job& job, bool may_block);
-  // Must follow Submit. Returns once the job has run or been refused.
-  void Wait(Line& line, Job& job);
 
  private:
+  using Jobs = std::vector<QueuedRequest*>;
+
   // A batch that is running, or is about to.
   struct Flight {
     absl::Duration Length(absl::Time now) const { return std::max(expected.work, now - start); }
@@ -80,8 +85,10 @@ class Scheduler {
   Dispatch NextDispatch() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   // Has a thread of the scheduler's see to it, now or when it is due.
   void Delegate(const Dispatch& dispatch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Take(const Dispatch& dispatch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool Withdraw(Line& line, const QueuedRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // These two return the jobs that are done.
+  Jobs Take(const Dispatch& dispatch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Jobs WithdrawLapsed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Withdraw(Line& line, const QueuedRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Serve();
 
   const int lanes_;
@@ -92,6 +99,8 @@ class Scheduler {
   std::vector<Line*> waiting_lines_ ABSL_GUARDED_BY(mutex_);
   // What the line that last started had been served. One that was idle catches up to it.
   absl::Duration served_ ABSL_GUARDED_BY(mutex_);
+  // When a waiting job may next have lapsed.
+  absl::Time next_check_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   // Some idle thread wakes by then.
   absl::Time alarm_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   int idle_threads_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -1,5 +1,6 @@
 #include <list>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -112,6 +113,13 @@ TEST(EffortLog, ScalesFromTheNearestClassAndDoubtsAnOutlier) {
   EXPECT_EQ(log.Expect(10).work, Milliseconds(16));
 }
 
+struct AwaitedJob : Scheduler::Job {
+  void Done() override { done.Notify(); }
+  void Wait() const { done.WaitForNotification(); }
+
+  absl::Notification done;
+};
+
 class SchedulerTest : public testing::Test {
  protected:
   Scheduler::Line LineNamed(char name) {
@@ -122,8 +130,8 @@ class SchedulerTest : public testing::Test {
               return std::nullopt;
             }};
   }
-  Scheduler::Job& Submit(Scheduler::Line& line, absl::Time deadline = absl::InfiniteFuture()) {
-    Scheduler::Job& job = jobs_.emplace_back();
+  AwaitedJob& Submit(Scheduler::Line& line, absl::Time deadline = absl::InfiniteFuture()) {
+    AwaitedJob& job = jobs_.emplace_back();
     job.deadline = deadline;
     scheduler_.Submit(line, job, /*may_block=*/false);
     return job;
@@ -131,7 +139,7 @@ class SchedulerTest : public testing::Test {
 
   absl::Notification started_, gate_;
   std::string order_;
-  std::list<Scheduler::Job> jobs_;
+  std::list<AwaitedJob> jobs_;
   Scheduler scheduler_{1, Scheduler::Lanes::kStreams};
 };
 
@@ -141,22 +149,23 @@ TEST_F(SchedulerTest, ANewcomerDoesNotWaitBehindAnotherModelsBacklog) {
   started_.WaitForNotification();
   Submit(quiet);
   gate_.Notify();
-  for (Scheduler::Job& job : jobs_) scheduler_.Wait(&job == &jobs_.back() ? quiet : busy, job);
+  for (AwaitedJob& job : jobs_) job.Wait();
   EXPECT_EQ(order_, "bqbbb");
 }
 
 TEST_F(SchedulerTest, ALapsedJobIsRefusedWhileTheDeviceIsStillBusy) {
   Scheduler::Line line = LineNamed('a');
-  Scheduler::Job& running = Submit(line);
+  AwaitedJob& running = Submit(line);
   started_.WaitForNotification();
-  Scheduler::Job& late = Submit(line, absl::Now());
-  scheduler_.Wait(line, late);
+  AwaitedJob& late = Submit(line, absl::Now());
+  late.Wait();
   EXPECT_TRUE(absl::IsDeadlineExceeded(late.refusal));
-  Scheduler::Job& abandoned = Submit(line);
+  AwaitedJob& abandoned = jobs_.emplace_back();
   abandoned.has_left = [] { return true; };
+  scheduler_.Submit(line, abandoned, /*may_block=*/false);
   gate_.Notify();
-  scheduler_.Wait(line, running);
-  scheduler_.Wait(line, abandoned);
+  running.Wait();
+  abandoned.Wait();
   EXPECT_TRUE(absl::IsCancelled(abandoned.refusal));
   EXPECT_EQ(order_, "a");
 }
@@ -164,8 +173,7 @@ TEST_F(SchedulerTest, ALapsedJobIsRefusedWhileTheDeviceIsStillBusy) {
 // Each job runs until it is let go, and then reports that it took a second.
 class CoreSchedulerTest : public testing::Test {
  protected:
-  struct HeldJob : Scheduler::Job {
-    Scheduler::Line* line;
+  struct HeldJob : AwaitedJob {
     absl::Notification started, let_go;
     size_t batch_size = 0;
   };
@@ -181,7 +189,6 @@ class CoreSchedulerTest : public testing::Test {
   }
   HeldJob& Submit(Scheduler::Line& line, uint64_t priority = 0, int64_t input_bytes = 1 << 20) {
     HeldJob& job = jobs_.emplace_back();
-    job.line = &line;
     job.priority = priority;
     job.input_bytes = input_bytes;
     scheduler_.Submit(line, job, /*may_block=*/false);
@@ -195,7 +202,7 @@ class CoreSchedulerTest : public testing::Test {
   }
   void FinishAll() {
     for (HeldJob& job : jobs_) job.let_go.Notify();
-    for (HeldJob& job : jobs_) scheduler_.Wait(*job.line, job);
+    for (HeldJob& job : jobs_) job.Wait();
   }
 
   std::list<HeldJob> jobs_;

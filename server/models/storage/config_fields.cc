@@ -41,6 +41,17 @@ constexpr std::string_view kHonouredFields[] = {
     "instance_group.gpus",
     "default_model_filename",
     "dynamic_batching",
+    "sequence_batching.max_sequence_idle_microseconds",
+    "sequence_batching.control_input",
+    "sequence_batching.direct",
+    "sequence_batching.oldest",
+    "sequence_batching.state",
+    "ensemble_scheduling.step.model_name",
+    "ensemble_scheduling.step.model_version",
+    "ensemble_scheduling.step.input_map",
+    "ensemble_scheduling.step.output_map",
+    "ensemble_scheduling.max_inflight_requests",
+    "model_transaction_policy",
     "parameters",
     "metric_tags",
     "model_warmup",
@@ -81,7 +92,7 @@ void SortSetFields(const pb::Message& message, const std::string& prefix, SetFie
       for (int i = 0; i < reflection.FieldSize(message, field); ++i)
         SortSetFields(reflection.GetRepeatedMessage(message, field, i), path + ".", found);
     } else if (field->message_type() != nullptr && !field->is_repeated() &&
-               field->containing_oneof() == nullptr) {
+               (field->containing_oneof() == nullptr || HasHonouredMember(path))) {
       // An empty message asks for nothing, unless it is one of a choice.
       SortSetFields(reflection.GetMessage(message, field), path + ".", found);
     } else {
@@ -91,11 +102,17 @@ void SortSetFields(const pb::Message& message, const std::string& prefix, SetFie
 }
 
 absl::Status CheckRuntime(const inference::ModelConfig& config) {
+  if (config.has_ensemble_scheduling() != (config.platform() == "ensemble") &&
+      !config.platform().empty())
+    return InvalidArgument("the platform 'ensemble' and ensemble_scheduling must come together");
   for (const std::string& runtime : {config.platform(), config.backend()}) {
-    if (!runtime.empty() && runtime != "quern" && !runtime.starts_with("onnxruntime"))
-      return Unimplemented("Quern runs ONNX models, and this one is for '", runtime, "'");
+    if (!runtime.empty() && runtime != "quern" && runtime != "python" && runtime != "ensemble" &&
+        !runtime.starts_with("onnxruntime"))
+      return Unimplemented("Quern runs ONNX and Python models, and this one is for '", runtime,
+                           "'");
   }
-  if (!config.runtime().empty() && config.runtime() != "libtriton_onnxruntime.so")
+  if (!config.runtime().empty() && config.runtime() != "libtriton_onnxruntime.so" &&
+      config.runtime() != "libtriton_python.so")
     return Unimplemented("Quern does not support the runtime '", config.runtime(), "'");
   return absl::OkStatus();
 }
@@ -112,8 +129,7 @@ absl::Status CheckMetricTag(std::string_view name) {
 }  // namespace
 
 absl::StatusOr<std::set<std::string>> CheckConfigFields(const inference::ModelConfig& config) {
-  // An ensemble is better named by its field than by its platform.
-  ABSL_RETURN_IF_ERROR(config.has_ensemble_scheduling() ? absl::OkStatus() : CheckRuntime(config));
+  ABSL_RETURN_IF_ERROR(CheckRuntime(config));
   SetFields found;
   SortSetFields(config, "", found);
   if (!found.unsupported.empty())

@@ -20,16 +20,6 @@ constexpr char kConfigFile[] = "config.pbtxt";
 // The paths within each version's folder.
 using Versions = std::map<int64_t, std::set<std::string>>;
 
-absl::StatusOr<std::string> ReadSmallFile(const ModelSource& source, const std::string& path) {
-  constexpr int64_t kMaxMebibytes = 16;
-  const auto found = source.file_bytes.find(path);
-  if (found == source.file_bytes.end()) return InvalidArgument("it is not in the model's folder");
-  if (found->second > kMaxMebibytes << 20)
-    return InvalidArgument("expected at most ", kMaxMebibytes, " MiB, got ", found->second,
-                           " bytes");
-  return source.read({path, 0, found->second});
-}
-
 absl::Status ReadConfig(std::string_view name, const ModelSource& source, ModelLayout& layout) {
   inference::ModelConfig& config = layout.config;
   if (source.config_json) {
@@ -60,19 +50,42 @@ absl::StatusOr<std::vector<std::string>> ReadLabels(const ModelSource& source,
   return labels;
 }
 
-absl::StatusOr<Versions> FindVersions(const ModelSource& source) {
+std::optional<int64_t> VersionOf(std::string_view folder) {
+  int64_t version = 0;
+  const bool is_number =
+      absl::SimpleAtoi(folder, &version) && version >= 0 && absl::StrCat(version) == folder;
+  return is_number ? std::optional(version) : std::nullopt;
+}
+
+absl::StatusOr<Versions> FindVersions(const ModelSource& source, bool is_ensemble) {
   Versions versions;
   for (const auto& [path, bytes] : source.file_bytes) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(path, absl::MaxSplits('/', 1));
-    int64_t version = 0;
-    if (absl::SimpleAtoi(parts.first, &version) && version >= 0 &&
-        absl::StrCat(version) == parts.first && !parts.second.empty()) {
-      versions[version].insert(parts.second);
-    }
+    const std::optional<int64_t> version = VersionOf(parts.first);
+    if (version && !parts.second.empty()) versions[*version].insert(parts.second);
   }
+  for (const std::string& folder : source.subfolders) {
+    if (const std::optional<int64_t> version = VersionOf(folder); version && is_ensemble)
+      versions[*version];
+  }
+  // Git and most archives drop an ensemble's empty folder.
+  if (versions.empty() && is_ensemble) versions[1];
   if (versions.empty())
     return InvalidArgument("expected its graph in a version's folder, such as 1/model.onnx");
   return versions;
+}
+
+ModelLayout::Kind KindOf(const inference::ModelConfig& config, const Versions& versions) {
+  if (config.has_ensemble_scheduling()) return ModelLayout::Kind::kEnsemble;
+  const std::set<std::string>& files = versions.rbegin()->second;
+  const bool looks_like_python = config.default_model_filename().empty()
+                                     ? files.contains("model.py") && !files.contains("model.onnx")
+                                     : config.default_model_filename().ends_with(".py");
+  const bool names_none = config.backend().empty() && config.platform().empty();
+  return config.backend() == "python" || config.platform() == "python" ||
+                 (names_none && looks_like_python)
+             ? ModelLayout::Kind::kPython
+             : ModelLayout::Kind::kGraph;
 }
 
 absl::Status KeepServed(const inference::ModelVersionPolicy& policy, Versions& versions,
@@ -112,6 +125,16 @@ absl::StatusOr<std::string> FindGraph(const std::set<std::string>& files,
 
 }  // namespace
 
+absl::StatusOr<std::string> ReadSmallFile(const ModelSource& source, const std::string& path) {
+  constexpr int64_t kMaxMebibytes = 16;
+  const auto found = source.file_bytes.find(path);
+  if (found == source.file_bytes.end()) return InvalidArgument("it is not in the model's folder");
+  if (found->second > kMaxMebibytes << 20)
+    return InvalidArgument("expected at most ", kMaxMebibytes, " MiB, got ", found->second,
+                           " bytes");
+  return source.read({path, 0, found->second});
+}
+
 absl::StatusOr<ModelLayout> ModelLayout::Read(std::string_view name, const ModelSource& source) {
   ModelLayout layout;
   ABSL_RETURN_IF_ERROR(ReadConfig(name, source, layout)).SetPrepend()
@@ -121,13 +144,18 @@ absl::StatusOr<ModelLayout> ModelLayout::Read(std::string_view name, const Model
     ABSL_ASSIGN_OR_RETURN(layout.labels[output.name()], ReadLabels(source, output.label_filename()),
                           _.SetPrepend() << "label file '" << output.label_filename() << "': ");
   }
-  ABSL_ASSIGN_OR_RETURN(Versions versions, FindVersions(source));
+  ABSL_ASSIGN_OR_RETURN(Versions versions,
+                        FindVersions(source, layout.config.has_ensemble_scheduling()));
   ABSL_RETURN_IF_ERROR(KeepServed(layout.config.version_policy(), versions, layout.ignored));
+  layout.kind = KindOf(layout.config, versions);
+  std::string file_name = layout.config.default_model_filename();
+  if (file_name.empty() && layout.kind == Kind::kPython) file_name = "model.py";
   for (const auto& [version, files] : versions) {
-    ABSL_ASSIGN_OR_RETURN(const std::string path,
-                          FindGraph(files, layout.config.default_model_filename()),
+    std::string& path = layout.versions[version];
+    if (layout.kind == Kind::kEnsemble) continue;
+    ABSL_ASSIGN_OR_RETURN(path, FindGraph(files, file_name),
                           _.SetPrepend() << "version " << version << ": ");
-    layout.graphs[version] = absl::StrCat(version, "/", path);
+    path = absl::StrCat(version, "/", path);
   }
   return layout;
 }

@@ -58,7 +58,9 @@ absl::StatusOr<ModelSource> ModelSource::FromFolder(const fs::path& folder) {
     ABSL_ASSIGN_OR_RETURN(const File file, File::Open(folder / range.location, O_RDONLY));
     return file.Read(range.offset, range.length);
   };
-  return ModelSource{std::move(sizes), read};
+  ModelSource source{.file_bytes = std::move(sizes), .read = read, .folder = folder};
+  ABSL_ASSIGN_OR_RETURN(source.subfolders, ListFolder(folder, fs::file_type::directory));
+  return source;
 }
 
 ModelSource ModelSource::FromMemory(std::map<std::string, std::string_view> files) {

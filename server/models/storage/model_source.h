@@ -30,6 +30,10 @@ struct ModelSource {
   std::optional<std::string> config_json;
   // It is a stored upload, so some release has loaded it just as it is.
   bool was_accepted = false;
+  // These two are set only for a model of the repository. The second names the folders in it, even
+  // the empty ones.
+  std::filesystem::path folder;
+  std::set<std::string> subfolders;
 };
 
 // The names in a folder, sorted, of the entries of this type once links are followed.

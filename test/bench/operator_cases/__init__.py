@@ -9,7 +9,8 @@ from bench.operator_cases import (
     movement,
     quantized,
     signals,
+    text,
 )
 
-FAMILIES = control_flow, elementwise, fused, layers, learners, movement, quantized, signals
+FAMILIES = control_flow, elementwise, fused, layers, learners, movement, quantized, signals, text
 CASES = [case for family in FAMILIES for case in family.CASES]

@@ -1,0 +1,45 @@
+#include "server/engine/output.h"
+
+#include <algorithm>
+
+#include "absl/strings/resize_and_overwrite.h"
+
+namespace quern {
+
+absl::Status Output::Allocate(MemoryBudget& memory, std::string_view name) {
+  ABSL_RETURN_IF_ERROR(CheckShape(type.shape));
+  return Allocate(type.bytes(), memory, name);
+}
+
+absl::Status Output::Allocate(int64_t bytes, MemoryBudget& memory, std::string_view name) {
+  ABSL_ASSIGN_OR_RETURN(reservation, memory.Reserve(bytes, absl::StrCat("tensor '", name, "'")));
+  absl::StringResizeAndOverwrite(data, bytes, [](char*, size_t size) { return size; });
+  return absl::OkStatus();
+}
+
+void Output::Zero() { std::fill_n(growing ? growing->address() : data.data(), bytes().size(), 0); }
+
+std::string_view Output::bytes() const {
+  return growing ? std::string_view(growing->address(), growing->bytes()) : data;
+}
+
+void Output::CopyRowMajor(char* to) const {
+  const std::string_view from = bytes();
+  if (!growing || from.empty()) return static_cast<void>(std::ranges::copy(from, to));
+  const int64_t length = type.shape[growing->axis()];
+  const int64_t rows = ElementCount(std::span(type.shape).first(growing->axis()));
+  const int64_t slice_bytes = std::ssize(from) / length / rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < length; ++i)
+      to = std::copy_n(from.data() + (i * rows + row) * slice_bytes, slice_bytes, to);
+  }
+}
+
+absl::StatusOr<Output> Output::Copy(MemoryBudget& memory, std::string_view name) const {
+  Output copy{type};
+  ABSL_RETURN_IF_ERROR(copy.Allocate(std::ssize(bytes()), memory, name));
+  CopyRowMajor(copy.data.data());
+  return copy;
+}
+
+}  // namespace quern
