@@ -10,21 +10,24 @@ import sys
 import traceback
 
 LIBC = ctypes.CDLL(None)
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = 1, -1, -3
 
 
 def refuse(reason: str) -> None:
     """Sends a failure as the channel would, which itself needs what is missing."""
     file = LIBC.memfd_create(b"quern", 0)
-    os.write(file, json.dumps({"failure": f"{sys.executable} {reason}"}).encode())
+    end = os.write(file, json.dumps({"failure": f"{sys.executable} {reason}"}).encode())
     rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file)
-    socket.socket(fileno=3).sendmsg([bytes(8)], [rights])
+    socket.socket(fileno=3).sendmsg([struct.pack("<qq", 0, end)], [rights])
 
 
 def main() -> None:
     # It must keep none of the daemon's ports or locks, and must not outlive it even if it hangs.
     os.closerange(5, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # By default each large array goes back to the system, and the next one pays for its pages.
+    LIBC.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    LIBC.mallopt(M_TRIM_THRESHOLD, 64 << 20)
     if sys.version_info < (3, 10):  # noqa: UP036 (the operator chooses the interpreter)
         return refuse("is older than Python 3.10")
     try:

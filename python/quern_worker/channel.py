@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import json
 import os
 import socket
@@ -15,7 +16,8 @@ import numpy as np
 from quern_worker.tensors import Tensor, deserialize_bytes_tensor, dtype_of, serialize_byte_tensor
 
 Message = dict[str, Any]
-OFFSET = struct.Struct("<q")
+JSON_PLACE = struct.Struct("<qq")
+MOST_REUSED_BYTES = 16 << 20
 ORDERS, NOTICES = 3, 4
 
 
@@ -34,10 +36,9 @@ def _new_shared_file() -> int:
 class Incoming:
     """A context manager. Protobuf's JSON leaves defaults out, and has large integers as text."""
 
-    def __init__(self, descriptor: int, json_offset: int) -> None:
+    def __init__(self, descriptor: int, begin: int, end: int) -> None:
         self._descriptor = descriptor
-        length = os.fstat(descriptor).st_size - json_offset
-        self.message: Message = json.loads(os.pread(descriptor, length, json_offset))
+        self.message: Message = json.loads(os.pread(descriptor, end - begin, begin))
 
     def __enter__(self) -> Incoming:
         return self
@@ -83,18 +84,25 @@ class Outgoing:
 
     def send(self, **message: object) -> None:
         """Any thread may send at any time, since each message is one packet."""
-        text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        if message.get("has_executed") and self._bytes <= MOST_REUSED_BYTES:
+            self._send_in(_reused_file(), message)
+            return
         descriptor = _new_shared_file()
         try:
-            for part in [*self._parts, text]:
-                rest = memoryview(part)
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-            socket.send_fds(_sockets[ORDERS], [OFFSET.pack(self._bytes)], [descriptor])
+            self._send_in(descriptor, message)
         finally:
             os.close(descriptor)
 
+    def _send_in(self, descriptor: int, message: Message) -> None:
+        text, end = json.dumps(message, ensure_ascii=False).encode(errors="replace"), 0
+        for part in [*self._parts, text]:
+            begin = end
+            while end - begin < len(part):
+                end += os.pwrite(descriptor, memoryview(part)[end - begin :], end)
+        socket.send_fds(_sockets[ORDERS], [JSON_PLACE.pack(self._bytes, end)], [descriptor])
 
+
+_reused_file = functools.cache(_new_shared_file)
 _sockets: dict[int, socket.socket] = {}
 
 
@@ -110,7 +118,7 @@ def send(**message: object) -> None:
 
 def receive(number: int) -> Incoming:
     """The process ends when the daemon has gone."""
-    offset, descriptors, _, _ = socket.recv_fds(_sockets[number], OFFSET.size, 1)
+    place, descriptors, _, _ = socket.recv_fds(_sockets[number], JSON_PLACE.size, 1)
     if not descriptors:
         os._exit(1)
-    return Incoming(descriptors[0], OFFSET.unpack(offset)[0])
+    return Incoming(descriptors[0], *JSON_PLACE.unpack(place))

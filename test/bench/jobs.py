@@ -18,6 +18,7 @@ from harness.daemon import Daemon, tensors
 from harness.field import FIELD_MODELS, SAMPLE_RATE, spectrogram, speech
 from harness.graphs import Array, Arrays
 from harness.oracle import onnx_runtime
+from harness.repositories import chain, python_model, write_files
 from harness.transports import negation
 
 from bench.timing import Table, interleave, ms, wait_until_tuned, wall_seconds
@@ -155,7 +156,7 @@ def listening(threads: int) -> None:
         daemon.query("load", file, "--name=silero", "--state=state=stateN", "--state=sr")
         _listen(daemon, chunks[:3], 1)
         wait_until_tuned(daemon)
-        for streams in (STREAMS, STREAMS * 3 // 2):
+        for streams in (STREAMS, STREAMS * 5 // 4):
             before = daemon.processor_seconds()
             delays, chances = _listen(daemon, chunks, streams)
             cores = (daemon.processor_seconds() - before) / STREAM_SECONDS
@@ -168,25 +169,7 @@ def listening(threads: int) -> None:
             table.row(streams, *map(ms, [*np.percentile(delays, [50, 99]), late]), f"{cores:.2f}")
 
 
-ECHO = """import triton_python_backend_utils as pb
-class TritonPythonModel:
-    def execute(self, requests):
-        return [pb.InferenceResponse([pb.Tensor("y", r.inputs()[0].as_numpy())]) for r in requests]
-"""
-PORTS = "".join(
-    f'{role} {{ name: "{name}" data_type: TYPE_FP32 dims: -1 }}'
-    for role, name in [("input", "x"), ("output", "y")]
-)
-
-
-def _chain(*models: str) -> str:
-    names = ["x", *models[1:], "y"]
-    steps = "".join(
-        f'step {{ model_name: "{model}" model_version: -1 input_map {{ key: "x" value: "{given}" }}'
-        f' output_map {{ key: "y" value: "{made}" }} }}'
-        for model, (given, made) in zip(models, itertools.pairwise(names), strict=True)
-    )
-    return f"{PORTS} ensemble_scheduling {{ {steps} }}"
+ECHO = "def execute(self, requests): return [y(x(request)) for request in requests]"
 
 
 def python_step(threads: int) -> None:
@@ -197,17 +180,9 @@ def python_step(threads: int) -> None:
         "With it",
         "It adds",
     )
-    files = {
-        "m/1/model.onnx": negation(),
-        "echo/1/model.py": ECHO.encode(),
-        "echo/config.pbtxt": PORTS.encode(),
-        "without/config.pbtxt": _chain("m").encode(),
-        "with/config.pbtxt": _chain("echo", "m").encode(),
-    }
+    files = python_model("echo", ECHO) | chain("without", "m") | chain("with", "echo", "m")
     with tempfile.TemporaryDirectory() as folder:
-        for path, content in files.items():
-            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, path).write_bytes(content)
+        write_files(Path(folder), {**files, "m/1/model.onnx": negation()})
         with Daemon(
             f"--model-repository={folder}", f"--python={sys.executable}", f"--threads={threads}"
         ) as daemon:

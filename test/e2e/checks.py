@@ -69,12 +69,6 @@ def failure_to_start(*flags):
     return line
 
 
-def write_files(folder, files):
-    for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content.encode() if isinstance(content, str) else content)
-
-
 def make_certificates(folder):
     """NAME.pem and NAME.key for three parties, each its own CA."""
     for name in ("server", "client", "stranger"):

@@ -6,13 +6,14 @@ import ssl
 import grpc
 import pytest
 import tritonclient.grpc as triton
-from checks import failure_to_start, make_certificates, refused, rest, write_files
+from checks import failure_to_start, make_certificates, refused, rest
 from google.protobuf import descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 from harness.daemon import Daemon
 from harness.networks import scaler
+from harness.repositories import write_files
 
 OPEN_CALLS = {"ServerLive", "ServerReady"}
 ADMINISTRATION = {

@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from checks import refused, write_files
+from checks import refused
 from google.protobuf import json_format, text_format
 from harness.daemon import Daemon
 from harness.networks import scaler
+from harness.repositories import write_files
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 X = {"x": np.float32([[1, 4, 2, 3]])}

@@ -1,23 +1,12 @@
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from checks import refused, rest, until, write_files
+from checks import refused, rest, until
 from gated import GatedDaemon, X, open_stream
 from harness.daemon import tensors
 from harness.graphs import parse
-from jobs import (
-    ADDER,
-    FAILS,
-    X_TO_Y,
-    add,
-    adding,
-    ensemble,
-    port,
-    python_model,
-    serving,
-    states,
-    unary,
-)
+from harness.repositories import X_TO_Y, chain, ensemble, port, python_model, write_files
+from jobs import ADDER, FAILS, add, adding, serving, states, unary
 
 ONE_TO_THREE = {"x": np.float32([1, 2, 3])}
 SUM = {"sum/1/model.onnx": parse("g (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }")}
@@ -30,15 +19,6 @@ DIAMOND = ensemble(
     ("neg", {"x": "x"}, {"y": "negated"}),
     ("exp", {"x": "x"}, {"y": "raised"}),
 )
-
-
-def chain(name, *models, ports=X_TO_Y):
-    names = ["x", *(f"t{i}" for i in range(1, len(models))), "y"]
-    return ensemble(
-        name,
-        ports,
-        *[(model, {"x": names[i]}, {"y": names[i + 1]}) for i, model in enumerate(models)],
-    )
 
 
 def test_tensors_flow_through_branches_and_nested_ensembles(tmp_path):

@@ -10,7 +10,8 @@ from checks import refused, rest
 from gated import open_stream
 from harness.daemon import tensors
 from harness.graphs import parse
-from jobs import DECOUPLED, X_TO_Y, ensemble, python_model, serving, unary
+from harness.repositories import DECOUPLED, X_TO_Y, ensemble, python_model
+from jobs import serving, unary
 
 # It gives each element of `x` as a response of its own, from a thread. At -1 it fails, and at -2 it
 # goes on until it is cancelled.

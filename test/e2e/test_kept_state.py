@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checks import refused, rest, until, write_files
+from checks import refused, rest, until
 from gated import GatedDaemon, softmax
 from harness.daemon import Daemon
 from harness.graphs import Builder
 from harness.networks import scaler
+from harness.repositories import write_files
 from soak import kills
 
 GOLDEN = Path(__file__).parent / "golden/format1"

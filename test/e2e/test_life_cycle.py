@@ -7,11 +7,12 @@ from concurrent.futures import as_completed
 
 import grpc
 import pytest
-from checks import assert_close, refused, rest, until, write_files
+from checks import assert_close, refused, rest, until
 from gated import GatedDaemon, X, counter, open_stream, softmax
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness.daemon import tensors
 from harness.networks import scaler
+from harness.repositories import write_files
 from tritonclient.utils import InferenceServerException
 
 INFER = "/v2/models/next/infer"

@@ -12,12 +12,13 @@ import sys
 
 import numpy as np
 import pytest
-from checks import make_certificates, write_files
+from checks import make_certificates
 from harness import DIST, ROOT
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal
 from harness.networks import scaler
 from harness.process import DaemonProcess
+from harness.repositories import write_files
 from PIL import Image
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

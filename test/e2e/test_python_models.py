@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checks import assert_close, refused, rest, until, write_files
+from checks import assert_close, refused, rest, until
 from harness.daemon import Daemon, tensors
-from jobs import X_TO_Y, port, python_model, serving, states, unary
+from harness.repositories import X_TO_Y, port, python_model, write_files
+from jobs import serving, states, unary
 
 TWICE = python_model("twice", "def execute(self, requests): return [y(2 * x(r)) for r in requests]")
 ONE = {"x": np.float32([1])}

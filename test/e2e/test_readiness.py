@@ -2,10 +2,11 @@
 
 import grpc
 import pytest
-from checks import refused, rest, write_files
+from checks import refused, rest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness.daemon import Daemon
 from harness.networks import scaler
+from harness.repositories import write_files
 
 BROKEN = scaler(2)[:40]
 

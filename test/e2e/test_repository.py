@@ -7,11 +7,12 @@ import numpy as np
 import onnx
 import pytest
 import tritonclient.grpc as triton
-from checks import assert_close, refused, small_network, write_files
+from checks import assert_close, refused, small_network
 from harness.daemon import Daemon, tensors
 from harness.graphs import Builder, normal
 from harness.networks import scaler
 from harness.oracle import expected_outputs
+from harness.repositories import write_files
 
 X = {"x": np.float32([[1, 4, 2, 3]])}
 CONFIG = """# As Triton's users write them.

@@ -5,11 +5,12 @@ import resource
 import numpy as np
 import onnx
 import pytest
-from checks import assert_close, refused, small_network, write_files
+from checks import assert_close, refused, small_network
 from harness.daemon import Daemon
 from harness.graphs import normal
 from harness.networks import perceptron, scaler
 from harness.oracle import expected_outputs
+from harness.repositories import write_files
 
 X = {"x": np.ones((1, 4), np.float32)}
 

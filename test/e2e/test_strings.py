@@ -7,7 +7,6 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-import onnx
 import pytest
 import tritonclient.grpc as triton
 import tritonclient.http
@@ -226,11 +225,9 @@ def test_constant_strings_survive_an_export(daemon, tmp_path):
     labels = graph.constant([["zero", "one"], ["", "drei"]], object)
     suffix = graph.node("Constant", name="suffix", value_string="!")
     picked = graph.node("Gather", labels, graph.input("i", ["n"], np.int64))
-    model = onnx.shape_inference.infer_shapes(
-        onnx.load_from_string(graph.model(graph.node("StringConcat", picked, suffix, name="y")))
-    )
-    inputs = {"i": np.int64([1, 0, 1])}
-    assert_as_onnx_runtime(daemon, model.SerializeToString(), inputs)
+    daemon.load("strings", graph.model(graph.node("StringConcat", picked, suffix, name="y")))
+    inputs = {"i": np.int64([1, 0])}
+    assert daemon.infer("strings", inputs)["y"].tolist() == [[b"!", b"drei!"], [b"zero!", b"one!"]]
     daemon.query("export", "strings", tmp_path / "exported.txtpb")
     daemon.query("load", tmp_path / "exported.txtpb")
     assert_close(daemon.infer("exported", inputs), daemon.infer("strings", inputs))

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from checks import assert_close, refused, write_files
+from checks import assert_close, refused
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal, parse
 from harness.oracle import expected_outputs
+from harness.repositories import write_files
 
 MIB = 1 << 20
 

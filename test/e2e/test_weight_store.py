@@ -1,10 +1,11 @@
 """Equal weights exist once, and their packed forms outlast the process."""
 
 import pytest
-from checks import assert_close, write_files
+from checks import assert_close
 from harness.daemon import Daemon
 from harness.graphs import Builder, normal
 from harness.oracle import expected_outputs
+from harness.repositories import write_files
 
 MIB = 1 << 20
 

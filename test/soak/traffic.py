@@ -131,10 +131,14 @@ def drive(seconds: float, clients: int) -> tuple[Counter[str], list[int]]:
             return sum((future.result() for future in running), Counter[str]()), resident
 
 
-def run(seconds: float, clients: int) -> None:
-    counts, resident = drive(seconds, clients)
+def check_memory_is_level(resident: list[int]) -> None:
     fifths = [statistics.median(part) for part in np.array_split(resident, 5)]
-    print(f"No wrong or lost answer in {dict(counts)}.")
     print("Resident MiB in each fifth:", *(f"{size / 2**20:.0f}" for size in fifths))
     if fifths[-1] > fifths[1] + MAX_GROWTH_BYTES:
         raise SystemExit("memory is not level")
+
+
+def run(seconds: float, clients: int) -> None:
+    counts, resident = drive(seconds, clients)
+    print(f"No wrong or lost answer in {dict(counts)}.")
+    check_memory_is_level(resident)

@@ -14,10 +14,12 @@ namespace {
 
 constexpr char kParcelName[] = "a Python model's message";
 
-// What travels over the socket: an offset, and one descriptor.
+// What travels over the socket: where the JSON lies, and one descriptor.
 struct Envelope {
-  int64_t json_offset = 0;
-  iovec content{&json_offset, sizeof(json_offset)};
+  struct {
+    int64_t begin = 0, end = 0;
+  } json;
+  iovec content{&json, sizeof(json)};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
   msghdr header{.msg_iov = &content,
                 .msg_iovlen = 1,
@@ -26,6 +28,12 @@ struct Envelope {
 };
 
 }  // namespace
+
+absl::StatusOr<File> NewSharedFile() {
+  const int descriptor = memfd_create("quern", MFD_CLOEXEC);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot create shared memory");
+  return File(descriptor, kParcelName);
+}
 
 void OutgoingParcel::AddTensor(std::string_view name, const TensorType& type, std::string_view data,
                                python::Tensor& entry) {
@@ -38,17 +46,21 @@ void OutgoingParcel::AddTensor(std::string_view name, const TensorType& type, st
 }
 
 absl::Status OutgoingParcel::Send(const File& socket) const {
+  ABSL_ASSIGN_OR_RETURN(const File file, NewSharedFile());
+  return SendIn(file, socket);
+}
+
+absl::Status OutgoingParcel::SendIn(const File& file, const File& socket) const {
   std::string json;
   ABSL_RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(
       message, &json, {.preserve_proto_field_names = true}));
-  const File file(memfd_create("quern", MFD_CLOEXEC), kParcelName);
-  if (file.descriptor() < 0) return absl::ErrnoToStatus(errno, "cannot create shared memory");
   Envelope envelope;
   for (const std::string_view part : parts_) {
-    ABSL_RETURN_IF_ERROR(file.Write(envelope.json_offset, part));
-    envelope.json_offset += std::ssize(part);
+    ABSL_RETURN_IF_ERROR(file.Write(envelope.json.begin, part));
+    envelope.json.begin += std::ssize(part);
   }
-  ABSL_RETURN_IF_ERROR(file.Write(envelope.json_offset, json));
+  ABSL_RETURN_IF_ERROR(file.Write(envelope.json.begin, json));
+  envelope.json.end = envelope.json.begin + std::ssize(json);
   cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
   rights->cmsg_len = CMSG_LEN(sizeof(int));
   rights->cmsg_level = SOL_SOCKET;
@@ -71,10 +83,9 @@ absl::StatusOr<IncomingParcel> IncomingParcel::Receive(const File& socket) {
   std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(descriptor));
   IncomingParcel parcel{File(descriptor, kParcelName)};
   ABSL_ASSIGN_OR_RETURN(const int64_t bytes, parcel.file.Size());
-  if (envelope.json_offset < 0 || envelope.json_offset > bytes)
-    return absl::InternalError("its message is garbled");
-  ABSL_ASSIGN_OR_RETURN(const std::string json,
-                        parcel.file.Read(envelope.json_offset, bytes - envelope.json_offset));
+  const auto [begin, end] = envelope.json;
+  if (begin < 0 || end < begin || end > bytes) return absl::InternalError("its message is garbled");
+  ABSL_ASSIGN_OR_RETURN(const std::string json, parcel.file.Read(begin, end - begin));
   ABSL_RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(json, &parcel.message));
   return parcel;
 }

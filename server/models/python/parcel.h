@@ -8,6 +8,8 @@
 
 namespace quern {
 
+absl::StatusOr<File> NewSharedFile();
+
 class OutgoingParcel {
  public:
   // The data is borrowed until the parcel has been sent.
@@ -15,6 +17,9 @@ class OutgoingParcel {
                  python::Tensor& entry);
   // Any thread may send on a socket at any time.
   absl::Status Send(const File& socket) const;
+  // For a file whose last message has been read.
+  absl::Status SendIn(const File& file, const File& socket) const;
+  int64_t tensor_bytes() const { return bytes_; }
 
   python::ToWorker message;
 

@@ -128,7 +128,7 @@ void PythonWorker::Execute(std::span<Ticket* const> batch) {
   OutgoingParcel parcel;
   const std::shared_ptr<WorkerProcess> process = Enlist(batch, parcel);
   if (!process) return;
-  const absl::Status sent = process->Order(parcel);
+  const absl::Status sent = process->OrderBatch(parcel);
   const auto has_returned = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !is_executing_; };
   const absl::MutexLock lock(mutex_);
   if (process == process_) unreachable_ = sent;

@@ -39,6 +39,7 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
     const std::string& interpreter, const std::filesystem::path& script) {
   ABSL_ASSIGN_OR_RETURN(SocketPair orders, NewSocketPair());
   ABSL_ASSIGN_OR_RETURN(SocketPair notices, NewSocketPair());
+  ABSL_ASSIGN_OR_RETURN(File batches, NewSharedFile());
   posix_spawn_file_actions_t files;
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_init(&files);
@@ -66,7 +67,14 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(
                                      const_cast<char* const*>(arguments), environ))
     return absl::ErrnoToStatus(error, absl::StrCat("cannot run --python ", interpreter));
   return std::shared_ptr<WorkerProcess>(
-      new WorkerProcess(id, std::move(orders.ours), std::move(notices.ours)));
+      new WorkerProcess(id, std::move(orders.ours), std::move(notices.ours), std::move(batches)));
+}
+
+absl::Status WorkerProcess::OrderBatch(const OutgoingParcel& parcel) const {
+  // The file keeps its size, and counts against no limit.
+  constexpr int64_t kMostReusedBytes = 16 << 20;
+  return parcel.tensor_bytes() <= kMostReusedBytes ? parcel.SendIn(batches_, orders_)
+                                                   : Order(parcel);
 }
 
 // It is not reaped yet, so its id stays its own.

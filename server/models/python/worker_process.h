@@ -13,8 +13,10 @@ class WorkerProcess {
   static absl::StatusOr<std::shared_ptr<WorkerProcess>> Start(const std::string& interpreter,
                                                               const std::filesystem::path& script);
 
-  // For its main thread, and for the thread that is always listening.
+  // Orders are for its main thread, and notices for a thread that is always listening.
   absl::Status Order(const OutgoingParcel& parcel) const { return parcel.Send(orders_); }
+  // An order too. The next may be sent only once this one has been executed.
+  absl::Status OrderBatch(const OutgoingParcel& parcel) const;
   absl::Status Notify(const OutgoingParcel& parcel) const { return parcel.Send(notices_); }
   bool has_ended() const { return has_ended_; }
 
@@ -25,12 +27,15 @@ class WorkerProcess {
   std::string End(absl::Duration patience);
 
  private:
-  WorkerProcess(pid_t id, File orders, File notices)
-      : id_(id), orders_(std::move(orders)), notices_(std::move(notices)) {}
+  WorkerProcess(pid_t id, File orders, File notices, File batches)
+      : id_(id),
+        orders_(std::move(orders)),
+        notices_(std::move(notices)),
+        batches_(std::move(batches)) {}
   bool HasExited() const;
 
   const pid_t id_;
-  const File orders_, notices_;
+  const File orders_, notices_, batches_;
   std::atomic<bool> has_ended_ = false;
 };
 
