@@ -69,6 +69,10 @@ class PngReader {
   // Asks for three bytes a pixel, whatever is stored.
   void ReadHeader() {
     png_set_read_fn(png_, this, Supply);
+    // libpng inflates and keeps every text chunk, by default up to 8 GB. It skips what exceeds
+    // these.
+    png_set_chunk_cache_max(png_, 32);
+    png_set_chunk_malloc_max(png_, 1 << 20);
     png_read_info(png_, info_);
     png_set_expand(png_);
     png_set_strip_16(png_);

@@ -14,6 +14,7 @@ from quern_worker.inference import (
     TritonError,
     is_model_ready,
 )
+from quern_worker.metrics import Metric, MetricFamily
 from quern_worker.model_config import (
     ModelConfig,
     get_input_config_by_name,
@@ -35,6 +36,8 @@ __all__ = [
     "InferenceRequest",
     "InferenceResponse",
     "Logger",
+    "Metric",
+    "MetricFamily",
     "ModelConfig",
     "PreferredMemory",
     "TRITONSERVER_MEMORY_CPU",

@@ -76,7 +76,7 @@ class Host:
         self, requests: list[InferenceRequest], responses: Any, outgoing: channel.Outgoing
     ) -> list[channel.Message]:
         senders = [request.get_response_sender() for request in requests]
-        if responses is None and (self._is_decoupled or all(own.is_closed for own in senders)):
+        if responses is None:
             return []
         if self._is_decoupled:
             raise TypeError(

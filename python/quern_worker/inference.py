@@ -83,9 +83,8 @@ class ResponseSender:
     """Any thread may use it. As in Triton, dropping it ends its request."""
 
     def __init__(self, number: int, wanted: list[str], is_decoupled: bool) -> None:
-        self.number, self.is_closed, self.has_left = number, False, False
+        self.number, self.is_closed = number, False
         self._wanted, self._is_decoupled = wanted, is_decoupled
-        _senders[number] = self
 
     def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
         is_last = bool(flags & TRITONSERVER_RESPONSE_COMPLETE_FINAL) or not self._is_decoupled
@@ -106,11 +105,13 @@ class ResponseSender:
         return {"number": self.number, "is_last": is_last, **content}
 
     def is_cancelled(self) -> bool:
-        return self.has_left
+        return self.number in _cancelled
 
     def __del__(self) -> None:
+        _cancelled.discard(self.number)
         if not self.is_closed:
-            self.send(flags=TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+            missing = InferenceResponse(error="the Python model gave the request no response")
+            self.send(None if self._is_decoupled else missing, TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
 
 class Responses:
@@ -134,6 +135,11 @@ class Responses:
     def cancel(self) -> None:
         if not self._is_over:
             channel.send(cancelled=[self._number])
+
+
+class InferenceTrace:
+    def get_context(self, mode: str = "opentelemetry") -> None:
+        """None, as in Triton with tracing off. Quern records no traces."""
 
 
 class InferenceRequest:
@@ -196,8 +202,8 @@ class InferenceRequest:
     def requested_output_names(self) -> list[str]:
         return self._wanted
 
-    def trace(self) -> None:
-        """Quern records no traces."""
+    def trace(self) -> InferenceTrace:
+        return InferenceTrace()
 
     def get_response_sender(self) -> ResponseSender:
         if self._sender is None:
@@ -248,7 +254,8 @@ def is_model_ready(model_name: str, model_version: int | str = "") -> bool:
     return not next(Responses(call, Outgoing())).has_error()
 
 
-_senders: weakref.WeakValueDictionary[int, ResponseSender] = weakref.WeakValueDictionary()
+# The news may come before the request has been read.
+_cancelled: set[int] = set()
 _calls: weakref.WeakValueDictionary[int, Responses] = weakref.WeakValueDictionary()
 _call_numbers = itertools.count(1)
 
@@ -256,9 +263,7 @@ _call_numbers = itertools.count(1)
 def hear_notice() -> None:
     """Waits for the responses to a call, or for the news that a request has been cancelled."""
     with channel.receive(channel.NOTICES) as incoming:
-        for number in incoming.message.get("cancelled", ()):
-            if sender := _senders.get(int(number)):
-                sender.has_left = True
+        _cancelled.update(map(int, incoming.message.get("cancelled", ())))
         for given in incoming.message.get("responses", ()):
             if call := _calls.get(int(given["number"])):
                 error = (

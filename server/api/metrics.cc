@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
+#include "server/models/python/python_model.h"
 #include "server/models/servable/sequences.h"
 
 namespace quern::api {
@@ -137,6 +139,23 @@ void AddModel(const Model& model, Scrape& scrape) {
              BusySeconds(counted, device));
 }
 
+void AddCustom(const CustomMetrics::Table& table, Scrape& scrape) {
+  for (const auto& [key, series] : table) {
+    Labels labels;
+    for (const auto& [name, value] : key.second) labels.push_back({name, value});
+    const MetricType type = series.kind == python::Metric::HISTOGRAM ? MetricType::Histogram
+                            : series.kind == python::Metric::GAUGE   ? MetricType::Gauge
+                                                                     : MetricType::Counter;
+    // The serializer does not escape the help.
+    const std::string help =
+        absl::StrReplaceAll(series.description, {{"\\", "\\\\"}, {"\n", "\\n"}});
+    prometheus::ClientMetric& sample = scrape.Add(key.first, help.c_str(), type, std::move(labels));
+    sample.counter.value = sample.gauge.value = sample.histogram.sample_sum = series.value;
+    for (const auto& [bound, count] : series.buckets)
+      sample.histogram.bucket.push_back({sample.histogram.sample_count += count, bound});
+  }
+}
+
 void AddMachine(const MachineLoad& before, const MachineLoad& now, Scrape& scrape) {
   const auto ticks = static_cast<double>(std::max<int64_t>(now.ticks - before.ticks, 1));
   scrape.Add("nv_cpu_utilization", "Of the machine since the last scrape, from 0 to 1",
@@ -150,7 +169,13 @@ void AddMachine(const MachineLoad& before, const MachineLoad& now, Scrape& scrap
 
 std::string Metrics::Text() {
   Scrape scrape;
-  for (const std::shared_ptr<Model>& model : models_.Models()) AddModel(*model, scrape);
+  CustomMetrics::Table custom;
+  for (const std::shared_ptr<Model>& model : models_.Models()) {
+    AddModel(*model, scrape);
+    if (const auto* python = dynamic_cast<const PythonModel*>(model.get()))
+      python->metrics().AddTo(custom);
+  }
+  AddCustom(custom, scrape);
   for (const DeviceMetric& metric : kDeviceMetrics) {
     for (const Device* device : models_.engine().devices()) {
       scrape.Add(metric.name, metric.help, metric.type, {{"device", device->name()}},

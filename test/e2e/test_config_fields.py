@@ -47,7 +47,6 @@ HONOURED = [
         f"ensemble_scheduling.step.{name}"
         for name in ("model_name", "model_version", "input_map", "output_map")
     ),
-    "ensemble_scheduling.max_inflight_requests",
     "model_transaction_policy",
     "model_warmup",
     "parameters",
@@ -62,6 +61,7 @@ HINTS = [
     "instance_group.profile",
     "instance_group.secondary_devices",
 ]
+ENSEMBLE_HINT = "ensemble_scheduling.max_inflight_requests"
 REFUSED = [
     "runtime",
     "sequence_batching.iterative_sequence",
@@ -151,7 +151,9 @@ def load(request, serving):
 
 
 def test_every_field_that_triton_has_is_of_exactly_one_kind():
-    covered = [path for entry in HONOURED + HINTS + REFUSED for path in under(entry)]
+    covered = [
+        path for entry in [*HONOURED, *HINTS, ENSEMBLE_HINT, *REFUSED] for path in under(entry)
+    ]
     assert sorted(covered) == sorted(LEAVES)
 
 

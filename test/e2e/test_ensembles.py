@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
@@ -5,7 +7,7 @@ from checks import refused, rest, until
 from gated import GatedDaemon, X, open_stream
 from harness.daemon import tensors
 from harness.graphs import parse
-from harness.repositories import X_TO_Y, chain, ensemble, port, python_model, write_files
+from harness.repositories import DECOUPLED, X_TO_Y, chain, ensemble, port, python_model, write_files
 from jobs import ADDER, FAILS, add, adding, serving, states, unary
 
 ONE_TO_THREE = {"x": np.float32([1, 2, 3])}
@@ -144,6 +146,11 @@ def test_steps_load_and_unload_with_their_ensemble(tmp_path):
             daemon.infer("other", ONE_TO_THREE)
 
 
+STATEFUL_ADDER = {
+    "adder/1/model.onnx": ADDER,
+    "adder/config.pbtxt": 'parameters { key: "quern.state" value { string_value: "total=next" } }',
+}
+PAIRS = X_TO_Y.replace("-1", "-1, 2")
 SLOW_AT_FIRST = """
 def execute(self, requests):
     time.sleep(0.2 * (x(requests[0])[0, 0] == 1))
@@ -157,17 +164,13 @@ def execute(self, requests):
 
 
 def test_a_sequence_keeps_its_order_and_its_state_through_an_ensemble(tmp_path):
-    pairs = X_TO_Y.replace("-1", "-1, 2")
     models = [
-        {
-            "adder/1/model.onnx": ADDER,
-            "adder/config.pbtxt": 'parameters { key: "quern.state" value { string_value: "total=next" } }',
-        },
-        python_model("before", SLOW_AT_FIRST, pairs + "instance_group { count: 2 }"),
-        python_model("after", REJECTS_LARGE, pairs),
+        STATEFUL_ADDER,
+        python_model("before", SLOW_AT_FIRST, PAIRS + "instance_group { count: 2 }"),
+        python_model("after", REJECTS_LARGE, PAIRS),
         ensemble(
             "job",
-            pairs + port("input", "i", "INT64", "-1, 1"),
+            PAIRS + port("input", "i", "INT64", "-1, 1"),
             ("before", {"x": "x"}, {"y": "a"}),
             ("adder", {"x": "a", "i": "i"}, {"y": "b"}),
             ("after", {"x": "b"}, {"y": "y"}),
@@ -190,6 +193,103 @@ def test_a_sequence_keeps_its_order_and_its_state_through_an_ensemble(tmp_path):
         with refused("INTERNAL", "too large"):
             add(daemon, 2, 5000, start=True, name="job")
         assert daemon.metric("quern_live_sequences") == 0
+
+
+# It holds a request whose sum is 1000 or more until the file `go` exists, and fails one of 5000.
+HOLDS_LARGE = """
+def execute(self, requests):
+    total = x(requests[0])
+    if total.max() >= 1000:
+        open(pb.get_model_dir() + "/held", "w")
+        while not os.path.exists(pb.get_model_dir() + "/go"): time.sleep(0.01)
+    assert total.max() < 5000, "too large"
+    return [y(total)]
+"""
+HELD_JOB = [
+    STATEFUL_ADDER,
+    python_model("after", HOLDS_LARGE, PAIRS),
+    ensemble(
+        "job",
+        PAIRS + port("input", "i", "INT64", "-1, 1"),
+        ("adder", {"x": "x", "i": "i"}, {"y": "b"}),
+        ("after", {"x": "b"}, {"y": "y"}),
+    ),
+]
+
+
+@pytest.mark.parametrize("flag", ["start", "end"])
+def test_undoing_a_request_spares_what_another_caller_has_done_since(tmp_path, flag):
+    with serving(tmp_path, *HELD_JOB) as daemon, ThreadPoolExecutor() as pool:
+        add(daemon, 7, 1, start=True, name="job")
+        failing = pool.submit(add, daemon, 7, 5000, name="job", **{flag: True})
+        until((tmp_path / "after/1/held").exists)
+        add(daemon, 7, 20, start=True)
+        (tmp_path / "after/1/go").touch()
+        with refused("INTERNAL", "too large"):
+            failing.result()
+        assert add(daemon, 7, 3) == 23
+
+
+def test_a_cancelled_request_is_undone_and_takes_those_behind_it_along(tmp_path):
+    with serving(tmp_path, *HELD_JOB) as daemon, ThreadPoolExecutor() as pool:
+        add(daemon, 7, 1, start=True, name="job")
+        held = daemon.client.async_infer(
+            "job", tensors(adding(1000)), lambda **_: None, sequence_id=7
+        )
+        until((tmp_path / "after/1/held").exists)
+        behind = pool.submit(add, daemon, 7, 10, name="job")
+        until(lambda: daemon.metric("nv_inference_pending_request_count") == 1)
+        held.cancel()
+        # The daemon hears of that before it answers a later call on the same connection.
+        daemon.client.is_server_live()
+        (tmp_path / "after/1/go").touch()
+        with refused("CANCELLED", "an earlier step of its sequence"):
+            behind.result()
+        assert add(daemon, 7, 3, name="job") == 4
+
+
+def test_a_decoupled_step_may_answer_once_it_has_seen_the_whole_sequence(tmp_path):
+    collects = """
+    seen = []
+    def execute(self, requests):
+        for request in requests:
+            self.seen.append(request)
+            if request.flags() & pb.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END:
+                self.seen[0].get_response_sender().send(y([x(r)[0] for r in self.seen]))
+                self.seen.clear()
+    """
+    config = X_TO_Y + DECOUPLED + "sequence_batching { max_sequence_idle_microseconds: 60000000 }"
+    models = [python_model("collects", collects, config), chain("job", "neg", "collects", "neg")]
+    with serving(tmp_path, *PARTS, *models) as daemon:
+        client, answer = open_stream(daemon)
+        with client:
+            for i in range(200):
+                flags = {
+                    "sequence_id": 1,
+                    "sequence_start": i % 50 == 0,
+                    "sequence_end": i % 50 == 49,
+                }
+                client.async_stream_infer("job", tensors({"x": np.float32([i])}), **flags)
+            answers = sorted(answer().as_numpy("y").tolist() for _ in range(4))
+        assert answers == np.arange(200).reshape(4, 50).tolist()
+
+
+def test_a_limit_on_waiting_responses_is_only_a_hint(tmp_path):
+    text = chain("e", "neg")["e/config.pbtxt"].replace("step {", "max_inflight_requests: 2 step {")
+    with serving(tmp_path, *PARTS, {"e/config.pbtxt": text}) as daemon:
+        assert "ignoring ensemble_scheduling.max_inflight_requests" in daemon.log
+        assert daemon.infer("e", ONE_TO_THREE)["y"].tolist() == [-1, -2, -3]
+
+
+def test_an_ensemble_may_repeat_the_reshapes_of_its_steps(tmp_path):
+    ports = "max_batch_size: 2 " + port("input", "x", dims="4", more="reshape { shape: [2, 2] }")
+    ports += port("output", "y", dims="1", more="reshape { shape: [] }")
+    corner = "def execute(self, requests): return [y(x(r)[:, 1, {}]) for r in requests]"
+    models = [python_model("flat", corner.format("0"), ports), chain("a", "flat", ports=ports)]
+    models += [python_model("tall", corner.format(":1"), ports), chain("b", "tall", ports=ports)]
+    with serving(tmp_path, *models) as daemon:
+        for name in "ab":
+            assert daemon.infer(name, {"x": np.float32([[1, 2, 3, 4]])})["y"].tolist() == [[3]]
 
 
 def test_a_profile_covers_the_steps(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 from checks import make_certificates
 from harness import DIST, ROOT
 from harness.daemon import Daemon
-from harness.graphs import Builder, normal
+from harness.graphs import Builder, normal, parse
 from harness.networks import scaler
 from harness.process import DaemonProcess
 from harness.repositories import write_files
@@ -23,8 +23,18 @@ from PIL import Image
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMAND = r"^    ((?:dist/bin/)?(?:quern(?:d|-conformance)?|curl|cc|cp|until) (?:.*\\\n)*.*)"
-PYTHON = r"^```python\n((?s:.*?))^```"
+PYTHON = r"^```python\n(?!# models/)((?s:.*?))^```"
+# A block that starts with a path is that file.
+FILE = r"^```\w+\n# (models/\S+)\n((?s:.*?))^```"
 EMULATED_GPU = ROOT / "bazel-bin/test/emulated_gpu/libemulated_cuda.so"
+
+
+PAST, PRESENT = '"past_key_values.0.key"', '"present.0.key"'
+DECODER = parse(f"""g (int64[b, n] input_ids, float[b, t] {PAST}) => (float[b, 1] logits, float[b, u] {PRESENT}) {{
+    new = Cast<to = 1>(input_ids)
+    {PRESENT} = Concat<axis = 1>({PAST}, new)
+    logits = ReduceSum({PRESENT})
+}}""")
 
 
 def classifier():
@@ -46,6 +56,7 @@ def desk(tmp_path):
             "models/running_mean/1/m.txtpb": (
                 ROOT / "docs/examples/running_mean.txtpb"
             ).read_text(),
+            "decoder.onnx": DECODER,
             "labels.txt": "a\nb\nc\nd\n",
             "user.token": "user",
             "admin.token": "admin",
@@ -59,6 +70,7 @@ def desk(tmp_path):
     shutil.copytree(DIST, tmp_path / "dist", copy_function=os.symlink)
     compiler = f"{os.environ['QUERN_BUILD_ENV']}/bin/{platform.machine()}-conda-linux-gnu-gcc"
     (tmp_path / "dist/bin/cc").symlink_to(compiler)
+    (tmp_path / "venv").symlink_to(sys.prefix)
     with contextlib.chdir(tmp_path):
         yield tmp_path
 
@@ -110,6 +122,7 @@ def test_its_commands_work(page, desk):
         plugin.unlink()
         plugin.symlink_to(EMULATED_GPU)
         variables |= {"QUERN_EMULATED_GPUS": "2", "QUERN_EMULATED_FOLDER": str(desk)}
+    write_files(desk, dict(re.findall(FILE, page.read_text(), re.MULTILINE)))
     follow(steps_of(page), desk, variables)
 
 

@@ -220,7 +220,66 @@ def test_a_worker_that_hangs_after_its_caller_has_left_is_replaced(tmp_path):
         with refused("DEADLINE_EXCEEDED"):
             mood(daemon, HANGS, client_timeout=0.3)
         assert mood(daemon) != before
-        assert "after its callers had left" in daemon.log
+        assert "its callers had left while others waited" in daemon.log
+
+
+def test_a_slow_worker_outlives_a_caller_that_gives_up(tmp_path):
+    slow = (
+        "def execute(self, requests): time.sleep(int(x(requests[0])[0])); return [y([os.getpid()])]"
+    )
+    with serving(tmp_path, python_model("moody", slow)) as daemon:
+        before = mood(daemon, 2)
+        with refused("DEADLINE_EXCEEDED"):
+            mood(daemon, 6, client_timeout=0.3)
+        assert mood(daemon) == before
+
+
+def test_a_worker_that_cannot_restart_leaves_the_requests_to_the_others(tmp_path):
+    slow = "def execute(self, requests): time.sleep(0.02); return [y([os.getpid()])]"
+    with serving(
+        tmp_path, python_model("moody", slow, X_TO_Y + "instance_group { count: 2 }")
+    ) as daemon:
+        doomed, spared = mood(daemon), mood(daemon)
+        write_files(tmp_path, {"moody/1/model.py": "import no_such_module"})
+        os.kill(doomed, signal.SIGKILL)
+        until(lambda: "no_such_module" in daemon.log)
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(lambda _: mood(daemon), range(12))) == {spared}
+
+
+def test_any_model_may_answer_after_execute_has_returned(tmp_path):
+    later = """
+    def execute(self, requests):
+        if x(requests[0])[0]:
+            threading.Timer(0.05, requests[0].get_response_sender().send, [y([8]), FINAL]).start()
+    """
+    with serving(tmp_path, python_model("moody", later)) as daemon:
+        assert mood(daemon, 1) == 8
+        with refused("INTERNAL", "no response"):
+            mood(daemon, 0)
+
+
+def test_a_model_has_metrics_of_its_own(tmp_path):
+    counts = r"""
+    def initialize(self, args):
+        kinds = pb.MetricFamily
+        self.calls = kinds("calls_total", "Two\nlines", kinds.COUNTER).Metric({"who": 'a"b'})
+        self.last = kinds(name="last", description="", kind=kinds.GAUGE).Metric()
+        self.sizes = kinds("sizes", "", kinds.HISTOGRAM).Metric(labels={}, buckets=[2, 4])
+    def execute(self, requests):
+        self.calls.increment(1)
+        self.last.set(x(requests[0])[0])
+        self.sizes.observe(x(requests[0])[0])
+        return [y([self.calls.value()])]
+    """
+    with serving(
+        tmp_path, python_model("moody", counts, X_TO_Y + "instance_group { count: 2 }")
+    ) as daemon:
+        assert [mood(daemon, size) for size in (9, 2, 3)] == [1, 1, 2]
+        lines = set(daemon.metrics().splitlines())
+    buckets = {f'sizes_bucket{{le="{le}"}} {n}' for le, n in [(2, 1), (4, 2), ("+Inf", 3)]}
+    assert lines >= buckets | {r'calls_total{who="a\"b"} 3', "last 3", "sizes_sum 14"}
+    assert r"# HELP calls_total Two\nlines" in lines
 
 
 def test_a_model_that_cannot_restart_says_why_until_it_can(tmp_path):

@@ -1,5 +1,7 @@
 """The option `state`, and caches that grow in place."""
 
+import json
+
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
@@ -199,3 +201,10 @@ def test_the_command_loads_steps_and_profiles_such_a_model(tmp_path):
             add(daemon, 1, 1, start=True, index=FAILS)
         assert add(daemon, 1, 1, start=True) == 1
         until(lambda: daemon.metric("quern_live_sequences") == 0)
+
+
+def test_a_batched_state_of_any_rank_starts_with_its_batch_axis(daemon):
+    model = parse("g (float[b] x, float[] kept) => (float[b] y) { y = Add(x, kept) }")
+    config = {"max_batch_size": 4, "parameters": {"quern.state": {"string_value": "kept"}}}
+    daemon.client.load_model("any", config=json.dumps(config), files={"file:1/model.onnx": model})
+    assert daemon.infer("any", {"x": np.float32([3])}, sequence_id=1, sequence_start=True)["y"] == 3

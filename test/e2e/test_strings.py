@@ -14,7 +14,7 @@ from checks import assert_close, refused, rest
 from harness.daemon import Daemon, tensors
 from harness.graphs import Builder, normal, parse
 from harness.oracle import expected_outputs
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from single_nodes import single_node
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
@@ -244,6 +244,13 @@ def test_no_arithmetic_and_no_flood_of_strings(daemon):
         daemon.infer("strings", inputs)
 
 
+def test_a_tokenizer_cannot_compile_patterns_without_end():
+    model, inputs = single_node("Tokenizer", TEXTS, **TOKENS, separators=[r"\pL{5}"] * 20_000)
+    with Daemon("--memory-limit=512MiB") as daemon, refused("RESOURCE_EXHAUSTED", "the strings"):
+        daemon.load("words", model)
+        daemon.infer("words", inputs)
+
+
 def test_the_command_takes_and_gives_text(daemon, tmp_path):
     daemon.load(
         "shout",
@@ -293,6 +300,22 @@ def test_pictures_decode_as_in_pillow(daemon, pixel_format):
             daemon.infer("decoder", {"x": np.frombuffer(file, np.uint8)}),
             {"y": expected[pixel_format]},
         )
+
+
+@pytest.mark.unsanitized
+def test_the_text_of_a_picture_cannot_fill_the_memory():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("note", "A" * 7_000_000, zip=True)
+    notes.chunks *= 200
+    notes.add(b"mkBT", bytes(2 << 20))
+    with Daemon() as daemon:
+        daemon.load("decoder", decoder())
+        plain, noted = (
+            daemon.infer("decoder", {"x": np.frombuffer(saved("PNG", **options), np.uint8)})
+            for options in ({}, {"pnginfo": notes})
+        )
+        assert_close(noted, plain, 0)
+        assert daemon.peak_resident_bytes() < 700e6
 
 
 def test_bad_and_huge_pictures_are_refused(tmp_path):

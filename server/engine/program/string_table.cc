@@ -8,6 +8,7 @@ absl::StatusOr<int64_t> StringTable::Add(std::string_view text) {
   // The first is what the list and the map take for each, when the map is half empty.
   constexpr int64_t kEntryBytes = 112, kStepBytes = 64 << 10;
   if (text.empty()) return 0;
+  if (text.size() > INT32_MAX) return absl::ResourceExhaustedError("a string holds at most 2 GiB");
   if (const auto known = numbers_.find(text); known != numbers_.end()) return known->second;
   const int64_t bytes = std::ssize(text) + kEntryBytes;
   if (bytes > allowance_bytes_) {

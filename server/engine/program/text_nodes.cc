@@ -27,6 +27,13 @@ class ListedStrings {
     return bytes_.substr(begin, end - begin);
   }
 
+  // Strings that overlap count twice, and each has a few bytes more for its own record.
+  size_t TotalBytes() const {
+    size_t bytes = 0;
+    for (int64_t i = 0; i < size(); ++i) bytes += (*this)[i].size() + 4;
+    return bytes;
+  }
+
   // For a sorted list. It gives -1 for a string that is not there.
   int64_t Find(std::string_view text) const {
     const auto positions = std::views::iota(int64_t{0}, size());
@@ -177,6 +184,7 @@ class TextNode {
     };
     absl::flat_hash_set<std::string> stop_words;
     const ListedStrings listed(inputs_);
+    ABSL_ASSIGN_OR_RETURN(const Reservation held, ReserveForEachByte(listed.TotalBytes(), 16));
     for (int64_t i = 0; i < listed.size(); ++i) {
       ABSL_ASSIGN_OR_RETURN(std::string word, as_compared(listed[i]));
       stop_words.insert(std::move(word));
@@ -207,11 +215,18 @@ class TextNode {
   absl::StatusOr<Datum> Tokenize() const {
     const ListedStrings listed(inputs_);
     const bool takes_characters = listed.size() == 1 && listed[0].empty();
-    std::vector<std::unique_ptr<RE2>> patterns(std::max<int64_t>(listed.size(), 1));
-    for (int64_t i = 0; i < std::ssize(patterns); ++i) {
+    const int64_t count = std::max<int64_t>(listed.size(), 1);
+    // The patterns share what one may take, which leaves out their syntax trees.
+    const int64_t share = std::max<int64_t>(RE2::Options::kDefaultMaxMem / count, 256 << 10);
+    ABSL_ASSIGN_OR_RETURN(const Reservation programs, ReserveForEachByte(count, share));
+    ABSL_ASSIGN_OR_RETURN(const Reservation trees, ReserveForEachByte(listed.TotalBytes(), 8192));
+    std::vector<std::unique_ptr<RE2>> patterns(count);
+    for (int64_t i = 0; i < count; ++i) {
+      ABSL_RETURN_IF_ERROR(runner_.proceed());
       ABSL_ASSIGN_OR_RETURN(
           patterns[i],
-          CompilePattern(listed.size() > 0 ? listed[i] : node_.attributes.Text("tokenexp"), true));
+          CompilePattern(listed.size() > 0 ? listed[i] : node_.attributes.Text("tokenexp"),
+                         /*takes_longest=*/true, share));
     }
     const int64_t least = node_.attributes.Int("mincharnum");
     const auto tokenize = [&](std::string_view text) -> absl::StatusOr<Words> {

@@ -41,8 +41,10 @@ void AppendCodePoint(wint_t code, std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RE2>> CompilePattern(std::string_view pattern, bool takes_longest) {
+absl::StatusOr<std::unique_ptr<RE2>> CompilePattern(std::string_view pattern, bool takes_longest,
+                                                    int64_t max_bytes) {
   RE2::Options options(RE2::Quiet);
+  options.set_max_mem(max_bytes);
   options.set_longest_match(takes_longest);
   auto compiled = std::make_unique<RE2>(pattern, options);
   if (compiled->ok()) return compiled;

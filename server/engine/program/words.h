@@ -12,7 +12,8 @@ namespace quern {
 
 using Words = std::vector<std::string_view>;
 
-absl::StatusOr<std::unique_ptr<RE2>> CompilePattern(std::string_view pattern, bool takes_longest);
+absl::StatusOr<std::unique_ptr<RE2>> CompilePattern(
+    std::string_view pattern, bool takes_longest, int64_t max_bytes = RE2::Options::kDefaultMaxMem);
 
 // An empty delimiter stands for any run of white space. A negative `most_cuts` sets no limit.
 Words SplitAt(std::string_view text, std::string_view delimiter, int64_t most_cuts);

@@ -23,6 +23,9 @@ absl::StatusOr<std::shared_ptr<Ensemble>> Ensemble::Create(const Host& host,
   std::shared_ptr<Ensemble> ensemble(new Ensemble(host, name, version, config));
   ensemble->config_.set_platform("ensemble");
   ABSL_ASSIGN_OR_RETURN(ensemble->ports_, Ports::Declare(layout));
+  // Configurations copy these from their steps, which do the reshaping.
+  for (Port& port : ensemble->ports_.inputs) port.graph_shape.reset();
+  for (Port& port : ensemble->ports_.outputs) port.graph_shape.reset();
   PinnedModels pinned;
   ABSL_RETURN_IF_ERROR(ensemble->Pin(*ensemble, {}, pinned));
   if (std::ranges::any_of(pinned, [](const auto& entry) { return entry.second->is_decoupled(); }))
@@ -95,10 +98,10 @@ absl::Status Ensemble::Health() const {
 void Ensemble::Start(Ticket& ticket, bool may_block) {
   if (ticket.terms.sequence.has_id()) {
     const absl::MutexLock lock(mutex_);
-    const auto [line, is_first] = waiting_.try_emplace(ticket.terms.sequence.id);
+    const auto [turns, is_first] = turns_.try_emplace(ticket.terms.sequence.id);
     if (!is_first && waiting_count_ < host_.max_queue_size) {
       ++waiting_count_;
-      return line->second.push_back(&ticket);
+      return turns->second.waiting.push_back(&ticket);
     }
     if (!is_first) {
       ticket.refusal = absl::UnavailableError(
@@ -111,30 +114,48 @@ void Ensemble::Start(Ticket& ticket, bool may_block) {
 void Ensemble::Run(Ticket& ticket, bool may_block) {
   ticket.Begin();
   absl::StatusOr<Cast> cast = FindCast(ticket.terms.pinned);
-  if (cast.ok())
-    return RunEnsemble(ticket, *std::move(cast), may_block, [this, &ticket] { End(ticket); });
-  ticket.refusal = absl::UnavailableError(cast.status().message());
-  End(ticket);
+  if (!cast.ok()) {
+    ticket.refusal = absl::UnavailableError(cast.status().message());
+    return End(ticket, /*has_turn=*/true);
+  }
+  RunEnsemble(ticket, *std::move(cast), may_block,
+              {.pass_turn = [this, &ticket] { PassTurn(ticket.terms.sequence.id, false); },
+               .end = [this, &ticket](bool has_turn) { End(ticket, has_turn); }});
 }
 
-void Ensemble::End(Ticket& ticket) {
+void Ensemble::End(Ticket& ticket, bool has_turn) {
   ticket.times.computing = absl::Now() - ticket.start - ticket.times.delivering;
   if (ticket.refusal.ok() && !ticket.has_failed()) CountRun(ticket.samples, ticket.times);
-  Ticket* next = nullptr;
-  if (ticket.terms.sequence.has_id()) {
-    const absl::MutexLock lock(mutex_);
-    const auto line = waiting_.find(ticket.terms.sequence.id);
-    if (line->second.empty()) {
-      waiting_.erase(line);
-    } else {
-      next = line->second.front();
-      line->second.pop_front();
-      --waiting_count_;
-    }
-  }
+  if (!has_turn || !ticket.terms.sequence.has_id()) return ticket.Done();
+  const std::shared_ptr<Model> self = ticket.shared_model();
+  const SequenceId id = ticket.terms.sequence.id;
+  const bool is_cancelled = ticket.is_cancelled();
   ticket.Done();
-  // It keeps the model alive.
-  if (next != nullptr) Run(*next, /*may_block=*/false);
+  PassTurn(id, is_cancelled);
+}
+
+void Ensemble::PassTurn(const SequenceId& id, bool is_cancelled) {
+  const absl::MutexLock lock(mutex_);
+  Turns& turns = turns_.at(id);
+  turns.is_taken = false;
+  // Those that were sent in the hope that this one would run must not run without it.
+  for (Ticket* ticket : turns.waiting) {
+    if (!is_cancelled || ticket->terms.sequence.starts) break;
+    ticket->refusal = absl::CancelledError("an earlier step of its sequence was cancelled");
+  }
+  if (std::exchange(turns.is_being_served, true)) return;
+  while (!turns.is_taken && !turns.waiting.empty()) {
+    Ticket& next = *turns.waiting.front();
+    turns.waiting.pop_front();
+    --waiting_count_;
+    const bool is_refused = !next.refusal.ok();
+    turns.is_taken = !is_refused;
+    mutex_.unlock();
+    is_refused ? next.Done() : Run(next, /*may_block=*/false);
+    mutex_.lock();
+  }
+  turns.is_being_served = false;
+  if (!turns.is_taken) turns_.erase(id);
 }
 
 }  // namespace quern

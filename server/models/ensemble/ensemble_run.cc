@@ -30,15 +30,16 @@ struct Frame {
   std::shared_ptr<Frame> outer;
   std::map<size_t, Carried> tensors;
   std::set<size_t> finished;
+  Reservation reservation;
 };
 
 class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
  public:
-  EnsembleRun(Ticket& ticket, Cast cast, std::function<void()> on_end)
+  EnsembleRun(Ticket& ticket, Cast cast, EnsembleEvents events)
       : ticket_(ticket),
         cast_(std::move(cast)),
         wiring_(*cast_.wiring),
-        on_end_(std::move(on_end)) {}
+        events_(std::move(events)) {}
 
   void Start(bool may_block) {
     mutex_.lock();
@@ -73,7 +74,7 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
     std::vector<Wiring::Link> outputs;
     std::deque<std::shared_ptr<Frame>> frames;
     std::unique_ptr<Ticket> ticket;
-    bool is_running = false;
+    bool is_running = false, has_started = false;
   };
 
   // In `readers_`, for a tensor that the client gets.
@@ -110,11 +111,22 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
   }
 
   absl::Status Take(Lane& lane, InferResponse response) {
+    // Frames pile up in front of a step that is slower than the decoupled one that feeds it.
+    constexpr int64_t kFrameBytes = 1024;
     const std::shared_ptr<EnsembleRun> self = shared_from_this();
+    const bool is_decoupled = wiring_.steps[lane.step].is_decoupled;
+    Reservation reservation;
+    if (is_decoupled) {
+      ABSL_ASSIGN_OR_RETURN(reservation, ticket_.terms.memory->Reserve(
+                                             kFrameBytes * (1 + std::ssize(response.outputs)),
+                                             "responses that wait for the next step"));
+    }
     mutex_.lock();
     std::shared_ptr<Frame> frame = lane.frames.front();
-    const bool is_decoupled = wiring_.steps[lane.step].is_decoupled;
-    if (is_decoupled) Open(frame = std::make_shared<Frame>(lane.step, frame));
+    if (is_decoupled) {
+      Open(frame = std::make_shared<Frame>(lane.step, frame));
+      frame->reservation = std::move(reservation);
+    }
     for (auto& [port, output] : response.outputs) {
       const size_t index = port - ModelOf(lane)->ports().outputs.data();
       const auto owner = std::make_shared<Output>(std::move(output));
@@ -186,14 +198,28 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
         std::ranges::copy(given->data, output.data.data());
       }
       output.type = {given->type.data_type,
-                     ports[index].graph_shape
-                         ? given->type.shape
-                         : ShapeAtPort(given->type.shape, *given->from, ports[index])};
+                     ShapeAtPort(given->type.shape, *given->from, ports[index])};
     }
     return results;
   }
 
+  // A request that a failure would undo keeps its turn to the end. A decoupled step, though, may
+  // answer one request only after it has seen later ones.
+  bool CanPassTurn() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return std::ranges::all_of(lanes_, [&](const Lane& lane) {
+      const Model& model = *ModelOf(lane);
+      const bool minds_order =
+          model.sequences() != nullptr || model.config().has_ensemble_scheduling();
+      return !minds_order || lane.outputs.empty() ||
+             (ticket_.model().is_decoupled() && lane.has_started &&
+              wiring_.steps[lane.step].source == Wiring::kRequest);
+    });
+  }
+
   void Answer() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    // A caller that has left takes the request to have failed.
+    if (ticket_.terms.sequence.has_id() && ticket_.has_left())
+      return Fail(absl::CancelledError("cancelled"));
     absl::StatusOr<Ticket::Results> results = ResultsIn(*unanswered_.front());
     unanswered_.pop_front();
     if (!results.ok()) return Fail(results.status());
@@ -211,6 +237,13 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
              HasAll(*lane.frames.front(), wiring_.steps[lane.step].inputs);
     };
     while (!has_failed_) {
+      if (has_turn_ && CanPassTurn()) {
+        has_turn_ = false;
+        mutex_.unlock();
+        events_.pass_turn();
+        mutex_.lock();
+        continue;
+      }
       if (!unanswered_.empty() && HasAll(*unanswered_.front(), wanted_)) {
         Answer();
         continue;
@@ -218,7 +251,7 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
       const auto lane = std::ranges::find_if(lanes_, is_ready);
       if (lane == lanes_.end()) break;
       const bool is_alone = running_++ == 0 && std::ranges::count_if(lanes_, is_ready) == 1;
-      lane->is_running = true;
+      lane->is_running = lane->has_started = true;
       InferRequest request = RequestFor(*lane);
       lane->ticket = std::make_unique<Ticket>(ModelOf(*lane), *lane);
       mutex_.unlock();
@@ -236,26 +269,30 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
     self_.reset();
     mutex_.unlock();
     UndoIfFailed();
-    on_end_();
+    events_.end(has_turn_);
   }
 
   void UndoIfFailed() {
     undo_.mutex.lock();
-    const std::vector<std::function<void()>> entries = std::move(undo_.entries);
+    const auto entries = std::move(undo_.entries);
     undo_.mutex.unlock();
-    for (auto entry = entries.rbegin(); has_failed_ && entry != entries.rend(); ++entry) (*entry)();
+    for (const auto& [sequences, entry] : entries) {
+      if (has_failed_) entry.restore(entry.last_step);
+    }
   }
 
   Ticket& ticket_;
   Cast cast_;
   const Wiring& wiring_;
-  const std::function<void()> on_end_;
+  const EnsembleEvents events_;
   std::vector<Wiring::Link> wanted_;
   size_t output_source_ = Wiring::kRequest;
   // For each tensor, the steps that take it.
   std::vector<std::vector<size_t>> readers_;
   std::atomic<bool> has_failed_ = false;
   UndoLog undo_;
+  // Only the thread that advances uses it.
+  bool has_turn_ = ticket_.terms.sequence.has_id();
 
   absl::Mutex mutex_;
   std::shared_ptr<EnsembleRun> self_ ABSL_GUARDED_BY(mutex_);
@@ -268,8 +305,8 @@ class EnsembleRun : public std::enable_shared_from_this<EnsembleRun> {
 
 }  // namespace
 
-void RunEnsemble(Ticket& ticket, Cast cast, bool may_block, std::function<void()> on_end) {
-  std::make_shared<EnsembleRun>(ticket, std::move(cast), std::move(on_end))->Start(may_block);
+void RunEnsemble(Ticket& ticket, Cast cast, bool may_block, EnsembleEvents events) {
+  std::make_shared<EnsembleRun>(ticket, std::move(cast), std::move(events))->Start(may_block);
 }
 
 }  // namespace quern

@@ -13,9 +13,15 @@ struct Cast {
   PinnedModels pinned;
 };
 
-// Takes one request through the steps, and then calls `on_end`, which must end the ticket. Each
-// step is an ordinary request, and starts once its inputs exist. With `may_block`, steps that have
-// no other beside them may run on this thread.
-void RunEnsemble(Ticket& ticket, Cast cast, bool may_block, std::function<void()> on_end);
+struct EnsembleEvents {
+  // The next request of its sequence can no longer overtake it, and need not wait for its end.
+  std::function<void()> pass_turn;
+  // Must end the ticket.
+  std::function<void(bool has_turn)> end;
+};
+
+// Takes one request through the steps. Each is an ordinary request, and starts once its inputs
+// exist. With `may_block`, steps that have no other beside them may run on this thread.
+void RunEnsemble(Ticket& ticket, Cast cast, bool may_block, EnsembleEvents events);
 
 }  // namespace quern

@@ -39,7 +39,6 @@ absl::StatusOr<inference::ModelConfig> PythonModel::StartWorkers(
     const Runtime& runtime, const std::filesystem::path& folder, const std::string& file,
     const Policy& policy, const Observer& observer) {
   constexpr int64_t kMostWorkers = 256;
-  constexpr absl::Duration kAbandonedTime = absl::Seconds(5);
   ABSL_ASSIGN_OR_RETURN(const int64_t count, CountInstances(config_, 1));
   if (count > kMostWorkers)
     return InvalidArgument("expected at most ", kMostWorkers, " instances, got ", count);
@@ -49,9 +48,10 @@ absl::StatusOr<inference::ModelConfig> PythonModel::StartWorkers(
                                   {},
                                   name(),
                                   policy.hang_time,
-                                  config_.has_sequence_batching()
-                                      ? policy.hang_time
-                                      : std::min(policy.hang_time, kAbandonedTime)};
+                                  [this, keeps_state = config_.has_sequence_batching()] {
+                                    return !keeps_state && statistics().pending > 0;
+                                  },
+                                  metrics_};
   settings.greeting.set_file((folder / file).native());
   auto& arguments = *settings.greeting.mutable_arguments();
   ABSL_RETURN_IF_ERROR(
@@ -156,6 +156,24 @@ void PythonModel::Start(Ticket& ticket, bool may_block) {
                                   may_block && !is_decoupled());
 }
 
+size_t PythonModel::BorrowWorker(std::span<Scheduler::Job* const> jobs) {
+  const auto is_wanted = [](const Scheduler::Job* job) { return job->Lapse().ok(); };
+  for (const absl::MutexLock lock(mutex_);;
+       freed_.WaitWithTimeout(&mutex_, absl::Milliseconds(20))) {
+    // They take turns, so warm-ups reach them all.
+    auto chosen =
+        std::ranges::find_if(free_workers_, [&](size_t i) { return workers_[i]->IsReady(); });
+    if (chosen == free_workers_.end()) {
+      if (Health().ok() && std::ranges::any_of(jobs, is_wanted)) continue;
+      // Any will tell the callers why not.
+      chosen = free_workers_.begin();
+    }
+    const size_t worker = *chosen;
+    free_workers_.erase(chosen);
+    return worker;
+  }
+}
+
 std::optional<Effort> PythonModel::Run(std::optional<size_t> worker,
                                        std::span<Scheduler::Job* const> jobs) {
   std::vector<Ticket*> batch;
@@ -165,19 +183,12 @@ std::optional<Effort> PythonModel::Run(std::optional<size_t> worker,
     samples += job->samples;
   }
   const bool borrows = !worker;
-  if (borrows) {
-    const absl::MutexLock lock(mutex_);
-    // They take turns, so warm-ups reach them all. One that is restarting is passed over.
-    auto chosen =
-        std::ranges::find_if(free_workers_, [&](size_t i) { return workers_[i]->IsReady(); });
-    if (chosen == free_workers_.end()) chosen = free_workers_.begin();
-    worker = *chosen;
-    free_workers_.erase(chosen);
-  }
+  if (borrows) worker = BorrowWorker(jobs);
   const absl::Time start = absl::Now();
   workers_[*worker]->Execute(batch);
   if (!batch[0]->terms.trial_instance) CountRun(samples, {.computing = absl::Now() - start});
   if (const absl::MutexLock lock(mutex_); borrows) free_workers_.push_back(*worker);
+  freed_.Signal();
   return std::nullopt;
 }
 

@@ -21,6 +21,7 @@ class PythonModel final : public Model {
       ModelLayout layout, const ModelSource& source, const Observer& observer);
   ~PythonModel() override { Stop(); }
 
+  const CustomMetrics& metrics() const { return *metrics_; }
   absl::Status Health() const override;
   void Stop() override;
 
@@ -34,13 +35,17 @@ class PythonModel final : public Model {
                                                       const Observer& observer);
   absl::Status OpenLines();
   void Start(Ticket& ticket, bool may_block) override;
+  // Waits for one that is both free and ready, as long as one may become so.
+  size_t BorrowWorker(std::span<Scheduler::Job* const> jobs);
   // Any free worker will do, unless the line is one's own.
   std::optional<Effort> Run(std::optional<size_t> worker, std::span<Scheduler::Job* const> jobs);
 
   std::vector<std::shared_ptr<PythonWorker>> workers_;
   // One for them all. With sequences, which must stay with their workers, each has its own.
   std::deque<Scheduler::Line> lines_;
+  const std::shared_ptr<CustomMetrics> metrics_ = std::make_shared<CustomMetrics>();
   absl::Mutex mutex_;
+  absl::CondVar freed_;
   std::vector<size_t> free_workers_ ABSL_GUARDED_BY(mutex_);
 };
 

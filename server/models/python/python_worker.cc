@@ -119,7 +119,6 @@ std::shared_ptr<WorkerProcess> PythonWorker::Enlist(std::span<Ticket* const> bat
   }
   if (parcel.message.requests().empty()) return nullptr;
   is_executing_ = true;
-  is_abandoned_ = false;
   silent_since_ = absl::Now();
   return process_;
 }
@@ -155,7 +154,8 @@ void PythonWorker::Supervise() {
     return stop_by_ != absl::InfiniteFuture();
   };
   for (absl::Duration pause;;) {
-    const absl::Status end = Live();
+    std::shared_ptr<ModelCalls> calls;
+    const absl::Status end = Live(calls);
     std::map<uint64_t, Ticket*> open;
     {
       const absl::MutexLock lock(mutex_);
@@ -169,25 +169,26 @@ void PythonWorker::Supervise() {
       unreachable_ = absl::OkStatus();
     }
     for (const auto& [number, ticket] : open) ticket->Release();
-    const absl::MutexLock lock(mutex_);
-    if (life_ == 0 || is_stopping()) return;
+    absl::ReleasableMutexLock lock(mutex_);
+    if (life_ == 0 || is_stopping()) {
+      lock.Release();
+      // Only now can a call that the model has made to itself end.
+      if (calls) calls->AwaitAll();
+      return;
+    }
     LogWarning(
         absl::StrCat("model '", settings_.model_name, "': ", end.message(), "; starting another"));
     if (mutex_.AwaitWithTimeout(absl::Condition(&is_stopping), pause)) return;
   }
 }
 
-absl::Status PythonWorker::Live() {
+absl::Status PythonWorker::Live(std::shared_ptr<ModelCalls>& calls) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<WorkerProcess> process,
                         WorkerProcess::Start(settings_.interpreter, settings_.script));
-  const auto calls = std::make_shared<ModelCalls>(host_, process);
+  calls = std::make_shared<ModelCalls>(host_, process);
   const absl::Status fault = Listen(process, *calls);
   const bool has_gone = absl::IsUnavailable(fault);
   const std::string how = process->End(has_gone ? absl::Seconds(1) : absl::ZeroDuration());
-  mutex_.lock();
-  const bool is_stopping = stop_by_ != absl::InfiniteFuture();
-  mutex_.unlock();
-  if (is_stopping) calls->AwaitAll();
   return has_gone ? absl::InternalError(absl::StrCat("the Python worker ", how)) : fault;
 }
 
@@ -219,8 +220,13 @@ absl::Status PythonWorker::Hear(const IncomingParcel& parcel,
   for (const python::Response& response : message.responses()) PassOn(parcel, response, *process);
   for (const python::Request& call : message.calls()) calls.Start(parcel, call);
   for (uint64_t number : message.cancelled()) calls.Cancel(number);
+  if (message.has_metric()) settings_.metrics->Apply(message.metric());
   const absl::MutexLock lock(mutex_);
-  silent_since_ = absl::Now();
+  // A model that is stuck may well go on saying so.
+  if (process_ && (!message.log_level().empty() || message.has_metric())) return absl::OkStatus();
+  const absl::Time now = absl::Now();
+  if (is_executing_) abandoned_time_ = std::max(abandoned_time_, 4 * (now - silent_since_));
+  silent_since_ = now;
   if (message.has_executed()) is_executing_ = false;
   if (message.config().empty()) return absl::OkStatus();
   config_ = message.config();
@@ -255,19 +261,18 @@ absl::Status PythonWorker::Watch(const WorkerProcess& process) {
     for (const auto& [number, ticket] : open_) {
       if (HasGone(*ticket)) gone.push_back(number);
     }
-    if (!gone.empty() && is_executing_) {
-      is_abandoned_ = true;
-      if (gone.size() == open_.size()) silent_since_ = now;
-    }
-    const bool has_work = !process_ || is_executing_ || !open_.empty();
-    const absl::Duration patience = is_abandoned_ && is_executing_ && open_.empty()
-                                        ? settings_.abandoned_time
-                                        : settings_.hang_time;
-    if (has_work && now - silent_since_ > patience) {
-      fault = absl::InternalError(
-          absl::StrCat("the Python worker hung: it was silent for ", absl::FormatDuration(patience),
-                       open_.empty() && process_ ? " after its callers had left"
-                                                 : ", which is the option hang_time"));
+    const auto hung = [](absl::Duration time, const char* reason) {
+      return absl::InternalError(absl::StrCat("the Python worker hung: it was silent for ",
+                                              absl::FormatDuration(time), reason));
+    };
+    const absl::Duration silence = now - silent_since_;
+    if (silence > settings_.hang_time && (!process_ || is_executing_ || !open_.empty()))
+      fault = hung(settings_.hang_time, ", which is the option hang_time");
+    // Once it is to stop, its model may be gone.
+    if (silence > abandoned_time_ && is_executing_ && open_.empty() &&
+        stop_by_ == absl::InfiniteFuture() && settings_.is_needed()) {
+      fault = hung(abandoned_time_, ", and its callers had left while others waited");
+      abandoned_time_ *= 2;
     }
     if (!unreachable_.ok()) fault = absl::InternalError(unreachable_.message());
     if (now > stop_by_) fault = absl::CancelledError("the model has been stopped");

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "server/models/python/custom_metrics.h"
 #include "server/models/python/model_calls.h"
 #include "server/models/servable/ticket.h"
 
@@ -18,8 +19,11 @@ class PythonWorker {
     python::ToWorker greeting;
     // For the log.
     std::string model_name;
-    // How long it may be silent while it has work, and while all its callers have left.
-    absl::Duration hang_time, abandoned_time;
+    // How long it may be silent while it has work.
+    absl::Duration hang_time;
+    // Whether others wait for it. It then has less time for a batch whose callers have all left.
+    std::function<bool()> is_needed;
+    std::shared_ptr<CustomMetrics> metrics;
   };
 
   static std::shared_ptr<PythonWorker> Start(const Model::Host& host, Settings settings);
@@ -47,7 +51,7 @@ class PythonWorker {
   // The rest run on its own thread.
   void Supervise();
   // Returns why the process has ended.
-  absl::Status Live();
+  absl::Status Live(std::shared_ptr<ModelCalls>& calls);
   absl::Status Listen(const std::shared_ptr<WorkerProcess>& process, ModelCalls& calls);
   absl::Status Hear(const IncomingParcel& parcel, const std::shared_ptr<WorkerProcess>& process,
                     ModelCalls& calls);
@@ -72,8 +76,8 @@ class PythonWorker {
   std::map<uint64_t, Ticket*> open_ ABSL_GUARDED_BY(mutex_);
   uint64_t requests_ ABSL_GUARDED_BY(mutex_) = 0;
   bool is_executing_ ABSL_GUARDED_BY(mutex_) = false;
-  // A caller has left during this `execute`.
-  bool is_abandoned_ ABSL_GUARDED_BY(mutex_) = false;
+  // It grows with the longest batch and with each restart for it, so a slow model is not kept down.
+  absl::Duration abandoned_time_ ABSL_GUARDED_BY(mutex_) = absl::Seconds(5);
   // Why a batch could not be sent.
   absl::Status unreachable_ ABSL_GUARDED_BY(mutex_);
   absl::Time silent_since_ ABSL_GUARDED_BY(mutex_);

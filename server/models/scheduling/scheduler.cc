@@ -11,12 +11,11 @@ namespace {
 // Transports do not say when a caller leaves, and its place should go to another.
 constexpr absl::Duration kBetweenChecks = absl::Milliseconds(100);
 
+// Waking a thread, or looking through the queues, takes a small part of this.
+constexpr absl::Duration kMoment = absl::Milliseconds(1);
+
 // Each batch that has made way for a shorter one keeps its memory meanwhile.
 constexpr int kMostFlightsInALane = 4;
-
-absl::Time NextCheckOf(const QueuedRequest& request, absl::Time now) {
-  return std::min({request.deadline, request.expiry, now + kBetweenChecks});
-}
 
 void ReportDone(std::span<QueuedRequest* const> jobs) {
   for (QueuedRequest* job : jobs) static_cast<Scheduler::Job*>(job)->Done();
@@ -52,7 +51,7 @@ void Scheduler::Submit(Line& line, Job& job, bool may_block) {
     waiting_lines_.push_back(&line);
     line.served_ = std::max(line.served_, served_);
   }
-  next_check_ = std::min(next_check_, NextCheckOf(job, absl::Now()));
+  next_check_ = std::min({next_check_, job.deadline, job.expiry, absl::Now() + kBetweenChecks});
   Dispatch dispatch = NextDispatch();
   Jobs done;
   if (may_block && std::ranges::count(dispatch.batch.requests, &job) != 0) {
@@ -75,12 +74,17 @@ Scheduler::Jobs Scheduler::WithdrawLapsed() {
   const absl::Time now = absl::Now();
   if (now < next_check_) return lapsed;
   next_check_ = absl::InfiniteFuture();
+  // An overloaded queue has thousands of expiries a second, and asking for a caller is a system
+  // call.
+  const bool asks_for_callers = now >= next_roll_call_;
+  if (asks_for_callers) next_roll_call_ = now + kBetweenChecks;
   for (Line* line : std::vector(waiting_lines_)) {
     for (QueuedRequest* request : line->queue_.Requests()) {
       Job& job = static_cast<Job&>(*request);
-      job.refusal = job.Lapse();
+      const absl::Time limit = std::min(job.deadline, job.expiry);
+      if (asks_for_callers || now >= limit) job.refusal = job.Lapse();
       if (job.refusal.ok()) {
-        next_check_ = std::min(next_check_, NextCheckOf(job, now));
+        next_check_ = std::min({next_check_, std::max(limit, now + kMoment), next_roll_call_});
       } else {
         Withdraw(*line, *lapsed.emplace_back(request));
       }
@@ -195,7 +199,11 @@ void Scheduler::Serve() {
       continue;
     }
     --idle_threads_;
-    if (done.empty()) done = Take(dispatch);
+    if (done.empty()) {
+      done = Take(dispatch);
+      // The next batch need not wait until a long one's results have been delivered.
+      if (absl::Now() - dispatch.flight.start > kMoment) Delegate(NextDispatch());
+    }
     mutex_.unlock();
     ReportDone(done);
     mutex_.lock();

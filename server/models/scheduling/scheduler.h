@@ -101,6 +101,8 @@ class Scheduler {
   absl::Duration served_ ABSL_GUARDED_BY(mutex_);
   // When a waiting job may next have lapsed.
   absl::Time next_check_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+  // When to ask again whether the callers are still there.
+  absl::Time next_roll_call_ ABSL_GUARDED_BY(mutex_);
   // Some idle thread wakes by then.
   absl::Time alarm_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   int idle_threads_ ABSL_GUARDED_BY(mutex_) = 0;

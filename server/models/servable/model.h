@@ -9,7 +9,6 @@
 
 namespace quern {
 
-class Sequences;
 class Ticket;
 
 // Options in a configuration's parameters start with this.

@@ -71,6 +71,8 @@ absl::StatusOr<Dims> Port::Present(const Dims& computed) const {
   if (!graph_shape) return computed;
   if (Compatible(computed, *graph_shape))
     return CarryOpenExtents(computed, *graph_shape, type.shape);
+  // Python models often give the shape that clients are to see.
+  if (Compatible(computed, type.shape)) return computed;
   return InvalidArgument("output '", name, "' is ", ToString(computed),
                          ", but the configuration reshapes ", ToString(*graph_shape));
 }

@@ -8,6 +8,7 @@
 namespace quern {
 
 class Model;
+class Sequences;
 
 // A reply holds 2 GiB, names and shapes included.
 inline constexpr int64_t kMaxResponseBytes = INT32_MAX - (1 << 20);
@@ -28,8 +29,14 @@ using PinnedModels = std::map<std::pair<std::string, int64_t>, std::shared_ptr<M
 
 // How to put back the sequences that an ensemble's steps have advanced, should a later step fail.
 struct UndoLog {
+  struct Entry {
+    // The sequence's `last_step` as the request has left it.
+    uint64_t last_step = 0;
+    std::function<void(uint64_t last_step)> restore;
+  };
+
   absl::Mutex mutex;
-  std::vector<std::function<void()>> entries ABSL_GUARDED_BY(mutex);
+  std::map<const Sequences*, Entry> entries ABSL_GUARDED_BY(mutex);
 };
 
 // What an ensemble hands on to each of its steps.

@@ -87,7 +87,7 @@ absl::Status SequenceState::Add(const StatePair& pair, const inference::ModelCon
   Port& input = ports.inputs[slot.input];
   if (input.is_ragged) return InvalidArgument("a state cannot be ragged");
   if (!input.has_any_rank) slot.shape = input.graph_shape.value_or(input.type.shape);
-  Dims first = EmptyStateShape(slot.shape.value_or(Dims()));
+  Dims first = EmptyStateShape(slot.shape.value_or(Dims(config.max_batch_size() > 0, kOpen)));
   if (pair.configured) {
     ABSL_ASSIGN_OR_RETURN(first, ConfiguredFirstShape(*pair.configured, input,
                                                       config.max_batch_size() > 0, slot.shape));

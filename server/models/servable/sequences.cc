@@ -103,6 +103,7 @@ void Sequences::Forget(Sequence& sequence, Moves& moves) {
   ledger_->bytes -= std::exchange(sequence.bytes, 0);
   sequence.reservation.reset();
   sequence.is_live = false;
+  sequence.last_step = 0;
   if (std::exchange(sequence.has_slot, false)) --slots_;
 }
 
@@ -179,11 +180,20 @@ absl::Status Sequences::Capture(Ticket& ticket, Ticket::Results& results,
 
 void Sequences::Leave(Ticket& ticket, SequenceState::Values next, const absl::Status& status) {
   Sequence& sequence = *std::exchange(ticket.sequence, nullptr);
-  if (status.ok()) sequence.values.swap(next);
+  const uint64_t step_before = sequence.last_step;
+  if (status.ok()) {
+    sequence.values.swap(next);
+    sequence.last_step = ticket.terms.sequence.ends ? 0 : ++steps_;
+  }
   if (UndoLog* undo = ticket.terms.undo; undo != nullptr && status.ok()) {
     const absl::MutexLock lock(undo->mutex);
-    undo->entries.emplace_back(std::bind_front(&Sequences::Restore, shared_from_this(), sequence.id,
-                                               sequence.number, sequence.is_live, std::move(next)));
+    UndoLog::Entry& entry = undo->entries[this];
+    // One entry undoes all the steps that the request takes in a row.
+    if (!entry.restore || entry.last_step != step_before) {
+      entry.restore = std::bind_front(&Sequences::Restore, shared_from_this(), sequence.id,
+                                      sequence.number, sequence.is_live, std::move(next));
+    }
+    entry.last_step = sequence.last_step;
   }
   next = {};
   Account(sequence, sequence.values, /*is_new=*/false).IgnoreError();
@@ -206,13 +216,18 @@ void Sequences::Leave(Ticket& ticket, SequenceState::Values next, const absl::St
 }
 
 void Sequences::Restore(const SequenceId& id, size_t number, bool was_live,
-                        SequenceState::Values values) {
+                        SequenceState::Values values, uint64_t last_step) {
   Moves moves;
   {
     const absl::MutexLock lock(mutex_);
     Sequence& sequence = sequences_[id];
     // A client has sent a step past the ensemble, and that one stands.
     if (sequence.is_running || sequence.is_in_backlog) return;
+    if (sequence.last_step != last_step) {
+      if (!sequence.is_live) sequences_.erase(id);
+      return;
+    }
+    sequence.last_step = ++steps_;
     std::tie(sequence.id, sequence.number, sequence.last_use) = std::tuple(id, number, absl::Now());
     sequence.is_live = was_live;
     sequence.values.swap(values);

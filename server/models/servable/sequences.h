@@ -8,13 +8,15 @@
 
 namespace quern {
 
-// All that a model knows under one id. The step that is running has the first three to itself.
+// All that a model knows under one id. The step that is running has the first four to itself.
 struct Sequence {
   SequenceState::Values values;
   // It counts the model's sequences, which spreads them over the workers of a Python model.
   size_t number = 0;
   // Which of its worker's lives it began in.
   uint64_t worker_life = 0;
+  // Which of all the model's steps made it what it is. 0 unless it is live.
+  uint64_t last_step = 0;
 
   SequenceId id;
   // A start has succeeded, and no end since.
@@ -59,7 +61,8 @@ class Sequences : public std::enable_shared_from_this<Sequences> {
   void Enter(Ticket& ticket, bool may_block);
   absl::Status Capture(Ticket& ticket, Ticket::Results& results, SequenceState::Step& step);
   void Leave(Ticket& ticket, SequenceState::Values next, const absl::Status& status);
-  void Restore(const SequenceId& id, size_t number, bool was_live, SequenceState::Values values);
+  void Restore(const SequenceId& id, size_t number, bool was_live, SequenceState::Values values,
+               uint64_t last_step);
 
   // Sets a sequence's part of the ledger. Only a new one can be refused.
   absl::Status Account(Sequence& sequence, const SequenceState::Values& values, bool is_new) const;
@@ -81,6 +84,7 @@ class Sequences : public std::enable_shared_from_this<Sequences> {
   const SequenceState state_;
   const absl::Duration idle_time_;
   const size_t max_slots_, max_waiting_;
+  std::atomic<uint64_t> steps_ = 0;
 
   mutable absl::Mutex mutex_;
   std::map<SequenceId, Sequence> sequences_ ABSL_GUARDED_BY(mutex_);

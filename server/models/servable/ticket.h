@@ -21,6 +21,7 @@ class Ticket final : public Scheduler::Job {
   // counts in the statistics.
   void Submit(absl::StatusOr<InferRequest> request, bool may_block);
   const Model& model() const { return *model_; }
+  const std::shared_ptr<Model>& shared_model() const { return model_; }
 
   // The rest is for the model.
 
@@ -31,6 +32,7 @@ class Ticket final : public Scheduler::Job {
   // The first failure counts.
   void Fail(const absl::Status& status) { outcome_.Update(status); }
   bool has_failed() const { return !outcome_.ok(); }
+  bool is_cancelled() const { return absl::IsCancelled(outcome_); }
   // Ends the request, with `results` as its response if they are set.
   void Done() override;
   // After Hold, the request ends only once both Done and Release have been called.

@@ -50,7 +50,6 @@ constexpr std::string_view kHonouredFields[] = {
     "ensemble_scheduling.step.model_version",
     "ensemble_scheduling.step.input_map",
     "ensemble_scheduling.step.output_map",
-    "ensemble_scheduling.max_inflight_requests",
     "model_transaction_policy",
     "parameters",
     "metric_tags",
@@ -63,6 +62,9 @@ constexpr std::string_view kHintFields[] = {
     "instance_group.profile",
     "instance_group.secondary_devices",
     "optimization",
+    // A step takes a request's responses one at a time, and the memory limit bounds those that
+    // wait.
+    "ensemble_scheduling.max_inflight_requests",
     // Triton too serves such a model uncached, unless its command line sets up a cache.
     "response_cache.enable",
     // It sets the buckets of histograms that Quern does not have.
