@@ -37,6 +37,8 @@ def lay_out(root: Path, plugins: list[str]) -> set[str]:
         copy = root / "opt/quern" / file.relative_to(DIST)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
+    # For images that add an interpreter to this one.
+    shutil.copytree(DIST / "lib/quern/python", root / "opt/quern/lib/quern/python")
     return needed
 
 
@@ -46,6 +48,9 @@ def add_glibc(root: Path, needed: set[str]) -> None:
     for library in GLIBC.iterdir():
         if library.name in needed:
             shutil.copy(library, root / "lib64")
+    # StringNormalizer needs it for letters beyond ASCII.
+    (locale := root / "usr/lib/locale/C.utf8").mkdir(parents=True)
+    shutil.copy(GLIBC.parent / "usr/lib64/locale/C.utf8/LC_CTYPE", locale)
 
 
 def strip(root: Path) -> None:

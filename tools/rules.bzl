@@ -67,6 +67,6 @@ def quern_proto(name, imports = [], grpc = False):
         name = name,
         srcs = sources,
         hdrs = headers,
-        copts = ["-w", "-O1"],
+        copts = ["-w", "-Os", "-ffunction-sections", "-fdata-sections"],
         deps = [":" + stem for stem in imports] + ["@env//:grpc" if grpc else "@env//:protobuf"],
     )

@@ -4,14 +4,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import ROOT
+from harness.daemon import tensors
+from harness.graphs import parse
+from harness.repositories import write_files
 from serving import (
     assert_right,
     connect_when_ready,
     expected_answer,
     loopback_variables,
     stopped_afterwards,
+)
+
+# It needs a locale.
+UPPER = parse(
+    """g (string[1] x) => (string[1] y) { y = StringNormalizer<case_change_action = "UPPER">(x) }"""
 )
 
 
@@ -33,6 +42,7 @@ def files_in(root):
 
 @pytest.mark.parametrize(("flags", "most_bytes"), [([], 130e6), (["--no-onednn"], 60e6)])
 def test_it_is_small_and_serves(buildah, repository, tmp_path, flags, most_bytes):
+    write_files(repository, {"upper/1/model.onnx": UPPER})
     image = [sys.executable, ROOT / "tools/image.py", "--engine=buildah", "--tag=quern:test"]
     subprocess.run([*image, *flags], check=True)
     config = json.loads(buildah("inspect", "--type=image", "quern:test"))["Docker"]["config"]
@@ -55,5 +65,7 @@ def test_it_is_small_and_serves(buildah, repository, tmp_path, flags, most_bytes
     with stopped_afterwards(subprocess.Popen([*run, *config["Entrypoint"]])) as daemon:
         client = connect_when_ready(variables["QUERN_GRPC_PORT"], daemon)
         assert_right(client, expected_answer(repository))
+        answer = client.infer("upper", tensors({"x": np.array(["é"], object)}))
+        assert answer.as_numpy("y")[0].decode() == "É"
         assert subprocess.check_output(health_check, text=True) == "ready\n"
     assert (data / "algorithms/cpu.cache").stat().st_uid == 65532
