@@ -1,1 +1,1 @@
-"""The process in which a Python model runs. It is a package so that it hides no module of a model's."""
+"""The process in which a Python model runs. As a package, it hides none of a model's modules."""

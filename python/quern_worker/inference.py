@@ -115,7 +115,7 @@ class ResponseSender:
 
 
 class Responses:
-    """Of one call. Those of a decoupled model end with an empty one, unless its last has outputs."""
+    """Of one call. A decoupled model's end with an empty one, unless its last has outputs."""
 
     def __init__(self, call: Message, outgoing: Outgoing) -> None:
         self._number, self._is_over = next(_call_numbers), False

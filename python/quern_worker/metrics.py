@@ -31,7 +31,7 @@ class MetricFamily:
         name = _checked_name(name, "[a-zA-Z_:][a-zA-Z0-9_:]*")
         self._family = {"name": name, "description": str(description), "kind": kind}
 
-    def Metric(  # noqa: N802
+    def Metric(
         self, labels: Mapping[str, object] | None = None, buckets: Iterable[float] = ()
     ) -> Metric:
         named = {

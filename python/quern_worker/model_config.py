@@ -65,6 +65,7 @@ class ModelConfig:
         for key, absent in (("data_type", "TYPE_INVALID"), ("dims", [])):
             if configured.get(key, absent) not in (absent, given[key]):
                 raise ValueError(
-                    f"'{given['name']}' is configured with {key} {configured[key]}, not {given[key]}"
+                    f"'{given['name']}' is configured with {key} {configured[key]}, "
+                    f"not {given[key]}"
                 )
             configured[key] = given[key]

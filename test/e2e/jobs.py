@@ -9,7 +9,8 @@ from harness.graphs import parse
 from harness.repositories import write_files
 
 # A running sum, which an `i` of FAILS makes fail after the sum has been worked out.
-ADDER = parse("""g (float[b, 2] x, int64[b, 1] i, float[b, 2] total) => (float[b, 2] y, float[b, 2] next) {
+ADDER = parse("""g (float[b, 2] x, int64[b, 1] i, float[b, 2] total)
+        => (float[b, 2] y, float[b, 2] next) {
     next = Add(total, x)
     y = GatherElements<axis = 1>(next, picked)
     both = Constant<value = int64[1, 2] {0, 1}>()

@@ -18,21 +18,25 @@ from jobs import serving, unary
 SPREAD = """
 def execute(self, requests):
     for request in requests:
-        threading.Thread(target=self.spread, args=(x(request), request.get_response_sender())).start()
+        threading.Thread(target=self.spread, args=(x(request),
+                request.get_response_sender())).start()
 def spread(self, values, sender):
     for value in values:
         while value == -2 and not sender.is_cancelled():
             time.sleep(0.01)
         if value == -2:
             return pb.Logger.log_info("gave up")
-        sender.send(y([value]) if value != -1 else pb.InferenceResponse(error=pb.TritonError("at -1")))
+        failure = pb.InferenceResponse(error=pb.TritonError("at -1"))
+        sender.send(y([value]) if value != -1 else failure)
     sender.send(flags=FINAL)
 """
 GATHER = """
 def execute(self, requests):
-    call = pb.InferenceRequest(model_name="spread", inputs=requests[0].inputs(), requested_output_names=["y"])
+    call = pb.InferenceRequest(model_name="spread", inputs=requests[0].inputs(),
+            requested_output_names=["y"])
     assert call.exec().has_error()
-    parts = [t.as_numpy() for response in call.exec(decoupled=True) for t in response.output_tensors()]
+    parts = [t.as_numpy() for response in call.exec(decoupled=True)
+            for t in response.output_tensors()]
     requests[0].get_response_sender().send(y(np.concatenate(parts)), FINAL)
 """
 MODELS = [
@@ -53,7 +57,8 @@ MODELS = [
         ("sum", {"a": "each", "b": "negated"}, {"y": "y"}),
     ),
     {
-        "text/1/model.onnx": parse("""g (string[b, 1] text_input, int32[b, n] ids) => (string[b, 1] text_output, int32[b, n] y) {
+        "text/1/model.onnx": parse("""g (string[b, 1] text_input, int32[b, n] ids)
+                => (string[b, 1] text_output, int32[b, n] y) {
             text_output = StringConcat(text_input, text_input) y = Neg(ids) }""")
     },
 ]

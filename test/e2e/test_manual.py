@@ -30,7 +30,8 @@ EMULATED_GPU = ROOT / "bazel-bin/test/emulated_gpu/libemulated_cuda.so"
 
 
 PAST, PRESENT = '"past_key_values.0.key"', '"present.0.key"'
-DECODER = parse(f"""g (int64[b, n] input_ids, float[b, t] {PAST}) => (float[b, 1] logits, float[b, u] {PRESENT}) {{
+DECODER = parse(f"""g (int64[b, n] input_ids, float[b, t] {PAST})
+        => (float[b, 1] logits, float[b, u] {PRESENT}) {{
     new = Cast<to = 1>(input_ids)
     {PRESENT} = Concat<axis = 1>({PAST}, new)
     logits = ReduceSum({PRESENT})

@@ -83,4 +83,4 @@ def test_onnx_node_tests(daemon):
             failures[folder.name] = " ".join(str(failure).split())[:300]
     print(f"{passed} of {len(folders)} passed")
     assert not failures, "\n".join(map(": ".join, failures.items()))
-    assert passed >= 1531
+    assert passed >= 1561

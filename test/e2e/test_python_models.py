@@ -20,7 +20,8 @@ MOODY = """
 def execute(self, requests):
     mood = x(requests[0])[0]
     if mood == 1: raise ValueError("no such é")
-    if mood == 2: return [pb.InferenceResponse(error=pb.TritonError("not here", pb.TritonError.NOT_FOUND))]
+    if mood == 2: return [pb.InferenceResponse(error=pb.TritonError("not here",
+            pb.TritonError.NOT_FOUND))]
     if mood == 3: os._exit(3)
     if mood == 4: os.kill(os.getpid(), 11)
     if mood == 5: time.sleep(600)
@@ -73,15 +74,18 @@ def test_a_model_learns_what_triton_tells_it(tmp_path):
         import helper
         config = json.loads(args["model_config"])
         kind = pb.triton_string_to_numpy(pb.get_output_config_by_name(config, "y")["data_type"])
-        self.known = [args["model_name"], args["model_version"], args["model_instance_kind"], helper.WORD,
-                      os.path.relpath(pb.get_model_dir(), args["model_repository"]), kind is np.object_,
+        self.known = [args["model_name"], args["model_version"], args["model_instance_kind"],
+                helper.WORD,
+                      os.path.relpath(pb.get_model_dir(),
+                              args["model_repository"]), kind is np.object_,
                       config["parameters"]["word"]["string_value"], config["input"][0]["dims"]]
         pb.Logger.log_warn("two\\nlines")
     def execute(self, requests):
         r = requests[0]
         told = [r.request_id(), r.correlation_id(), r.flags(), json.loads(r.parameters()),
                 r.requested_output_names(), pb.get_input_tensor_by_name(r, "absent")]
-        return [pb.InferenceResponse([pb.Tensor("y", np.array([json.dumps(self.known + told)]))], parameters={"n": 3})]
+        return [pb.InferenceResponse([pb.Tensor("y", np.array([json.dumps(self.known + told)]))],
+                parameters={"n": 3})]
     def finalize(self):
         pb.Logger.log_info("finalized")
     """
@@ -131,7 +135,8 @@ def test_a_model_completes_its_own_configuration_and_is_warmed_up(tmp_path):
         self.calls += 1
         return [y(x(request) * self.calls) for request in requests]
     """
-    warm_up = 'model_warmup { name: "w" batch_size: 1 count: 2 inputs { key: "x" value { data_type: TYPE_FP32 dims: 1 zero_data: true } } }'
+    warm_up = """model_warmup { name: "w" batch_size: 1 count: 2
+        inputs { key: "x" value { data_type: TYPE_FP32 dims: 1 zero_data: true } } }"""
     bare = {"bare/1/model.py": python_model("bare", methods)["bare/1/model.py"]}
     with serving(tmp_path, bare, python_model("warm", methods, warm_up)) as daemon:
         assert daemon.client.get_model_config("bare").config.max_batch_size == 4
@@ -166,11 +171,13 @@ def test_a_model_calls_others(tmp_path):
     methods = """
     def execute(self, requests):
         name = json.loads(requests[0].parameters())["callee"]
-        call = pb.InferenceRequest(model_name=name, requested_output_names=["y"], inputs=requests[0].inputs())
+        call = pb.InferenceRequest(model_name=name, requested_output_names=["y"],
+                inputs=requests[0].inputs())
         response = call.exec()
         if response.has_error():
             return [response]
-        return [y(pb.get_output_tensor_by_name(response, "y").as_numpy() + 100 * pb.is_model_ready(name))]
+        return [y(pb.get_output_tensor_by_name(response,
+                "y").as_numpy() + 100 * pb.is_model_ready(name))]
     """
     with serving(
         tmp_path,
@@ -297,12 +304,15 @@ def test_a_model_that_cannot_restart_says_why_until_it_can(tmp_path):
 def test_a_sequence_stays_with_its_worker_and_ends_with_it(tmp_path):
     config = (
         X_TO_Y
-        + """instance_group { count: 2 } sequence_batching { max_sequence_idle_microseconds: 60000000
-        control_input { name: "START" control { kind: CONTROL_SEQUENCE_START int32_false_true: [0, 7] } } }"""
+        + """instance_group { count: 2 }
+        sequence_batching { max_sequence_idle_microseconds: 60000000
+        control_input { name: "START" control { kind: CONTROL_SEQUENCE_START int32_false_true: [0,
+                7] } } }"""
     )
     methods = """
     def execute(self, requests):
-        return [y([os.getpid(), *pb.get_input_tensor_by_name(r, "START").as_numpy()]) for r in requests]
+        return [y([os.getpid(), *pb.get_input_tensor_by_name(r, "START").as_numpy()])
+                for r in requests]
     """
     with serving(tmp_path, python_model("kept", methods, config)) as daemon:
 

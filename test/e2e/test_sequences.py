@@ -182,7 +182,8 @@ def test_sequences_beyond_the_candidates_wait_in_a_bounded_backlog(gated):
 
 
 def test_control_inputs_tell_the_graph_where_it_stands(daemon):
-    graph = parse("""g (float[b, 1] x, float[b, 1] start, int32[b, 1] end, bool[b, 1] ready, int32[b, 1] id)
+    graph = parse("""g (float[b, 1] x, float[b, 1] start, int32[b, 1] end, bool[b, 1] ready,
+            int32[b, 1] id)
         => (float[b, 1] s, int32[b, 1] e, bool[b, 1] r, int32[b, 1] i) {
         s = Identity(start) e = Identity(end) r = Identity(ready) i = Identity(id) }""")
     controls = {

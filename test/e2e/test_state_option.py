@@ -119,15 +119,18 @@ def test_caches_of_one_length_share_a_batch(gated):
            y = ConcatFromSequence<axis = 0>(s)""",
         # Each trip extends the same cache, or what the trip before it made.
         """three = Constant<value = int64 {3}>() go = Constant<value = bool {1}>()
-           present, y = Loop<body = b (int64 i, bool c, float[2, ?, 3] p) => (bool d, float[2, ?, 3] q, float[2, ?, 3] r) {
-               d = Identity(c) q = Concat<axis = 1>(p, x) f = Cast<to = 1>(i) m = Mul(x, f) r = Concat<axis = 1>(past, m)
+           present, y = Loop<body = b (int64 i, bool c, float[2, ?, 3] p)
+                   => (bool d, float[2, ?, 3] q, float[2, ?, 3] r) {
+               d = Identity(c) q = Concat<axis = 1>(p, x) f = Cast<to = 1>(i) m = Mul(x,
+                       f) r = Concat<axis = 1>(past, m)
            }>(three, go, past)""",
     ],
 )
 def test_growing_never_changes_an_answer(daemon, body):
     rank = "?, ?, ?, ?" if "Loop" in body else "?, ?, ?"
     graph = parse(
-        f"g (float[2, ?, 3] x, float[2, ?, 3] past) => (float[{rank}] y, float[2, ?, 3] present) {{ {body} }}"
+        f"g (float[2, ?, 3] x, float[2, ?, 3] past) "
+        f"=> (float[{rank}] y, float[2, ?, 3] present) {{ {body} }}"
     )
     daemon.load("stateful", graph, state="past=present", tuning="heuristic")
     twin = Twin(daemon, graph, 1, {"past": np.zeros((2, 1, 3), "f4")})
@@ -136,7 +139,8 @@ def test_growing_never_changes_an_answer(daemon, body):
 
 
 def test_an_empty_output_keeps_its_state_and_a_lone_input_what_was_sent(daemon):
-    graph = parse("""g (float[b, n] fresh, float[b, m] memory, float[b, t] past) => (float[b, ?] y, float[b, n] present) {
+    graph = parse("""g (float[b, n] fresh, float[b, m] memory, float[b, t] past)
+            => (float[b, ?] y, float[b, n] present) {
         present = Neg(fresh) y = Concat<axis = 1>(memory, past) }""")
     daemon.load("stateful", graph, state=" past = present, memory ")
 
@@ -159,7 +163,8 @@ def test_an_empty_output_keeps_its_state_and_a_lone_input_what_was_sent(daemon):
 
 def test_a_state_of_strings_is_kept(daemon):
     graph = parse(
-        "g (string[1] x, string[1] past) => (string[1] y, string[1] present) { present = StringConcat(past, x) y = Identity(present) }"
+        "g (string[1] x, string[1] past) => (string[1] y, string[1] present) "
+        "{ present = StringConcat(past, x) y = Identity(present) }"
     )
     daemon.load("stateful", graph, state="past=present")
     steps = [

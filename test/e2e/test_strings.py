@@ -20,7 +20,8 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
 
 SWAP = parse(
-    "g (string[b, 2] x) => (string[b, 2] y) { i = Constant<value = int64[2] {1, 0}>() y = Gather<axis = 1>(x, i) }"
+    "g (string[b, 2] x) => (string[b, 2] y) "
+    "{ i = Constant<value = int64[2] {1, 0}>() y = Gather<axis = 1>(x, i) }"
 )
 ANY_BYTES = np.array([[b"", b"a\0b\xff"], [b"x" * 70_000, "é".encode()]], object)
 
@@ -255,7 +256,8 @@ def test_the_command_takes_and_gives_text(daemon, tmp_path):
     daemon.load(
         "shout",
         parse(
-            'g (string[n] x) => (string[n] y) { y = StringNormalizer<case_change_action = "UPPER">(x) }'
+            "g (string[n] x) => (string[n] y) "
+            '{ y = StringNormalizer<case_change_action = "UPPER">(x) }'
         ),
     )
     assert 'y BYTES[1]: "A=B, É"' in daemon.run("infer", "shout", "x=a=b, é").stdout
@@ -268,7 +270,8 @@ def test_the_command_takes_and_gives_text(daemon, tmp_path):
 
 def decoder(pixel_format="RGB"):
     return parse(
-        f'g (uint8[n] x) => (uint8[h, w, c] y) {{ y = ImageDecoder<pixel_format = "{pixel_format}">(x) }}'
+        f"g (uint8[n] x) => (uint8[h, w, c] y) "
+        f'{{ y = ImageDecoder<pixel_format = "{pixel_format}">(x) }}'
     )
 
 

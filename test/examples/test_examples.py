@@ -38,7 +38,8 @@ def with_tokenizer(expression):
 
 def test_chat_streams_onnx_runtimes_answer():
     prompt = (
-        "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+        "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, "
+        "trained by Hugging Face<|im_end|>\n"
         f"<|im_start|>user\n{samples.QUESTION}<|im_end|>\n<|im_start|>assistant\n"
     )
     ids = list(map(int, with_tokenizer(f"*t.encode({prompt!r}).ids").split()))

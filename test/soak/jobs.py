@@ -25,7 +25,8 @@ from soak.traffic import PATIENCE_SECONDS, check_memory_is_level
 WIDTH = 64
 ROWS = X_TO_Y.replace("-1", f"-1, {WIDTH}")
 # The sum of all the rows that its sequence has sent. NaN makes the Python step after it fail.
-CACHE = parse(f"""g (float[b, 2, t, {WIDTH // 2}] past, float[b, {WIDTH}] x) => (float[b, {WIDTH}] y, float[b, 2, u, {WIDTH // 2}] present) {{
+CACHE = parse(f"""g (float[b, 2, t, {WIDTH // 2}] past, float[b, {WIDTH}] x)
+        => (float[b, {WIDTH}] y, float[b, 2, u, {WIDTH // 2}] present) {{
     halves = Constant<value = int64[4] {{0, 2, 1, -1}}>() new = Reshape(x, halves)
     present = Concat<axis = 2>(past, new)
     axes = Constant<value = int64[1] {{2}}>() sums = ReduceSum(present, axes) y = Flatten(sums)
@@ -45,7 +46,8 @@ def execute(self, requests):
 """
 REPOSITORY: dict[str, str | bytes] = {
     "cache/1/model.onnx": CACHE,
-    "cache/config.pbtxt": 'max_batch_size: 8 parameters { key: "quern.state" value { string_value: "past=present" } }',
+    "cache/config.pbtxt": "max_batch_size: 8 "
+    'parameters { key: "quern.state" value { string_value: "past=present" } }',
     "negate/1/model.onnx": parse(
         f"g (float[b, {WIDTH}] x) => (float[b, {WIDTH}] y) {{ y = Neg(x) }}"
     ),
