@@ -16,6 +16,7 @@ namespace {
 constexpr std::pair<const char*, const char*> kPolicyFlags[] = {
     {"device", "Where models run: cpu, cuda:N, or auto (the default) for a GPU if there is one"},
     {"fallback", "false refuses a model of which the GPU cannot run every node"},
+    {"weigh_transfers", "false gives the GPU all that it can run, however little that is"},
     {"precision",
      "What float32 may be computed in: float32 (the default), tf32, float16 or bfloat16"},
     {"tuning", "How algorithms are chosen: heuristic, cache or profile (the default)"},

@@ -78,6 +78,8 @@ class CommandLine {
   void AddPolicyOptions(CLI::App& command) {
     AddOption(command, "device", "cpu, cuda:N or auto");
     AddOption(command, "fallback", "false refuses a model of which the GPU cannot run every node");
+    AddOption(command, "weigh_transfers",
+              "false gives the GPU all that it can run, however little that is");
     AddOption(command, "precision", "float32, tf32, float16 or bfloat16");
     AddOption(command, "tuning", "heuristic, cache or profile");
     AddOption(command, "tuning_budget", "The longest to spend tuning, such as 30s");

@@ -45,8 +45,8 @@ absl::StatusOr<Dtype> ParseDtype(std::string_view description) {
 }
 
 absl::StatusOr<client::Tensor> FromPaddedStrings(const client::Tensor& padded, const Dtype& type) {
-  const auto unpadded = [](auto text) {
-    return text.substr(0, text.find_last_not_of(typename decltype(text)::value_type()) + 1);
+  const auto unpadded = [](const auto& text) {
+    return text.substr(0, text.find_last_not_of(std::decay_t<decltype(text[0])>()) + 1);
   };
   const auto is_character = [](char32_t code) {
     return code < 0xD800 || (code > 0xDFFF && code <= 0x10FFFF);

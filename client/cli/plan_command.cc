@@ -45,11 +45,23 @@ void PrintSteps(const v1::PlanModelResponse& plan) {
   PrintTable(std::move(rows));
 }
 
+void PrintCrossings(const v1::PlanModelResponse& plan) {
+  std::vector<Row> rows = {{"CROSSING", ">BYTES", "REASON"}};
+  for (const v1::PlannedStep& step : plan.steps()) {
+    if (step.transfer_bytes() > 0)
+      rows.push_back({step.name(), FormatBytes(step.transfer_bytes()), step.transfer_reason()});
+  }
+  if (rows.size() == 1) return;
+  PrintTable(std::move(rows));
+  PrintLine("");
+}
+
 void PrintStage(const v1::PlanModelResponse& plan) {
   PrintTensors(plan);
   PrintLine("");
   PrintSteps(plan);
   PrintLine("");
+  PrintCrossings(plan);
   PrintLine(absl::StrCat("Arena ", FormatBytes(plan.arena_bytes()), " (lower bound ",
                          FormatBytes(plan.lower_bound_bytes()), ") on ", plan.device(), " for ",
                          plan.shapes()));

@@ -26,7 +26,7 @@ absl::Status CheckPacked(const TensorType& type, std::string_view packed) {
   int64_t count = 0;
   for (; !packed.empty(); ConsumePacked(packed), ++count) {
     const int64_t rest = std::ssize(packed) - kStringPrefixBytes;
-    if (rest < 0 || PackedLengthAt(packed.data()) > rest) {
+    if (rest < 0 || PackedLengthAt(&packed.front()) > rest) {
       return InvalidArgument("string ", count,
                              " is cut short; each needs its length in 4 bytes, and then its bytes");
     }
@@ -37,7 +37,8 @@ absl::Status CheckPacked(const TensorType& type, std::string_view packed) {
 }
 
 std::string_view ConsumePacked(std::string_view& packed) {
-  const std::string_view element = packed.substr(kStringPrefixBytes, PackedLengthAt(packed.data()));
+  const std::string_view element =
+      packed.substr(kStringPrefixBytes, PackedLengthAt(&packed.front()));
   packed.remove_prefix(kStringPrefixBytes + element.size());
   return element;
 }

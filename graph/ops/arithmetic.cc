@@ -210,6 +210,7 @@ void AddArithmetic(OperatorRegistry& registry) {
                       .is_later_addition = true}},
       .infer = InferAttention,
       .flops = AttentionFlops,
+      .float16_use = AlwaysFloat16,
   });
   registry.Add({
       .name = "Reduce",
@@ -247,6 +248,7 @@ void AddArithmetic(OperatorRegistry& registry) {
                       .choices = {"STANDARD", "RMS", "L1", "L2"},
                       .is_later_addition = true}},
       .infer = InferLayerNormalization,
+      .float16_use = Float16IfAnInputIs,
   });
   registry.Add({
       .name = "GroupNormalization",
@@ -262,6 +264,7 @@ void AddArithmetic(OperatorRegistry& registry) {
       .max_inputs = 3,
       .attributes = {{"pairs", "HALVES", {"HALVES", "NEIGHBOURS"}}},
       .infer = InferRotation,
+      .float16_use = Float16IfAnInputIs,
   });
 }
 

@@ -180,6 +180,8 @@ absl::StatusOr<bool> UseFloat16(Graph& graph, const PassContext& context) {
            (!value.constant || FitsFloat16(*value.constant));
   };
   const auto suits = [&](const Node& node, bool follows) {
+    // A mask of the lowest float32 would overflow, and a wholly masked row would then give NaN.
+    if (node.op->name == "Attention" && node.inputs.size() > 3) return false;
     const Float16Use use =
         Rearranges(*node.op) ? Float16Use::kIfAnInputDoes : node.op->float16_use(node.attributes);
     return (use == Float16Use::kAlways || (use == Float16Use::kIfAnInputDoes && follows)) &&

@@ -72,14 +72,18 @@ absl::Status RunOnNodes(const Pipeline& pipeline, Graph& graph, const PassContex
   if (pipeline.optimize) {
     ABSL_RETURN_IF_ERROR(pipeline.RunPasses(kSimplifications, graph, context));
   }
-  if (pipeline.floats == kFloat16 || (pipeline.floats == kFloat32 && pipeline.optimize)) {
-    ABSL_RETURN_IF_ERROR(
-        ChangePrecision(pipeline, pipeline.floats == kFloat16 ? kUseFloat16 : kUseFloat32Throughout,
-                        graph, context));
+  if (pipeline.optimize && pipeline.floats == kFloat32) {
+    ABSL_RETURN_IF_ERROR(ChangePrecision(pipeline, kUseFloat32Throughout, graph, context));
   }
-  if (!pipeline.optimize) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(pipeline.RunPasses(kRecognition, graph, context));
-  return ChangePrecision(pipeline, kNarrowWeights, graph, context);
+  if (pipeline.optimize) {
+    ABSL_RETURN_IF_ERROR(pipeline.RunPasses(kRecognition, graph, context));
+  }
+  // Its conversions would have hidden attention and the normalizations.
+  if (pipeline.floats == kFloat16) {
+    ABSL_RETURN_IF_ERROR(ChangePrecision(pipeline, kUseFloat16, graph, context));
+  }
+  return pipeline.optimize ? ChangePrecision(pipeline, kNarrowWeights, graph, context)
+                           : absl::OkStatus();
 }
 
 void KeepConstants(Graph& graph, const PassContext& context) {

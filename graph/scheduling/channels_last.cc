@@ -12,7 +12,7 @@ bool LiesChannelsLast(const Layout& layout) {
 
 }  // namespace
 
-std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
+std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph, bool wants_channels_last) {
   std::vector<AxisOrder> orders(graph.values.size());
   std::vector<std::optional<Layout>> layouts(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -23,10 +23,10 @@ std::vector<AxisOrder> ChooseAxisOrders(const Graph& graph) {
     };
     // A fifth axis of 8-bit lanes, as in NCHW4, already has channels innermost.
     const bool blocked = type.rank() == 5 && ElementBytes(type.data_type) == 1;
-    const bool channels_last =
-        (node.op->preferred_order == PreferredOrder::kChannelsLast && !blocked) ||
-        (node.op->preferred_order == PreferredOrder::kShared &&
-         std::ranges::any_of(node.inputs, is_channels_last));
+    const bool channels_last = (node.op->preferred_order == PreferredOrder::kChannelsLast &&
+                                wants_channels_last && !blocked) ||
+                               (node.op->preferred_order == PreferredOrder::kShared &&
+                                std::ranges::any_of(node.inputs, is_channels_last));
     for (ValueId output : node.outputs) {
       const int64_t rank = graph.values[output].type.rank();
       orders[output] = channels_last ? ChannelsLast(rank) : RowMajor(rank);

@@ -26,6 +26,8 @@ using SplitOracle = std::function<bool(const Proposal& whole, std::span<const Pr
 struct Oracles {
   SupportOracle support;
   SplitOracle splits = [](const Proposal&, std::span<const Proposal>) { return false; };
+  // Otherwise the images of convolutions and poolings stay row-major.
+  bool wants_channels_last = true;
 };
 
 // Nodes that run as one kernel. Only the last one's outputs are read outside the group.

@@ -15,8 +15,9 @@ class Offloader {
         copy_(registry.Find("Copy")),
         twins_(schedule.buffers.size()) {
     for (size_t i = 0; i < twins_.size(); ++i) {
-      if (IsGiven(i) || KindOf(i) == Kind::kOutput) twins_[i].buffers.host = i;
-      twins_[i].current.host = IsGiven(i);
+      const Schedule::Buffer& buffer = schedule.buffers[i];
+      if (IsGiven(i) || buffer.kind == Kind::kOutput) twins_[i].buffers[buffer.side] = i;
+      twins_[i].current[buffer.side] = IsGiven(i) || buffer.extended_input;
     }
   }
 
@@ -24,11 +25,12 @@ class Offloader {
     std::vector<Schedule::Step> steps = std::exchange(schedule_.steps, {});
     for (const Schedule::Step& step : steps) {
       for (size_t buffer : step.buffers) {
-        if (IsGiven(buffer)) Refresh(buffer, schedule_.FormOf(step).side);
+        if (IsGiven(buffer)) Refresh(buffer, schedule_.FormOf(step).side, &step);
       }
     }
     for (Schedule::Step& step : steps) Add(std::move(step));
-    for (size_t output : schedule_.outputs) Refresh(output, Side::kHost);
+    for (size_t output : schedule_.outputs)
+      Refresh(output, schedule_.buffers[output].side, nullptr);
   }
 
  private:
@@ -36,6 +38,8 @@ class Offloader {
     PerSide<std::optional<size_t>> buffers;
     // Neither is until something has been written.
     PerSide<bool> current;
+    // Why the host ran the last step that wrote it.
+    std::string host_reason;
   };
 
   static Side Other(Side side) { return side == Side::kHost ? Side::kAccelerator : Side::kHost; }
@@ -52,6 +56,7 @@ class Offloader {
     if (buffers[Other(side)]) {
       Schedule::Buffer twin = schedule_.buffers[original];
       if (twin.kind != Kind::kConstant) twin.kind = Kind::kArena;
+      twin.extended_input.reset();
       index = schedule_.buffers.size();
       schedule_.buffers.push_back(std::move(twin));
     }
@@ -59,7 +64,21 @@ class Offloader {
     return *(buffers[side] = index);
   }
 
-  void Refresh(size_t original, Side side) {
+  std::string WhyOnHost(const Schedule::Step& step) const {
+    const Schedule::Form& form = schedule_.FormOf(step);
+    return absl::StrCat("'", step.name, "' (", form.operations[0].op->name, ") ",
+                        form.is_cheaper_on_host ? "takes less time on the CPU than crossing would"
+                                                : "has no algorithm on the GPU");
+  }
+
+  // `reader` is null for an output.
+  std::string WhyItCrosses(size_t original, Side side, const Schedule::Step* reader) const {
+    if (side == Side::kHost) return reader != nullptr ? WhyOnHost(*reader) : "it is an output";
+    if (!IsGiven(original)) return twins_[original].host_reason;
+    return KindOf(original) == Kind::kInput ? "it is an input" : "it is worked out from the shapes";
+  }
+
+  void Refresh(size_t original, Side side, const Schedule::Step* reader) {
     PerSide<bool>& current = twins_[original].current;
     const Schedule::Buffer buffer = schedule_.buffers[original];
     if (current[side] || !current[Other(side)] || buffer.Bytes(sample_) == 0) return;
@@ -73,16 +92,18 @@ class Offloader {
     schedule_.steps.push_back(
         {absl::StrCat(side == Side::kHost ? "download of " : "upload of ", buffer.name),
          schedule_.forms.size() - 1,
-         {On(original, Other(side)), On(original, side)}});
+         {On(original, Other(side)), On(original, side)},
+         WhyItCrosses(original, side, reader)});
   }
 
   void Add(Schedule::Step step) {
     const Side side = schedule_.FormOf(step).side;
     // The outputs too: the step may write only one part of a concatenation.
-    for (size_t buffer : step.buffers) Refresh(buffer, side);
+    for (size_t buffer : step.buffers) Refresh(buffer, side, &step);
     for (size_t output : schedule_.OutputsOf(step)) {
       twins_[output].current[side] = true;
       twins_[output].current[Other(side)] = false;
+      if (side == Side::kHost) twins_[output].host_reason = WhyOnHost(step);
     }
     for (size_t& buffer : step.buffers) buffer = On(buffer, side);
     schedule_.steps.push_back(std::move(step));

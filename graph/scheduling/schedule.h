@@ -28,6 +28,11 @@ struct Schedule {
       return std::max<int64_t>(ElementCount(shapes[layout].shape()), 0) * element_bytes;
     }
 
+    // A sequence's cache stays on the accelerator from run to run.
+    bool is_resident() const {
+      return side == Side::kAccelerator && (kind == Kind::kInput || kind == Kind::kOutput);
+    }
+
     Kind kind;
     // These are of the tensor that fills it.
     std::string name;
@@ -71,6 +76,8 @@ struct Schedule {
     Side side = Side::kHost;
     // It copies a whole buffer to the other side, which the accelerator does without a kernel.
     bool is_transfer = false;
+    // The accelerator could run it, but getting its tensors there and back would take longer.
+    bool is_cheaper_on_host = false;
   };
 
   struct Step {
@@ -79,6 +86,8 @@ struct Schedule {
     size_t form;
     // For each of the form's inputs and outputs, the buffer that its layout is within.
     std::vector<size_t> buffers;
+    // For a transfer, why the tensor crosses.
+    std::string reason;
   };
 
   // Where a tensor of the graph is first to be found.

@@ -49,7 +49,7 @@ class ScheduleBuilder {
         identity_(registry.Find("Identity")),
         oracles_(oracles),
         optimize_(optimize),
-        orders_(ChooseAxisOrders(graph_)),
+        orders_(ChooseAxisOrders(graph_, oracles.wants_channels_last)),
         producers_(FindProducers(graph_)),
         homes_(graph_.values.size()),
         places_(graph_.values.size()) {}

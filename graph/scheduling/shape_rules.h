@@ -9,6 +9,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct StageSignature {
   // The inputs that a sequence keeps, which an output may therefore extend in place. Each comes
   // with the axis that lies outermost in its memory.
   std::map<size_t, int64_t> growing;
+  // Those of them that lie in the accelerator's memory.
+  std::set<size_t> resident;
 
   auto operator<=>(const StageSignature&) const = default;
 };

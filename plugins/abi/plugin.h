@@ -30,7 +30,7 @@ extern "C" {
 #endif
 
 #define QUERN_ABI_MAJOR 1
-#define QUERN_ABI_MINOR 2
+#define QUERN_ABI_MINOR 3
 
 /* ---- Errors ---- */
 
@@ -210,7 +210,10 @@ enum {
   QUERN_CANDIDATE_PORTABLE_PACKING = 1,
   /* It can run these layers as one, but expects them to be no slower apart. The host joins them
    * only if timing shows otherwise. */
-  QUERN_CANDIDATE_PREFERS_PARTS = 2
+  QUERN_CANDIDATE_PREFERS_PARTS = 2,
+  /* Since 1.3, and only with an estimate of 0: nothing but running it can tell whether NaN in its
+   * first input reaches its output. A trial then checks that too. */
+  QUERN_CANDIDATE_MAY_LOSE_NAN = 4
 };
 
 /* Of workspaces and packed weights, in bytes. */
@@ -297,7 +300,8 @@ enum { QUERN_MEMORY_DEVICE = 1, QUERN_MEMORY_PINNED_HOST = 2 };
 typedef int32_t (*QuernWork)(void* closure);
 
 /* Memory, streams and events of a device other than the CPU. Only deallocate may wait for the
- * whole device. Failures of enqueued work surface at wait_for_event. */
+ * whole device. Failures of enqueued work surface at wait_for_event. A kernel that has met bad
+ * data, such as an index out of range, makes that give QUERN_INVALID_ARGUMENT once. */
 typedef struct QuernDeviceApi {
   size_t struct_size;
   /* Aligned to at least QUERN_ALIGNMENT. */

@@ -30,6 +30,21 @@ void TypeCvt(const Problem&, Candidates&);
 void Copy(const Problem&, Candidates&);
 void Reduce(const Problem&, Candidates&);
 void Softmax(const Problem&, Candidates&);
+void TypedChain(const Problem&, Candidates&);
+void Gather(const Problem&, Candidates&);
+void Iota(const Problem&, Candidates&);
+void Accumulate(const Problem&, Candidates&);
+void LayerNormalization(const Problem&, Candidates&);
+void BatchNormalization(const Problem&, Candidates&);
+void Rotation(const Problem&, Candidates&);
+void TiledAttention(const Problem&, Candidates&);
+void AttentionInPasses(const Problem&, Candidates&);
+void DirectByteProduct(const Problem&, Candidates&);
+
+// These two also offer what a library lists for a problem that they make of theirs.
+using Library = std::function<void(const Problem&, Candidates&)>;
+void StagedByteProduct(const Library&, const Problem&, Candidates&);
+void ProductWithSmallWeights(const Library&, const Problem&, Candidates&);
 
 inline constexpr sdk::Algorithm kAlgorithms[] = {
     ImplicitGemmConvolution,
@@ -46,6 +61,16 @@ inline constexpr sdk::Algorithm kAlgorithms[] = {
     Copy,
     Reduce,
     Softmax,
+    TypedChain,
+    Gather,
+    Iota,
+    Accumulate,
+    LayerNormalization,
+    BatchNormalization,
+    Rotation,
+    TiledAttention,
+    AttentionInPasses,
+    DirectByteProduct,
 };
 
 }  // namespace quern::cuda

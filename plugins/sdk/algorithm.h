@@ -1,7 +1,9 @@
 // The one interface that every algorithm of every operator implements.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <span>
@@ -42,6 +44,15 @@ class Call {
   void* packed() const { return call_.packed; }
   std::byte* workspace() const { return static_cast<std::byte*>(call_.workspace); }
   void* native_stream() const { return call_.native_stream; }
+
+  // The same call on other memory, for a kernel that runs another.
+  QuernCall With(void* const* tensors, void* workspace) const {
+    QuernCall other{};
+    std::memcpy(&other, &call_, std::min(call_.struct_size, sizeof(other)));
+    other.tensors = tensors;
+    other.workspace = workspace;
+    return other;
+  }
 
   // For an output whose size depends on the data. It is dense.
   template <typename T>

@@ -228,7 +228,7 @@ absl::StatusOr<v1::Profile> ProfileJob(Engine& engine, const std::shared_ptr<Mod
       absl::StrAppend(profile.mutable_shapes(), profile.shapes().empty() ? "" : " ", input.name,
                       "=", absl::StrJoin(input.type.shape, ","));
     }
-    const absl::Status status = profiler.Run(model, inputs, "").status();
+    absl::Status status = profiler.Run(model, inputs, "").status();
     // A step may well reject made-up data, and those before it are still worth showing.
     if (!status.ok() && (!is_made_up || profile.nodes().empty() || absl::IsCancelled(status)))
       return status;

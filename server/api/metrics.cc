@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
+#include "server/engine/system/nvml.h"
 #include "server/models/python/python_model.h"
 #include "server/models/servable/sequences.h"
 
@@ -156,6 +157,32 @@ void AddCustom(const CustomMetrics::Table& table, Scrape& scrape) {
   }
 }
 
+struct GpuMetric {
+  const char* name;
+  const char* help;
+  std::optional<double> GpuLoad::* figure;
+};
+
+constexpr GpuMetric kGpuGauges[] = {
+    {"nv_gpu_utilization", "Of the GPU, from 0 to 1", &GpuLoad::utilization},
+    {"nv_gpu_memory_total_bytes", "Of the GPU", &GpuLoad::total_bytes},
+    {"nv_gpu_memory_used_bytes", "By all processes", &GpuLoad::used_bytes},
+    {"nv_gpu_power_usage", "In watts", &GpuLoad::watts},
+    {"nv_gpu_power_limit", "In watts", &GpuLoad::most_watts},
+};
+
+void AddGpu(const GpuLoad& load, std::map<std::string, double>& first_joules, Scrape& scrape) {
+  const Labels labels = {{"gpu_uuid", load.uuid}};
+  for (const GpuMetric& gauge : kGpuGauges) {
+    if (const std::optional<double> value = load.*gauge.figure)
+      scrape.Add(gauge.name, gauge.help, MetricType::Gauge, labels, *value);
+  }
+  if (!load.joules) return;
+  scrape.Add("nv_energy_consumption", "Of the GPU since the first scrape, in joules",
+             MetricType::Counter, labels,
+             *load.joules - first_joules.try_emplace(load.uuid, *load.joules).first->second);
+}
+
 void AddMachine(const MachineLoad& before, const MachineLoad& now, Scrape& scrape) {
   const auto ticks = static_cast<double>(std::max<int64_t>(now.ticks - before.ticks, 1));
   scrape.Add("nv_cpu_utilization", "Of the machine since the last scrape, from 0 to 1",
@@ -186,6 +213,11 @@ std::string Metrics::Text() {
     const absl::MutexLock lock(mutex_);
     const MachineLoad now = ReadMachineLoad();
     AddMachine(std::exchange(last_load_, now), now, scrape);
+    for (const Device* device : models_.engine().devices()) {
+      const auto* gpu = dynamic_cast<const Accelerator*>(device);
+      if (const std::optional<GpuLoad> load = gpu ? ReadGpuLoad(gpu->uuid()) : std::nullopt)
+        AddGpu(*load, first_joules_, scrape);
+    }
   }
   return prometheus::TextSerializer().Serialize(scrape.families);
 }

@@ -20,6 +20,8 @@ class Metrics {
   const ModelRegistry& models_;
   absl::Mutex mutex_;
   MachineLoad last_load_ ABSL_GUARDED_BY(mutex_) = ReadMachineLoad();
+  // By UUID.
+  std::map<std::string, double> first_joules_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quern::api

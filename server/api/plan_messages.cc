@@ -96,6 +96,10 @@ void AddSteps(const Plan& plan, v1::PlanModelResponse& response) {
     entry.set_device(plan.device(plan.FormAt(i).side).name());
     for (size_t j = 0; j < input_count; ++j) entry.add_reads(step.buffers[j]);
     entry.set_writes(step.buffers[input_count]);
+    if (plan.FormAt(i).is_transfer) {
+      entry.set_transfer_bytes(plan.schedule().buffers[step.buffers[0]].Bytes(plan.shapes));
+      entry.set_transfer_reason(step.reason);
+    }
     entry.set_workspace_bytes(algorithm.workspace_bytes);
     entry.set_workspace_offset(plan.memory.WorkspaceOffset(i));
     response.set_workspace_bytes(

@@ -15,7 +15,8 @@
 namespace quern {
 namespace {
 
-constexpr std::string_view kDisagreementPayload = "quern/disagreement";
+constexpr std::string_view kDisagreementPayload = "quern/disagreement",
+                           kFailurePayload = "quern/failure";
 
 // In [-1, 1). It depends only on its arguments, so operands that overlap agree on their elements.
 double Noise(uint64_t stream, int64_t index) {
@@ -44,8 +45,9 @@ double Draw(Sample sample, DataType type, double noise) {
 
 class StepCheck {
  public:
-  StepCheck(const Plan& plan, size_t index, Priority priority)
+  StepCheck(const Plan& plan, const StandIns& stand_ins, size_t index, Priority priority)
       : plan_(plan),
+        stand_ins_(stand_ins),
         index_(index),
         step_(plan.StepAt(index)),
         problem_(plan.CallAt(index).problem),
@@ -99,8 +101,10 @@ class StepCheck {
   int64_t PlaceInArena(size_t operand, int64_t offset) const {
     const size_t buffer = step_.buffers[operand];
     const int64_t offset_bytes = plan_.schedule().OffsetBytes(step_, operand, plan_.shapes);
-    return plan_.memory.BufferOffset(buffer) + offset_bytes +
-           offset * ElementBytes(problem_.tensors[operand].data_type);
+    const auto stand_in = stand_ins_.offsets.find(buffer);
+    return (stand_in != stand_ins_.offsets.end() ? stand_in->second
+                                                 : plan_.memory.BufferOffset(buffer)) +
+           offset_bytes + offset * ElementBytes(problem_.tensors[operand].data_type);
   }
 
   absl::Status Disagreement(std::string_view how) const {
@@ -161,9 +165,9 @@ class StepCheck {
     constexpr uint8_t kUnwritten = 0xFF;
     const size_t output = problem_.input_count;
     const auto [first, last] = HostTensor::Range::Of(problem_.output().layout);
-    Watched watched{std::max<int64_t>(PlaceInArena(output, first) - kMarginBytes, 0),
-                    std::min(PlaceInArena(output, last) + kMarginBytes,
-                             plan_.memory.arena_bytes().accelerator)};
+    Watched watched{
+        std::max<int64_t>(PlaceInArena(output, first) - kMarginBytes, 0),
+        std::min(PlaceInArena(output, last) + kMarginBytes, stand_ins_.arena_bytes.accelerator)};
     const int64_t bytes = watched.end - watched.begin;
     ABSL_ASSIGN_OR_RETURN(watched.before, memory().Allocate(bytes, "a check on the CPU"));
     ABSL_ASSIGN_OR_RETURN(watched.after, memory().Allocate(bytes, "a check on the CPU"));
@@ -182,10 +186,13 @@ class StepCheck {
       ABSL_RETURN_IF_ERROR(execution.RunStep(index_));
       return turn.Download(arena + watched.begin, bytes, watched.after.get());
     };
-    absl::Status ran = Execution::With(plan_, {}, {}, {}, run);
+    absl::Status ran = Execution::With(plan_, {}, {}, {.stand_ins = &stand_ins_}, run);
     if (ran.ok()) return watched;
     if (absl::IsResourceExhausted(ran) || !plan_.accelerator->health().status().ok()) return ran;
-    return Disagreement(absl::StrCat("it fails: ", ran.message()));
+    plan_.accelerator->Disqualify(problem_, plan_.CallAt(index_).algorithm.id, ran.message());
+    absl::Status failure = Disagreement(absl::StrCat("it fails: ", ran.message()));
+    failure.SetPayload(kFailurePayload, absl::Cord());
+    return failure;
   }
 
   // Whether only the output and the workspace have changed. It spoils `before`.
@@ -222,6 +229,7 @@ class StepCheck {
   }
 
   const Plan& plan_;
+  const StandIns& stand_ins_;
   const size_t index_;
   const Schedule::Step& step_;
   const Problem& problem_;
@@ -246,17 +254,26 @@ void CrossCheck::NotePassed(uint64_t step) {
 
 absl::Status CrossCheck::Check(const Plan& plan, Priority priority,
                                const std::function<bool()>& cancelled) {
-  for (size_t i = 0; i < plan.step_count() && plan.accelerator != nullptr; ++i) {
+  if (plan.accelerator == nullptr) return absl::OkStatus();
+  const StandIns stand_ins = plan.FindStandIns();
+  for (size_t i = 0; i < plan.step_count(); ++i) {
     if (plan.FormAt(i).side == Side::kHost || plan.FormAt(i).is_transfer) continue;
     const Call& call = plan.CallAt(i);
-    const uint64_t identity = Checksum(
-        absl::StrCat(plan.StepAt(i).name, "\n", call.algorithm.id, "\n", call.problem.ToString()));
+    // A cache that grows gives each token a new shape, and checking them all would take longer
+    // than generating on the CPU.
+    const uint64_t identity = Checksum(absl::StrCat(
+        plan.StepAt(i).name, "\n", call.algorithm.id, "\n",
+        stand_ins.offsets.empty() ? call.problem.ToString() : call.problem.ClassToString()));
     if (HasPassed(identity)) continue;
     if (cancelled()) return absl::CancelledError("cancelled");
-    ABSL_RETURN_IF_ERROR(StepCheck(plan, i, priority).Run());
+    ABSL_RETURN_IF_ERROR(StepCheck(plan, stand_ins, i, priority).Run());
     NotePassed(identity);
   }
   return absl::OkStatus();
+}
+
+bool HasDisqualified(const absl::Status& status) {
+  return status.GetPayload(kFailurePayload).has_value();
 }
 
 bool IsDisagreement(const absl::Status& status) {

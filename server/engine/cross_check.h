@@ -27,4 +27,7 @@ class CrossCheck {
 // Whether a check failed because of what the accelerator did. The message then names the step.
 bool IsDisagreement(const absl::Status& status);
 
+// Whether the step did not even run. Its algorithm is then not listed for that problem again.
+bool HasDisqualified(const absl::Status& status);
+
 }  // namespace quern

@@ -41,7 +41,8 @@ absl::Status Execution::With(const Plan& plan, std::span<const void* const> inpu
     execution.own_turn_.reset();
     return status;
   };
-  return plan.accelerator->WithArenas(plan.memory.arena_bytes(), request);
+  return plan.accelerator->WithArenas(
+      terms.stand_ins ? terms.stand_ins->arena_bytes : plan.memory.arena_bytes(), request);
 }
 
 Turn& Execution::TurnOn(Side side) {
@@ -79,6 +80,10 @@ absl::Status Execution::RunAll() {
           TurnOn(side).Fill(arenas_[side], plan_.memory.arena_bytes()[side], kPoison));
     }
   }
+  // A replay would use the addresses of another sequence's caches.
+  const bool has_residents =
+      plan_.accelerator != nullptr &&
+      std::ranges::any_of(plan_.schedule().buffers, &Schedule::Buffer::is_resident);
   for (size_t begin = 0, end = 0, next_packed = 0; begin < plan_.step_count(); begin = end) {
     if (const absl::Time now = absl::Now(); now - asked > kBetweenQuestions) {
       ABSL_RETURN_IF_ERROR(terms_.proceed());
@@ -94,7 +99,8 @@ absl::Status Execution::RunAll() {
       return absl::OkStatus();
     };
     // A lone launch is no dearer than a replay.
-    ABSL_RETURN_IF_ERROR(end - begin > 1 ? stream_->Repeat(plan_.identity, begin, run) : run());
+    ABSL_RETURN_IF_ERROR(
+        end - begin > 1 && !has_residents ? stream_->Repeat(plan_.identity, begin, run) : run());
   }
   return absl::OkStatus();
 }
@@ -117,6 +123,8 @@ absl::StatusOr<double> Execution::TimeStep(size_t index) {
 std::byte* Execution::Base(size_t index, size_t operand) const {
   const size_t number = plan_.StepAt(index).buffers[operand];
   const Schedule::Buffer& buffer = plan_.schedule().buffers[number];
+  if (terms_.stand_ins != nullptr && buffer.is_resident())
+    return arenas_.accelerator + terms_.stand_ins->offsets.at(number);
   const auto base = [&]() -> const void* {
     switch (buffer.kind) {
       case Kind::kInput:

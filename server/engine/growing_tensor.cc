@@ -14,16 +14,21 @@
 namespace quern {
 
 // A large block is a mapping, which the system lengthens without touching its pages. A process may
-// have only so many mappings, so a small one lies on the heap, and may move when it doubles.
+// have only so many mappings, so a small one lies on the heap, and may move when it doubles. So
+// may one on an accelerator.
 class GrowingTensor::Block {
  public:
-  Block() = default;
+  explicit Block(Accelerator* own) : accelerator(own) {}
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
-  ~Block() { IsMapped(capacity) ? static_cast<void>(munmap(memory, capacity)) : std::free(memory); }
+  ~Block() {
+    if (accelerator != nullptr) return;
+    IsMapped(capacity) ? static_cast<void>(munmap(memory, capacity)) : std::free(memory);
+  }
 
   absl::Status MakeRoom(int64_t bytes, MemoryBudget& budget, std::string_view name) {
     if (memory != nullptr && bytes <= capacity) return absl::OkStatus();
+    if (accelerator != nullptr) return MoveOnAccelerator(2 * bytes + kStepBytes, name);
     const int64_t wanted =
         IsMapped(2 * bytes)
             ? std::max((bytes + bytes / 8) / kStepBytes + 1, kMappedBytes / kStepBytes) * kStepBytes
@@ -41,6 +46,20 @@ class GrowingTensor::Block {
     return absl::OkStatus();
   }
 
+  absl::Status Fill(const Prefix& prefix) const {
+    if (accelerator == nullptr || prefix.bytes.empty()) {
+      std::ranges::copy(prefix.bytes, memory);
+      return absl::OkStatus();
+    }
+    return accelerator->WithStream([&](Stream& stream) {
+      const int64_t bytes = std::ssize(prefix.bytes);
+      return prefix.tensor != nullptr
+                 ? stream.Copy(allocation_.get(), bytes, prefix.bytes.data())
+                 : stream.Upload(allocation_.get(), bytes, prefix.bytes.data());
+    });
+  }
+
+  Accelerator* const accelerator;
   char* memory = nullptr;
   int64_t capacity = 0;
   // Of the tensors that lie in it.
@@ -51,6 +70,19 @@ class GrowingTensor::Block {
   static constexpr int64_t kMappedBytes = 128 << 10, kStepBytes = 64 << 10;
 
   static bool IsMapped(int64_t bytes) { return bytes >= kMappedBytes; }
+
+  absl::Status MoveOnAccelerator(int64_t bytes, std::string_view name) {
+    ABSL_ASSIGN_OR_RETURN(Allocation larger, accelerator->memory().Allocate(
+                                                 bytes, absl::StrCat("tensor '", name, "'")));
+    if (memory != nullptr) {
+      ABSL_RETURN_IF_ERROR(accelerator->WithStream(
+          [&](Stream& stream) { return stream.Copy(larger.get(), capacity, memory); }));
+    }
+    allocation_ = std::move(larger);
+    memory = reinterpret_cast<char*>(allocation_.get());
+    capacity = bytes;
+    return absl::OkStatus();
+  }
 
   void* Resized(int64_t bytes) const {
     if (IsMapped(capacity)) return mremap(memory, capacity, bytes, MREMAP_MAYMOVE);
@@ -64,6 +96,7 @@ class GrowingTensor::Block {
   }
 
   std::vector<Reservation> reservations_;
+  Allocation allocation_;
 };
 
 GrowingTensor::GrowingTensor(std::shared_ptr<Block> block, int64_t axis, int64_t bytes)
@@ -83,14 +116,17 @@ bool GrowingTensor::IsLongest() const {
 }
 
 char* GrowingTensor::address() const { return block_->memory; }
+Accelerator* GrowingTensor::accelerator() const { return block_->accelerator; }
 int64_t GrowingTensor::capacity_bytes() const { return block_->capacity; }
 
 absl::StatusOr<std::shared_ptr<const GrowingTensor>> GrowingTensor::Extend(
-    Prefix prefix, int64_t axis, int64_t bytes, MemoryBudget& memory, std::string_view name) {
+    Prefix prefix, int64_t axis, int64_t bytes, MemoryBudget& memory, std::string_view name,
+    Accelerator* accelerator) {
   const bool is_in_place = prefix.tensor != nullptr && prefix.tensor->IsLongest();
-  std::shared_ptr<Block> block = is_in_place ? prefix.tensor->block_ : std::make_shared<Block>();
+  std::shared_ptr<Block> block =
+      is_in_place ? prefix.tensor->block_ : std::make_shared<Block>(accelerator);
   ABSL_RETURN_IF_ERROR(block->MakeRoom(bytes, memory, name));
-  if (!is_in_place) std::ranges::copy(prefix.bytes, block->memory);
+  ABSL_RETURN_IF_ERROR(is_in_place ? absl::OkStatus() : block->Fill(prefix));
   return std::shared_ptr<const GrowingTensor>(new GrowingTensor(std::move(block), axis, bytes));
 }
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "server/engine/device/memory.h"
+#include "server/engine/device/accelerator.h"
 
 namespace quern {
 
@@ -20,17 +20,20 @@ class GrowingTensor {
     const GrowingTensor* tensor = nullptr;
   };
   // The rest of the bytes are unset. It copies the prefix only if that is no growing tensor, or if
-  // a longer one still lies behind it.
+  // a longer one still lies behind it. With an accelerator it lies there, as a growing prefix must.
   static absl::StatusOr<std::shared_ptr<const GrowingTensor>> Extend(Prefix prefix, int64_t axis,
                                                                      int64_t bytes,
                                                                      MemoryBudget& memory,
-                                                                     std::string_view name);
+                                                                     std::string_view name,
+                                                                     Accelerator* accelerator);
   GrowingTensor(const GrowingTensor&) = delete;
   GrowingTensor& operator=(const GrowingTensor&) = delete;
   ~GrowingTensor();
 
   // Extending it may change this.
   char* address() const;
+  // Null if the host can read it.
+  Accelerator* accelerator() const;
   int64_t axis() const { return axis_; }
   int64_t bytes() const { return bytes_; }
   // What counts against the memory limit.

@@ -2,6 +2,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "graph/scheduling/offload.h"
+#include "graph/scheduling/placement.h"
 #include "graph/scheduling/schedule_builder.h"
 #include "server/engine/referee.h"
 
@@ -17,6 +18,8 @@ class SupportSurvey {
     uint64_t overwritable_inputs = 0;
     // The heuristic's choice under the policy. Empty if the policy allows none.
     std::string algorithm;
+    // Of that one.
+    double estimated_seconds = 0;
   };
 
   explicit SupportSurvey(const PlanContext& context) : context_(context) {}
@@ -33,8 +36,10 @@ class SupportSurvey {
                       : IsForeign(best, FindReference(candidates)) ? Support::kForeign
                                                                    : Support::kTuned;
     finding.overwritable_inputs = best.overwritable_inputs;
-    if (const auto allowed = Rank(candidates, ConstraintsOf(context_.policy)); allowed.ok())
+    if (const auto allowed = Rank(candidates, ConstraintsOf(context_.policy)); allowed.ok()) {
       finding.algorithm = allowed->front()->id;
+      finding.estimated_seconds = allowed->front()->estimated_seconds;
+    }
     return finding;
   }
 
@@ -101,23 +106,81 @@ class Outliner {
   }
 
  private:
-  absl::Status BuildOnDevices(const StageSignature& signature, Outline& outline) {
+  absl::Status Build(const StageSignature& signature, bool channels_last, Outline& outline) {
     const OperatorRegistry& operators = context_.engine.operators();
     ABSL_ASSIGN_OR_RETURN(Specialization special, Specialize(stage_, signature, operators));
     const Oracles oracles{std::bind_front(&SupportSurvey::SupportFor, &survey_),
-                          std::bind_front(&Referee::Splits, &referee_)};
+                          std::bind_front(&Referee::Splits, &referee_), channels_last};
     outline.schedule = BuildSchedule(special, operators, oracles, policy_.optimize);
     outline.provisional = referee_.provisional();
     outline.rules = std::move(special.rules);
     outline.growing = signature.growing;
-    ABSL_RETURN_IF_ERROR(CheckPins(special.graph, outline.schedule));
-    if (context_.accelerator == nullptr) return absl::OkStatus();
-    const Shapes sample(outline.rules);
+    outline.resident = signature.resident;
     for (Schedule::Form& form : outline.schedule.forms)
-      form.side = survey_.SideFor(form.ToProblem(sample));
+      form.side = context_.accelerator ? survey_.SideFor(form.ToProblem(Shapes(outline.rules)))
+                                       : Side::kHost;
+    return CheckPins(special.graph, outline.schedule);
+  }
+
+  // The accelerator's own estimates, added up.
+  double EstimateSeconds(const Outline& outline) {
+    // For steps that give none. Those that only move data are far quicker than reference kernels.
+    constexpr double kLaunchSeconds = 3e-6, kFlopsPerSecond = 1e12, kElementsPerSecond = 2e11;
+    double seconds = 0;
+    for (const Schedule::Step& step : outline.schedule.steps) {
+      const Schedule::Form& form = outline.schedule.FormOf(step);
+      const Problem problem = form.ToProblem(Shapes(outline.rules));
+      const double own =
+          form.side == Side::kHost ? 0 : survey_.On(form.side, problem).estimated_seconds;
+      const auto elements = static_cast<double>(ElementCount(problem.output().layout.shape()));
+      seconds += own > 0 ? own
+                         : kLaunchSeconds + std::max(problem.Flops() / kFlopsPerSecond,
+                                                     elements / kElementsPerSecond);
+    }
+    return seconds;
+  }
+
+  static bool HasConvolution(const Schedule& schedule) {
+    return std::ranges::any_of(schedule.forms, [](const Schedule::Form& form) {
+      return form.side == Side::kAccelerator && form.operations[0].op->name == "Convolution" &&
+             form.tensors[0].data_type == DataType::kFloat32;
+    });
+  }
+
+  // Tensor cores want channels last, but without them a library may want rows.
+  void TryRowMajorImages(const StageSignature& signature, Outline& outline) {
+    constexpr double kClearWin = 1.05;
+    // A sample's bits must not depend on its batch, as this choice does.
+    if (policy_.precision != Policy::Precision::kFloat32 || policy_.reproducible ||
+        !HasConvolution(outline.schedule))
+      return;
+    Outline other;
+    if (Build(signature, /*channels_last=*/false, other).ok() &&
+        EstimateSeconds(other) * kClearWin < EstimateSeconds(outline))
+      outline = std::move(other);
+  }
+
+  absl::Status BuildOnDevices(const StageSignature& signature, Outline& outline) {
+    ABSL_RETURN_IF_ERROR(Build(signature, /*channels_last=*/true, outline));
+    if (context_.accelerator == nullptr) return absl::OkStatus();
+    TryRowMajorImages(signature, outline);
     // A lost device lists nothing, which is no reason to fall back.
     ABSL_RETURN_IF_ERROR(context_.accelerator->health().status());
-    Offload(outline.schedule, sample, operators);
+    Schedule& schedule = outline.schedule;
+    const Shapes sample(outline.rules);
+    for (Schedule::Buffer& buffer : schedule.buffers) {
+      if (buffer.growth_axis || (buffer.kind == Schedule::Buffer::Kind::kInput &&
+                                 signature.resident.contains(buffer.position)))
+        buffer.side = Side::kAccelerator;
+    }
+    if (policy_.fallback && policy_.weigh_transfers && !policy_.reproducible) {
+      outline.is_cheaper_on_host = IsCheaperOnHost(schedule, sample);
+      KeepCheapStepsOnHost(schedule, sample, [&](const Schedule::Step& step) {
+        return !policy_.pins.contains(step.name) &&
+               !survey_.On(Side::kHost, schedule.FormOf(step).ToProblem(sample)).algorithm.empty();
+      });
+    }
+    Offload(schedule, sample, context_.engine.operators());
     if (const std::string fallbacks = outline.ListHostSteps();
         !policy_.fallback && !fallbacks.empty()) {
       return Unimplemented("fallback is off, and ", context_.accelerator->name(),
@@ -186,7 +249,7 @@ std::optional<Shapes> Outline::ShapesFor(const StageSignature& signature) const 
   constexpr double kMaxFactor = 2.5;
   // Below this everything fits in the caches, and all sizes are one class.
   constexpr double kSmallBytes = 2 << 20;
-  if (signature.growing != growing) return std::nullopt;
+  if (signature.growing != growing || signature.resident != resident) return std::nullopt;
   const double sample_bytes = std::max(Shapes(rules).tensor_bytes(), kSmallBytes);
   const double min_bytes = sample_bytes / kMaxFactor;
   return Shapes::Bind(rules, signature, min_bytes > kSmallBytes ? min_bytes : 0,
@@ -199,7 +262,7 @@ std::string Outline::ListHostSteps() const {
   int count = 0;
   for (const Schedule::Step& step : schedule.steps) {
     const Schedule::Form& form = schedule.FormOf(step);
-    if (form.side != Side::kHost || ++count > kMostListed) continue;
+    if (form.side != Side::kHost || form.is_cheaper_on_host || ++count > kMostListed) continue;
     absl::StrAppend(&list, count > 1 ? ", '" : "'", step.name, "' (", form.operations[0].op->name,
                     " of ", form.tensors[0].data_type, ")");
   }

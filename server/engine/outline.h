@@ -15,13 +15,16 @@ struct Outline {
 
   // Empty unless the signature is of its class, and the schedule is right for it too.
   std::optional<Shapes> ShapesFor(const StageSignature& signature) const;
-  // Names the steps that run on the CPU. Empty if there are none.
+  // Names the steps that the accelerator has no algorithm for. Empty if there are none.
   std::string ListHostSteps() const;
 
   ShapeRules rules;
   Schedule schedule;
   // As in the signatures that it serves.
   std::map<size_t, int64_t> growing;
+  std::set<size_t> resident;
+  // Its work is too little to be worth the crossings to its accelerator.
+  bool is_cheaper_on_host = false;
   // These two have an entry for each form. A step that is pinned has a form to itself.
   std::vector<std::vector<size_t>> steps_by_form;
   std::vector<std::optional<Pin>> pins;

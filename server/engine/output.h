@@ -16,10 +16,10 @@ struct Output {
   absl::Status Allocate(int64_t bytes, MemoryBudget& memory, std::string_view name);
   void Zero();
 
-  // As they lie in memory.
+  // As they lie in memory, which for a growing tensor may be an accelerator's.
   std::string_view bytes() const;
   // `to` has room for bytes().
-  void CopyRowMajor(char* to) const;
+  absl::Status CopyRowMajor(char* to) const;
   // One that has its own `data`.
   absl::StatusOr<Output> Copy(MemoryBudget& memory, std::string_view name) const;
 

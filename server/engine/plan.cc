@@ -18,12 +18,23 @@ absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs(MemoryBudget& budget,
           output.growing,
           GrowingTensor::Extend(
               buffer.extended_input ? prefix_of(*buffer.extended_input) : GrowingTensor::Prefix(),
-              *buffer.growth_axis, output.type.bytes(), budget, buffer.name));
+              *buffer.growth_axis, output.type.bytes(), budget, buffer.name, accelerator));
     } else if (IsStatic(output.type.shape)) {
       ABSL_RETURN_IF_ERROR(output.Allocate(budget, buffer.name));
     }
   }
   return outputs;
+}
+
+StandIns Plan::FindStandIns() const {
+  StandIns found{.arena_bytes = memory.arena_bytes()};
+  for (size_t i = 0; i < schedule().buffers.size(); ++i) {
+    if (!schedule().buffers[i].is_resident()) continue;
+    int64_t& end = found.arena_bytes.accelerator;
+    found.offsets[i] = (end / QUERN_ALIGNMENT + 1) * QUERN_ALIGNMENT;
+    end = found.offsets[i] + schedule().buffers[i].Bytes(shapes);
+  }
+  return found;
 }
 
 absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> outputs,
@@ -33,12 +44,12 @@ absl::Status Plan::Run(std::span<const void* const> inputs, std::span<Output> ou
 }
 
 absl::StatusOr<std::vector<double>> Plan::TimeSteps(std::span<const void* const> inputs,
-                                                    std::span<Output> outputs,
-                                                    bool is_made_up) const {
+                                                    std::span<Output> outputs, bool is_made_up,
+                                                    const RunTerms& terms) const {
   // A step that rejects made-up data leaves its output as it was.
   for (Output& output : outputs.first(is_made_up ? outputs.size() : 0)) output.Zero();
   std::vector<double> seconds(step_count(), 1e-9);
-  ABSL_RETURN_IF_ERROR(Execution::With(*this, inputs, outputs, {}, [&](Execution& execution) {
+  ABSL_RETURN_IF_ERROR(Execution::With(*this, inputs, outputs, terms, [&](Execution& execution) {
     if (accelerator == nullptr) execution.TurnOn(Side::kHost).PrepareToTime({});
     for (size_t i = 0; i < seconds.size(); ++i) {
       const absl::StatusOr<double> timed = execution.TimeStep(i);
@@ -63,7 +74,8 @@ absl::StatusOr<std::vector<double>> Plan::TimeStepsOnZeros() const {
     inputs.push_back(std::memset(zeros.back().get(), 0, bytes));
   }
   ABSL_ASSIGN_OR_RETURN(std::vector<Output> outputs, AllocateOutputs(cpu->memory()));
-  return TimeSteps(inputs, outputs, /*is_made_up=*/true);
+  const StandIns stand_ins = FindStandIns();
+  return TimeSteps(inputs, outputs, /*is_made_up=*/true, {.stand_ins = &stand_ins});
 }
 
 }  // namespace quern

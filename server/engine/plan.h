@@ -11,6 +11,13 @@
 
 namespace quern {
 
+// Room behind the accelerator's arena for the caches of a sequence, in a run that has none.
+struct StandIns {
+  // By buffer.
+  std::map<size_t, int64_t> offsets;
+  PerSide<int64_t> arena_bytes;
+};
+
 // For whom a plan runs.
 struct RunTerms {
   // The run stops if this fails. It is asked first, and then every few milliseconds between
@@ -21,6 +28,7 @@ struct RunTerms {
   // Without these the run waits for an arena and a team of its own.
   MemoryBudget* memory = nullptr;
   CpuTurn* turn = nullptr;
+  const StandIns* stand_ins = nullptr;
 };
 
 // An outline bound to one signature: a flat list of kernel calls. Immutable.
@@ -61,6 +69,8 @@ struct Plan {
     return AllocateOutputs(budget, [](size_t) { return GrowingTensor::Prefix(); });
   }
 
+  StandIns FindStandIns() const;
+
   // Inputs are dense, in the order that the signature gives. A warm run with static outputs
   // allocates nothing.
   absl::Status Run(std::span<const void* const> inputs, std::span<Output> outputs,
@@ -69,7 +79,8 @@ struct Plan {
   // Runs it a step at a time, and gives the time of each. A step that rejects made-up data counts
   // as quick.
   absl::StatusOr<std::vector<double>> TimeSteps(std::span<const void* const> inputs,
-                                                std::span<Output> outputs, bool is_made_up) const;
+                                                std::span<Output> outputs, bool is_made_up,
+                                                const RunTerms& terms = {}) const;
   absl::StatusOr<std::vector<double>> TimeStepsOnZeros() const;
 
   Cpu* cpu;

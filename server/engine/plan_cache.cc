@@ -89,7 +89,17 @@ absl::StatusOr<SharedPlan> PlanCache::BuildAndCheck(const StageSignature& signat
   const absl::Time start = absl::Now();
   ABSL_ASSIGN_OR_RETURN(Plan plan, Build(signature, binding, may_share_outline));
   ReportFallbacks(plan);
-  ABSL_RETURN_IF_ERROR(cross_check_.Check(plan, binding.priority, cancelled));
+  absl::Status checked = cross_check_.Check(plan, binding.priority, cancelled);
+  while (HasDisqualified(checked)) {
+    LogWarning(absl::StrCat(checked.message(), "; trying the next algorithm"));
+    Binding afresh = binding;
+    afresh.afresh = true;
+    absl::StatusOr<Plan> next = Build(signature, afresh, /*may_share_outline=*/false);
+    if (!next.ok()) return checked;
+    plan = *std::move(next);
+    checked = cross_check_.Check(plan, binding.priority, cancelled);
+  }
+  ABSL_RETURN_IF_ERROR(checked);
   if (binding.priority.level == Priority::kRequest) {
     plan.planning_time = absl::Now() - start;
   } else if (const SharedPlan replaced = Peek(signature)) {

@@ -37,7 +37,7 @@ absl::Status JoinOne(const Port& port, size_t input, Requests requests, MemoryBu
   for (const Program::Inputs* request : requests) {
     const std::string_view data = data_of(request);
     if (const auto state = request->states.find(input); state != request->states.end()) {
-      state->second->CopyRowMajor(to);
+      ABSL_RETURN_IF_ERROR(state->second->CopyRowMajor(to));
     } else {
       std::ranges::copy(data, to);
     }

@@ -1,4 +1,6 @@
 // quern-conformance: holds every usable algorithm of a plugin to the float64 reference.
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -58,6 +60,12 @@ TEST_P(Conformance, AgreesWithTheReference) {
       refusals.emplace(algorithm, candidate.unusable_reason);
       if (!candidate.usable() || failed.contains(candidate.id)) continue;
       if (!expected) expected = Evaluate(test.problem(), test.inputs());
+      // It has said so itself, and a trial decides whether it may run.
+      if ((candidate.flags & QUERN_CANDIDATE_MAY_LOSE_NAN) != 0 &&
+          std::ranges::any_of(expected->values, [](double value) { return std::isnan(value); })) {
+        EXPECT_EQ(candidate.estimated_seconds, 0) << candidate.id;
+        continue;
+      }
       const std::string fault = FindFault(device, test, *expected, candidate);
       if (fault.empty()) continue;
       failed.insert(candidate.id);

@@ -5,6 +5,7 @@
 #include "test/conformance/choices.h"
 #include "test/conformance/fused_families.h"
 #include "test/conformance/low_bit_families.h"
+#include "test/conformance/transformer_families.h"
 
 namespace quern::conformance {
 namespace {
@@ -483,6 +484,9 @@ std::span<const Family> Families() {
       {"TrainedBytes", 30, TrainedBytes},
       {"ByteWindow", 80, ByteWindow},
       {"QuantizedArithmetic", 120, QuantizedArithmetic},
+      {"AttentionHeads", 24, AttentionHeads},
+      {"StackedProduct", 60, StackedProduct},
+      {"LongReduction", 20, LongReduction},
   };
   return kFamilies;
 }

@@ -22,6 +22,7 @@ Problem::Operand TestCase::Arrange(const TensorType& type, Arrangement arrangeme
       arrangement == Arrangement::kChannelsLast || arrangement == Arrangement::kChannelsLastSlice;
   AxisOrder order = channels_last ? ChannelsLast(std::ssize(shape)) : RowMajor(std::ssize(shape));
   if (arrangement == Arrangement::kShuffled) std::ranges::shuffle(order, random_);
+  if (arrangement == Arrangement::kTransposed) std::iter_swap(order.end() - 2, order.end() - 1);
   Dims outer = shape;
   for (int64_t& extent : outer) extent += sliced ? Between(0, 3) : 0;
   // A slice may start anywhere.

@@ -21,6 +21,8 @@ class TestCase {
     kRowMajorSlice,
     // The axes in any order.
     kShuffled,
+    // Row-major but for the last two axes.
+    kTransposed,
   };
   struct Input {
     Dims shape;

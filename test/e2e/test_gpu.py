@@ -10,48 +10,16 @@ import numpy as np
 import pytest
 from checks import assert_close, assert_matches_onnx_runtime, refused, small_network
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import DIST, ROOT, networks
+from harness import DIST, networks
 from harness.daemon import Daemon
+from harness.gpu import EMULATED, GpuDaemon
 from harness.graphs import Builder, normal, relative_error
 from harness.oracle import expected_outputs
 from test_random_graphs import check_random_graph
 
-EMULATED = ROOT / "bazel-bin/test/emulated_gpu/libemulated_cuda.so"
 pytestmark = pytest.mark.skipif(not EMULATED.exists(), reason="there is no CUDA toolkit")
 
 SMALL = {"x": normal(1, 3, 20, 20)}
-
-
-class GpuDaemon(Daemon):
-    """test/emulated_gpu/controls.h explains the folder's files."""
-
-    def __init__(self, folder, *flags, gpus=1, real_bytes=1 << 30, **variables):
-        self.folder = folder
-        (plugins := folder / "plugins").mkdir(exist_ok=True)
-        for plugin in (EMULATED, DIST / "lib/quern/plugins/libquern_cpu.so"):
-            (plugins / plugin.name).unlink(missing_ok=True)
-            (plugins / plugin.name).symlink_to(plugin)
-        env = {
-            "QUERN_DEVICE": "auto",
-            "QUERN_EMULATED_GPUS": str(gpus),
-            "QUERN_EMULATED_BYTES": str(real_bytes),
-            "QUERN_EMULATED_FOLDER": str(folder),
-            **variables,
-        }
-        super().__init__(f"--plugin-dir={plugins}", "--tuning=heuristic", *flags, env=env)
-
-    def take_trace(self):
-        """The GPU, stream and kind of each thing enqueued since the last call, events aside."""
-        trace = self.folder / "trace"
-        rows = [line.split() for line in trace.read_text().splitlines()] if trace.exists() else []
-        trace.unlink(missing_ok=True)
-        return [tuple(row) for row in rows if row[2] != "event"]
-
-    def used_bytes(self, device="cuda:0"):
-        return self.metric("quern_memory_used_bytes", device)
-
-    def steps(self, model):
-        return self.query("plan", model)["steps"]
 
 
 @pytest.fixture
@@ -60,12 +28,13 @@ def gpu(tmp_path):
         yield daemon
 
 
-def with_a_gather():
-    """The GPU has no Gather."""
+def with_a_scatter():
+    """The GPU has no Scatter."""
     graph = Builder()
     before = graph.conv(graph.input("x", ["batch", 3, 20, 20]), 3, 8, name="before")
-    picked = graph.node("Gather", before, graph.constant([7, 0, 3], np.int64), axis=1, name="pick")
-    return graph.model(graph.node("Relu", graph.conv(picked, 3, 4, name="after")))
+    corner = graph.constant([[[[7]]]], np.int64), graph.constant([[[[3]]]])
+    picked = graph.node("ScatterElements", before, *corner, axis=1, name="pick")
+    return graph.model(graph.node("Relu", graph.conv(picked, 8, 4, name="after")))
 
 
 @pytest.mark.parametrize("name", ["torchvision/resnet18", "torchvision/mobilenet_v2", "u-net"])
@@ -101,11 +70,15 @@ def test_replays_survive_a_moved_arena_and_a_replaced_model(gpu):
         assert_matches_onnx_runtime(gpu, model, *requests, poison="true")
 
 
-def test_a_failed_capture_costs_only_a_warning(gpu):
+def test_a_failed_capture_costs_only_a_warning_and_is_tried_again(gpu):
     (gpu.folder / "no-capture").touch()
     assert_matches_onnx_runtime(gpu, small_network(), SMALL, SMALL)
     assert gpu.log.count("cannot record a plan") == 1
-    assert "replay" not in {kind for _, _, kind in gpu.take_trace()}
+    assert gpu.take_kinds()["replay"] == 0
+    (gpu.folder / "no-capture").unlink()
+    for _ in range(8):
+        gpu.infer("checked", SMALL)
+    assert gpu.take_kinds()["replay"] > 0
 
 
 def test_tensors_larger_than_the_staging_memory_cross_whole(gpu):
@@ -141,19 +114,19 @@ def test_requests_overlap_and_each_keeps_to_one_stream(gpu):
 
 def test_an_operator_that_the_gpu_lacks_falls_back_with_planned_copies(gpu):
     assert_matches_onnx_runtime(
-        gpu, with_a_gather(), SMALL, {"x": normal(3, 3, 20, 20)}, poison="true"
+        gpu, with_a_scatter(), SMALL, {"x": normal(3, 3, 20, 20)}, poison="true"
     )
     names = [(step["name"], step["device"]) for step in gpu.steps("checked")]
     at = names.index(("pick", "cpu"))
     assert [names[at - 1][0], names[at + 1][0]] == ["download of before", "upload of pick"]
     assert [device for _, device in names].count("cpu") == 1
-    assert gpu.log.count("cuda:0 has no algorithm for 'pick' (Gather of float32)") == 1
+    assert gpu.log.count("cuda:0 has no algorithm for 'pick' (Scatter of float32)") == 1
     assert "Steps that fall back to the CPU: 1" in gpu.run("plan", "checked").stdout
     profile = {node["name"]: node for node in gpu.query("profile", "checked")["nodes"]}
     assert (profile["pick"]["device"], profile["after"]["device"]) == ("cpu", "cuda:0")
 
-    with refused("UNIMPLEMENTED", "fallback is off", "cuda:0", "'pick' (Gather"):
-        gpu.load("strict", with_a_gather(), fallback="false")
+    with refused("UNIMPLEMENTED", "fallback is off", "cuda:0", "'pick' (Scatter"):
+        gpu.load("strict", with_a_scatter(), fallback="false")
 
 
 def test_a_shape_that_depends_on_data_is_found_on_the_cpu(gpu):
@@ -192,11 +165,12 @@ def test_int8_batch_convolution_has_the_bits_of_the_cpu(gpu, taps, activation):
     gpu.load("cpu", model, device="cpu")
     expected = gpu.infer("cpu", inputs)
     assert len(np.unique(expected["y"])) > 100
-    for algorithm in ["IMPLICIT_GEMM_PRECOMP", "GEMM"][: 2 if taps == 1 else 1]:
-        gpu.load("gpu", model, **{"pin.y": f"BATCH_CONV_BIAS_INT8_NCHW4_{algorithm}_DOTPROD"})
+    algorithms = ["IMPLICIT_GEMM_PRECOMP_DOTPROD", "IMPLICIT_GEMM_PRECOMP_WMMA", "GEMM_DOTPROD"]
+    for algorithm in algorithms[: 3 if taps == 1 else 2]:
+        gpu.load("gpu", model, **{"pin.y": f"BATCH_CONV_BIAS_INT8_NCHW4_{algorithm}"})
         assert_close(gpu.infer("gpu", inputs), expected)
         [step] = [step for step in gpu.steps("gpu") if step["name"] == "y"]
-        assert step["workspace_bytes"] == (0 if algorithm == "GEMM" else 4 * taps**2 * 256)
+        assert step["workspace_bytes"] == (0 if algorithm == "GEMM_DOTPROD" else 4 * taps**2 * 256)
 
 
 def test_precision_is_strict_unless_the_model_says_otherwise(gpu):
@@ -235,14 +209,17 @@ def test_engines_are_candidates_with_their_notes_and_are_checked(gpu):
     candidates = {candidate["name"]: candidate for candidate in node["candidates"]}
     engines = {f"cudnn:{form}engine{n}_k2v7" for form in ("", "fused_") for n in (1, 4)}
     engines.add("cudnn:fused_engine3_k2v7")
-    assert candidates.keys() == {*engines, "implicit_gemm", "direct"}
+    losing = "cudnn:fused_engine6_k2v7"
+    assert candidates.keys() == {*engines, losing, "implicit_gemm", "direct"}
+    assert "it loses NaN" in str(candidates[losing])
     assert all("seconds" in candidates[name] for name in engines)
     tensor_core, exact = (set(candidates[f"cudnn:engine{n}_k2v7"]["attributes"]) for n in (1, 4))
     assert (tensor_core - exact, exact - tensor_core) == ({"REDUCED_PRECISION"}, {"REPRODUCIBLE"})
     # The one that is compiled late runs only because it won.
     assert node["algorithm"] == "cuda/cudnn:fused_engine3_k2v7"
     gpu.load("untimed", model, precision="tf32")
-    assert "cuda/cudnn:fused_engine1_k2v7" in {step["algorithm"] for step in gpu.steps("untimed")}
+    # No trial has shown that the fused one keeps NaN.
+    assert "cuda/cudnn:engine1_k2v7" in {step["algorithm"] for step in gpu.steps("untimed")}
 
 
 def test_a_large_answer_is_checked_by_samples(gpu):

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from checks import assert_close, assert_matches_onnx_runtime, refused, small_network
+from harness.gpu import EMULATED, GpuDaemon
 from harness.graphs import Builder, normal
 from harness.oracle import expected_outputs
-from test_gpu import EMULATED, SMALL, GpuDaemon
+from test_gpu import SMALL
 from test_operators import CASES, one_node
 from test_random_onnx_graphs import RandomOnnxGraph
 

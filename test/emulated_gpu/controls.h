@@ -9,7 +9,10 @@
 //   fault-N       GPU N's next work poisons its context
 //   wrong         makes kernels give wrong answers, as faults.h says
 //   no-capture    captures fail
-//   trace         gets "GPU STREAM WORK" for each thing enqueued
+//   no-fused-runs cuDNN's fused engines fail when they are run
+//   transposes    cuDNN's engines want a large workspace if channels lie last
+//   trace         gets "GPU STREAM WORK" for each thing enqueued, and a line for each of cuDNN's
+//   searches
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,7 @@
 // A stand-in for cuBLASLt, with one algorithm.
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "plugins/cuda/cublas/library.h"
 #include "test/emulated_gpu/controls.h"
@@ -14,7 +16,8 @@ constexpr size_t kWorkspaceBytes = 500;
 // Stands for each kind of descriptor.
 struct Description {
   std::map<int, int64_t> attributes;
-  bool tf32 = false, half = false;
+  bool tf32 = false;
+  cudaDataType type = CUDA_R_32F;
   int64_t rows = 0, columns = 0, stride = 0;
 };
 
@@ -47,39 +50,84 @@ struct Matrix {
     return batch * batch_stride + column * layout.stride + row;
   }
 
+  float Read(const void* base, int64_t index, bool tf32 = false) const {
+    if (layout.type == CUDA_R_8I) return static_cast<const int8_t*>(base)[index];
+    return ReadFloat(base, index, layout.type == CUDA_R_16F, tf32);
+  }
+
   Description layout;
   bool transposed = false;
   int64_t batch_stride = layout.attributes.at(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
 };
 
+// As its manual says of int8.
+bool Supports(const Description& operation, const Description& a, const Description& b,
+              const Description& d) {
+  return a.attributes.at(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) <= 65535 &&
+         (a.type != CUDA_R_8I ||
+          (operation.attributes.at(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T &&
+           operation.attributes.at(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_N &&
+           (a.stride | b.stride | a.rows | d.rows) % 4 == 0 && d.type == CUDA_R_32I));
+}
+
 cublasStatus_t Multiply(cublasLtHandle_t, cublasLtMatmulDesc_t described, const void* alpha,
                         const void* a_data, cublasLtMatrixLayout_t a_layout, const void* b_data,
-                        cublasLtMatrixLayout_t b_layout, const void* beta, const void*,
-                        cublasLtMatrixLayout_t, void* d_data, cublasLtMatrixLayout_t d_layout,
-                        const cublasLtMatmulAlgo_t*, void* workspace, size_t workspace_bytes,
-                        cudaStream_t stream) {
-  Require(ReadFloat(alpha, 0, false) == 1 && ReadFloat(beta, 0, false) == 0,
-          "a scaled product is not emulated");
+                        cublasLtMatrixLayout_t b_layout, const void* beta, const void* c_data,
+                        cublasLtMatrixLayout_t c_layout, void* d_data,
+                        cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*,
+                        void* workspace, size_t workspace_bytes, cudaStream_t stream) {
   Require(workspace_bytes >= kWorkspaceBytes && reinterpret_cast<intptr_t>(workspace) % 256 == 0,
           "cuBLASLt's workspace is too small, or not aligned");
-  const Description& operation = Cast(described);
+  Description operation = Cast(described);
   const Matrix a{Cast(a_layout),
                  operation.attributes.at(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T};
   const Matrix b{Cast(b_layout),
                  operation.attributes.at(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T};
-  const Matrix d{Cast(d_layout)};
-  const auto run = [=, tf32 = operation.tf32] {
+  const Matrix c{Cast(c_layout)}, d{Cast(d_layout)};
+  const bool is_integer = d.layout.type == CUDA_R_32I, half = d.layout.type == CUDA_R_16F;
+  const auto factor = [&](const void* own) -> double {
+    return is_integer ? static_cast<double>(*static_cast<const int32_t*>(own))
+                      : ReadFloat(own, 0, false);
+  };
+  Require(factor(alpha) == 1 && (factor(beta) == 0 || factor(beta) == 1),
+          "a scaled product is not emulated");
+  const int64_t epilogue = operation.attributes.at(CUBLASLT_MATMUL_DESC_EPILOGUE);
+  const auto* bias =
+      std::bit_cast<const void*>(operation.attributes[CUBLASLT_MATMUL_DESC_BIAS_POINTER]);
+  const auto run = [=, tf32 = operation.tf32, adds = factor(beta) == 1] {
     std::memset(workspace, 0xFF, kWorkspaceBytes);
     const auto [rows, columns] = std::pair(d.layout.rows, d.layout.columns);
-    for (int64_t i = 0;
-         i < d.layout.attributes.at(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) * rows * columns; ++i) {
-      const int64_t row = i % rows, column = i / rows % columns, batch = i / rows / columns;
-      float sum = 0;
-      for (int64_t k = 0; k < (a.transposed ? a.layout.rows : a.layout.columns); ++k) {
-        sum += ReadFloat(a_data, a.Index(batch, row, k), a.layout.half, tf32) *
-               ReadFloat(b_data, b.Index(batch, k, column), b.layout.half, tf32);
+    const int64_t depth = a.transposed ? a.layout.rows : a.layout.columns;
+    // Each matrix is read once, since whole models run on this.
+    const auto lines = [&](const Matrix& matrix, const void* data, int64_t batch, int64_t count,
+                           bool are_rows) {
+      std::vector<float> values(count * depth);
+      for (int64_t line = 0; line < count; ++line) {
+        for (int64_t k = 0; k < depth; ++k)
+          values[line * depth + k] = matrix.Read(
+              data, matrix.Index(batch, are_rows ? line : k, are_rows ? k : line), tf32);
       }
-      WriteFloat(d_data, d.Index(batch, row, column), d.layout.half, sum);
+      return values;
+    };
+    for (int64_t batch = 0; batch < d.layout.attributes.at(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+         ++batch) {
+      const std::vector<float> left = lines(a, a_data, batch, rows, true),
+                               right = lines(b, b_data, batch, columns, false);
+      for (int64_t i = 0; i < rows * columns; ++i) {
+        const int64_t column = i % columns, row = i / columns, at = d.Index(batch, row, column);
+        const float *x = left.data() + row * depth, *y = right.data() + column * depth;
+        if (is_integer) {
+          static_cast<int32_t*>(d_data)[at] =
+              static_cast<int32_t>(std::transform_reduce(x, x + depth, y, 0.0));
+          continue;
+        }
+        float sum = std::transform_reduce(x, x + depth, y, 0.0F);
+        if (adds) sum += c.Read(c_data, c.Index(batch, row, column));
+        if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) sum += ReadFloat(bias, row, half);
+        // Its manual does not say what becomes of NaN.
+        if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) sum = std::fmax(sum, 0.0F);
+        WriteFloat(d_data, at, half, sum);
+      }
     }
   };
   return EnqueueKernel(stream, 1e-5, run) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
@@ -100,7 +148,7 @@ constexpr cuda::CublasLibrary kLibrary = {
     .create_layout =
         [](cublasLtMatrixLayout_t* handle, cudaDataType type, uint64_t rows, uint64_t columns,
            int64_t stride) {
-          return Create(handle, {.half = type == CUDA_R_16F,
+          return Create(handle, {.type = type,
                                  .rows = static_cast<int64_t>(rows),
                                  .columns = static_cast<int64_t>(columns),
                                  .stride = stride});
@@ -111,10 +159,10 @@ constexpr cuda::CublasLibrary kLibrary = {
     .set_preference = kSet,
     .destroy_preference = kDestroy,
     .get_heuristic =
-        [](auto, auto, auto, auto, auto, auto, auto, int, cublasLtMatmulHeuristicResult_t* results,
-           int* count) {
+        [](auto, auto operation, auto a, auto b, auto, auto d, auto, int,
+           cublasLtMatmulHeuristicResult_t* results, int* count) {
           results[0].workspaceSize = kWorkspaceBytes;
-          *count = 1;
+          *count = Supports(Cast(operation), Cast(a), Cast(b), Cast(d)) ? 1 : 0;
           return CUBLAS_STATUS_SUCCESS;
         },
     .get_algorithm_setting = [](auto, auto, void*, size_t,

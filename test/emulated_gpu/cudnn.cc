@@ -1,6 +1,7 @@
 // A stand-in for cuDNN's backend API, whose engines have the habits that the plugin must cope with.
 #include <algorithm>
 
+#include "plugins/cuda/cudnn/target.h"
 #include "test/emulated_gpu/controls.h"
 #include "test/emulated_gpu/cudnn_descriptor.h"
 #include "test/emulated_gpu/streams.h"
@@ -39,19 +40,77 @@ size_t WidthOf(cudnnBackendAttributeType_t type) {
              : 4;
 }
 
-CudnnDescriptor Configuration(const CudnnDescriptor& graph, Engine index) {
-  CudnnDescriptor engine{
-      CUDNN_BACKEND_ENGINE_DESCRIPTOR, {}, {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH, {graph}}}};
-  engine.Put<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {index});
+const CudnnDescriptor& InputOf(const CudnnDescriptor& convolution) {
+  return convolution.Linked(convolution.type ==
+                                    CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR
+                                ? CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X
+                                : CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY);
+}
+
+void AddNotes(CudnnDescriptor& engine) {
+  const auto index = engine.One<Engine>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
   std::vector<cudnnBackendNumericalNote_t> numerical;
   if (index == kDownConverting) numerical = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS};
   if (index == kTensorCore)
     numerical = {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
   if (index == kWinograd) numerical = {CUDNN_NUMERICAL_NOTE_WINOGRAD};
-  if (index != kLosingNan) numerical.push_back(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP);
+  if (index == kCompiled) numerical = {CUDNN_NUMERICAL_NOTE_TENSOR_CORE};
+  // Few real engines promise it, though others may keep NaN too.
+  if (index == kExact) numerical = {CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP};
   engine.Put(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, numerical);
   engine.Put(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
              std::vector(index == kCompiled ? 1 : 0, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION));
+}
+
+// What the real library has no engine for. real_cudnn_test.cc holds this to it.
+bool IsRefused(const std::vector<CudnnDescriptor>& operations) {
+  const CudnnDescriptor& first = operations[0];
+  if (first.type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR) {
+    const auto last_extent = [&](cudnnBackendAttributeName_t name) {
+      return first.Linked(name).All<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS).back();
+    };
+    const int64_t depth = last_extent(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC);
+    return depth % 8 != 0 || depth > 128 ||
+           depth != last_extent(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC);
+  }
+  if (operations.size() == 1) return false;
+  if (first.type != CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR) return true;
+  const auto is_addition = [](const CudnnDescriptor& operation) {
+    return operation.links.contains(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+  };
+  if (InputOf(first).One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_INT8)
+    return false;
+  const CudnnDescriptor& last =
+      operations.back().Linked(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+  return last.values.contains(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP) ||
+         std::ranges::none_of(operations, is_addition);
+}
+
+std::vector<Engine> EnginesFor(const CudnnDescriptor& graph) {
+  const std::vector<CudnnDescriptor>& operations = graph.links.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  if (IsRefused(operations)) return {};
+  if (operations[0].type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR) return {kCompiled};
+  if (InputOf(operations[0]).One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_INT8)
+    return {operations.size() > 1 ? kCompiled : kExact};
+  std::vector engines = {kDownConverting, kTensorCore, kUnsupported, kCompiled, kExact, kWinograd};
+  if (operations.size() > 1) engines.push_back(kLosingNan);
+  return engines;
+}
+
+int64_t WorkspaceBytes(const CudnnDescriptor& engine) {
+  const CudnnDescriptor& first =
+      engine.Linked(CUDNN_ATTR_ENGINE_OPERATION_GRAPH).Linked(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  if (!FileExists("transposes") || first.type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR)
+    return kWorkspaceBytes;
+  return InputOf(first).All<int64_t>(CUDNN_ATTR_TENSOR_STRIDES)[1] == 1 ? 32 << 20
+                                                                        : kWorkspaceBytes;
+}
+
+CudnnDescriptor Configuration(const CudnnDescriptor& graph, Engine index) {
+  CudnnDescriptor engine{
+      CUDNN_BACKEND_ENGINE_DESCRIPTOR, {}, {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH, {graph}}}};
+  engine.Put<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {index});
+  AddNotes(engine);
   CudnnDescriptor knob{CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR};
   knob.Put(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, std::vector{CUDNN_KNOB_TYPE_TILE_SIZE});
   knob.Put<int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, {7});
@@ -59,25 +118,21 @@ CudnnDescriptor Configuration(const CudnnDescriptor& graph, Engine index) {
       CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
       {},
       {{CUDNN_ATTR_ENGINECFG_ENGINE, {engine}}, {CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, {knob}}}};
-  configuration.Put<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, {kWorkspaceBytes});
+  configuration.Put<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, {WorkspaceBytes(engine)});
   return configuration;
 }
 
 cudnnStatus_t Suggest(CudnnDescriptor& heuristic) {
   const CudnnDescriptor& graph = heuristic.Linked(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
-  const std::vector<CudnnDescriptor>& operations = graph.links.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
-  if (operations.size() > 1 &&
-      operations[0].type != CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-    return CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN;
+  Trace("- - heuristic");
   const bool fallback =
       heuristic.One<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_FALLBACK;
-  for (Engine engine :
-       {kDownConverting, kTensorCore, kUnsupported, kCompiled, kExact, kWinograd, kLosingNan}) {
-    if (engine == kLosingNan && operations.size() == 1) continue;
-    if (!fallback || engine == kExact)
-      heuristic.links[CUDNN_ATTR_ENGINEHEUR_RESULTS].push_back(Configuration(graph, engine));
+  std::vector<CudnnDescriptor>& results = heuristic.links[CUDNN_ATTR_ENGINEHEUR_RESULTS];
+  for (Engine engine : EnginesFor(graph)) {
+    if (!fallback || engine == kExact || engine == kCompiled)
+      results.push_back(Configuration(graph, engine));
   }
-  return CUDNN_STATUS_SUCCESS;
+  return results.empty() ? CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN : CUDNN_STATUS_SUCCESS;
 }
 
 const CudnnDescriptor& EngineOf(const CudnnDescriptor& plan) {
@@ -85,6 +140,8 @@ const CudnnDescriptor& EngineOf(const CudnnDescriptor& plan) {
 }
 
 }  // namespace
+
+std::optional<quern::cuda::Descriptor> quern::cuda::Target::Described() { return std::nullopt; }
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
 const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return "refused"; }
@@ -149,8 +206,17 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   CudnnDescriptor& own = Cast(descriptor);
   if (own.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) return Suggest(own);
+  if (own.type == CUDNN_BACKEND_ENGINE_DESCRIPTOR) {
+    AddNotes(own);
+    const std::vector<Engine> engines = EnginesFor(own.Linked(CUDNN_ATTR_ENGINE_OPERATION_GRAPH));
+    if (std::ranges::count(engines, own.One<Engine>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)) == 0)
+      return CUDNN_STATUS_NOT_SUPPORTED;
+  }
+  if (own.type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)
+    own.Put<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE,
+                     {WorkspaceBytes(own.Linked(CUDNN_ATTR_ENGINECFG_ENGINE))});
   if (own.type != CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) return CUDNN_STATUS_SUCCESS;
-  own.Put<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, {kWorkspaceBytes});
+  own.Put<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, {WorkspaceBytes(EngineOf(own))});
   return EngineOf(own).One<Engine>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) == kUnsupported
              ? CUDNN_STATUS_NOT_SUPPORTED
              : CUDNN_STATUS_SUCCESS;
@@ -162,16 +228,26 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   const auto index = engine.One<Engine>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
   Require(index != kDownConverting, "ran an engine that narrows float32");
   Require(index != kWinograd, "ran an engine that mixes the windows of a tile");
+  const CudnnDescriptor& graph = engine.Linked(CUDNN_ATTR_ENGINE_OPERATION_GRAPH);
+  if (FileExists("no-fused-runs") && graph.links.at(CUDNN_ATTR_OPERATIONGRAPH_OPS).size() > 1)
+    return CUDNN_STATUS_EXECUTION_FAILED;
   std::map<int64_t, void*> tensors;
   for (size_t i = 0; const int64_t id : pack.All<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS))
     tensors[id] = pack.All<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(i++);
-  const auto run = [=, graph = engine.Linked(CUDNN_ATTR_ENGINE_OPERATION_GRAPH),
-                    workspace = pack.One<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
+  // A tensor that is passed by value lies in the host's memory, and is read at once.
+  const CudnnDescriptor& first = graph.Linked(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  const bool attends = first.type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR;
+  const float scale =
+      attends
+          ? *static_cast<float*>(tensors.at(first.Linked(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC)
+                                                .One<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID)))
+          : 0;
+  const auto run = [=, workspace = pack.One<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
     std::memset(workspace, 0xFF, kWorkspaceBytes);
-    EvaluateCudnnGraph(graph, tensors,
-                       {.tf32 = index == kTensorCore,
-                        .ignores_upper_clip = index != kCompiled,
-                        .loses_nan = index == kLosingNan});
+    if (attends) return EvaluateCudnnAttention(first, tensors, scale);
+    EvaluateCudnnGraph(
+        graph, tensors,
+        {.tf32 = index == kTensorCore || index == kCompiled, .loses_nan = index == kLosingNan});
   };
   return EnqueueKernel(handle->stream, index == kCompiled ? 1e-5 : 3e-4, run) == cudaSuccess
              ? CUDNN_STATUS_SUCCESS

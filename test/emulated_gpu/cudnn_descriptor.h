@@ -37,7 +37,6 @@ struct CudnnDescriptor {
 
 struct CudnnHabits {
   bool tf32 = false;
-  bool ignores_upper_clip = false;
   // Its ReLU turns NaN into 0.
   bool loses_nan = false;
 };
@@ -45,5 +44,8 @@ struct CudnnHabits {
 // Computes an operation graph from its definition.
 void EvaluateCudnnGraph(const CudnnDescriptor& graph, const std::map<int64_t, void*>& tensors,
                         CudnnHabits habits);
+
+void EvaluateCudnnAttention(const CudnnDescriptor& operation,
+                            const std::map<int64_t, void*>& tensors, float scale);
 
 }  // namespace quern::emulation

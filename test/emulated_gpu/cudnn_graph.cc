@@ -13,14 +13,15 @@ namespace {
 using Index = std::array<int64_t, 4>;
 using Tensors = std::map<int64_t, void*>;
 
-// A copy in [N, H, W, C] order.
+// A copy in [N, H, W, C] order. Sums of int8 need doubles.
+template <typename T>
 struct Values {
   explicit Values(const CudnnDescriptor& tensor) {
     std::ranges::copy(tensor.All<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS), shape.begin());
     values.resize(shape[0] * shape[1] * shape[2] * shape[3]);
   }
 
-  float* Pixel(int64_t n, int64_t y, int64_t x) {
+  T* Pixel(int64_t n, int64_t y, int64_t x) {
     return &values[((n * shape[2] + y) * shape[3] + x) * shape[1]];
   }
 
@@ -40,7 +41,7 @@ struct Values {
   }
 
   Index shape{};
-  std::vector<float> values;
+  std::vector<T> values;
 };
 
 bool IsHalf(const CudnnDescriptor& tensor) {
@@ -56,13 +57,21 @@ void* Address(const CudnnDescriptor& tensor, const Tensors& tensors) {
   return address;
 }
 
-void AddTensor(const CudnnDescriptor& tensor, const Tensors& tensors, bool tf32, Values& to) {
-  to.ForEach(tensor, [base = Address(tensor, tensors), half = IsHalf(tensor), tf32](
-                         float& value, int64_t at) { value += ReadFloat(base, at, half, tf32); });
+template <typename T>
+void AddTensor(const CudnnDescriptor& tensor, const Tensors& tensors, bool tf32, Values<T>& to) {
+  to.ForEach(tensor,
+             [base = Address(tensor, tensors), half = IsHalf(tensor), tf32](T& value, int64_t at) {
+               if constexpr (std::is_same_v<T, double>) {
+                 value += static_cast<const int8_t*>(base)[at];
+               } else {
+                 value += ReadFloat(base, at, half, tf32);
+               }
+             });
 }
 
 // The window slides over `wide` at each pixel of `narrow`.
-void Convolve(const CudnnDescriptor& window, Values& filter, Values& wide, Values& narrow,
+template <typename T>
+void Convolve(const CudnnDescriptor& window, Values<T>& filter, Values<T>& wide, Values<T>& narrow,
               bool transposed) {
   const auto strides = window.All<int64_t>(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
   const auto dilations = window.All<int64_t>(CUDNN_ATTR_CONVOLUTION_DILATIONS);
@@ -77,18 +86,17 @@ void Convolve(const CudnnDescriptor& window, Values& filter, Values& wide, Value
     const int64_t wide_x = x * strides[1] - pads[1] + kx * dilations[1];
     if (wide_y < 0 || wide_y >= wide.shape[2] || wide_x < 0 || wide_x >= wide.shape[3]) continue;
     for (int64_t k = 0; k < filters; ++k) {
-      float* channels = wide.Pixel(n, wide_y, wide_x) + k / per_group * depth;
-      const float* weights = filter.Pixel(k, ky, kx);
-      float& own = narrow.Pixel(n, y, x)[k];
+      T* channels = wide.Pixel(n, wide_y, wide_x) + k / per_group * depth;
+      const T* weights = filter.Pixel(k, ky, kx);
+      T& own = narrow.Pixel(n, y, x)[k];
       if (!transposed) own = std::transform_reduce(weights, weights + depth, channels, own);
       for (int64_t c = 0; transposed && c < depth; ++c) channels[c] += weights[c] * own;
     }
   }
 }
 
-}  // namespace
-
-void EvaluateCudnnGraph(const CudnnDescriptor& graph, const Tensors& tensors, CudnnHabits habits) {
+template <typename T>
+void EvaluateIn(const CudnnDescriptor& graph, const Tensors& tensors, CudnnHabits habits) {
   const std::vector<CudnnDescriptor>& operations = graph.links.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
   const bool transposed =
       operations[0].type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR;
@@ -96,17 +104,17 @@ void EvaluateCudnnGraph(const CudnnDescriptor& graph, const Tensors& tensors, Cu
     return &operations[0].Linked(transposed ? backward : forward);
   };
   const auto load = [&](const CudnnDescriptor* tensor) {
-    Values values(*tensor);
+    Values<T> values(*tensor);
     AddTensor(*tensor, tensors, habits.tf32, values);
     return values;
   };
-  Values input = load(part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-                           CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY));
-  Values filter = load(part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-                            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W));
+  Values<T> input = load(part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY));
+  Values<T> filter = load(part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W));
   const CudnnDescriptor* last = part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
                                      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX);
-  Values result(*last);
+  Values<T> result(*last);
   Convolve(*part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC),
            filter, transposed ? result : input, transposed ? input : result, transposed);
@@ -121,17 +129,30 @@ void EvaluateCudnnGraph(const CudnnDescriptor& graph, const Tensors& tensors, Cu
       AddTensor(operations[i].Linked(CUDNN_ATTR_OPERATION_POINTWISE_BDESC), tensors, false, result);
       continue;
     }
-    const bool clips = function.values.contains(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP) &&
-                       !habits.ignores_upper_clip;
-    const double high =
-        clips ? function.One<double>(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP) : INFINITY;
-    for (float& value : result.values) {
-      if (habits.loses_nan && std::isnan(value)) value = 0;
-      value = std::clamp(value, 0.0F, static_cast<float>(high));
-    }
+    if (function.One<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE) == CUDNN_POINTWISE_IDENTITY)
+      continue;
+    for (T& value : result.values)
+      value = value < 0 || (habits.loses_nan && std::isnan(value)) ? 0 : value;
   }
-  result.ForEach(*last, [base = Address(*last, tensors), half = IsHalf(*last)](
-                            float value, int64_t at) { WriteFloat(base, at, half, value); });
+  result.ForEach(*last,
+                 [base = Address(*last, tensors), half = IsHalf(*last)](T value, int64_t at) {
+                   if constexpr (std::is_same_v<T, double>) {
+                     static_cast<int32_t*>(base)[at] = static_cast<int32_t>(value);
+                   } else {
+                     WriteFloat(base, at, half, value);
+                   }
+                 });
+}
+
+}  // namespace
+
+void EvaluateCudnnGraph(const CudnnDescriptor& graph, const Tensors& tensors, CudnnHabits habits) {
+  const CudnnDescriptor& first = graph.Linked(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  const bool is_integer =
+      first.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR &&
+      first.Linked(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X)
+              .One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_INT8;
+  (is_integer ? EvaluateIn<double> : EvaluateIn<float>)(graph, tensors, habits);
 }
 
 }  // namespace quern::emulation

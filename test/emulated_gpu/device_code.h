@@ -4,9 +4,12 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <typeinfo>
+
+#include "test/emulated_gpu/controls.h"
 
 namespace quern::emulation {
 
@@ -42,6 +45,70 @@ inline int __dp4a(int a, int b, int sum) {
   return static_cast<int>(total);
 }
 
+inline int __syncthreads_or(int own) {
+  static int any = 0;
+  any = 0;
+  __syncthreads();
+  any |= own;
+  __syncthreads();
+  const int result = any;
+  __syncthreads();
+  return result;
+}
+
 float erfinvf(float x);
 float erfcinvf(float x);
+
+// The one shape of product that the plugin asks of the tensor cores. A thread holds both factors
+// whole, and eight of the sums.
+namespace nvcuda::wmma {
+
+struct matrix_a;
+struct matrix_b;
+struct accumulator;
+struct row_major;
+struct col_major;
+enum layout_t { mem_row_major };
+
+template <typename Use, int kRows, int kColumns, int kDepth, typename T, typename Order = void>
+struct fragment {
+  static_assert(kRows == 16 && kColumns == 16 && kDepth == 16);
+  static_assert(
+      std::is_same_v<
+          Order,
+          std::conditional_t<std::is_same_v<Use, matrix_a>, row_major,
+                             std::conditional_t<std::is_same_v<Use, matrix_b>, col_major, void>>>);
+  T x[std::is_same_v<Use, accumulator> ? 8 : 256];
+};
+
+inline void RequireAligned(const void* first, size_t stride_bytes) {
+  quern::emulation::Require(reinterpret_cast<uintptr_t>(first) % 32 == 0 && stride_bytes % 16 == 0,
+                            "a fragment is not aligned as the tensor cores need");
+}
+// Counts the elements of a fragment in row-major order.
+inline unsigned OwnSum(unsigned i) { return threadIdx.x % 32 + i * 32; }
+
+void fill_fragment(auto& sums, int value) { std::ranges::fill(sums.x, value); }
+
+void load_matrix_sync(auto& factor, const signed char* first, unsigned stride) {
+  RequireAligned(first, stride);
+  for (size_t line = 0; line < 16; ++line)
+    std::copy_n(first + line * stride, 16, &factor.x[line * 16]);
+}
+
+void mma_sync(auto& result, const auto& left, const auto& right, const auto& sums) {
+  for (unsigned i = 0; i < 8; ++i) {
+    auto sum = static_cast<uint32_t>(sums.x[i]);
+    for (unsigned k = 0; k < 16; ++k)
+      sum += left.x[OwnSum(i) / 16 * 16 + k] * right.x[OwnSum(i) % 16 * 16 + k];
+    result.x[i] = static_cast<int>(sum);
+  }
+}
+
+void store_matrix_sync(int* first, const auto& sums, unsigned stride, layout_t /*layout*/) {
+  RequireAligned(first, stride * sizeof(int));
+  for (unsigned i = 0; i < 8; ++i) first[OwnSum(i) / 16 * stride + OwnSum(i) % 16] = sums.x[i];
+}
+
+}  // namespace nvcuda::wmma
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

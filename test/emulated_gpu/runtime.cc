@@ -115,7 +115,7 @@ cudaError_t cudaFree(void* memory) {
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
   if (Selected().lost) return cudaErrorIllegalAddress;
   const std::scoped_lock lock(pinned_mutex);
-  *memory = std::aligned_alloc(256, bytes);
+  *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
   pinned[static_cast<char*>(*memory)] = bytes;
   return cudaSuccess;
 }
@@ -129,6 +129,14 @@ cudaError_t cudaFreeHost(void* memory) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  if (kind == cudaMemcpyDeviceToDevice) {
+    const auto move = [=](Memory::Access& memory) {
+      memory.Open(from, bytes);
+      memory.Open(to, bytes);
+      std::memcpy(to, from, bytes);
+    };
+    return Enqueue(stream, "copy", {{move, 1e-5}});
+  }
   const bool upload = kind == cudaMemcpyHostToDevice;
   Require(upload || (kind == cudaMemcpyDeviceToHost && IsPinned(to)),
           "a copy of a kind that is not emulated");

@@ -17,6 +17,7 @@ MOBILENET_V2 = "torchvision/mobilenet_v2"
 VIT = "google/vit-base-patch16-224"
 DETR = "facebook/detr-resnet-50"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+RERANKER = "reranker/cross-encoder/ms-marco-MiniLM-L6-v2"
 PIPER = "rhasspy/piper-voices"
 SMOLLM2 = "optimum/HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "optimum/openai/whisper-tiny"
@@ -39,6 +40,7 @@ SCRIPTS = {
     "torchvision": ("export_model.py", "QUERN_EXPORT_PYTHON"),
     "untrained": ("export_untrained.py", "QUERN_EXPORT_PYTHON"),
     "optimum": ("export_with_optimum.py", "QUERN_HUB_PYTHON"),
+    "reranker": ("export_reranker.py", "QUERN_HUB_PYTHON"),
     "pypi": ("fetch_packaged.py", "QUERN_HUB_PYTHON"),
     "kokoro": ("fetch_kokoro.py", "QUERN_HUB_PYTHON"),
     "classic": ("export_classic.py", "QUERN_CLASSIC_PYTHON"),

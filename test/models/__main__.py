@@ -18,6 +18,7 @@ from harness.quantizers import quantized_classifier
 from harness.voices import only_source, without_source, without_vocoder
 from onnx.external_data_helper import set_external_data
 
+from models import on_gpu
 from models.float64 import float64_outputs
 from models.judges import (
     Judge,
@@ -141,7 +142,11 @@ def main() -> None:
         "./dev models", description="Checks pretrained models against ONNX Runtime."
     )
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
-    names = parser.parse_args().only
+    parser.add_argument("--gpu", action="store_true", help="on the emulated GPU, and with the real cuDNN's planning")
+    arguments = parser.parse_args()
+    if arguments.gpu:
+        sys.exit(0 if on_gpu.check() else "Some models left the GPU's one replay, or their answers differ.")
+    names = arguments.only
     table = Table("Beside ONNX Runtime", "Model", "Input", "Output", "Agreement", "Verdict")
     with Daemon() as daemon, tempfile.TemporaryDirectory() as scratch:
         cases = (case for name in names for case in MODELS[name](Path(scratch)))

@@ -107,7 +107,7 @@ ValueId StringLiteral(OnnxNode& node, const NumericLowering& constant) {
 }
 
 void AddStringsToNumericOperators(LoweringTable& table) {
-  const auto extend = [&](const char* name, auto lower) {
+  const auto extend = [&](const char* name, const auto& lower) {
     table[name] = [lower, numeric = table.at(name)](OnnxNode& node) -> ValueId {
       return lower(node, numeric);
     };

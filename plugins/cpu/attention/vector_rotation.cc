@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "plugins/cpu/attention/rotation.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/rotation.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/attention/vector_rotation.cc"
@@ -17,7 +18,7 @@ struct RotatedRow {
 };
 
 // The products are rounded apart, as they are where a graph spells this out.
-HWY_INLINE void RotateHalves(const Rotation& p, const RotatedRow& row) {
+HWY_INLINE void RotateHalves(const sdk::Rotation& p, const RotatedRow& row) {
   const int64_t half = p.width / 2, second_cosine = p.pairs_share_cosine ? 0 : half,
                 second_sine = p.pairs_share_sine ? 0 : half;
   ForEachVector(half, [&](auto access, int64_t i) HWY_ATTR {
@@ -31,7 +32,7 @@ HWY_INLINE void RotateHalves(const Rotation& p, const RotatedRow& row) {
   });
 }
 
-HWY_INLINE void RotateNeighbours(const Rotation& p, const RotatedRow& row) {
+HWY_INLINE void RotateNeighbours(const sdk::Rotation& p, const RotatedRow& row) {
   const int64_t width = p.width;
   const auto each_twice =
       hn::IndicesFromVec(Floats(), hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<Floats>(), 0)));
@@ -49,15 +50,15 @@ HWY_INLINE void RotateNeighbours(const Rotation& p, const RotatedRow& row) {
   });
 }
 
-HWY_FLATTEN void RotateRows(const Rotation& p, const Call& call,
+HWY_FLATTEN void RotateRows(const sdk::Rotation& p, const Call& call,
                             const sdk::StridedLoop::Offsets& at, int64_t rows) {
   const sdk::StridedLoop::Offsets steps = p.rows.row().strides;
   for (int64_t r = 0; r < rows; ++r) {
-    const auto start = [&](Rotation::Tensor tensor) {
+    const auto start = [&](sdk::Rotation::Tensor tensor) {
       return call.tensor(tensor) + at[tensor] + r * steps[tensor];
     };
-    const RotatedRow row{start(Rotation::kInput), start(Rotation::kCosines),
-                         start(Rotation::kSines), start(Rotation::kOutput)};
+    const RotatedRow row{start(sdk::Rotation::kInput), start(sdk::Rotation::kCosines),
+                         start(sdk::Rotation::kSines), start(sdk::Rotation::kOutput)};
     if (p.are_neighbours) {
       RotateNeighbours(p, row);
     } else {
@@ -78,7 +79,7 @@ namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(Rotation rotation) : rotation_(std::move(rotation)) {}
+  explicit Kernel(sdk::Rotation rotation) : rotation_(std::move(rotation)) {}
 
   void Run(const Call& call) const override {
     const auto rotate = [&](const sdk::StridedLoop::Offsets& at, int64_t rows) {
@@ -88,18 +89,18 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  const Rotation rotation_;
+  const sdk::Rotation rotation_;
 };
 
 }  // namespace
 
 void VectorRotation(const Problem& problem, Candidates& candidates) {
-  const std::optional<Rotation> rotation = Rotation::Parse(problem);
+  const std::optional<sdk::Rotation> rotation = sdk::Rotation::Parse(problem);
   if (!rotation || !problem.IsAll(QUERN_FLOAT32)) return;
   const bool contiguous = std::ranges::all_of(problem.tensors, [](const sdk::Tensor& tensor) {
     return tensor.IsContiguousAlong(tensor.rank() - 1);
   });
-  const bool is_broadcast = problem.tensors[Rotation::kInput].shape != problem.output().shape;
+  const bool is_broadcast = problem.tensors[sdk::Rotation::kInput].shape != problem.output().shape;
   candidates.push_back({.name = "vector",
                         .unusable_reason = contiguous ? "" : "needs contiguous rows",
                         .overwritable_inputs = is_broadcast ? 0U : 1U,

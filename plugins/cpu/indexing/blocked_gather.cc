@@ -1,8 +1,9 @@
 // Gathers a block of two axes at a time, so that short rows cost little more than long ones.
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/bytes.h"
-#include "plugins/cpu/indexing/gathering.h"
 #include "plugins/cpu/indexing/index_guard.h"
+#include "plugins/sdk/gathering.h"
 
 namespace quern::cpu {
 namespace {
@@ -23,7 +24,7 @@ size_t SecondAxisOfBlocks(const sdk::StridedLoop& loop) {
 template <typename Element, typename Index>
 class BlockedGatherKernel : public sdk::Kernel {
  public:
-  explicit BlockedGatherKernel(const Gathering& gathering)
+  explicit BlockedGatherKernel(const sdk::Gathering& gathering)
       : BlockedGatherKernel(gathering, SecondAxisOfBlocks(gathering.elements)) {}
 
   void Run(const Call& call) const override {
@@ -50,7 +51,7 @@ class BlockedGatherKernel : public sdk::Kernel {
  private:
   static constexpr int64_t kTaskElements = 1 << 13;
 
-  BlockedGatherKernel(const Gathering& gathering, size_t second)
+  BlockedGatherKernel(const sdk::Gathering& gathering, size_t second)
       : row_(gathering.elements.row()),
         column_(second == 0 ? sdk::StridedLoop::Axis() : gathering.elements.axes()[second]),
         planes_(second == 0 ? gathering.elements.Without({0})
@@ -100,7 +101,7 @@ class BlockedGatherKernel : public sdk::Kernel {
 };
 
 template <typename Index>
-std::unique_ptr<sdk::Kernel> MakeBlockedGather(const Gathering& gathering) {
+std::unique_ptr<sdk::Kernel> MakeBlockedGather(const sdk::Gathering& gathering) {
   const int64_t bytes = gathering.element_bytes;
   if (bytes == 1) return std::make_unique<BlockedGatherKernel<uint8_t, Index>>(gathering);
   if (bytes == 2) return std::make_unique<BlockedGatherKernel<uint16_t, Index>>(gathering);
@@ -111,7 +112,7 @@ std::unique_ptr<sdk::Kernel> MakeBlockedGather(const Gathering& gathering) {
 }  // namespace
 
 void BlockedGather(const Problem& problem, Candidates& candidates) {
-  std::optional<Gathering> parsed = Gathering::Parse(problem);
+  std::optional<sdk::Gathering> parsed = sdk::Gathering::Parse(problem);
   if (!parsed) return;
   candidates.push_back({.name = "blocked", .create = [gathering = *std::move(parsed)] {
                           return gathering.has_wide_indices ? MakeBlockedGather<int64_t>(gathering)

@@ -1,14 +1,15 @@
 #include <cstring>
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/dense.h"
-#include "plugins/cpu/indexing/gathering.h"
+#include "plugins/sdk/gathering.h"
 
 namespace quern::cpu {
 namespace {
 
 class GatherKernel : public sdk::Kernel {
  public:
-  explicit GatherKernel(Gathering gathering) : gathering_(std::move(gathering)) {}
+  explicit GatherKernel(sdk::Gathering gathering) : gathering_(std::move(gathering)) {}
 
   void Run(const Call& call) const override {
     const int64_t bytes = gathering_.element_bytes;
@@ -22,13 +23,13 @@ class GatherKernel : public sdk::Kernel {
   }
 
  private:
-  const Gathering gathering_;
+  const sdk::Gathering gathering_;
 };
 
 }  // namespace
 
 void NaiveGather(const Problem& problem, Candidates& candidates) {
-  if (const std::optional<Gathering> gathering = Gathering::Parse(problem))
+  if (const std::optional<sdk::Gathering> gathering = sdk::Gathering::Parse(problem))
     candidates.push_back(Naive<GatherKernel>(*gathering));
 }
 

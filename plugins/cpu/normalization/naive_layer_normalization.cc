@@ -1,14 +1,15 @@
 #include <cmath>
 
+#include "plugins/cpu/algorithms.h"
 #include "plugins/cpu/common/codec.h"
-#include "plugins/cpu/normalization/layer_normalization.h"
+#include "plugins/sdk/layer_normalization.h"
 
 namespace quern::cpu {
 namespace {
 
 class LayerNormalizationKernel : public sdk::Kernel {
  public:
-  LayerNormalizationKernel(const Problem& problem, LayerNormalization normalization)
+  LayerNormalizationKernel(const Problem& problem, sdk::LayerNormalization normalization)
       : normalization_(std::move(normalization)), codec_(problem.output()) {
     for (const sdk::Tensor& tensor : problem.tensors) steps_.push_back(tensor.strides.back());
   }
@@ -18,7 +19,7 @@ class LayerNormalizationKernel : public sdk::Kernel {
       const auto read = [&](int64_t tensor, int64_t i) {
         return codec_.Real(call.tensor(tensor), (tensor == 0 ? at[0] : 0) + i * steps_[tensor]);
       };
-      using Mode = LayerNormalization::Mode;
+      using Mode = sdk::LayerNormalization::Mode;
       const Mode mode = normalization_.mode;
       double sum = 0;
       for (int64_t i = 0; i < normalization_.count && mode == Mode::kStandard; ++i)
@@ -43,7 +44,7 @@ class LayerNormalizationKernel : public sdk::Kernel {
   }
 
  private:
-  const LayerNormalization normalization_;
+  const sdk::LayerNormalization normalization_;
   const Codec codec_;
   // Of each tensor's last axis.
   Dims steps_;
@@ -52,7 +53,7 @@ class LayerNormalizationKernel : public sdk::Kernel {
 }  // namespace
 
 void NaiveLayerNormalization(const Problem& problem, Candidates& candidates) {
-  if (const auto normalization = LayerNormalization::Parse(problem))
+  if (const auto normalization = sdk::LayerNormalization::Parse(problem))
     candidates.push_back(Naive<LayerNormalizationKernel>(problem, *normalization));
 }
 

@@ -2,7 +2,8 @@
 #include <cmath>
 #include <utility>
 
-#include "plugins/cpu/normalization/layer_normalization.h"
+#include "plugins/cpu/algorithms.h"
+#include "plugins/sdk/layer_normalization.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/normalization/vector_layer_normalization.cc"
@@ -13,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
 // A rough mean first, because E[x²] - E[x]² cancels unless the mean is small.
-HWY_FLATTEN void NormalizeRows(const LayerNormalization& p, const Call& call,
+HWY_FLATTEN void NormalizeRows(const sdk::LayerNormalization& p, const Call& call,
                                const sdk::StridedLoop::Offsets& at, int64_t rows) {
   // Each stage takes several rows, whose long chains of dependent steps then overlap.
   constexpr int64_t kRows = 4;
@@ -64,17 +65,17 @@ HWY_INLINE double SumOfPowers(const float* row, int64_t count) {
 }
 
 // For a row whose squares overflow or vanish as floats.
-HWY_NOINLINE void DivideRowInDoubles(const LayerNormalization& p, const float* input,
+HWY_NOINLINE void DivideRowInDoubles(const sdk::LayerNormalization& p, const float* input,
                                      float* output) {
   double sum = 0;
   for (double x : std::span(input, p.count))
-    sum += p.mode == LayerNormalization::Mode::kL1 ? std::abs(x) : x * x;
+    sum += p.mode == sdk::LayerNormalization::Mode::kL1 ? std::abs(x) : x * x;
   const double divisor = p.Divisor(sum);
   for (int64_t i = 0; i < p.count; ++i) output[i] = static_cast<float>(input[i] / divisor);
 }
 
 // For the modes that do not centre.
-HWY_FLATTEN void DivideRows(const LayerNormalization& p, const Call& call,
+HWY_FLATTEN void DivideRows(const sdk::LayerNormalization& p, const Call& call,
                             const sdk::StridedLoop::Offsets& at, int64_t rows) {
   constexpr int64_t kRows = 4;
   const int64_t count = p.count, in_step = p.rows.row().strides[0],
@@ -87,7 +88,7 @@ HWY_FLATTEN void DivideRows(const LayerNormalization& p, const Call& call,
     // A factor of 0 marks a row for which floats will not do.
     float factors[kRows];
     for (int64_t r = 0; r < height; ++r) {
-      const double sum = p.mode == LayerNormalization::Mode::kL1
+      const double sum = p.mode == sdk::LayerNormalization::Mode::kL1
                              ? SumOfPowers<false>(input + r * in_step, count)
                              : SumOfPowers<true>(input + r * in_step, count);
       // Rows of zeros are common as padding, and have lost nothing.
@@ -123,11 +124,12 @@ namespace {
 
 class Kernel : public sdk::Kernel {
  public:
-  explicit Kernel(LayerNormalization normalization) : normalization_(std::move(normalization)) {}
+  explicit Kernel(sdk::LayerNormalization normalization)
+      : normalization_(std::move(normalization)) {}
 
   void Run(const Call& call) const override {
     const auto normalize = [&](const sdk::StridedLoop::Offsets& at, int64_t rows) {
-      if (normalization_.mode == LayerNormalization::Mode::kStandard) {
+      if (normalization_.mode == sdk::LayerNormalization::Mode::kStandard) {
         HWY_DYNAMIC_DISPATCH(NormalizeRows)(normalization_, call, at, rows);
       } else {
         HWY_DYNAMIC_DISPATCH(DivideRows)(normalization_, call, at, rows);
@@ -137,13 +139,14 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  const LayerNormalization normalization_;
+  const sdk::LayerNormalization normalization_;
 };
 
 }  // namespace
 
 void VectorLayerNormalization(const Problem& problem, Candidates& candidates) {
-  const std::optional<LayerNormalization> normalization = LayerNormalization::Parse(problem);
+  const std::optional<sdk::LayerNormalization> normalization =
+      sdk::LayerNormalization::Parse(problem);
   if (!normalization || !problem.IsAll(QUERN_FLOAT32)) return;
   const bool contiguous = std::ranges::all_of(problem.tensors, [](const sdk::Tensor& tensor) {
     return tensor.IsContiguousAlong(tensor.rank() - 1);

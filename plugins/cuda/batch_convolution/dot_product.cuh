@@ -1,9 +1,9 @@
-// What the two int8 BatchConvBias algorithms share. In NCHW4 four channels make a word, so each
+// What the int8 BatchConvBias algorithms share. In NCHW4 four channels make a word, so each
 // sample is a product of words: output channels by pixels, over channel blocks and taps.
 #pragma once
 
 #include "plugins/cuda/common/indexing.h"
-#include "plugins/cuda/common/tiles.cuh"
+#include "plugins/cuda/common/tensor_core_tiles.cuh"
 #include "plugins/sdk/requantization.h"
 
 namespace quern::cuda {
@@ -42,7 +42,7 @@ inline std::string DotProductRefusal(const Problem& problem, const sdk::Convolut
 }
 
 // `Source::Pixels(source, sample, pixel)` is the operand of one thread's pixel.
-template <typename Source>
+template <typename Source, typename Product = TileProduct<int, kTilePixels>>
 class DotProductTile {
  public:
   static constexpr int kThreads = kTileThreads;
@@ -74,8 +74,6 @@ class DotProductTile {
   }
 
  private:
-  using Product = TileProduct<int, kTilePixels>;
-
   DotProductTile(const Call& call, const sdk::Convolution& c, const sdk::Requantization& requantize,
                  const Source& source)
       : source_(source),

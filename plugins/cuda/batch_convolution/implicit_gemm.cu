@@ -59,7 +59,9 @@ struct TabulatedImage {
   Divisor by_taps;
 };
 
-void Run(const Call& call, const sdk::Convolution& c, const sdk::Requantization& requantize) {
+template <typename Product>
+void RunWithTable(const Call& call, const sdk::Convolution& c,
+                  const sdk::Requantization& requantize) {
   auto* table = reinterpret_cast<int*>(call.workspace());
   const Strides strides = WordStrides(c.input);
   const auto taps = static_cast<int>(c.window.taps()), width = static_cast<int>(TableWidth(c));
@@ -68,7 +70,7 @@ void Run(const Call& call, const sdk::Convolution& c, const sdk::Requantization&
                             Slide(c.window.x, c.input.width),
                             static_cast<int>(c.output.height * c.output.width), Divisor(width),
                             Divisor(c.window.x.taps), Divisor(c.output.width)});
-  DotProductTile<TabulatedImage>::Run(
+  DotProductTile<TabulatedImage, Product>::Run(
       call, c, requantize,
       {call.tensor<int>(c.input_index), table, strides, width,
        static_cast<int>(c.input.channels / 4), taps, Divisor(taps)});
@@ -80,16 +82,21 @@ void ImplicitGemmPrecomputedDotProduct(const Problem& problem, Candidates& candi
   const std::optional<sdk::Convolution> parsed = sdk::Convolution::ParsePerSample(problem);
   if (!parsed || !parsed->input.blocked) return;
   const sdk::Convolution& c = *parsed;
-  Candidate& candidate =
-      AddCandidate(candidates, "BATCH_CONV_BIAS_INT8_NCHW4_IMPLICIT_GEMM_PRECOMP_DOTPROD",
-                   [c, requantize = sdk::Requantization(problem, c)](const Call& call) {
-                     Run(call, c, requantize);
-                   });
-  candidate.workspace_bytes = c.window.taps() * TableWidth(c) * int64_t{sizeof(int)};
-  candidate.estimated_seconds = 1.3 * LeastSeconds(problem, Operations(c), 2 * kPlainRate);
-  candidate.unusable_reason = candidate.workspace_bytes <= INT32_MAX
-                                  ? DotProductRefusal(problem, c)
-                                  : "would need too large a table";
+  const auto add = [&](const char* name, auto run, double rate) {
+    Candidate& candidate = AddCandidate(
+        candidates, name, [c, run, requantize = sdk::Requantization(problem, c)](const Call& call) {
+          run(call, c, requantize);
+        });
+    candidate.workspace_bytes = c.window.taps() * TableWidth(c) * int64_t{sizeof(int)};
+    candidate.estimated_seconds = 1.3 * LeastSeconds(problem, Operations(c), rate);
+    candidate.unusable_reason = candidate.workspace_bytes <= INT32_MAX
+                                    ? DotProductRefusal(problem, c)
+                                    : "would need too large a table";
+  };
+  add("BATCH_CONV_BIAS_INT8_NCHW4_IMPLICIT_GEMM_PRECOMP_DOTPROD",
+      RunWithTable<TileProduct<int, kTilePixels>>, 2 * kPlainRate);
+  add("BATCH_CONV_BIAS_INT8_NCHW4_IMPLICIT_GEMM_PRECOMP_WMMA",
+      RunWithTable<TensorCoreProduct<kTilePixels>>, kTensorCoreRate);
 }
 
 }  // namespace quern::cuda

@@ -73,18 +73,24 @@ struct Position {
   int n, y, x, channel;
 };
 
-// Numbers an image's elements, `lanes` channels at a time, with channels innermost.
+// Numbers an image's elements, `lanes` channels at a time. Channels are innermost unless its
+// rows are.
 class ImageWalk {
  public:
   explicit ImageWalk(const sdk::Image& image, int lanes = 1)
       : count_(image.pixels() * (image.channels / lanes)),
         lanes_(lanes),
+        is_planar_(image.pixel_stride == 1 && !image.IsChannelsLast()),
         packs_(image.channels / lanes),
         width_(image.width),
         height_(image.height) {}
 
   int64_t count() const { return count_; }
   constexpr Position At(int index) const {
+    if (is_planar_) {
+      const int x = width_.Split(index), y = height_.Split(index), channel = packs_.Split(index);
+      return {index, y, x, channel};
+    }
     const int channel = packs_.Split(index) * lanes_, x = width_.Split(index);
     const int y = height_.Split(index);
     return {index, y, x, channel};
@@ -93,6 +99,7 @@ class ImageWalk {
  private:
   int64_t count_;
   int lanes_;
+  bool is_planar_;
   Divisor packs_, width_, height_;
 };
 

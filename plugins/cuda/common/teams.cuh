@@ -23,7 +23,7 @@ class Teams {
 
   int64_t blocks() const { return CeilDiv(lines_, kThreads / size_); }
 
-  __device__ int size() const { return size_; }
+  constexpr int size() const { return size_; }
   __device__ int member() const { return static_cast<int>(threadIdx.x) / member_step_ % size_; }
   // Negative for a team that has none. It must still call Combine.
   __device__ int line() const {
@@ -34,20 +34,28 @@ class Teams {
   }
 
   // Gives each member the whole team's total.
-  template <typename Join>
-  __device__ double Combine(double own, Join join) const {
-    __shared__ double parts[kThreads];
+  template <typename Total, typename Join>
+  __device__ Total Combine(Total own, Join join) const {
+    __shared__ Total parts[kThreads];
     if (size_ == 1) return own;
-    double* const mine = &parts[threadIdx.x];
+    Total* const mine = &parts[threadIdx.x];
     *mine = own;
     __syncthreads();
     for (int half = size_ / 2; half > 0; half /= 2) {
       if (member() < half) *mine = join(*mine, mine[half * member_step_]);
       __syncthreads();
     }
-    const double total = mine[-member() * member_step_];
+    const Total total = mine[-member() * member_step_];
     __syncthreads();
     return total;
+  }
+  template <typename Total>
+  __device__ Total Sum(Total own) const {
+    return Combine(own, [](Total a, Total b) { return a + b; });
+  }
+  // It passes over NaN.
+  __device__ float Greatest(float own) const {
+    return Combine(own, [](float a, float b) { return fmaxf(a, b); });
   }
 
  private:

@@ -8,7 +8,7 @@ namespace quern::cuda {
 
 inline constexpr int kTileThreads = 128, kTileRows = 64, kTileDepth = 16;
 
-// An operand derives from one of the next two, whichever makes neighbouring threads read
+// An operand derives from one of the next three, whichever makes neighbouring threads read
 // neighbouring words. Its Fetch(first) sets words[i] to the word of Line(i) at depth
 // first + Depth(i), or to 0 outside the matrix.
 template <typename Word, int kLines>
@@ -29,6 +29,19 @@ struct FetchedAcrossLines {
 
   __device__ static int Line(int /*i*/) { return static_cast<int>(threadIdx.x); }
   __device__ static int Depth(int i) { return i; }
+
+  Word words[kCount];
+};
+
+// The same for a tile with fewer lines than the block has threads.
+template <typename Word, int kLines>
+struct FetchedAcrossFewLines {
+  static constexpr int kCount = kLines * kTileDepth / kTileThreads;
+
+  __device__ static int Line(int /*i*/) { return static_cast<int>(threadIdx.x) % kLines; }
+  __device__ static int Depth(int i) {
+    return static_cast<int>(threadIdx.x) / kLines + i * (kTileThreads / kLines);
+  }
 
   Word words[kCount];
 };
@@ -103,6 +116,7 @@ class TileProduct {
   }
 
   __device__ Word sum(int i, int j) const { return sums_[i][j]; }
+  __device__ Word& sum(int i, int j) { return sums_[i][j]; }
 
  private:
   using Quad = Pack<Word, 4>;

@@ -14,7 +14,8 @@ ArrangedFilter::ArrangedFilter(const Problem& problem, const sdk::Convolution& c
                      sign * f.pixel_stride, f.channel_stride};
   const int64_t row = f.width * f.channels, slice = f.height * row;
   const Dims to = order == Order::kChannelsLast ? Dims{f.batch * slice, slice, row, f.channels, 1}
-                                                : Dims{0, 1, f.width * f.batch, f.batch, 0};
+                  : order == Order::kChannelsFirst ? Dims{0, slice, f.width, 1, f.height * f.width}
+                                                   : Dims{0, 1, f.width * f.batch, f.batch, 0};
   first_byte_ = c.TapOffset(0, 0) * element_bytes;
   bytes_ = RoundUp(shape[0] * f.batch * slice * element_bytes, QUERN_ALIGNMENT);
   packing_ = std::format("filter {} {} {}", static_cast<int>(order), c.flipped, c.per_sample);
@@ -27,6 +28,10 @@ ArrangedFilter::ArrangedFilter(const Problem& problem, const sdk::Convolution& c
 
 void ArrangedFilter::Declare(Candidate& candidate) const {
   candidate.workspace_bytes += workspace_bytes();
+  DeclarePacking(candidate);
+}
+
+void ArrangedFilter::DeclarePacking(Candidate& candidate) const {
   if (!copy_ || !constant_) return;
   candidate.packed_bytes = bytes_;
   candidate.packed_inputs = uint64_t{1} << index_;

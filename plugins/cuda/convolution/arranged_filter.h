@@ -13,6 +13,8 @@ class ArrangedFilter {
   enum class Order {
     // For each sample, [K, R, S, C].
     kChannelsLast,
+    // [K, C, R, S].
+    kChannelsFirst,
     // [R, S, K], for one input channel.
     kTapsFirst,
   };
@@ -23,6 +25,7 @@ class ArrangedFilter {
   int64_t workspace_bytes() const { return copy_ && !constant_ ? bytes_ : 0; }
   // Adds to its workspace.
   void Declare(Candidate& candidate) const;
+  void DeclarePacking(Candidate& candidate) const;
   Launches Packer() const;
   const void* Get(const Call& call) const;
 

@@ -76,7 +76,7 @@ void DirectConvolution(const Problem& problem, Candidates& candidates) {
                               walk, Finisher<T>(ending, call)});
       });
     });
-  } else if (c.input.blocked) {
+  } else if (c.per_sample && c.input.blocked) {
     AddReference(
         candidates, [c, walk, requantize = sdk::Requantization(problem, c)](const Call& call) {
           LaunchForEach(call, walk.count(),

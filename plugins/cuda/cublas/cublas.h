@@ -21,6 +21,7 @@ class Cublas {
   std::shared_ptr<cublasLtContext> handle_;
 };
 
-void CublasMatMul(Cublas& cublas, const Problem& problem, Candidates& candidates);
+// Takes MatMul and 1x1 convolutions of floats, and MatMul of int8 with no zero points.
+void CublasProduct(Cublas& cublas, const Problem& problem, Candidates& candidates);
 
 }  // namespace quern::cuda

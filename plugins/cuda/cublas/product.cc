@@ -4,7 +4,8 @@
 #include <format>
 #include <numeric>
 
-#include "plugins/sdk/stacks.h"
+#include "plugins/cuda/common/candidate.h"
+#include "plugins/cuda/common/status.h"
 
 namespace quern::cuda {
 namespace {
@@ -13,24 +14,11 @@ namespace {
 constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
 constexpr int kMostAlgorithms = 4;
 
-// A matrix as columns of neighbouring elements.
-struct Columns {
-  int64_t length, count, stride;
-  // Whether they are the matrix's own columns, and not its rows.
-  bool own;
-};
-
-std::optional<Columns> AsColumns(const sdk::Matrices& matrices) {
-  const int64_t rows = *(matrices.tensor.shape.end() - 2), columns = matrices.tensor.shape.back();
-  const auto view = [](Columns c, int64_t element_stride) -> std::optional<Columns> {
-    if (c.count == 1) c.stride = c.length;
-    return (c.length == 1 || element_stride == 1) && c.stride >= c.length ? std::optional(c)
-                                                                          : std::nullopt;
-  };
-  const std::optional<Columns> by_rows =
-      view({columns, rows, matrices.row_stride, false}, matrices.column_stride);
-  return by_rows ? by_rows
-                 : view({rows, columns, matrices.column_stride, true}, matrices.row_stride);
+cudaDataType LibraryType(QuernDataType type) {
+  return type == QUERN_FLOAT16 ? CUDA_R_16F
+         : type == QUERN_INT8  ? CUDA_R_8I
+         : type == QUERN_INT32 ? CUDA_R_32I
+                               : CUDA_R_32F;
 }
 
 template <typename Setter, typename Target, typename Name, typename Value>
@@ -70,26 +58,38 @@ void Check(cublasStatus_t status, const char* action) {
                                CublasLibrary::Get().get_status_string(status)));
 }
 
-std::string Product::Refusal(const sdk::MatMul& m) {
-  if (m.depth == 0) return "has nothing to multiply";
-  const std::optional<Columns> output = AsColumns(m.output);
-  if (!AsColumns(m.left) || !AsColumns(m.right) || !output || output->own)
-    return "needs contiguous rows or columns, and contiguous rows in the output";
-  return sdk::Stacks::Of(m).axes().size() == 1 ? "" : "needs evenly spaced matrices";
+Product::Operation Product::Describe(const void* bias) const {
+  cublasLtMatmulDesc_t created = nullptr;
+  Check(library_.create_operation(&created,
+                                  is_integer_ ? CUBLAS_COMPUTE_32I
+                                  : tf32_     ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                              : CUBLAS_COMPUTE_32F,
+                                  is_integer_ ? CUDA_R_32I : CUDA_R_32F),
+        "describe a product");
+  Operation operation(created, library_.destroy_operation);
+  const auto transposition = [&](sdk::Stacks::Operand operand) -> int32_t {
+    return gemm_.AsColumns(operand)->own ? CUBLAS_OP_T : CUBLAS_OP_N;
+  };
+  Set(library_.set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA,
+      transposition(sdk::Stacks::kRight));
+  Set(library_.set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB,
+      transposition(sdk::Stacks::kLeft));
+  const cublasLtEpilogue_t epilogue =
+      extras_.bias >= 0 ? (extras_.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
+                        : (extras_.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT);
+  Set(library_.set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+      static_cast<uint32_t>(epilogue));
+  if (extras_.bias >= 0)
+    Set(library_.set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  return operation;
 }
 
-Product::Product(const sdk::MatMul& m, bool tf32) : library_(CublasLibrary::Get()) {
-  cublasLtMatmulDesc_t operation = nullptr;
-  Check(library_.create_operation(
-            &operation, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
-        "describe a product");
-  operation_.reset(operation, library_.destroy_operation);
-  const auto transposition = [](const sdk::Matrices& matrices) -> int32_t {
-    return AsColumns(matrices)->own ? CUBLAS_OP_T : CUBLAS_OP_N;
-  };
-  Set(library_.set_operation, operation_, CUBLASLT_MATMUL_DESC_TRANSA, transposition(m.right));
-  Set(library_.set_operation, operation_, CUBLASLT_MATMUL_DESC_TRANSB, transposition(m.left));
-
+Product::Product(const sdk::Problem& problem, Gemm gemm, Extras extras, bool tf32)
+    : library_(CublasLibrary::Get()),
+      gemm_(std::move(gemm)),
+      extras_(extras),
+      tf32_(tf32),
+      is_integer_(!problem.output().is_float()) {
   cublasLtMatmulPreference_t preference = nullptr;
   Check(library_.create_preference(&preference), "describe a search");
   preference_.reset(preference, library_.destroy_preference);
@@ -99,42 +99,43 @@ Product::Product(const sdk::MatMul& m, bool tf32) : library_(CublasLibrary::Get(
   Set(library_.set_preference, preference_, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
 
-  const sdk::StridedLoop::Axis stack = sdk::Stacks::Of(m).row();
-  const auto describe =
-      [&](const sdk::Matrices& matrices, sdk::Stacks::Operand operand,
-          std::initializer_list<cublasLtMatmulPreferenceAttributes_t> alignments) {
-        const sdk::Tensor& tensor = matrices.tensor;
-        const Columns columns = *AsColumns(matrices);
-        cublasLtMatrixLayout_t created = nullptr;
-        Check(library_.create_layout(&created,
-                                     tensor.data_type == QUERN_FLOAT16 ? CUDA_R_16F : CUDA_R_32F,
-                                     columns.length, columns.count, columns.stride),
-              "describe a matrix");
-        Layout layout(created, library_.destroy_layout);
-        Set(library_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
-            static_cast<int32_t>(stack.extent));
-        Set(library_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-            stack.strides[operand]);
-        const int64_t alignment =
-            std::gcd(tensor.alignment, std::gcd(stack.strides[operand], columns.stride) *
-                                           sdk::ElementBytes(tensor.data_type));
-        for (auto name : alignments)
-          Set(library_.set_preference, preference_, name, static_cast<uint32_t>(alignment));
-        return layout;
-      };
-  right_ = describe(m.right, sdk::Stacks::kRight, {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES});
-  left_ = describe(m.left, sdk::Stacks::kLeft, {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES});
-  output_ = describe(
-      m.output, sdk::Stacks::kOutput,
-      {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES});
+  const auto describe = [&](sdk::Stacks::Operand operand,
+                            cublasLtMatmulPreferenceAttributes_t name) {
+    const Gemm::Matrix& matrix = gemm_.matrices[operand];
+    const sdk::Tensor& tensor = problem.tensors[matrix.index];
+    const Gemm::Columns columns = *gemm_.AsColumns(operand);
+    cublasLtMatrixLayout_t created = nullptr;
+    Check(library_.create_layout(&created, LibraryType(tensor.data_type), columns.length,
+                                 columns.count, columns.stride),
+          "describe a matrix");
+    Layout& layout = layouts_[operand];
+    layout.reset(created, library_.destroy_layout);
+    Set(library_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(gemm_.batch));
+    Set(library_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        matrix.batch_stride);
+    int64_t step = std::gcd(matrix.batch_stride, columns.stride);
+    for (const sdk::StridedLoop::Offsets& offsets : gemm_.calls)
+      step = std::gcd(step, offsets[operand]);
+    element_bytes_[operand] = sdk::ElementBytes(tensor.data_type);
+    Set(library_.set_preference, preference_, name,
+        static_cast<uint32_t>(std::gcd(tensor.alignment, step * element_bytes_[operand])));
+  };
+  describe(sdk::Stacks::kRight, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+  describe(sdk::Stacks::kLeft, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
+  describe(Added(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
+  describe(sdk::Stacks::kOutput, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
 }
 
 std::vector<Product::Algorithm> Product::FindAlgorithms(cublasLtHandle_t handle) const {
   cublasLtMatmulHeuristicResult_t results[kMostAlgorithms] = {};
   int count = 0;
-  const cublasStatus_t status =
-      library_.get_heuristic(handle, operation_.get(), right_.get(), left_.get(), output_.get(),
-                             output_.get(), preference_.get(), kMostAlgorithms, results, &count);
+  // The heuristic reads only the alignment of the bias's address.
+  alignas(32) static constexpr char kAddresses[32] = {};
+  const cublasStatus_t status = library_.get_heuristic(
+      handle, Describe(&kAddresses[16]).get(), layouts_[sdk::Stacks::kRight].get(),
+      layouts_[sdk::Stacks::kLeft].get(), layouts_[Added()].get(),
+      layouts_[sdk::Stacks::kOutput].get(), preference_.get(), kMostAlgorithms, results, &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   Check(status, "find algorithms");
   std::vector<Algorithm> algorithms;
@@ -148,13 +149,28 @@ std::vector<Product::Algorithm> Product::FindAlgorithms(cublasLtHandle_t handle)
   return algorithms;
 }
 
-void Product::Run(cublasLtHandle_t handle, const Algorithm& algorithm, const void* left,
-                  const void* right, void* output, void* workspace, cudaStream_t stream) const {
-  const float one = 1, zero = 0;
-  Check(library_.multiply(handle, operation_.get(), &one, right, right_.get(), left, left_.get(),
-                          &zero, output, output_.get(), output, output_.get(), &algorithm.settings,
-                          workspace, algorithm.workspace_bytes, stream),
-        "multiply");
+void Product::Run(const sdk::Call& call, cublasLtHandle_t handle,
+                  const Algorithm& algorithm) const {
+  static constexpr float kReals[] = {0, 1};
+  static constexpr int32_t kIntegers[] = {0, 1};
+  const auto factor = [&](bool is_one) -> const void* {
+    return is_integer_ ? static_cast<const void*>(&kIntegers[is_one ? 1 : 0])
+                       : &kReals[is_one ? 1 : 0];
+  };
+  const Operation operation = Describe(call.tensor(extras_.bias));
+  for (const sdk::StridedLoop::Offsets& offsets : gemm_.calls) {
+    const auto first = [&](sdk::Stacks::Operand operand) {
+      return call.tensor<std::byte>(gemm_.matrices[operand].index) +
+             offsets[operand] * element_bytes_[operand];
+    };
+    using enum sdk::Stacks::Operand;
+    Check(library_.multiply(
+              handle, operation.get(), factor(true), first(kRight), layouts_[kRight].get(),
+              first(kLeft), layouts_[kLeft].get(), factor(extras_.adds), first(Added()),
+              layouts_[Added()].get(), first(kOutput), layouts_[kOutput].get(), &algorithm.settings,
+              AlignedForLibrary(call.workspace()), algorithm.workspace_bytes, StreamOf(call)),
+          "multiply");
+  }
 }
 
 }  // namespace quern::cuda

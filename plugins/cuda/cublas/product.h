@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "plugins/cuda/cublas/gemm.h"
 #include "plugins/cuda/cublas/library.h"
-#include "plugins/sdk/matmul.h"
 
 namespace quern::cuda {
 
 // Throws sdk::Error. `action` reads as in "cannot multiply".
 void Check(cublasStatus_t status, const char* action);
 
-// A MatMul's sums as cuBLASLt's descriptors, which need no GPU to build. cuBLASLt is column-major,
+// A Gemm as cuBLASLt's descriptors, which need no GPU to build. cuBLASLt is column-major,
 // so it is given the transposed problem: the right matrix times the left. Immutable.
 class Product {
  public:
@@ -24,23 +24,37 @@ class Product {
     int64_t workspace_bytes;
   };
 
-  // Empty if cuBLASLt can take the strides.
-  static std::string Refusal(const sdk::MatMul& matmul);
+  // What the library does besides the sums. The addend is the Gemm's.
+  struct Extras {
+    int64_t bias = -1;
+    bool adds = false, relu = false;
+  };
 
-  Product(const sdk::MatMul& matmul, bool tf32);
+  Product(const sdk::Problem& problem, Gemm gemm, Extras extras, bool tf32);
+
+  // It holds the bias's address, so each run has its own.
+  using Operation = std::shared_ptr<cublasLtMatmulDescOpaque_t>;
+  Operation Describe(const void* bias) const;
 
   // The best few, in the heuristic's order.
   std::vector<Algorithm> FindAlgorithms(cublasLtHandle_t handle) const;
-  void Run(cublasLtHandle_t handle, const Algorithm& algorithm, const void* left, const void* right,
-           void* output, void* workspace, cudaStream_t stream) const;
+  void Run(const sdk::Call& call, cublasLtHandle_t handle, const Algorithm& algorithm) const;
 
  private:
   using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 
+  // Of the tensor that the library adds, which it wants described even if that is none.
+  sdk::Stacks::Operand Added() const {
+    return extras_.adds ? sdk::Stacks::kAddend : sdk::Stacks::kOutput;
+  }
+
   const CublasLibrary& library_;
-  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;
+  Gemm gemm_;
+  Extras extras_;
+  bool tf32_, is_integer_;
   std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> preference_;
-  Layout left_, right_, output_;
+  std::array<Layout, sdk::Stacks::kOperands> layouts_;
+  std::array<int64_t, sdk::Stacks::kOperands> element_bytes_{};
 };
 
 }  // namespace quern::cuda

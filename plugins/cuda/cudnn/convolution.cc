@@ -17,133 +17,120 @@ Dims StridesOf(const sdk::Image& image) {
   return {image.batch_stride, image.channel_stride, image.row_stride, image.pixel_stride};
 }
 
-bool SuitsCudnn(const sdk::Image& image, const sdk::Tensor& tensor) {
-  return tensor.alignment >= 16 && StridesOf(image) == StridesOf(DenseChannelsLast(image));
+bool Suits(const Layer& layer, const sdk::Image& image, const sdk::Tensor& tensor) {
+  return tensor.alignment >= 16 && StridesOf(image) == StridesOf(layer.Dense(image));
 }
 
-// Gets the operands to an engine and the result from it. The workspace holds the filter, the input
-// and the sums where those need room, and then the engine's own.
+// Gets the operands to an engine and the result from it. The workspace holds the filter, the input,
+// the sums and a bias of zeros, where those need room.
 class Staging {
  public:
-  Staging(const Problem& problem, const sdk::Convolution& c)
-      : filter_(problem, c, ArrangedFilter::Order::kChannelsLast),
+  Staging(const Problem& problem, const sdk::Convolution& c, const Layer& layer)
+      : filter_(problem, c,
+                layer.channels_last ? ArrangedFilter::Order::kChannelsLast
+                                    : ArrangedFilter::Order::kChannelsFirst),
         ending_(problem, c),
+        sums_layout_(layer.Dense(c.output)),
         input_index_(c.input_index),
-        stages_output_(!SuitsCudnn(c.output, problem.output())) {
+        is_fused_(layer.has_bias),
+        stages_output_(!Suits(layer, c.output, problem.output())) {
     const sdk::Tensor& input = problem.tensors[c.input_index];
     const int64_t element_bytes = sdk::ElementBytes(input.data_type);
-    const auto room = [&](const sdk::Tensor& tensor) {
-      return RoundUp(tensor.elements() * element_bytes, QUERN_ALIGNMENT);
+    const auto room = [&](int64_t elements) {
+      return RoundUp(elements * element_bytes, QUERN_ALIGNMENT);
     };
-    if (!SuitsCudnn(c.input, input)) {
+    if (!Suits(layer, c.input, input)) {
       input_copy_.emplace(Dims{c.input.batch, c.input.channels, c.input.height, c.input.width},
-                          StridesOf(c.input), StridesOf(DenseChannelsLast(c.input)), element_bytes,
+                          StridesOf(c.input), StridesOf(layer.Dense(c.input)), element_bytes,
                           input.alignment);
     }
-    sums_offset_ = filter_.workspace_bytes() + (input_copy_ ? room(input) : 0);
-    engine_offset_ = sums_offset_ + (stages_output_ ? room(problem.output()) : 0);
+    sums_offset_ = filter_.workspace_bytes() + (input_copy_ ? room(input.elements()) : 0);
+    zeros_offset_ = sums_offset_ + (stages_output_ ? room(problem.output().elements()) : 0);
+    zero_bytes_ = is_fused_ && c.epilogue.bias < 0 ? room(c.output.channels) : 0;
   }
 
   const ArrangedFilter& filter() const { return filter_; }
-  bool stages_output() const { return stages_output_; }
+  int64_t workspace_bytes() const { return zeros_offset_ + zero_bytes_; }
 
-  void Declare(const Engine& engine, Candidate& candidate) const {
-    filter_.Declare(candidate);
-    candidate.workspace_bytes =
-        engine_offset_ + kLibraryAlignment + engine.traits().workspace_bytes;
-  }
-
-  void Run(const Call& call, cudnnHandle_t handle, Engine& engine, bool fused) const {
+  void operator()(const Call& call, const Cudnn::Offer::Execute& execute) const {
     void* input = call.tensor(input_index_);
     if (input_copy_) {
       void* staged = call.workspace() + filter_.workspace_bytes();
       (*input_copy_)(call, std::exchange(input, staged), staged);
     }
+    void* bias = call.tensor(ending_.epilogue.bias);
+    if (zero_bytes_ > 0) {
+      bias = call.workspace() + zeros_offset_;
+      Check(cudaMemsetAsync(bias, 0, zero_bytes_, StreamOf(call)), "clear a bias");
+    }
     void* sums =
         stages_output_ ? call.workspace() + sums_offset_ : call.tensor<void>(ending_.output_index);
-    int64_t ids[5] = {Layer::kInput, Layer::kFilter, Layer::kOutput};
-    void* tensors[5] = {input, const_cast<void*>(filter_.Get(call)), sums};
-    size_t count = 3;
-    for (const auto& [id, index] : {std::pair(Layer::kAddend, ending_.epilogue.addend),
-                                    {Layer::kBias, ending_.epilogue.bias}}) {
-      if (!fused || index < 0) continue;
-      ids[count] = id;
-      tensors[count++] = call.tensor(index);
-    }
-    engine.Run(handle, {ids, count}, {tensors, count},
-               AlignedForLibrary(call.workspace() + engine_offset_));
-    if (stages_output_ || (!fused && ending_.ChangesSums()))
-      ending_.Apply(call, sums, DenseChannelsLast(ending_.output));
+    const int64_t ids[] = {Layer::kInput, Layer::kFilter, Layer::kOutput, Layer::kBias,
+                           Layer::kAddend};
+    void* const tensors[] = {input, const_cast<void*>(filter_.Get(call)), sums, bias,
+                             call.tensor(ending_.epilogue.addend)};
+    const size_t count = !is_fused_ ? 3 : ending_.epilogue.addend < 0 ? 4 : 5;
+    execute({ids, count}, {tensors, count});
+    if (stages_output_ || (!is_fused_ && ending_.ChangesSums()))
+      ending_.Apply(call, sums, sums_layout_);
   }
 
  private:
   ArrangedFilter filter_;
   Ending ending_;
+  sdk::Image sums_layout_;
   int64_t input_index_;
   std::optional<StridedCopy> input_copy_;
-  bool stages_output_;
-  int64_t sums_offset_, engine_offset_;
+  bool is_fused_, stages_output_;
+  int64_t sums_offset_, zeros_offset_, zero_bytes_;
 };
 
-bool CanFuse(const Problem& problem, const sdk::Convolution& c, const Staging& staging) {
+bool CanFuse(const Problem& problem, const sdk::Convolution& c, const Layer& layer) {
   const sdk::Epilogue& epilogue = c.epilogue;
-  return !staging.stages_output() &&
+  return Suits(layer, c.output, problem.output()) &&
          (epilogue.bias < 0 || problem.tensors[epilogue.bias].alignment >= 16) &&
-         (epilogue.addend < 0 || SuitsCudnn(c.addend, problem.tensors[epilogue.addend]));
-}
-
-uint32_t AttributesOf(const Engine::Traits& traits) {
-  uint32_t attributes = QUERN_ALGORITHM_CAPTURABLE | QUERN_ALGORITHM_USABLE_DEPENDS_ON_SHAPE |
-                        QUERN_ALGORITHM_ACCURACY_DEPENDS_ON_BATCH;
-  if (traits.deterministic) attributes |= QUERN_ALGORITHM_REPRODUCIBLE;
-  if (traits.reduced_precision) attributes |= QUERN_ALGORITHM_REDUCED_PRECISION;
-  return attributes;
-}
-
-void AddEngines(Cudnn& cudnn, const Problem& problem, const Layer& layer, double operations,
-                const Staging& staging, Candidates& candidates) {
-  const bool fused = layer.is_fused();
-  double handicap = fused ? 1 : 1.2;
-  // What compiling buys is fusion.
-  const auto [engines, refusal] =
-      cudnn.EnginesFor(layer, fused && operations >= kLeastOperationsToCompile);
-  if (engines.empty()) {
-    AddUnusable(candidates, fused ? "cudnn:fused" : "cudnn",
-                "has no engine for it" + (refusal.empty() ? "" : ": " + refusal));
-  }
-  for (const std::shared_ptr<Engine>& engine : engines) {
-    const Engine::Traits& traits = engine->traits();
-    const double rate = traits.reduced_precision || layer.is_float16 ? kTensorCoreRate : kPlainRate;
-    // That keeps the heuristic's order.
-    handicap += 0.001;
-    const double estimate =
-        LeastSeconds(problem, operations, rate) * handicap * (traits.last_resort ? 3 : 1);
-    const auto run = [&cudnn, engine, staging, fused](const Call& call) {
-      staging.Run(call, cudnn.HandleFor(StreamOf(call)), *engine, fused);
-    };
-    candidates.push_back({.name = (fused ? "cudnn:fused_" : "cudnn:") + traits.name,
-                          .attributes = AttributesOf(traits),
-                          .estimated_seconds = traits.compiled_late ? 0 : estimate,
-                          .create = [&cudnn, engine, run, pack = staging.filter().Packer()] {
-                            cudnn.MakeReady(*engine);
-                            return MakeKernel(run, pack);
-                          }});
-    staging.Declare(*engine, candidates.back());
-  }
+         (epilogue.addend < 0 || Suits(layer, c.addend, problem.tensors[epilogue.addend]));
 }
 
 }  // namespace
 
-void CudnnConvolution(Cudnn& cudnn, const Problem& problem, Candidates& candidates) {
+void CudnnConvolution(Cudnn& cudnn, std::string_view wanted, const Problem& problem,
+                      Candidates& candidates) {
   const std::optional<sdk::Convolution> c = sdk::Convolution::ParseAny(problem);
-  if (!c || c->per_sample || !IsAllFloat(problem)) return;
-  const std::optional<Layer> plain = Layer::Plain(*c, problem.output().data_type);
+  if (!c || c->per_sample) return;
+  const QuernDataType type = problem.tensors[c->input_index].data_type;
+  const std::optional<Layer> plain = Layer::Plain(*c, type);
   if (!plain) return AddUnusable(candidates, "cudnn", "cannot express this padding");
-  const Staging staging(problem, *c);
+  const auto offer = [&](const Layer& layer) {
+    const bool is_fused = layer.has_bias || layer.copies_sums;
+    const Staging staging(problem, *c, layer);
+    const auto estimate = [&](const Engine::Traits& traits) {
+      const double rate = traits.uses_tensor_cores ? kTensorCoreRate : kPlainRate;
+      return LeastSeconds(problem, Operations(*c), rate) * (is_fused ? 1 : 1.2) +
+             RoundTripSeconds(staging.workspace_bytes());
+    };
+    const size_t first = candidates.size();
+    cudnn.AddCandidates(
+        {.task = layer,
+         .prefix = is_fused ? "cudnn:fused_" : "cudnn:",
+         // What compiling buys is fusion.
+         .include_compiled_late = is_fused && Operations(*c) >= kLeastOperationsToCompile,
+         .estimate = estimate,
+         .workspace_bytes = staging.workspace_bytes(),
+         .run = staging,
+         .pack = staging.filter().Packer()},
+        wanted, candidates);
+    for (Candidate& candidate : std::span(candidates).subspan(first))
+      staging.filter().DeclarePacking(candidate);
+  };
   if (const std::optional<Layer> fused = plain->With(c->epilogue);
-      fused && CanFuse(problem, *c, staging))
-    AddEngines(cudnn, problem, *fused, Operations(*c), staging, candidates);
-  AddEngines(cudnn, problem, *plain, Operations(*c), staging, candidates);
+      fused && CanFuse(problem, *c, *fused))
+    offer(*fused);
+  if (Layer copying = *plain; type == QUERN_INT8) {
+    copying.copies_sums = true;
+    offer(copying);
+  }
+  offer(*plain);
 }
 
 }  // namespace quern::cuda

@@ -77,4 +77,14 @@ std::vector<Descriptor> Descriptor::GetLinked(cudnnBackendAttributeName_t name,
   return results;
 }
 
+Descriptor DescribeTensor(int64_t id, cudnnDataType_t type, std::span<const int64_t> shape,
+                          std::span<const int64_t> strides) {
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
+      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, type)
+      .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, int64_t{16})
+      .SetAll(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
+      .SetAll(CUDNN_ATTR_TENSOR_STRIDES, strides);
+}
+
 }  // namespace quern::cuda

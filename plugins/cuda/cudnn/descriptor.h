@@ -59,6 +59,7 @@ class Descriptor {
   static constexpr cudnnBackendAttributeType_t kTypeOf = [] {
     using std::is_same_v;
     if (is_same_v<T, bool>) return CUDNN_TYPE_BOOLEAN;
+    if (is_same_v<T, char>) return CUDNN_TYPE_CHAR;
     if (is_same_v<T, int64_t>) return CUDNN_TYPE_INT64;
     if (is_same_v<T, float>) return CUDNN_TYPE_FLOAT;
     if (is_same_v<T, double>) return CUDNN_TYPE_DOUBLE;
@@ -81,5 +82,9 @@ class Descriptor {
 
   std::shared_ptr<State> state_;
 };
+
+// Of a tensor that is aligned to 16 bytes. It is yet to be finalized.
+Descriptor DescribeTensor(int64_t id, cudnnDataType_t type, std::span<const int64_t> shape,
+                          std::span<const int64_t> strides);
 
 }  // namespace quern::cuda

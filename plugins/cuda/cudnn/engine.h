@@ -2,20 +2,27 @@
 
 #include <mutex>
 #include <string>
+#include <variant>
 
+#include "plugins/cuda/cudnn/attention_graph.h"
 #include "plugins/cuda/cudnn/layer.h"
+#include "plugins/cuda/cudnn/target.h"
 
 namespace quern::cuda {
 
-// One of cuDNN's engines for a layer, with its knobs set. Thread-safe.
+using Task = std::variant<Layer, AttentionGraph>;
+
+// One of cuDNN's engines for a task, with its knobs set. Thread-safe.
 class Engine {
  public:
   struct Traits {
     // From the engine's number and its knobs, never from its place in a list.
     std::string name;
-    bool reduced_precision = false, deterministic = true;
+    bool uses_tensor_cores = false, reduced_precision = false, deterministic = true;
     // It is compiled when first needed, which takes about a second and may fail.
     bool compiled_late = false;
+    // It has a ReLU, and does not promise that NaN gets through.
+    bool may_lose_nan = false;
     // cuDNN's heuristic did not suggest it.
     bool last_resort = false;
     int64_t workspace_bytes = 0;
@@ -28,20 +35,24 @@ class Engine {
     // The first thing that cuDNN refused on the way.
     std::string refusal;
   };
-  static Found Find(const Layer& layer, cudnnHandle_t handle, bool include_compiled_late);
+  static Found Find(const Task& task, const Target& target, bool include_compiled_late);
+  // That engine alone, if it takes the task. It asks no heuristic, and so is far quicker.
+  static Found Named(const Task& task, const Target& target, std::string_view name);
 
   Engine(Descriptor configuration, Traits traits)
       : configuration_(std::move(configuration)), traits_(std::move(traits)) {}
 
   const Traits& traits() const { return traits_; }
   // Throws QUERN_UNIMPLEMENTED if it cannot run after all.
-  void MakeReady(cudnnHandle_t handle);
+  void MakeReady(const Target& target);
   // Only once it is ready.
   void Run(cudnnHandle_t handle, std::span<const int64_t> ids, std::span<void* const> tensors,
            void* workspace);
 
  private:
-  Descriptor BuildPlan(cudnnHandle_t handle) const;
+  Descriptor BuildPlan(const Target& target) const;
+  // Learns what workspace it needs, which for a precompiled one takes its plan.
+  void Measure(const Target& target);
 
   const Descriptor configuration_;
   Traits traits_;

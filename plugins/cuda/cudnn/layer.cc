@@ -16,48 +16,49 @@ int64_t PadAfter(const sdk::WindowAxis& axis, int64_t extent, int64_t steps) {
   return std::clamp(axis.pad_begin, least, least + axis.stride - 1);
 }
 
-Descriptor Tensor(int64_t id, const Layer::Shape& shape, cudnnDataType_t type) {
-  const auto [n, c, h, w] = shape;
-  const Layer::Shape strides = {h * w * c, 1, w * c, c};
-  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
-      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, type)
-      .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, int64_t{16})
-      .SetAll<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
-      .SetAll<int64_t>(CUDNN_ATTR_TENSOR_STRIDES, strides)
-      .Set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, id >= Layer::kFirstVirtual)
-      .Finalize();
-}
-
 class GraphBuilder {
  public:
   explicit GraphBuilder(const Layer& layer)
       : layer_(layer),
-        type_(layer.is_float16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT),
-        operations_left_(1 + int{layer.has_addend} + int{layer.has_bias} + int{layer.clamps()}) {}
+        type_(layer.type == QUERN_FLOAT16 ? CUDNN_DATA_HALF
+              : layer.type == QUERN_INT8  ? CUDNN_DATA_INT8
+                                          : CUDNN_DATA_FLOAT),
+        sum_type_(layer.type == QUERN_INT8 ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT),
+        operations_left_(1 + int{layer.has_addend} + int{layer.has_bias} + int{layer.has_relu} +
+                         int{layer.copies_sums}) {}
 
   // In the order that cuDNN's precompiled fused engines match.
   std::vector<Descriptor> Build() && {
     AddConvolution();
     if (layer_.has_addend) AddSum(Tensor(Layer::kAddend, layer_.output, type_));
     if (layer_.has_bias) AddSum(Tensor(Layer::kBias, {1, layer_.output[1], 1, 1}, type_));
-    if (layer_.clamps()) AddClamp();
+    if (layer_.has_relu) AddPointwise(Function(CUDNN_POINTWISE_RELU_FWD)).Finalize();
+    if (layer_.copies_sums) AddPointwise(Function(CUDNN_POINTWISE_IDENTITY)).Finalize();
     return std::move(operations_);
   }
 
  private:
+  Descriptor Tensor(int64_t id, const Layer::Shape& shape, cudnnDataType_t type) const {
+    const auto [n, c, h, w] = shape;
+    return DescribeTensor(id, type, shape,
+                          layer_.channels_last ? Layer::Shape{h * w * c, 1, w * c, c}
+                                               : Layer::Shape{c * h * w, h * w, w, 1})
+        .Set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, id >= Layer::kFirstVirtual)
+        .Finalize();
+  }
+
   // Between operations, results stay in the type that they are computed in.
   const Descriptor& NextResult() {
     --operations_left_;
     return results_.emplace_back(
         operations_left_ == 0
-            ? Tensor(Layer::kOutput, layer_.output, type_)
-            : Tensor(Layer::kFirstVirtual + operations_left_, layer_.output, CUDNN_DATA_FLOAT));
+            ? Tensor(Layer::kOutput, layer_.output, type_ == CUDNN_DATA_INT8 ? sum_type_ : type_)
+            : Tensor(Layer::kFirstVirtual + operations_left_, layer_.output, sum_type_));
   }
 
   Descriptor Window() const {
     return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-        .Set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_DATA_FLOAT)
+        .Set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, sum_type_)
         .Set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
         .Set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, int64_t{2})
         .SetAll<int64_t>(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, layer_.pads_before)
@@ -91,10 +92,10 @@ class GraphBuilder {
     }
   }
 
-  static Descriptor Function(cudnnPointwiseMode_t mode) {
+  Descriptor Function(cudnnPointwiseMode_t mode) const {
     return Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
         .Set(CUDNN_ATTR_POINTWISE_MODE, mode)
-        .Set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT);
+        .Set(CUDNN_ATTR_POINTWISE_MATH_PREC, sum_type_);
   }
 
   // Not yet finalized.
@@ -112,15 +113,8 @@ class GraphBuilder {
         .Finalize();
   }
 
-  void AddClamp() {
-    Descriptor relu = Function(CUDNN_POINTWISE_RELU_FWD);
-    if (std::isfinite(layer_.high))
-      relu.Set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, double{layer_.high});
-    AddPointwise(relu).Finalize();
-  }
-
   const Layer& layer_;
-  const cudnnDataType_t type_;
+  const cudnnDataType_t type_, sum_type_;
   int operations_left_;
   std::vector<Descriptor> operations_, results_;
 };
@@ -131,8 +125,9 @@ std::optional<Layer> Layer::Plain(const sdk::Convolution& c, QuernDataType type)
   const sdk::Image &wide = c.transposed ? c.output : c.input,
                    &narrow = c.transposed ? c.input : c.output;
   const auto& [y, x] = c.window;
-  const Layer layer{.is_float16 = type == QUERN_FLOAT16,
+  const Layer layer{.type = type,
                     .transposed = c.transposed,
+                    .channels_last = (c.output.channels > 1 ? c.output : c.input).IsChannelsLast(),
                     .input = ShapeOf(c.input),
                     .filter = ShapeOf(c.filter),
                     .output = ShapeOf(c.output),
@@ -150,26 +145,23 @@ std::optional<Layer> Layer::Plain(const sdk::Convolution& c, QuernDataType type)
 std::optional<Layer> Layer::With(const sdk::Epilogue& epilogue) const {
   Layer fused = *this;
   fused.has_addend = epilogue.addend >= 0;
-  fused.has_bias = epilogue.bias >= 0;
-  fused.low = epilogue.clamp.low;
-  fused.high = epilogue.clamp.high;
-  const bool expressible = !fused.clamps() || (fused.low == 0 && fused.high > 0);
-  return fused.is_fused() && expressible ? std::optional(fused) : std::nullopt;
+  fused.has_bias = true;
+  fused.has_relu = !epilogue.clamp.IsIdentity();
+  const bool expressible =
+      !fused.has_relu || (epilogue.clamp.low == 0 && std::isinf(epilogue.clamp.high));
+  const bool adds_something = fused.has_addend || epilogue.bias >= 0 || fused.has_relu;
+  return adds_something && expressible ? std::optional(fused) : std::nullopt;
 }
 
-Descriptor Layer::BuildGraph(cudnnHandle_t handle) const {
-  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.Link(CUDNN_ATTR_OPERATIONGRAPH_OPS, GraphBuilder(*this).Build());
-  if (handle != nullptr) graph.Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle);
-  return graph.Finalize();
-}
+std::vector<Descriptor> Layer::Operations() const { return GraphBuilder(*this).Build(); }
 
-sdk::Image DenseChannelsLast(sdk::Image image) {
+sdk::Image Layer::Dense(sdk::Image image) const {
   // An axis of extent 1 has the stride 0, as in a problem.
   const auto stride = [](int64_t extent, int64_t step) { return extent == 1 ? 0 : step; };
-  image.channel_stride = stride(image.channels, 1);
-  image.pixel_stride = stride(image.width, image.channels);
-  image.row_stride = stride(image.height, image.width * image.channels);
+  const int64_t pixel = channels_last ? image.channels : 1;
+  image.channel_stride = stride(image.channels, channels_last ? 1 : image.height * image.width);
+  image.pixel_stride = stride(image.width, pixel);
+  image.row_stride = stride(image.height, image.width * pixel);
   image.batch_stride = stride(image.batch, image.height * image.width * image.channels);
   return image;
 }

@@ -8,8 +8,8 @@
 
 namespace quern::cuda {
 
-// A convolution as cuDNN is given it: a cross-correlation of dense channels-last tensors that are
-// aligned to 16 bytes. Building its graph needs no GPU.
+// A convolution as cuDNN is given it: a cross-correlation of dense tensors that are aligned to 16
+// bytes.
 struct Layer {
   enum Id : int64_t { kInput = 1, kFilter, kOutput, kAddend, kBias, kFirstVirtual };
   // As [N, C, H, W], whatever the layout.
@@ -18,25 +18,25 @@ struct Layer {
 
   // The sums alone. Empty if cuDNN cannot express the padding.
   static std::optional<Layer> Plain(const sdk::Convolution& convolution, QuernDataType type);
-  // The addend must have the output's shape. Empty if that adds nothing, or a clamp that is no
-  // ReLU.
+  // Empty if that adds nothing, or a clamp that is no ReLU: engines refuse an upper bound. The
+  // addend must have the output's shape. It always has a bias, since engines are made for that.
   std::optional<Layer> With(const sdk::Epilogue& epilogue) const;
 
-  bool clamps() const { return !sdk::Clamp{low, high}.IsIdentity(); }
-  bool is_fused() const { return has_addend || has_bias || clamps(); }
-  // `handle` may be null.
-  Descriptor BuildGraph(cudnnHandle_t handle) const;
+  std::vector<Descriptor> Operations() const;
+  // The same extents with the strides that its tensors have.
+  sdk::Image Dense(sdk::Image image) const;
 
   auto operator<=>(const Layer&) const = default;
 
-  bool is_float16, transposed;
+  // Of the input and the filter. Sums of int8 are int32.
+  QuernDataType type = QUERN_FLOAT32;
+  bool transposed = false, channels_last = true;
   Shape input, filter, output;
   Pair strides, dilations, pads_before, pads_after;
-  bool has_addend = false, has_bias = false;
-  float low = sdk::Clamp().low, high = sdk::Clamp().high;
+  bool has_addend = false, has_bias = false, has_relu = false;
+  // Only the engines that are compiled late give int32 from tensor cores, and only after some
+  // element-wise operation.
+  bool copies_sums = false;
 };
-
-// The same extents with the strides that a Layer's tensors have.
-sdk::Image DenseChannelsLast(sdk::Image image);
 
 }  // namespace quern::cuda

@@ -85,15 +85,22 @@ Gpu::Gpu(int index, const cudaDeviceProp& properties) : index_(index) {
 
 void Gpu::Select() { Check(cudaSetDevice(index_), "select the GPU"); }
 
-void Gpu::AddCandidates(const Problem& problem, Candidates& candidates) {
+void Gpu::AddCandidatesUpTo(std::string_view name, const Problem& problem, Candidates& candidates) {
   if (!FitsIn32Bits(problem)) return;
-  try {
-    CudnnConvolution(cudnn_, problem, candidates);
-    CublasMatMul(cublas_, problem, candidates);
-  } catch (const sdk::Error& error) {
-    // Our own kernels do not need them.
-    AddUnusable(candidates, "library", std::string("failed: ") + error.what());
-  }
+  const Library libraries = [&](const Problem& own, Candidates& listed) {
+    try {
+      for (auto algorithm : {CudnnConvolution, CudnnMatMul, CudnnAttention})
+        algorithm(cudnn_, name, own, listed);
+      if (name.empty() || name.starts_with("cublaslt")) CublasProduct(cublas_, own, listed);
+    } catch (const sdk::Error& error) {
+      // Our own kernels do not need them.
+      if (std::ranges::count(listed, "library", &Candidate::name) == 0)
+        AddUnusable(listed, "library", std::string("failed: ") + error.what());
+    }
+  };
+  if (IsAllFloat(problem)) libraries(problem, candidates);
+  StagedByteProduct(libraries, problem, candidates);
+  ProductWithSmallWeights(libraries, problem, candidates);
   for (sdk::Algorithm algorithm : kAlgorithms) algorithm(problem, candidates);
 }
 

@@ -17,7 +17,12 @@ class Gpu final : public QuernDevice {
   Gpu(int index, const cudaDeviceProp& properties);
 
   void Select() override;
-  void AddCandidates(const Problem& problem, Candidates& candidates) override;
+  void AddCandidates(const Problem& problem, Candidates& candidates) override {
+    AddCandidatesUpTo("", problem, candidates);
+  }
+  // An empty name asks for all.
+  void AddCandidatesUpTo(std::string_view name, const Problem& problem,
+                         Candidates& candidates) override;
 
   // Freeing memory waits for the whole GPU, which must not happen while a stream is being captured.
   std::shared_mutex& capture_mutex() { return capture_mutex_; }

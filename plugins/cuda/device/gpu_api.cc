@@ -1,6 +1,7 @@
 #include <mutex>
+#include <optional>
 
-#include "plugins/cuda/common/status.h"
+#include "plugins/cuda/common/stray_index.h"
 #include "plugins/cuda/device/gpu.h"
 
 namespace quern::cuda {
@@ -13,8 +14,13 @@ struct Owned {
 
 }  // namespace quern::cuda
 
-struct QuernStream : quern::cuda::Owned<cudaStream_t> {};
-struct QuernEvent : quern::cuda::Owned<cudaEvent_t> {};
+struct QuernStream : quern::cuda::Owned<cudaStream_t> {
+  std::optional<quern::cuda::StrayIndex> stray;
+};
+struct QuernEvent : quern::cuda::Owned<cudaEvent_t> {
+  // The last to signal it.
+  QuernStream* stream = nullptr;
+};
 struct QuernRecording : quern::cuda::Owned<cudaGraphExec_t> {};
 
 namespace quern::cuda {
@@ -58,13 +64,25 @@ void Deallocate(QuernDevice* device, QuernMemoryKind kind, void* memory) {
           [&] { return kind == QUERN_MEMORY_DEVICE ? cudaFree(memory) : cudaFreeHost(memory); });
 }
 
+void DestroyStream(QuernStream* stream) {
+  const std::unique_lock lock(stream->gpu.capture_mutex());
+  Release(stream->gpu, [&] {
+    stream->stray.reset();
+    return cudaStreamDestroy(stream->native);
+  });
+  delete stream;
+}
+
 QuernStatus CreateStream(QuernDevice* device, QuernStream** stream, void** native,
                          QuernError* error) {
   return On(AsGpu(device), error, [&] {
     cudaStream_t created = nullptr;
     // Otherwise it would wait for whatever a library puts on the default stream.
     Check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");
-    *stream = new QuernStream{{AsGpu(device), created}};
+    std::unique_ptr<QuernStream, decltype(&DestroyStream)> own(
+        new QuernStream{{AsGpu(device), created}}, DestroyStream);
+    own->stray.emplace(created);
+    *stream = own.release();
     *native = created;
   });
 }
@@ -95,6 +113,7 @@ QuernStatus CreateEvent(QuernDevice* device, QuernEvent** event, QuernError* err
 }
 
 QuernStatus EnqueueSignal(QuernStream* stream, QuernEvent* event, QuernError* error) {
+  event->stream = stream;
   return On(stream->gpu, error,
             [&] { Check(cudaEventRecord(event->native, stream->native), "record an event"); });
 }
@@ -106,8 +125,10 @@ QuernStatus EnqueueWait(QuernStream* stream, QuernEvent* event, QuernError* erro
 }
 
 QuernStatus WaitForEvent(QuernEvent* event, QuernError* error) {
-  return On(event->gpu, error,
-            [&] { Check(cudaEventSynchronize(event->native), "finish the work"); });
+  return On(event->gpu, error, [&] {
+    Check(cudaEventSynchronize(event->native), "finish the work");
+    if (event->stream != nullptr) event->stream->stray->Report();
+  });
 }
 
 QuernStatus SecondsBetween(QuernEvent* start, QuernEvent* end, double* seconds, QuernError* error) {
@@ -151,7 +172,7 @@ const QuernDeviceApi& GpuApi() {
       .allocate = Allocate,
       .deallocate = Deallocate,
       .create_stream = CreateStream,
-      .destroy_stream = Destroy<QuernStream, cudaStreamDestroy>,
+      .destroy_stream = DestroyStream,
       .enqueue_copy = EnqueueCopy,
       .create_event = CreateEvent,
       .destroy_event = Destroy<QuernEvent, cudaEventDestroy>,

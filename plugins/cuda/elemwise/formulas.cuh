@@ -1,4 +1,4 @@
-// Each Elemwise mode whose result is a float.
+// Each Elemwise mode on floats.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -27,6 +27,9 @@ namespace quern::cuda {
   F(FUSE_ADD_RELU, Relu(x + y))                \
   F(FUSE_MUL_ADD3, fmaf(x, y, z))              \
   F(FUSE_MUL_ADD4, fmaf(x, y, z* w))           \
+  F(LT, x < y ? 1 : 0)                         \
+  F(LEQ, x <= y ? 1 : 0)                       \
+  F(EQ, x == y ? 1 : 0)                        \
   F(SWITCH_GT0, x > 0 ? y : 0)                 \
   F(COND_LEQ_MOV, x <= y ? z : 0)
 
@@ -40,6 +43,12 @@ namespace quern::cuda {
   F(POW_C, y == 2 ? x * x : powf(x, y))                    \
   F(ACOS, acosf(x))                                        \
   F(ASIN, asinf(x))                                        \
+  F(ACOSH, acoshf(x))                                      \
+  F(ASINH, asinhf(x))                                      \
+  F(ATANH, atanhf(x))                                      \
+  F(COSH, coshf(x))                                        \
+  F(SINH, sinhf(x))                                        \
+  F(TAN, tanf(x))                                          \
   F(ATAN2, atan2f(x, y))                                   \
   F(CEIL, ceilf(x))                                        \
   F(COS, cosf(x))                                          \

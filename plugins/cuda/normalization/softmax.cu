@@ -17,13 +17,14 @@ struct NormalizeLines {
 
     float most = -INFINITY;
     for (int i = teams.member(); i < end; i += teams.size()) most = fmaxf(most, read(i));
-    most = static_cast<float>(teams.Combine(most, [](double a, double b) { return fmax(a, b); }));
+    most = teams.Greatest(most);
     double sum = 0;
     for (int i = teams.member(); i < end; i += teams.size()) sum += expf(read(i) - most);
-    const auto total =
-        static_cast<float>(teams.Combine(sum, [](double a, double b) { return a + b; }));
-    for (int i = teams.member(); i < end; i += teams.size())
-      to[i * output_stride] = static_cast<T>(expf(read(i) - most) / total);
+    const auto total = static_cast<float>(teams.Sum(sum));
+    for (int i = teams.member(); i < end; i += teams.size()) {
+      const float x = read(i) - most;
+      to[i * output_stride] = static_cast<T>(is_logarithm ? x - logf(total) : expf(x) / total);
+    }
   }
 
   const T* input;
@@ -32,12 +33,15 @@ struct NormalizeLines {
   int64_t input_stride, output_stride;
   Walk<2> lines;
   Teams teams;
+  bool is_logarithm;
 };
 
 }  // namespace
 
 void Softmax(const Problem& problem, Candidates& candidates) {
-  const sdk::Operation* operation = problem.Single("Softmax", {"axis"});
+  const bool is_logarithm = problem.operations[0].name == "LogSoftmax";
+  const sdk::Operation* operation =
+      problem.Single(is_logarithm ? "LogSoftmax" : "Softmax", {"axis"});
   if (operation == nullptr || !IsAllFloat(problem)) return;
   const int64_t axis = operation->Int("axis");
   const sdk::Tensor &input = problem.tensors[0], &output = problem.output();
@@ -48,7 +52,7 @@ void Softmax(const Problem& problem, Candidates& candidates) {
       Launch(call, teams.blocks(),
              NormalizeLines<T>{call.tensor<T>(0), call.tensor<T>(1),
                                static_cast<int>(input.shape[axis]), input.strides[axis],
-                               output.strides[axis], Walk<2>(lines), teams});
+                               output.strides[axis], Walk<2>(lines), teams, is_logarithm});
     });
   });
 }

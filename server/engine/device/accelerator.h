@@ -23,12 +23,18 @@ class Accelerator final : public Device {
                                                             MemoryBudget& host_memory,
                                                             int64_t memory_limit_bytes);
 
+  const std::string& uuid() const { return provider_.uuid; }
   Side side() const override { return Side::kAccelerator; }
   int workers() const override { return 0; }
   MemoryBudget& host_memory() override { return host_memory_; }
   void ReleaseArenas() override;
   absl::Status WithTurn(Priority priority, absl::FunctionRef<absl::Status(Turn&)> body) override;
 
+  // A request's turn, with no memory.
+  absl::Status WithStream(absl::FunctionRef<absl::Status(Stream&)> body) {
+    return WithLane(Priority::kRequest, /*alone=*/false,
+                    [&](Lane& lane) { return body(*lane.stream); });
+  }
   // A request's turn, with an arena on each side. If there is no room for one more, it waits for
   // the requests that are running, and takes their memory.
   using Request = absl::FunctionRef<absl::Status(Stream&, const PerSide<std::byte*>& arenas)>;

@@ -45,7 +45,18 @@ std::vector<Candidate> Device::ListCandidates(const Problem& problem, Listing li
       break;
     }
   }
+  const absl::MutexLock lock(mutex_);
+  for (size_t i = 0; i < all.size() && !failures_.empty(); ++i) {
+    if (const auto failure = failures_.find({problem.Key(), all[i].id}); failure != failures_.end())
+      all[i].unusable_reason = absl::StrCat("failed when it ran: ", failure->second);
+  }
   return all;
+}
+
+void Device::Disqualify(const Problem& problem, const std::string& algorithm,
+                        std::string_view failure) {
+  const absl::MutexLock lock(mutex_);
+  failures_[{problem.Key(), algorithm}] = failure;
 }
 
 absl::StatusOr<Kernel> Device::CreateKernel(const Problem& problem,

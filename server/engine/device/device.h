@@ -43,6 +43,8 @@ class Device {
   enum class Listing { kAll, kForHeuristic };
   std::vector<Candidate> ListCandidates(const Problem& problem,
                                         Listing listing = Listing::kAll) const;
+  // It is listed as unusable for this problem from now on.
+  void Disqualify(const Problem& problem, const std::string& algorithm, std::string_view failure);
   absl::StatusOr<Kernel> CreateKernel(const Problem& problem, const Candidate& candidate) const;
   // For an algorithm that was chosen for another problem. Fails if it cannot run this one.
   absl::StatusOr<std::pair<Candidate, Kernel>> DescribeAndCreateKernel(const Problem& problem,
@@ -60,6 +62,9 @@ class Device {
   const std::vector<Backend> backends_;
   mutable Health health_;
   MemoryBudget memory_;
+  mutable absl::Mutex mutex_;
+  // From a problem's key and an algorithm to how it failed.
+  std::map<std::pair<std::string, std::string>, std::string> failures_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quern

@@ -1,6 +1,7 @@
 #include "server/engine/device/stream.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "graph/ir/errors.h"
 #include "server/engine/system/log.h"
@@ -102,6 +103,11 @@ absl::Status Stream::Download(const std::byte* memory, int64_t bytes, void* to) 
   return absl::OkStatus();
 }
 
+absl::Status Stream::Copy(std::byte* to, int64_t bytes, const void* from) {
+  return health_.Invoke(api_.enqueue_copy, stream_.get(), to, QUERN_MEMORY_DEVICE, from,
+                        QUERN_MEMORY_DEVICE, bytes);
+}
+
 absl::Status Stream::Fill(std::byte* memory, int64_t bytes, uint8_t value) {
   if (bytes == 0) return absl::OkStatus();
   return health_.Invoke(api_.enqueue_fill, stream_.get(), memory, value, bytes);
@@ -141,11 +147,11 @@ absl::Status Stream::Repeat(const std::shared_ptr<const void>& owner, size_t par
     found = repeated_.try_emplace(key, owner).first;
   }
   Repeated& entry = found->second;
-  if (++entry.runs == 2) {
+  if (++entry.runs >= 2 && !entry.recording && std::has_single_bit(entry.runs)) {
     absl::StatusOr<Handle<QuernRecording>> recording = Record(work);
     if (recording.ok()) {
       entry.recording = *std::move(recording);
-    } else {
+    } else if (entry.runs == 2) {
       LogWarning(absl::StrCat("cannot record a plan, so its kernels are launched one by one: ",
                               recording.status().message()));
     }

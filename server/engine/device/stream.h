@@ -24,9 +24,12 @@ class Stream final : public Turn {
   absl::Status Fill(std::byte* memory, int64_t bytes, uint8_t value) override;
   absl::Status Download(const std::byte* memory, int64_t bytes, void* to) override;
   absl::StatusOr<std::optional<double>> Seconds(Work work, bool capturable) override;
+  // Within the device.
+  absl::Status Copy(std::byte* to, int64_t bytes, const void* from);
 
   // Enqueues capturable work that is the same every time for this owner and part. The first time
-  // warms it up, the second records it, and from then on one call replays it.
+  // warms it up, the second records it, and from then on one call replays it. A recording that
+  // fails is tried again, ever more rarely.
   absl::Status Repeat(const std::shared_ptr<const void>& owner, size_t part, Work work);
   // Enqueues capturable work by way of a recording, or fails.
   absl::Status RecordAndReplay(Work work);
@@ -46,7 +49,7 @@ class Stream final : public Turn {
 
   struct Repeated {
     std::weak_ptr<const void> owner;
-    int64_t runs = 0;
+    uint64_t runs = 0;
     // Null if the device could not make one.
     Handle<QuernRecording> recording;
   };

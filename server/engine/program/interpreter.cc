@@ -91,11 +91,15 @@ absl::StatusOr<StageSignature> Interpreter::SignatureFor(const Part& part, Data&
   for (size_t i = 0; i < inputs.size(); ++i) {
     Datum& input = inputs[i];
     signature.shapes.push_back(input.type().shape);
-    // An accelerator gets a copy of each input anyway.
-    if (part.decides_shape[i] || context_.accelerator != nullptr) {
+    // The model may have moved to the CPU since the sequence began.
+    const bool is_elsewhere =
+        input.growing() && input.growing()->accelerator() != context_.accelerator;
+    if (part.decides_shape[i] || is_elsewhere) {
       ABSL_RETURN_IF_ERROR(input.MakeRowMajor(memory()));
-    } else if (input.may_grow()) {
+    }
+    if (!part.decides_shape[i] && (input.may_grow() || is_elsewhere)) {
       signature.growing[i] = input.growing() ? input.growing()->axis() : 0;
+      if (input.growing() && context_.accelerator != nullptr) signature.resident.insert(i);
     }
     if (part.decides_shape[i]) signature.data[i] = input.bytes();
   }

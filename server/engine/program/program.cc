@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "server/engine/program/inspection.h"
 #include "server/engine/program/rehearsal.h"
 #include "server/engine/system/log.h"
 
@@ -38,7 +39,35 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
     return InvalidArgument("expected fewer than ", engine.limits().plans,
                            " declared shapes (--max-plans), got ", program->declared_.size());
   }
-  return program;
+  if (!program->imported_ || !program->IsTooSmallForAccelerator(observer)) return program;
+  LogInfo(absl::StrCat(
+      program->name_, " stays on the CPU, which is done with it before its tensors could cross to ",
+      accelerator->name()));
+  Policy on_cpu = program->context_->policy;
+  on_cpu.device = engine.cpu().name();
+  return Create(engine, *std::move(program->imported_), std::move(on_cpu), observer,
+                program->name_);
+}
+
+bool Program::IsTooSmallForAccelerator(const Observer& observer) const {
+  // Reading more weights than this takes the CPU longer than any crossing.
+  constexpr int64_t kMostWeightBytes = 4 << 20, kLikelyBatch = 64;
+  if (context_->weight_bytes > kMostWeightBytes || !context_->policy.pins.empty()) return false;
+  std::vector<Signature> signatures = declared_;
+  if (signatures.empty()) {
+    signatures.emplace_back();
+    for (ValueId id : graph_.inputs) {
+      Dims& shape = signatures[0].emplace_back(graph_.values[id].type.shape);
+      if (!shape.empty() && shape[0] == kOpen) shape[0] = kLikelyBatch;
+    }
+  }
+  return std::ranges::all_of(signatures, [&](const Signature& signature) {
+    // Nothing tells how large a request with other open axes may be.
+    if (!IsStatic(signature)) return false;
+    const absl::StatusOr<StagePlans> plans = InspectPlans(placed(), signature, observer);
+    return plans.ok() && plans->unreached == 0 && plans->reached.size() == 1 &&
+           plans->reached[0].second->outline->is_cheaper_on_host;
+  });
 }
 
 // Whether a node of that name starts a step is for its stage's outlines to tell.

@@ -88,6 +88,7 @@ class Program {
   Program& active() const { return *active_; }
   Placed own() const { return {graph_, routine_, *context_}; }
   void WarnOfFailingBranches() const;
+  bool IsTooSmallForAccelerator(const Observer& observer) const;
   absl::Status CheckPins() const;
   absl::Status CheckWeightsFit() const;
   absl::Status PrepareOnDevice(const Observer& observer, std::span<const WarmUp> samples);

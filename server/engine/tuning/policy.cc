@@ -27,6 +27,7 @@ absl::StatusOr<Policy::Precision> ParsePrecision(std::string_view text) {
 // Null if no such option is true or false.
 bool* FindSwitch(Policy& policy, std::string_view name) {
   if (name == "fallback") return &policy.fallback;
+  if (name == "weigh_transfers") return &policy.weigh_transfers;
   if (name == "optimize") return &policy.optimize;
   if (name == "poison") return &policy.poison;
   return name == "reproducible" ? &policy.reproducible : nullptr;
@@ -71,7 +72,8 @@ absl::Status Set(Policy& policy, std::string_view name, const std::string& value
     policy.pins[std::string(name)] = value;
   } else {
     return InvalidArgument(
-        "expected one of device, fallback, precision, tuning, require, forbid, workspace_limit, "
+        "expected one of device, fallback, weigh_transfers, precision, tuning, require, forbid, "
+        "workspace_limit, "
         "tuning_budget, reproducible, shapes, plan_idle_time, optimize, disable_passes, poison, "
         "state, sequence_idle_time, hang_time and pin.NODE");
   }

@@ -29,6 +29,8 @@ struct Policy {
   std::string device = "auto";
   // Whether the CPU may run what the accelerator cannot.
   bool fallback = true;
+  // Whether it may also run what it would finish before the tensors had crossed.
+  bool weigh_transfers = true;
   Precision precision = Precision::kFloat32;
   Tuning tuning = Tuning::kProfile;
   uint32_t required_attributes = 0;

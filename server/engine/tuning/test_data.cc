@@ -83,6 +83,15 @@ void FillLikeWeights(DataType type, std::span<std::byte> memory, uint64_t seed) 
   });
 }
 
+bool HasNan(DataType type, std::span<const std::byte> memory) {
+  const auto any = [&]<typename T>(T) {
+    return std::ranges::any_of(
+        std::span(reinterpret_cast<const T*>(memory.data()), memory.size() / sizeof(T)),
+        [](T value) { return std::isnan(static_cast<float>(value)); });
+  };
+  return type == DataType::kFloat32 ? any(float{}) : type == DataType::kFloat16 && any(_Float16{});
+}
+
 std::string DescribeMismatch(DataType type, std::span<const std::byte> expected,
                              std::span<const std::byte> actual, double product_error) {
   constexpr double kTenBitTolerance = 4e-3;

@@ -19,4 +19,7 @@ void FillLikeWeights(DataType type, std::span<std::byte> memory, uint64_t seed);
 std::string DescribeMismatch(DataType type, std::span<const std::byte> expected,
                              std::span<const std::byte> actual, double product_error);
 
+// For float32 and float16. Any other type has none.
+bool HasNan(DataType type, std::span<const std::byte> memory);
+
 }  // namespace quern

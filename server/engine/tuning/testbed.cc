@@ -139,7 +139,28 @@ absl::StatusOr<std::string> Testbed::Check(const Entrant& entrant) {
                          entrant.candidate->ProductError());
     if (!mismatch.empty()) return mismatch;
   }
-  return "";
+  if ((entrant.candidate->flags & QUERN_CANDIDATE_MAY_LOSE_NAN) == 0) return "";
+  ABSL_ASSIGN_OR_RETURN(const bool keeps_nan, KeepsNan(entrant));
+  return keeps_nan ? "" : "it loses NaN";
+}
+
+absl::StatusOr<bool> Testbed::KeepsNan(const Entrant& entrant) {
+  const int64_t bytes = EndBytes(problem_->tensors[0]);
+  ABSL_ASSIGN_OR_RETURN(Allocation other, device_->memory().Allocate(bytes, "a trial"));
+  const Result& result = results_[0];
+  ABSL_ASSIGN_OR_RETURN(const Allocation copy,
+                        device_->host_memory().Allocate(result.compared_bytes, "a trial"));
+  inputs_[0].swap(other);
+  const absl::Status ran = device_->WithTurn(priority_, [&](Turn& turn) -> absl::Status {
+    // These bytes are NaN in every type of float.
+    ABSL_RETURN_IF_ERROR(turn.Fill(inputs_[0].get(), bytes, kPoison));
+    ABSL_RETURN_IF_ERROR(turn.Fill(result.memory.get(), result.bytes, 0));
+    ABSL_RETURN_IF_ERROR(Run(entrant, turn));
+    return result.Download(turn, copy.get());
+  });
+  inputs_[0].swap(other);
+  ABSL_RETURN_IF_ERROR(ran);
+  return HasNan(result.type, {copy.get(), static_cast<size_t>(result.compared_bytes)});
 }
 
 absl::StatusOr<std::optional<double>> Testbed::Time(const Entrant& entrant) {

@@ -49,6 +49,8 @@ class Testbed {
   // Of the tensors that packing reads, or of those that a run uses.
   std::vector<void*> Pointers(const Candidate& candidate, bool packed) const;
   absl::Status Run(const Entrant& entrant, Turn& turn);
+  // Whether any NaN comes out when the first input is nothing else.
+  absl::StatusOr<bool> KeepsNan(const Entrant& entrant);
   // Leaves each result in that copy of it too, unless the copy is null.
   absl::Status RunOnCleanOutput(const Entrant& entrant, Allocation Result::* copy);
 

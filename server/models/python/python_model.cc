@@ -106,7 +106,7 @@ absl::StatusOr<std::shared_ptr<PythonModel>> PythonModel::Create(
     group.set_kind(inference::ModelInstanceGroup::KIND_CPU);
     group.set_count(1);
   }
-  const std::shared_ptr<PythonModel> model(new PythonModel(host, name, version, layout.config));
+  std::shared_ptr<PythonModel> model(new PythonModel(host, name, version, layout.config));
   ABSL_ASSIGN_OR_RETURN(const Policy policy, Policy::Parse(model->options()));
   if (!policy.state.empty() || !layout.config.sequence_batching().state().empty())
     return InvalidArgument(

@@ -2,10 +2,9 @@
 
 #include <optional>
 
-#include "plugins/cpu/algorithms.h"
 #include "plugins/sdk/strided_loop.h"
 
-namespace quern::cpu {
+namespace quern::sdk {
 
 // Makes (a cos - b sin, b cos + a sin) of each pair (a, b) along the last axis.
 struct Rotation {
@@ -13,7 +12,7 @@ struct Rotation {
 
   // Empty for any other problem.
   static std::optional<Rotation> Parse(const Problem& problem) {
-    const sdk::Operation* operation = problem.Single("Rotation", {"pairs"});
+    const Operation* operation = problem.Single("Rotation", {"pairs"});
     if (operation == nullptr) return {};
     Dims shape = problem.output().shape;
     const int64_t width = shape.back();
@@ -38,7 +37,7 @@ struct Rotation {
   // Otherwise each member has a factor of its own.
   bool pairs_share_cosine, pairs_share_sine;
   // Over the four tensors.
-  sdk::StridedLoop rows;
+  StridedLoop rows;
 };
 
-}  // namespace quern::cpu
+}  // namespace quern::sdk

@@ -3,10 +3,9 @@
 #include <cmath>
 #include <optional>
 
-#include "plugins/cpu/algorithms.h"
 #include "plugins/sdk/strided_loop.h"
 
-namespace quern::cpu {
+namespace quern::sdk {
 
 struct LayerNormalization {
   // Only the first subtracts the mean.
@@ -14,24 +13,23 @@ struct LayerNormalization {
 
   // Empty for any other problem.
   static std::optional<LayerNormalization> Parse(const Problem& problem) {
-    const sdk::Operation* operation = problem.Single("LayerNormalization", {"epsilon"});
+    const Operation* operation = problem.Single("LayerNormalization", {"epsilon"});
     if (operation == nullptr) operation = problem.Single("LayerNormalization", {"epsilon", "mode"});
     if (operation == nullptr) return {};
     const std::string mode =
         operation->attributes.contains("mode") ? operation->Text("mode") : "STANDARD";
-    const sdk::Tensor& input = problem.tensors[0];
+    const Tensor& input = problem.tensors[0];
     const auto inputs = static_cast<int64_t>(problem.input_count);
-    return LayerNormalization{
-        mode == "RMS"  ? Mode::kRms
-        : mode == "L1" ? Mode::kL1
-        : mode == "L2" ? Mode::kL2
-                       : Mode::kStandard,
-        operation->Floats("epsilon")[0],
-        input.shape.back(),
-        inputs > 1 ? 1 : -1,
-        inputs > 2 ? 2 : -1,
-        inputs,
-        sdk::StridedLoop::AroundAxis(input, problem.output(), input.rank() - 1)};
+    return LayerNormalization{mode == "RMS"  ? Mode::kRms
+                              : mode == "L1" ? Mode::kL1
+                              : mode == "L2" ? Mode::kL2
+                                             : Mode::kStandard,
+                              operation->Floats("epsilon")[0],
+                              input.shape.back(),
+                              inputs > 1 ? 1 : -1,
+                              inputs > 2 ? 2 : -1,
+                              inputs,
+                              StridedLoop::AroundAxis(input, problem.output(), input.rank() - 1)};
   }
 
   int64_t RowsPerTask() const { return CeilDiv(1 << 13, count); }
@@ -51,7 +49,7 @@ struct LayerNormalization {
   // -1 if absent.
   int64_t scale_index, bias_index, output_index;
   // Over the input and the output.
-  sdk::StridedLoop rows;
+  StridedLoop rows;
 };
 
-}  // namespace quern::cpu
+}  // namespace quern::sdk
