@@ -174,7 +174,8 @@ def test_int8_batch_convolution_has_the_bits_of_the_cpu(gpu, taps, activation):
 
 
 def test_precision_is_strict_unless_the_model_says_otherwise(gpu):
-    model = small_network()
+    # Wide enough for tensor cores to be worth a pass of their own.
+    model = small_network(channels=96)
     expected = expected_outputs(model, SMALL)["y"]
     for options, least, most in [
         ({}, 0, 1e-6),
@@ -218,8 +219,9 @@ def test_engines_are_candidates_with_their_notes_and_are_checked(gpu):
     # The one that is compiled late runs only because it won.
     assert node["algorithm"] == "cuda/cudnn:fused_engine3_k2v7"
     gpu.load("untimed", model, precision="tf32")
-    # No trial has shown that the fused one keeps NaN.
-    assert "cuda/cudnn:engine1_k2v7" in {step["algorithm"] for step in gpu.steps("untimed")}
+    # No trial has shown that the others keep NaN.
+    [step] = [step for step in gpu.steps("untimed") if step["name"] == "layer"]
+    assert step["algorithm"] == "cuda/cudnn:fused_engine4_k2v7"
 
 
 def test_a_large_answer_is_checked_by_samples(gpu):

@@ -81,18 +81,27 @@ def test_images_keep_their_rows_if_the_library_would_transpose_them(tmp_path):
     (tmp_path / "transposes").touch()
     with GpuDaemon(tmp_path) as daemon:
         assert channel_stride(daemon) == 400
-        assert daemon.steps("checked")[-2]["algorithm"].startswith("cuda/cublaslt:")
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_layer_of_one_tap_is_also_a_product(gpu, stride):
+    graph = Builder()
+    x = graph.node("MaxPool", graph.input("x", [2, 8, 9, 9]), kernel_shape=[2, 2])
+    x = graph.conv(x, 8, 12, size=1, strides=[stride] * 2, name="layer")
+    pin = {"pin.layer": "cublaslt:fused_algorithm0_0_0_0_0_0_0_0_0"}
+    model = graph.model(graph.node("GlobalMaxPool", x))
+    assert_matches_onnx_runtime(gpu, model, {"x": normal(2, 8, 9, 9)}, device="cuda", **pin)
 
 
 def test_a_new_batch_size_asks_no_heuristic(gpu):
     assert_matches_onnx_runtime(
-        gpu, model := small_network(), {"x": normal(2, 3, 20, 20)}, device="cuda"
+        gpu, model := small_network(), {"x": normal(5, 3, 20, 20)}, device="cuda"
     )
     gpu.take_lines()
-    inputs = {"x": normal(3, 3, 20, 20)}
+    inputs = {"x": normal(6, 3, 20, 20)}
     assert_close(gpu.infer("checked", inputs), expected_outputs(model, inputs))
     assert not [line for line in gpu.take_lines() if "heuristic" in line]
-    assert any("cudnn" in step["algorithm"] for step in gpu.steps("checked", "--shape=x=3,3,20,20"))
+    assert any("cudnn" in step["algorithm"] for step in gpu.steps("checked", "--shape=x=6,3,20,20"))
 
 
 def test_an_engine_that_fails_to_run_has_a_successor(gpu):

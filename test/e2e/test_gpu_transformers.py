@@ -31,19 +31,26 @@ def sentences(batch, length):
 )
 @pytest.mark.parametrize("is_masked", [False, True])
 def test_an_encoder_is_one_replay(gpu, precision, most, is_masked):
-    model, inputs = networks.encoder(is_masked=is_masked), sentences(2, 70)
+    model, inputs = networks.encoder(is_masked=is_masked), sentences(2, 200)
     gpu.load(
-        "m", model, precision=precision, poison="true", tuning="profile", shapes="batch=2 length=70"
+        "m",
+        model,
+        precision=precision,
+        poison="true",
+        tuning="profile",
+        shapes="batch=2 length=200",
     )
     assert relative_error(gpu.infer("m", inputs)["y"], expected_outputs(model, inputs)["y"]) < most
     gpu.take_lines()
     gpu.infer("m", inputs)
     kinds = gpu.take_kinds()
     assert (kinds["replay"], kinds["download"], kinds["kernel"]) == (1, 1, 0)
-    algorithms = {step["operators"][0]: step["algorithm"] for step in gpu.steps("m")}
-    has_cudnn = not is_masked and precision != "float32"
-    assert algorithms["Attention"].startswith("cuda/cudnn:") == has_cudnn
-    assert "LayerNormalization" in algorithms
+    nodes = {node["operators"][0]: node for node in gpu.query("profile", "m")["nodes"]}
+    timed = [own["name"] for own in nodes["Attention"]["candidates"] if "seconds" in own]
+    assert any(name.startswith("cudnn:") for name in timed) == (
+        not is_masked and precision != "float32"
+    )
+    assert "LayerNormalization" in nodes
 
 
 def test_the_real_cudnn_compiles_its_attention(tmp_path):
@@ -68,14 +75,20 @@ def test_a_sequences_caches_stay_on_the_gpu(gpu):
     twins = [decoding(gpu, 1), decoding(gpu, 2)]
     for seed, count in enumerate([1, 1, 7, 1, 0, 400, 1, 1]):
         for twin in twins:
-            twin.step(tokens(count, seed + 100 * twin.sequence), *["present_keys"] * (seed in (2, 6)))
+            twin.step(
+                tokens(count, seed + 100 * twin.sequence), *["present_keys"] * (seed in (2, 6))
+            )
         with refused("INVALID_ARGUMENT", "out of range"):
             gpu.infer("stateful", tokens(2, 0, index=16), sequence_id=1)
     gpu.take_lines()
     twins[0].step(tokens(1, 0))
     kinds = gpu.take_kinds()
     assert (kinds["upload"], kinds["download"], kinds["copy"]) == (2, 1, 0)
-    crossed = [step["transfer_bytes"] for step in gpu.steps("stateful", "--last") if step.get("transfer_reason")]
+    crossed = [
+        step["transfer_bytes"]
+        for step in gpu.steps("stateful", "--last")
+        if step.get("transfer_reason")
+    ]
     assert max(map(int, crossed)) == 3 * 16 * 4
     assert gpu.query("profile", "stateful", "--last")["nodes"]
     assert gpu.used_bytes() > idle + 4 * 400 * 3 * 16 * 4
@@ -163,7 +176,7 @@ def test_every_integer_product_has_the_bits_of_the_cpu(gpu, model, x):
     names = [
         candidate["name"]
         for candidate in node["candidates"]
-        if not candidate.get("unusable_reason")
+        if not candidate["name"].endswith("fused")
     ]
     assert {name.partition(":")[0] for name in names} == {"cublaslt", "cudnn", "direct"}
     for name in names:

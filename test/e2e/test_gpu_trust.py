@@ -63,7 +63,7 @@ FAULTS = [
     ("Resize", "BlendElement overrun", {}),
     ("Resize", "BlendElement skew", {}),
     ("Softmax", "NormalizeLines skew", {}),
-    ("ReduceSum", "ReduceLines skip", {}),
+    ("ReduceSum", "ReduceParts skip", {}),
     ("Tanh", "EvaluatePack flip", {}),
     ("Cast", "ConvertElement skew", {}),
 ]

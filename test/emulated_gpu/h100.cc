@@ -49,6 +49,10 @@ void Report(QuernDevice& device, const Problem& problem) {
   for (const Candidate& candidate : candidates) {
     if (candidate.name.starts_with("cudnn")) outcomes += "\t" + Outcome(problem, candidate);
   }
+  // An engine whose kernel could not be loaded does not compile a second time.
+  static std::map<std::optional<AttentionGraph>, std::string> first_outcomes;
+  if (const std::optional<sdk::Attention> attention = sdk::Attention::Parse(problem))
+    outcomes = first_outcomes.try_emplace(AttentionGraph::Of(*attention), outcomes).first->second;
   if (!outcomes.empty())
     emulation::Trace("planned\t" + problem.operations[0].name + "\t" +
                      std::to_string(problem.tensors[0].data_type) + outcomes);

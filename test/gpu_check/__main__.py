@@ -4,16 +4,28 @@ import shutil
 import site
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import DIST
 
-from gpu_check import batch_convolution, conformance, models, resnet, scaling
-from gpu_check.run import Run
+from gpu_check import batch_convolution, conformance, models, scaling, serving, speed
+from gpu_check.run import Run, Steps
 
-CHECKS_END, TIMINGS_END, SCALING_END = 190, 460, 550
-SECTIONS = ["conformance", "sanitizer", "models", "batch-convolution", "resnet", "scaling"]
+# For each part, its sections in order, and the second by which each has ended.
+PARTS: dict[str, dict[str, tuple[Callable[[Run], Steps], int]]] = {
+    "correctness": {
+        "models": (models.steps, 170),
+        "serving": (serving.steps, 220),
+        "conformance": (conformance.steps, 380),
+        "sanitizer": (conformance.sanitizer_steps, 470),
+    },
+    "speed": {
+        "networks": (speed.steps, 350),
+        "batch-convolution": (batch_convolution.steps, 410),
+        "scaling": (scaling.steps, 470),
+    },
+}
 
 
 def find_nvidia_libraries() -> None:
@@ -36,12 +48,18 @@ def find_gpu(run: Run) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser("run.sh", description="Checks and times the CUDA plugin.")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    sections = [name for part in PARTS.values() for name in part]
+    parser.add_argument(
+        "--part", choices=PARTS, default="correctness", help="each takes under eight minutes"
+    )
+    parser.add_argument("--only", nargs="+", choices=sections, help="these sections of the part")
     parser.add_argument("--output", type=Path, help="a folder for report.txt and details.txt")
     parser.add_argument(
         "--rehearse", type=Path, metavar="PLUGIN", help="small sizes on the emulated GPU, untimed"
     )
     arguments = parser.parse_args()
+    if strangers := set(arguments.only or ()) - PARTS[arguments.part].keys():
+        parser.error(f"the part {arguments.part} has no section {min(strangers)}")
     find_nvidia_libraries()
     with tempfile.TemporaryDirectory() as scratch:
         plugins = Path(scratch, "plugins")
@@ -54,24 +72,13 @@ def main() -> int:
 
         if not run.step("A GPU is found", lambda: find_gpu(run)):
             return run.finish()
-        run.ends_after(CHECKS_END)
-        with ThreadPoolExecutor(2 if run.rehearsal else 10) as pool:
-            # The slowest first.
-            if "sanitizer" in arguments.only:
-                conformance.sanitize(run, pool)
-            if "models" in arguments.only:
-                models.check(run, pool)
-            if "conformance" in arguments.only:
-                conformance.check(run, pool)
-        run.ends_after(TIMINGS_END)
-        if "batch-convolution" in arguments.only:
-            batch_convolution.measure(run)
-        if "resnet" in arguments.only:
-            resnet.measure(run)
-        run.ends_after(SCALING_END)
-        if "scaling" in arguments.only:
-            scaling.measure(run)
+        for name, (steps, until) in PARTS[arguments.part].items():
+            if name in (arguments.only or [name]):
+                run.take(steps(run), until)
+        if arguments.part == "correctness":
+            run.say("For the timings, run it again with --part speed.")
         return run.finish()
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,14 +1,11 @@
 """int8 BatchConvBias beside PyTorch's float16 grouped convolution, with operands resident."""
 
-import statistics
 from functools import partial
 
 import numpy as np
-import torch
 from harness.graphs import Array, Builder
 
-from gpu_check.peer import Peer
-from gpu_check.run import Run, infer, save_inputs
+from gpu_check.run import Run, Steps, infer, save_inputs
 
 LAYERS = [(64, 56, 1), (64, 56, 3), (256, 14, 1), (256, 14, 3)]
 
@@ -34,8 +31,13 @@ def quern_seconds(run: Run, inputs: list[Array], taps: int) -> tuple[float, str]
     return node["seconds"], node["algorithm"]
 
 
-def pytorch_seconds(peer: Peer, batch: int, channels: int, size: int, taps: int) -> float:
+def pytorch_seconds(rehearsal: bool, batch: int, channels: int, size: int, taps: int) -> float:
     """In its faster layout, and without the ReLU that Quern's time includes."""
+    import torch
+
+    from gpu_check.peer import Peer
+
+    peer = Peer(rehearsal)
     random = partial(torch.randn, device=peer.device, dtype=torch.float16)
     wide = batch * channels
     x, filters, bias = random(1, wide, size, size), random(wide, channels, taps, taps), random(wide)
@@ -46,46 +48,27 @@ def pytorch_seconds(peer: Peer, batch: int, channels: int, size: int, taps: int)
     )
 
 
-def roofline(run: Run, peer: Peer) -> tuple[float, float]:
-    """dp4a operations a second at the top clock, and bytes a second as a large copy moves them."""
-    block = torch.empty(1 << (10 if run.rehearsal else 29), dtype=torch.uint8, device=peer.device)
-    bandwidth = 2 * block.numel() / peer.mean_seconds(block.clone, 10)
-    if run.rehearsal:
-        return 1, bandwidth
-    query = ["nvidia-smi", "--query-gpu=clocks.max.sm", "--format=csv,noheader,nounits"]
-    hertz = float(run.command(query).split()[0]) * 1e6
-    # Each multiprocessor starts 64 a cycle, of four multiplications and four additions.
-    return torch.cuda.get_device_properties(0).multi_processor_count * 64 * 8 * hertz, bandwidth
+def compare(run: Run, channels: int, size: int, taps: int) -> str:
+    batch, channels, size = (2, 8, 5) if run.rehearsal else (32, channels, size)
+    draw = np.random.default_rng(0).integers
+    inputs: list[Array] = [
+        draw(-128, 128, (batch, channels // 4, size, size, 4), np.int8),
+        draw(-128, 128, (batch, channels, channels // 4, taps, taps, 4), np.int8),
+        draw(-128, 128, (1, channels // 4, 1, 1, 4), np.int32),
+    ]
+    own, algorithm = quern_seconds(run, inputs, taps)
+    other = run.in_own_process(partial(pytorch_seconds, run.rehearsal, batch, channels, size, taps))
+    operations = 2 * inputs[0].size * channels * taps**2
+    return run.figures(
+        f"{own * 1e6:.1f} us by {algorithm}, {operations / own / 1e12:.0f} TOPS; "
+        f"PyTorch {other * 1e6:.1f} us; {other / own:.2f}x for an aim of 2x"
+    )
 
 
-def measure(run: Run) -> None:
-    speedups = []
-
-    def layer(channels: int, size: int, taps: int) -> str:
-        batch, channels, size = (2, 8, 5) if run.rehearsal else (32, channels, size)
-        draw = np.random.default_rng(0).integers
-        inputs: list[Array] = [
-            draw(-128, 128, (batch, channels // 4, size, size, 4), np.int8),
-            draw(-128, 128, (batch, channels, channels // 4, taps, taps, 4), np.int8),
-            draw(-128, 128, (1, channels // 4, 1, 1, 4), np.int32),
-        ]
-        own, algorithm = quern_seconds(run, inputs, taps)
-        peer = Peer(run.rehearsal)
-        other = pytorch_seconds(peer, batch, channels, size, taps)
-        rate, bandwidth = roofline(run, peer)
-        operations = 2 * inputs[0].size * channels * taps**2
-        least = max(operations / rate, (2 * inputs[0].size + inputs[1].size) / bandwidth)
-        speedups.append(other / own)
-        return run.figures(
-            f"{own * 1e6:.1f} us by {algorithm}, {least / own:.0%} of the roofline; "
-            f"PyTorch {other * 1e6:.1f} us; {other / own:.2f}x"
+def steps(run: Run) -> Steps:
+    return {
+        f"BatchConvBias, {channels} channels at {size}x{size}, {taps}x{taps}": partial(
+            compare, run, channels, size, taps
         )
-
-    def mean() -> str:
-        speedup = statistics.geometric_mean(speedups)
-        return run.figures(f"{speedup:.2f}x over {len(speedups)} layers; the target is 2x")
-
-    for channels, size, taps in LAYERS:
-        name = f"BatchConvBias, {channels} channels at {size}x{size}, {taps}x{taps}"
-        run.step(name, partial(layer, channels, size, taps))
-    run.step("BatchConvBias, geometric mean", mean)
+        for channels, size, taps in LAYERS[: 2 if run.rehearsal else None]
+    }

@@ -1,17 +1,23 @@
 """Whole models through the daemon, on the GPU alone, against the CPU."""
 
 import sys
-from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from harness import ROOT, networks
-from harness.graphs import normal, relative_error
+from harness.graphs import Array, normal, relative_error
 
-from gpu_check.run import Run, infer, save_inputs
+from gpu_check.run import Run, Steps, infer, save_inputs
 
 # Relative L2. Ten-bit errors add up over the layers of a network with random weights.
-TOLERANCES = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
+TOLERANCES = {"float16": 2e-2, "tf32": 2e-2, "float32": 1e-4}
+TOKENS = 128
+
+
+def encoder_size(run: Run) -> tuple[int, int, int]:
+    """The width, the heads and the depth of BERT-base."""
+    return (64, 2, 1) if run.rehearsal else (768, 12, 12)
 
 
 def model_file(run: Run, name: str) -> Path:
@@ -20,15 +26,27 @@ def model_file(run: Run, name: str) -> Path:
         file.parent.mkdir(exist_ok=True)
         if name == "u-net":
             file.write_bytes(networks.u_net(16, 8, 2) if run.rehearsal else networks.u_net())
+        elif name.endswith("encoder"):
+            file.write_bytes(
+                networks.encoder(*encoder_size(run), is_masked=name == "masked-encoder")
+            )
         else:
             exporter = ROOT / "tools/export_model.py"
             run.command([sys.executable, exporter, f"torchvision/{name}", file.parent])
     return file
 
 
-def compare(run: Run, name: str, size: int) -> str:
+def request(run: Run, name: str, batch: int) -> dict[str, Array]:
+    if name.endswith("encoder"):
+        ids = np.random.default_rng(batch).integers(0, 100, (batch, TOKENS))
+        return {"ids": ids, "mask": (np.arange(TOKENS) < TOKENS - np.arange(batch)[:, None]) * 1}
+    size = 224 if name != "u-net" else 16 if run.rehearsal else 256
+    return {"image": normal(batch, 3, size, size, seed=batch)}
+
+
+def compare(run: Run, name: str) -> str:
     file = model_file(run, name)
-    inputs = save_inputs(file.parent, [normal(1 if run.rehearsal else 2, 3, size, size)])
+    inputs = save_inputs(file.parent, list(request(run, name, 1 if run.rehearsal else 2).values()))
     errors = {}
     with run.daemon() as daemon:
         daemon.query("load", file, "--name", "cpu", "--tuning", "heuristic")
@@ -38,9 +56,11 @@ def compare(run: Run, name: str, size: int) -> str:
         for precision in TOLERANCES:
             daemon.query("load", file, "--name", "gpu", *on_gpu, "--precision", precision)
             errors[precision] = relative_error(infer(daemon, "gpu", inputs), expected)
-            if "cudnn:" not in (plan := daemon.run("plan", "gpu").stdout):
-                raise RuntimeError(f"no step uses cuDNN\n{plan}")
-        if "cannot record" in daemon.log:
+            run.note(f"{name} in {precision}: {errors[precision]:.1e}")
+            plan = daemon.run("plan", "gpu", "--last").stdout
+            if "cudnn:" not in plan and "cublaslt:" not in plan:
+                raise RuntimeError(f"no step uses a library\n{plan}")
+        if "cannot record" in daemon.log or "trying the next algorithm" in daemon.log:
             raise RuntimeError(daemon.log)
     summary = ", ".join(f"{precision} {error:.1e}" for precision, error in errors.items())
     if not all(errors[precision] <= most for precision, most in TOLERANCES.items()):
@@ -48,9 +68,8 @@ def compare(run: Run, name: str, size: int) -> str:
     return summary
 
 
-def check(run: Run, pool: Executor) -> None:
-    sizes = {"resnet50": 224, "mobilenet_v2": 224, "u-net": 16 if run.rehearsal else 256}
-    if run.rehearsal:
-        del sizes["resnet50"]
-    for name, size in sizes.items():
-        pool.submit(run.step, f"{name} against the CPU", partial(compare, run, name, size))
+def steps(run: Run) -> Steps:
+    names = ["masked-encoder", "mobilenet_v2", "u-net"]
+    if not run.rehearsal:
+        names = ["resnet50", *names, "convnext_tiny", "efficientnet_b0"]
+    return {f"{name} against the CPU": partial(compare, run, name) for name in names}

@@ -1,6 +1,7 @@
-"""One run of the bundle: its clock, its daemons and its report."""
+"""One part of the check: its clock, its daemons and its report."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -10,10 +11,14 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE, STDOUT
+from typing import Any
 
 import numpy as np
 from harness.graphs import Array
 from harness.process import DaemonProcess
+
+# Each has a name, and returns what there is to say of it.
+Steps = Mapping[str, Callable[[], str]]
 
 
 class Run:
@@ -25,9 +30,14 @@ class Run:
         self._failures: list[str] = []
         self._lock = threading.Lock()
 
-    def ends_after(self, seconds: float) -> None:
-        """Whatever is running that long after the start is stopped, and counts as failed."""
-        self._end = self._start + seconds * (5 if self.rehearsal else 1)
+    def take(self, steps: Steps, until: float) -> None:
+        """One at a time, ending that long after the start. None gets over three times its share of
+        what is left, so one that hangs cannot cut off the others."""
+        end = self._start + until * (5 if self.rehearsal else 1)
+        for index, (name, work) in enumerate(steps.items()):
+            now = time.monotonic()
+            self._end = min(end, now + 3 * (end - now) / (len(steps) - index))
+            self.step(name, work)
 
     def seconds_left(self) -> float:
         if (left := self._end - time.monotonic()) <= 0:
@@ -81,6 +91,11 @@ class Run:
         if process.returncode != 0:
             raise RuntimeError(f"status {process.returncode}\n{output}")
         return str(output)
+
+    def in_own_process(self, work: Callable[[], Any]) -> Any:
+        """So that PyTorch has left the GPU before a daemon uses it."""
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply_async(work).get(self.seconds_left())
 
     @contextlib.contextmanager
     def daemon(self, *flags: str) -> Iterator[DaemonProcess]:

@@ -11,10 +11,10 @@ from pathlib import Path
 from harness.graphs import Array, normal
 
 from gpu_check.models import model_file
-from gpu_check.run import Run, save_inputs
+from gpu_check.run import Run, Steps, save_inputs
 
 
-def _rate(callers: int, each: int, call_that_often: Callable[[int], object]) -> float:
+def requests_a_second(callers: int, each: int, call_that_often: Callable[[int], object]) -> float:
     start = time.perf_counter()
     with ThreadPoolExecutor(callers) as pool:
         list(pool.map(call_that_often, [each] * callers))
@@ -29,7 +29,7 @@ def _quern(run: Run, file: Path, image: Array, cores: int, each: int) -> tuple[f
         repeat = partial(daemon.query, "infer", "m", *files, "--repeat")
         repeat(each)
         alone = daemon.metric("nv_inference_compute_infer_duration_us") / each / 1e6
-        return alone, _rate(2 * cores, each, repeat)
+        return alone, requests_a_second(2 * cores, each, repeat)
 
 
 def _onnx_runtime(file: Path, image: Array, cores: int, each: int) -> tuple[float, float]:
@@ -40,7 +40,7 @@ def _onnx_runtime(file: Path, image: Array, cores: int, each: int) -> tuple[floa
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         session.run(None, {"image": image})
-        return _rate(
+        return requests_a_second(
             callers, each, lambda n: [session.run(None, {"image": image}) for _ in range(n)]
         )
 
@@ -49,7 +49,7 @@ def _onnx_runtime(file: Path, image: Array, cores: int, each: int) -> tuple[floa
 
 def compare(run: Run, name: str, cores: int) -> str:
     file, image = model_file(run, name), normal(1, 3, 224, 224)
-    each = 2 if run.rehearsal else 10 if name == "resnet50" else 50
+    each = 2 if run.rehearsal else 10
     engines = {"Quern": _quern(run, file, image, cores, each)}
     if find_spec("onnxruntime"):
         engines["ONNX Runtime"] = _onnx_runtime(file, image, cores, each)
@@ -61,8 +61,10 @@ def compare(run: Run, name: str, cores: int) -> str:
     )
 
 
-def measure(run: Run) -> None:
+def steps(run: Run) -> Steps:
     most = len(os.sched_getaffinity(0))
-    for name in ["squeezenet1_1"] if run.rehearsal else ["resnet50", "mobilenet_v2"]:
-        for cores in sorted({1, min(4, most), most}):
-            run.step(f"{name} on {cores} CPU cores", partial(compare, run, name, cores))
+    name = "squeezenet1_1" if run.rehearsal else "resnet50"
+    return {
+        f"{name} on {cores} CPU cores": partial(compare, run, name, cores)
+        for cores in sorted({most, min(4, most), 1}, reverse=True)
+    }

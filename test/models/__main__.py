@@ -142,10 +142,16 @@ def main() -> None:
         "./dev models", description="Checks pretrained models against ONNX Runtime."
     )
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--gpu", action="store_true", help="on the emulated GPU, and with the real cuDNN's planning")
+    parser.add_argument(
+        "--gpu", action="store_true", help="on the emulated GPU, and with the real cuDNN's planning"
+    )
     arguments = parser.parse_args()
     if arguments.gpu:
-        sys.exit(0 if on_gpu.check() else "Some models left the GPU's one replay, or their answers differ.")
+        sys.exit(
+            0
+            if on_gpu.check()
+            else "Some models left the GPU's one replay, or their answers differ."
+        )
     names = arguments.only
     table = Table("Beside ONNX Runtime", "Model", "Input", "Output", "Agreement", "Verdict")
     with Daemon() as daemon, tempfile.TemporaryDirectory() as scratch:

@@ -18,18 +18,24 @@ PRECISIONS = ["float32", "tf32", "float16"]
 
 
 def _shapes(inputs: Arrays) -> str:
-    return " ".join(f"{name}={','.join(map(str, x.shape))}" for name, x in inputs.items() if x.shape)
+    return " ".join(
+        f"{name}={','.join(map(str, x.shape))}" for name, x in inputs.items() if x.shape
+    )
 
 
 def plan_with_the_real_cudnn(scratch: Path) -> None:
     """The first stage of each model, since later ones would have to be run."""
-    table = Table("Problems that the real cuDNN has planned for an H100", "Model", "Batch", *PRECISIONS)
+    table = Table(
+        "Problems that the real cuDNN has planned for an H100", "Model", "Batch", *PRECISIONS
+    )
     with GpuDaemon(scratch, *MEMORY, plugin=WITH_REAL_CUDNN) as daemon:
         for workload in WORKLOADS:
             for batch in [workload.only_batch] if workload.only_batch else [1, 64]:
                 work = workload.prepare(batch, scratch)
                 shapes = f"--shape={_shapes(work.inputs)}"
-                counts = (daemon.plan_with_cudnn(work.file, own, shapes).total() for own in PRECISIONS)
+                counts = (
+                    daemon.plan_with_cudnn(work.file, own, shapes).total() for own in PRECISIONS
+                )
                 table.row(workload.name, batch, *counts)
 
 
@@ -37,7 +43,10 @@ def _whole_models(scratch: Path) -> Iterator[tuple[str, Work]]:
     for model in FIELD_MODELS:
         if model.name in ("MiniLM-9-tokens", "MiniLM-4-bit", "Whisper-encoder", "SmolLM2"):
             yield model.name, Work(model.file(), model.requests()[-1])
-    yield "BERT reranker", Work(zoo.fetch(zoo.RERANKER) / "model.onnx", zoo.real_inputs(zoo.RERANKER)[0])
+    yield (
+        "BERT reranker",
+        Work(zoo.fetch(zoo.RERANKER) / "model.onnx", zoo.real_inputs(zoo.RERANKER)[0]),
+    )
     yield "ViT-B/16", Work(zoo.fetch(zoo.VIT) / "model.onnx", zoo.real_inputs(zoo.VIT)[0])
     for name in ("convnext_tiny", "efficientnet_b0"):
         yield name, images(f"torchvision/{name}", 1, scratch)
@@ -46,11 +55,15 @@ def _whole_models(scratch: Path) -> Iterator[tuple[str, Work]]:
 
 def _load_on_both(daemon: GpuDaemon, file: Path, *options: str) -> None:
     for device in ("cpu", "cuda"):
-        daemon.query("load", file, f"--name={device}", f"--device={device}", "--fallback=false", *options)
+        daemon.query(
+            "load", file, f"--name={device}", f"--device={device}", "--fallback=false", *options
+        )
 
 
 def run_on_the_emulation(scratch: Path) -> bool:
-    table = Table("On the emulated GPU, with no fallback", "Model", "From the CPU", "Replays", "Verdict")
+    table = Table(
+        "On the emulated GPU, with no fallback", "Model", "From the CPU", "Replays", "Verdict"
+    )
     verdicts = []
     with GpuDaemon(scratch, *MEMORY, real_bytes=8 << 30) as daemon:
         for name, work in _whole_models(scratch):
@@ -64,13 +77,22 @@ def run_on_the_emulation(scratch: Path) -> bool:
         _load_on_both(daemon, zoo.fetch(zoo.SMOLLM2) / "model.onnx", f"--state={generation.CACHES}")
         prompt = np.load(zoo.fetch(zoo.SMOLLM2) / "prompt.npy")
         texts = [
-            list(itertools.islice(generation.continuation(generation.daemon_sequence(daemon, name), prompt), 5))
+            list(
+                itertools.islice(
+                    generation.continuation(generation.daemon_sequence(daemon, name), prompt), 5
+                )
+            )
             for name in ("cpu", "cuda")
         ]
         crossed = sum(int(step.get("transfer_bytes", 0)) for step in daemon.steps("cuda", "--last"))
         # The logits are 192 KiB, and the caches a megabyte.
         verdicts.append(texts[0] == texts[1] and crossed < 200 << 10)
-        table.row("SmolLM2 as a sequence", f"the same tokens: {texts[0] == texts[1]}", "", "ok" if verdicts[-1] else "FAILED")
+        table.row(
+            "SmolLM2 as a sequence",
+            f"the same tokens: {texts[0] == texts[1]}",
+            "",
+            "ok" if verdicts[-1] else "FAILED",
+        )
     return all(verdicts)
 
 
