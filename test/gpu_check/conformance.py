@@ -1,4 +1,4 @@
-"""The conformance suite, with a process for every few families so that a fault spoils only those."""
+"""The conformance suite, with a few families to a process so that a fault spoils only those."""
 
 import os
 import re

@@ -63,7 +63,8 @@ def compare(run: Run, name: str, precision: str) -> str:
     untuned = sum("budget ran out" in str(record) for record in records)
     return run.figures(
         "; ".join(
-            f"batch {batch} {mine * 1e3:.3f} ms, PyTorch {other * 1e3:.3f} ms, {other / mine:.2f}x for an aim of {aim}x"
+            f"batch {batch} {mine * 1e3:.3f} ms, PyTorch {other * 1e3:.3f} ms, "
+            f"{other / mine:.2f}x for an aim of {aim}x"
             for (batch, aim), mine, other in zip(AIMS.items(), own, others, strict=True)
         )
         + f"; {rate:.0f} requests a second from {CLIENTS} clients, with gRPC"

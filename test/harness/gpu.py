@@ -61,7 +61,7 @@ class GpuDaemon(Daemon):
         return self.query("plan", model, *options)["steps"]
 
     def plan_with_cudnn(self, file: Path, precision: str, *options: str) -> Counter[str]:
-        """Counts the problems that the real cuDNN has planned, and raises if it could not for one."""
+        """Counts the problems that the real cuDNN has planned, and raises if it could not."""
         self.take_lines()
         self.steps(file, "--device=cuda", "--precision", precision, *options)
         planned = Counter[str]()
@@ -69,7 +69,7 @@ class GpuDaemon(Daemon):
             if not line.startswith("planned"):
                 continue
             _, operator, _, *outcomes = line.split("\t")
-            # Its attention needs tensor cores, and the plugin has a kernel for what it does not take.
+            # Its attention needs tensor cores, and the plugin has a kernel for masks.
             is_attention = operator == "Attention"
             if is_attention and outcomes[0].startswith("refused: takes no mask"):
                 continue
