@@ -45,9 +45,9 @@ double Draw(Sample sample, DataType type, double noise) {
 
 class StepCheck {
  public:
-  StepCheck(const Plan& plan, const StandIns& stand_ins, size_t index, Priority priority)
+  StepCheck(const Plan& plan, size_t index, Priority priority)
       : plan_(plan),
-        stand_ins_(stand_ins),
+        stand_ins_(plan.FindStandIns(index)),
         index_(index),
         step_(plan.StepAt(index)),
         problem_(plan.CallAt(index).problem),
@@ -229,7 +229,7 @@ class StepCheck {
   }
 
   const Plan& plan_;
-  const StandIns& stand_ins_;
+  const StandIns stand_ins_;
   const size_t index_;
   const Schedule::Step& step_;
   const Problem& problem_;
@@ -255,18 +255,18 @@ void CrossCheck::NotePassed(uint64_t step) {
 absl::Status CrossCheck::Check(const Plan& plan, Priority priority,
                                const std::function<bool()>& cancelled) {
   if (plan.accelerator == nullptr) return absl::OkStatus();
-  const StandIns stand_ins = plan.FindStandIns();
+  const bool has_caches = !plan.FindStandIns().offsets.empty();
   for (size_t i = 0; i < plan.step_count(); ++i) {
     if (plan.FormAt(i).side == Side::kHost || plan.FormAt(i).is_transfer) continue;
     const Call& call = plan.CallAt(i);
     // A cache that grows gives each token a new shape, and checking them all would take longer
     // than generating on the CPU.
-    const uint64_t identity = Checksum(absl::StrCat(
-        plan.StepAt(i).name, "\n", call.algorithm.id, "\n",
-        stand_ins.offsets.empty() ? call.problem.ToString() : call.problem.ClassToString()));
+    const uint64_t identity =
+        Checksum(absl::StrCat(plan.StepAt(i).name, "\n", call.algorithm.id, "\n",
+                              has_caches ? call.problem.ClassToString() : call.problem.ToString()));
     if (HasPassed(identity)) continue;
     if (cancelled()) return absl::CancelledError("cancelled");
-    ABSL_RETURN_IF_ERROR(StepCheck(plan, stand_ins, i, priority).Run());
+    ABSL_RETURN_IF_ERROR(StepCheck(plan, i, priority).Run());
     NotePassed(identity);
   }
   return absl::OkStatus();

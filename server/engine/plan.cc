@@ -1,5 +1,6 @@
 #include "server/engine/plan.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "server/engine/execution.h"
@@ -26,10 +27,11 @@ absl::StatusOr<std::vector<Output>> Plan::AllocateOutputs(MemoryBudget& budget,
   return outputs;
 }
 
-StandIns Plan::FindStandIns() const {
+StandIns Plan::FindStandIns(std::optional<size_t> step) const {
   StandIns found{.arena_bytes = memory.arena_bytes()};
   for (size_t i = 0; i < schedule().buffers.size(); ++i) {
     if (!schedule().buffers[i].is_resident()) continue;
+    if (step && std::ranges::count(StepAt(*step).buffers, i) == 0) continue;
     int64_t& end = found.arena_bytes.accelerator;
     found.offsets[i] = (end / QUERN_ALIGNMENT + 1) * QUERN_ALIGNMENT;
     end = found.offsets[i] + schedule().buffers[i].Bytes(shapes);

@@ -69,7 +69,8 @@ struct Plan {
     return AllocateOutputs(budget, [](size_t) { return GrowingTensor::Prefix(); });
   }
 
-  StandIns FindStandIns() const;
+  // For the caches of every step, or of one.
+  StandIns FindStandIns(std::optional<size_t> step = std::nullopt) const;
 
   // Inputs are dense, in the order that the signature gives. A warm run with static outputs
   // allocates nothing.

@@ -94,7 +94,14 @@ absl::StatusOr<SharedPlan> PlanCache::BuildAndCheck(const StageSignature& signat
     LogWarning(absl::StrCat(checked.message(), "; trying the next algorithm"));
     Binding afresh = binding;
     afresh.afresh = true;
+    // Its packed weights may be what the next plan has no room for.
+    plan.weights.clear();
     absl::StatusOr<Plan> next = Build(signature, afresh, /*may_share_outline=*/false);
+    // These pass, whereas a disagreement moves the model to the CPU for good.
+    if (absl::IsCancelled(next.status()) || absl::IsResourceExhausted(next.status()) ||
+        absl::IsUnavailable(next.status())) {
+      return next.status();
+    }
     if (!next.ok()) return checked;
     plan = *std::move(next);
     checked = cross_check_.Check(plan, binding.priority, cancelled);

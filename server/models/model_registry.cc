@@ -80,7 +80,7 @@ ModelRegistry::ModelRegistry(Engine& engine, const Settings& settings)
       host_{engine,
             [this](const Device* device) -> Scheduler& { return schedulers_.at(device); },
             std::bind_front(&ModelRegistry::Find, this),
-            std::make_shared<SequenceLedger>(),
+            std::make_shared<SequenceLedger>(engine),
             settings.default_options,
             settings.max_queue_size} {
   // Each has as many lanes as it has workers.

@@ -5,12 +5,13 @@ import pytest
 from checks import assert_close, assert_matches_onnx_runtime, refused, small_network
 from harness import networks
 from harness.gpu import EMULATED, WITH_REAL_CUDNN, GpuDaemon
-from harness.graphs import Builder, normal, relative_error
+from harness.graphs import Builder, normal, parse, relative_error
 from harness.oracle import expected_outputs
 from harness.quantizers import quantize, quantize_in_blocks
 from onnxruntime.quantization import QuantFormat
 from single_nodes import single_node
 from test_state_option import DECODER, decoding, tokens
+from tritonclient.utils import InferenceServerException
 
 pytestmark = pytest.mark.skipif(not EMULATED.exists(), reason="there is no CUDA toolkit")
 
@@ -94,6 +95,45 @@ def test_a_sequences_caches_stay_on_the_gpu(gpu):
     assert gpu.used_bytes() > idle + 4 * 400 * 3 * 16 * 4
     gpu.client.unload_model("stateful")
     assert gpu.used_bytes() <= idle
+
+
+CACHE = parse("""g (float[1, n, 1024] x, float[1, p, 1024] past)
+        => (float[1, 1, 1] y, float[1, t, 1024] next) {
+        next = Concat<axis = 1>(past, x) y = ReduceMax(next) }""")
+
+
+@pytest.mark.parametrize(
+    ("limits", "fewest", "most"),
+    [(("1GiB", "64MiB"), 16, 48), (("32MiB", "1GiB"), 60, 60)],
+    ids=["small_gpu", "small_host"],
+)
+def test_the_gpus_memory_bounds_the_sequences_that_live_there(tmp_path, limits, fewest, most):
+    flags = f"--memory-limit={limits[0]}", f"--device-memory-limit={limits[1]}"
+    with GpuDaemon(tmp_path, "--device=cuda", *flags) as daemon:
+        daemon.load("m", CACHE, state="past=next", fallback="false")
+        # Each cache takes 1 MiB, with its room to grow.
+        x, refusals = {"x": np.ones((1, 128, 1024), np.float32)}, set()
+        for sequence in range(1, 61):
+            try:
+                daemon.infer("m", x, sequence_id=sequence, sequence_start=True)
+            except InferenceServerException as error:
+                refusals.add((error.status(), "on cuda:0" in error.message()))
+        assert refusals <= {("StatusCode.UNAVAILABLE", True)}
+        assert fewest <= daemon.metric("quern_live_sequences") <= most
+        assert daemon.infer("m", {"x": 2 * x["x"]}, sequence_id=1)["y"].item() == 2
+
+
+def test_a_cache_can_be_a_loops_count(gpu):
+    graph = parse("""g (int64[b, n] x, int64[b, p] past) => (float y, int64[b, t] next) {
+        next = Concat<axis = 1>(past, x)
+        zero = Constant<value = float {0}>()
+        y = Loop(next, , zero) <body = b (int64 i, bool on, float sum) => (bool still, float more) {
+            still = Identity(on) one = Constant<value = float {1}>() more = Add(sum, one) }>
+    }""")
+    gpu.load("counted", graph, state="past=next", fallback="true", weigh_transfers="false")
+    assert (
+        gpu.infer("counted", {"x": np.int64([[3]])}, sequence_id=1, sequence_start=True)["y"] == 3
+    )
 
 
 WHOLE = np.int64([[7, -7, 2**62, 0, -(2**63)], [3, 9, -5, 1, 8]])

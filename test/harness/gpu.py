@@ -69,9 +69,11 @@ class GpuDaemon(Daemon):
             if not line.startswith("planned"):
                 continue
             _, operator, _, *outcomes = line.split("\t")
-            # Its attention needs tensor cores, and the plugin has a kernel for masks.
+            # Its attention needs tensor cores, and the plugin has kernels for masks and few queries.
             is_attention = operator == "Attention"
-            if is_attention and outcomes[0].startswith("refused: takes no mask"):
+            if is_attention and outcomes[0].startswith(
+                ("refused: takes no mask", "refused: takes too long")
+            ):
                 continue
             is_planned = "exact" in outcomes or (is_attention and "tf32" in outcomes)
             if not is_planned or any(outcome.startswith("failed") for outcome in outcomes):

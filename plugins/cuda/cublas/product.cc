@@ -23,7 +23,8 @@ cudaDataType LibraryType(QuernDataType type) {
 
 template <typename Setter, typename Target, typename Name, typename Value>
 void Set(Setter setter, const Target& target, Name name, Value value) {
-  Check(setter(target.get(), name, &value, sizeof(value)), "set an attribute");
+  Check(setter(target.get(), name, static_cast<const void*>(&value), sizeof(value)),
+        "set an attribute");
 }
 
 template <typename Value>

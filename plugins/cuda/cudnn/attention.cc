@@ -8,6 +8,10 @@ void CudnnAttention(Cudnn& cudnn, std::string_view wanted, const Problem& proble
                     Candidates& candidates) {
   const std::optional<sdk::Attention> parsed = sdk::Attention::Parse(problem);
   if (!parsed || !IsAllFloat(problem)) return;
+  // A decoder's cache has a new length at each token, and cuDNN would compile for each.
+  constexpr int64_t kMostQueriesOfADecoder = 16;
+  if (parsed->rows <= kMostQueriesOfADecoder)
+    return AddUnusable(candidates, "cudnn", "takes too long to compile for so few queries");
   const std::optional<AttentionGraph> graph = AttentionGraph::Of(*parsed);
   if (!graph)
     return AddUnusable(candidates, "cudnn", "takes no mask, and needs contiguous and aligned rows");

@@ -67,7 +67,7 @@ int64_t CountParts(const sdk::Reduction& r) {
 template <typename Totals>
 struct ReduceParts {
   static constexpr int kThreads = Teams::kThreads;
-  using Total = typename Totals::Total;
+  using Total = Totals::Total;
 
   __device__ void operator()() const {
     int part = std::max(teams.line(), 0);
@@ -102,7 +102,7 @@ struct JoinParts {
   }
 
   Totals totals;
-  const typename Totals::Total* partial;
+  const Totals::Total* partial;
   Walk<2> kept;
   int64_t lines, parts;
 };
@@ -110,7 +110,7 @@ struct JoinParts {
 template <typename Totals>
 void LaunchReduction(const Call& call, const sdk::Reduction& r, const Totals& totals) {
   const int64_t lines = r.kept.elements(), parts = CountParts(r), length = CeilDiv(r.count, parts);
-  auto* partial = parts > 1 ? reinterpret_cast<typename Totals::Total*>(call.workspace()) : nullptr;
+  auto* partial = parts > 1 ? reinterpret_cast<Totals::Total*>(call.workspace()) : nullptr;
   const Teams teams(lines * parts, length, r.reduced.row().strides[0] == 1);
   Launch(call, teams.blocks(),
          ReduceParts<Totals>{totals, partial, Walk<2>(r.kept), Walk<1>(r.reduced), Divisor(lines),

@@ -147,7 +147,8 @@ absl::Status Stream::Repeat(const std::shared_ptr<const void>& owner, size_t par
     found = repeated_.try_emplace(key, owner).first;
   }
   Repeated& entry = found->second;
-  if (++entry.runs >= 2 && !entry.recording && std::has_single_bit(entry.runs)) {
+  ++entry.runs;
+  if (entry.runs >= 2 && !entry.recording && std::has_single_bit(entry.runs)) {
     absl::StatusOr<Handle<QuernRecording>> recording = Record(work);
     if (recording.ok()) {
       entry.recording = *std::move(recording);

@@ -85,7 +85,13 @@ absl::Status Interpreter::OnceThereIsRoom(Turn::Work attempt) {
   return status;
 }
 
-absl::StatusOr<StageSignature> Interpreter::SignatureFor(const Part& part, Data& inputs) const {
+absl::Status Interpreter::MakeReadable(Datum& datum) {
+  // A download waits for a stream, whose holder may be waiting for this turn.
+  if (datum.growing() && datum.growing()->accelerator() != nullptr) EndTurn();
+  return datum.MakeRowMajor(memory());
+}
+
+absl::StatusOr<StageSignature> Interpreter::SignatureFor(const Part& part, Data& inputs) {
   StageSignature signature;
   signature.shapes.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -95,7 +101,7 @@ absl::StatusOr<StageSignature> Interpreter::SignatureFor(const Part& part, Data&
     const bool is_elsewhere =
         input.growing() && input.growing()->accelerator() != context_.accelerator;
     if (part.decides_shape[i] || is_elsewhere) {
-      ABSL_RETURN_IF_ERROR(input.MakeRowMajor(memory()));
+      ABSL_RETURN_IF_ERROR(MakeReadable(input));
     }
     if (!part.decides_shape[i] && (input.may_grow() || is_elsewhere)) {
       signature.growing[i] = input.growing() ? input.growing()->axis() : 0;
@@ -135,6 +141,7 @@ absl::StatusOr<Data> Interpreter::RunStage(const Part& part, Data inputs) {
 }
 
 absl::StatusOr<Data> Interpreter::RunIf(const Part& part, Data inputs) {
+  ABSL_RETURN_IF_ERROR(MakeReadable(inputs[0]));
   ABSL_ASSIGN_OR_RETURN(const bool condition, inputs[0].Bool());
   const auto inputs_of = [&](size_t body) {
     return std::span(inputs).subspan(part.host->node.FirstInputOf(body),
@@ -148,6 +155,7 @@ absl::StatusOr<Data> Interpreter::RunIf(const Part& part, Data inputs) {
 }
 
 absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
+  for (Datum& control : std::span(inputs).first(2)) ABSL_RETURN_IF_ERROR(MakeReadable(control));
   ABSL_ASSIGN_OR_RETURN(const int64_t trips, inputs[0].Integer());
   ABSL_ASSIGN_OR_RETURN(bool goes_on, inputs[1].Bool());
   const size_t carried = part.host->node.attributes.Int("carried");
@@ -167,11 +175,12 @@ absl::StatusOr<Data> Interpreter::RunLoop(const Part& part, Data inputs) {
     for (size_t i = 0; i < carried; ++i) arguments[2 + i] = std::exchange(results[i], {});
     ABSL_ASSIGN_OR_RETURN(Data given, RunRoutine(part.bodies[0], std::move(arguments)),
                           _.SetPrepend() << "trip " << trip << ": ");
+    ABSL_RETURN_IF_ERROR(MakeReadable(given[0]));
     ABSL_ASSIGN_OR_RETURN(goes_on, given[0].Bool());
     for (size_t i = 0; i < carried; ++i) results[i] = std::move(given[1 + i]);
     for (size_t i = carried; i < results.size(); ++i) {
       Data stack = std::move(results[i]).TakeElements();
-      ABSL_RETURN_IF_ERROR(given[1 + i].MakeRowMajor(memory()));
+      ABSL_RETURN_IF_ERROR(MakeReadable(given[1 + i]));
       stack.push_back(std::move(given[1 + i]));
       ABSL_ASSIGN_OR_RETURN(results[i], Datum::Sequence(std::move(stack), memory()));
     }
@@ -208,7 +217,7 @@ absl::StatusOr<Data> Interpreter::RunHostNode(const Part& part, Data inputs) {
     if (node.op->host_action == HostAction::kIf) return RunIf(part, std::move(inputs));
     if (node.op->host_action == HostAction::kLoop) return RunLoop(part, std::move(inputs));
     const absl::Time start = absl::Now();
-    for (Datum& input : inputs) ABSL_RETURN_IF_ERROR(input.MakeRowMajor(memory()));
+    for (Datum& input : inputs) ABSL_RETURN_IF_ERROR(MakeReadable(input));
     Data results(1);
     if (node.op->host_action >= HostAction::kPickStrings) {
       // It may take long on this one thread, and others can use the team meanwhile.
@@ -238,7 +247,7 @@ absl::StatusOr<Data> Interpreter::Run(const Routine& routine, Data inputs) {
   ABSL_ASSIGN_OR_RETURN(Data results, RunRoutine(routine, std::move(inputs)));
   for (Datum& result : results) {
     if (!holds_strings(result)) continue;
-    ABSL_RETURN_IF_ERROR(result.MakeRowMajor(memory()));
+    ABSL_RETURN_IF_ERROR(MakeReadable(result));
     ABSL_ASSIGN_OR_RETURN(result, strings().Pack(result));
   }
   return results;

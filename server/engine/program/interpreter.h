@@ -59,7 +59,9 @@ class Interpreter {
   // Tries again while other requests have the memory that it needs, and may yet give it back.
   absl::Status OnceThereIsRoom(Turn::Work attempt);
   absl::StatusOr<Data> RunStage(const Part& part, Data inputs);
-  absl::StatusOr<StageSignature> SignatureFor(const Part& part, Data& inputs) const;
+  absl::StatusOr<StageSignature> SignatureFor(const Part& part, Data& inputs);
+  // Gives a growing tensor row-major bytes that the host can read.
+  absl::Status MakeReadable(Datum& datum);
   StringTable& strings() { return strings_ ? *strings_ : strings_.emplace(memory()); }
   absl::StatusOr<Data> RunHostNode(const Part& part, Data inputs);
   absl::StatusOr<Data> RunIf(const Part& part, Data inputs);

@@ -16,7 +16,11 @@ inline constexpr std::string_view kOptionPrefix = "quern.";
 
 // What the sequences of all models share.
 struct SequenceLedger {
-  std::atomic<int64_t> bytes = 0;
+  explicit SequenceLedger(Engine& engine) {
+    for (const Device* device : engine.devices()) bytes[device] = 0;
+  }
+
+  std::map<const Device*, std::atomic<int64_t>> bytes;
   // The daemon is about to stop, and starts no more.
   std::atomic<bool> is_closed = false;
 };

@@ -135,18 +135,26 @@ absl::StatusOr<SequenceState> SequenceState::Create(const ModelLayout& layout,
   return state;
 }
 
-int64_t SequenceState::BytesOf(const Values& values) {
-  int64_t bytes = 0;
-  for (const std::shared_ptr<Output>& value : values)
-    bytes += value->growing ? value->growing->capacity_bytes() : std::ssize(value->data);
-  return bytes;
+SequenceState::Footprint SequenceState::FootprintOf(const Values& values) {
+  Footprint footprint;
+  for (const std::shared_ptr<Output>& value : values) {
+    if (!value->growing) {
+      footprint.host_bytes += std::ssize(value->data);
+    } else if (value->growing->accelerator() == nullptr) {
+      footprint.host_bytes += value->growing->capacity_bytes();
+    } else {
+      footprint.accelerator = value->growing->accelerator();
+      footprint.accelerator_bytes += value->growing->capacity_bytes();
+    }
+  }
+  return footprint;
 }
 
 absl::Status SequenceState::Supply(const RequestTerms& terms, const Values& kept,
                                    Program::Inputs& inputs, Step& step) const {
   step.values = terms.sequence.starts ? initial_values_ : kept;
   // A step that cannot fit beside its own state is then not told to try again.
-  step.borrowed = terms.memory->Borrow(BytesOf(kept));
+  step.borrowed = terms.memory->Borrow(FootprintOf(kept).host_bytes);
   for (size_t i = 0; i < slots_.size(); ++i) {
     const size_t input = slots_[i].input;
     std::shared_ptr<Output>& value = step.values[i];

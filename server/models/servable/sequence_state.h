@@ -23,7 +23,12 @@ class SequenceState {
                                               std::span<const StatePair> pairs,
                                               const ModelSource& source, MemoryBudget& memory,
                                               Ports& ports);
-  static int64_t BytesOf(const Values& values);
+  // A model's caches are all on one accelerator, if on any.
+  struct Footprint {
+    int64_t host_bytes = 0, accelerator_bytes = 0;
+    Accelerator* accelerator = nullptr;
+  };
+  static Footprint FootprintOf(const Values& values);
 
   const Values& initial_values() const { return initial_values_; }
   // Fills in the inputs that the request has not given. `kept` are the values after the step

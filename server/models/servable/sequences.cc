@@ -26,6 +26,17 @@ size_t MaxSlotsOf(const inference::ModelConfig& config) {
 // What a sequence takes beside the data of its states.
 int64_t RecordBytes(const SequenceState::Values& values) { return 2048 + 512 * std::ssize(values); }
 
+// Whether a new sequence of `bytes` may join others, with which it has `total` of the `room`.
+absl::Status CheckShare(const Device& device, int64_t bytes, int64_t total, int64_t room) {
+  // The rest is for the live ones to grow and to run in.
+  const int64_t share = room / 4 * 3;
+  if (total <= share || total == bytes) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      "no memory for a new sequence: it needs ", FormatBytes(bytes), " on ", device.name(),
+      ", and others have ", FormatBytes(total - bytes), " of the ", FormatBytes(share),
+      " that sequences may start in; try again when some have ended"));
+}
+
 }  // namespace
 
 Sequences::Sequences(const Model::Host& host, const inference::ModelConfig& config,
@@ -38,7 +49,7 @@ Sequences::Sequences(const Model::Host& host, const inference::ModelConfig& conf
       max_waiting_(host.max_queue_size) {}
 
 Sequences::~Sequences() {
-  for (const auto& [id, sequence] : sequences_) ledger_->bytes -= sequence.bytes;
+  for (const auto& [id, sequence] : sequences_) Book(sequence.footprint, -1);
 }
 
 int64_t Sequences::live_count() const {
@@ -58,19 +69,27 @@ void Sequences::Moves::Make(bool may_block) const {
   for (Ticket* ticket : started) ticket->StartStep(may_block);
 }
 
+void Sequences::Book(const SequenceState::Footprint& footprint, int sign) const {
+  ledger_->bytes.at(&engine_.cpu()) += sign * footprint.host_bytes;
+  if (footprint.accelerator != nullptr)
+    ledger_->bytes.at(footprint.accelerator) += sign * footprint.accelerator_bytes;
+}
+
 absl::Status Sequences::Account(Sequence& sequence, const SequenceState::Values& values,
                                 bool is_new) const {
-  const int64_t bytes = RecordBytes(values) + SequenceState::BytesOf(values);
-  const int64_t total = ledger_->bytes += bytes - sequence.bytes;
-  sequence.bytes = bytes;
-  // The rest is for the live ones to grow and to run in.
-  const MemoryBudget& memory = engine_.cpu().memory();
-  const int64_t share = (memory.limit_bytes() - memory.held_bytes()) / 4 * 3;
-  if (!is_new || total <= share || total == bytes) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("no memory for a new sequence: it needs ", FormatBytes(bytes),
-                   ", and others have ", FormatBytes(total - bytes), " of the ", FormatBytes(share),
-                   " that sequences may start in; try again when some have ended"));
+  SequenceState::Footprint own = SequenceState::FootprintOf(values);
+  own.host_bytes += RecordBytes(values);
+  Book(std::exchange(sequence.footprint, own), -1);
+  Book(own, 1);
+  if (!is_new) return absl::OkStatus();
+  const Device& cpu = engine_.cpu();
+  ABSL_RETURN_IF_ERROR(
+      CheckShare(cpu, own.host_bytes, ledger_->bytes.at(&cpu), cpu.AvailableBytes()));
+  if (own.accelerator == nullptr) return absl::OkStatus();
+  // There the caches count as held, like weights.
+  const int64_t total = ledger_->bytes.at(own.accelerator);
+  return CheckShare(*own.accelerator, own.accelerator_bytes, total,
+                    own.accelerator->AvailableBytes() + total);
 }
 
 absl::Status Sequences::Admit(Sequence& sequence, const Ticket& ticket) {
@@ -100,7 +119,7 @@ void Sequences::RefuseFirst(Sequence& sequence, const absl::Status& status, Move
 
 void Sequences::Forget(Sequence& sequence, Moves& moves) {
   moves.dropped.push_back(std::exchange(sequence.values, {}));
-  ledger_->bytes -= std::exchange(sequence.bytes, 0);
+  Book(std::exchange(sequence.footprint, {}), -1);
   sequence.reservation.reset();
   sequence.is_live = false;
   sequence.last_step = 0;

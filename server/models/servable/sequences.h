@@ -25,7 +25,7 @@ struct Sequence {
   std::deque<Ticket*> waiting;
   absl::Time last_use;
   // Its part of the ledger, and the memory of this record.
-  int64_t bytes = 0;
+  SequenceState::Footprint footprint;
   Reservation reservation;
 };
 
@@ -64,6 +64,8 @@ class Sequences : public std::enable_shared_from_this<Sequences> {
   void Restore(const SequenceId& id, size_t number, bool was_live, SequenceState::Values values,
                uint64_t last_step);
 
+  // Adds a footprint to the ledger, or with a sign of -1 takes it out.
+  void Book(const SequenceState::Footprint& footprint, int sign) const;
   // Sets a sequence's part of the ledger. Only a new one can be refused.
   absl::Status Account(Sequence& sequence, const SequenceState::Values& values, bool is_new) const;
   absl::Status Admit(Sequence& sequence, const Ticket& ticket)

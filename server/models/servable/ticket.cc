@@ -97,7 +97,8 @@ void Ticket::StartStep(bool may_block) {
     Fail(status);
     return Done();
   }
-  input_bytes += SequenceState::BytesOf(step_.values);
+  const SequenceState::Footprint footprint = SequenceState::FootprintOf(step_.values);
+  input_bytes += footprint.host_bytes + footprint.accelerator_bytes;
   model_->Start(*this, may_block);
 }
 
