@@ -160,6 +160,7 @@ absl::Status Client::Load(const std::string& model, const std::filesystem::path&
 absl::Status Client::Unload(const std::string& model) const {
   inference::RepositoryModelUnloadRequest request;
   request.set_model_name(model);
+  (*request.mutable_parameters())["quern.must_exist"].set_bool_param(true);
   return connection_->Call(&InferenceStub::RepositoryModelUnload, request).status();
 }
 

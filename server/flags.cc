@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "server/api/version.h"
+#include "server/triton_flags.h"
 
 namespace quern {
 namespace {
@@ -69,20 +70,27 @@ void AddDuration(CLI::App& app, const std::string& name, absl::Duration& time,
 }
 
 void AddListening(CLI::App& app, Flags& flags) {
-  app.add_option("--host", flags.http.host, "The address to listen on");
-  for (const auto& [name, endpoint] : {std::pair("--http-port", &flags.http),
-                                       {"--grpc-port", &flags.grpc},
-                                       {"--metrics-port", &flags.metrics}}) {
-    app.add_option(name, endpoint->port, "0 takes any free port")->check(CLI::Range(0, 65535));
+  app.add_option("--host", "The address to listen on")->type_name("TEXT")->default_val("127.0.0.1");
+  for (const auto& [name, endpoint, allowed] :
+       {std::tuple("http", &flags.http, &flags.allow_http),
+        {"grpc", &flags.grpc, &flags.allow_grpc},
+        {"metrics", &flags.metrics, &flags.allow_metrics}}) {
+    app.add_option(absl::StrCat("--", name, "-port"), endpoint->port, "0 takes any free port")
+        ->check(CLI::Range(0, 65535));
+    app.add_option(absl::StrCat("--", name, "-address"), endpoint->host, "In place of --host");
+    app.add_flag(absl::StrCat("--allow-", name), *allowed, "false turns it off");
   }
+  app.add_flag("--allow-cpu-metrics", flags.hardware_metrics.cpu, "false leaves out nv_cpu_*");
+  app.add_flag("--allow-gpu-metrics", flags.hardware_metrics.gpu,
+               "false leaves out the GPUs' load");
   app.add_option("--http-socket", flags.http.socket, "A Unix socket to serve HTTP on too");
   app.add_option("--grpc-socket", flags.grpc.socket, "A Unix socket to serve gRPC on too");
   AddDuration(app, "--drain-time", flags.drain_time,
               "How long calls may take to finish after SIGTERM (30s)");
   // Triton's flags take milliseconds.
-  AddDuration(app, "--grpc-max-connection-age", flags.connection_age.limit,
+  AddDuration(app, "--grpc-max-connection-age", flags.connections.max_age,
               "When a client is asked to connect again, such as 60s; by default never", "ms");
-  AddDuration(app, "--grpc-max-connection-age-grace", flags.connection_age.grace,
+  AddDuration(app, "--grpc-max-connection-age-grace", flags.connections.grace,
               "How long its calls may then take to finish; by default they have no limit", "ms");
 }
 
@@ -133,9 +141,43 @@ void AddLimits(CLI::App& app, Flags& flags) {
       ->check(positive);
 }
 
+void AddModelControl(CLI::App& app, Flags& flags) {
+  using Mode = ModelControl::Mode;
+  static const std::map<std::string, Mode> modes = {
+      {"none", Mode::kNone}, {"poll", Mode::kPoll}, {"explicit", Mode::kExplicit}};
+  ModelControl& control = flags.models.control;
+  app.add_option_function<std::string>(
+         "--model-control-mode",
+         [&control](const std::string& name) { control.mode = modes.at(name); },
+         "As in Triton; by default every model loads, and clients may load and unload")
+      ->transform(CLI::IsMember(modes, CLI::ignore_case));
+  app.add_option("--load-model", control.first_models, "One that explicit loads at start, or *")
+      ->allow_extra_args(false)
+      ->default_str("");
+  AddDuration(app, "--repository-poll-secs", control.poll_interval,
+              "How often poll looks for changes (15)", "s");
+  app.add_flag("--exit-on-error", flags.exit_on_error, "Stop if a model fails to load at start");
+}
+
+void CheckModelControl(const ModelControl& control) {
+  if (!control.first_models.empty() && control.mode != ModelControl::Mode::kExplicit)
+    throw CLI::RequiresError("--load-model", "--model-control-mode=explicit");
+  if (control.first_models.size() > 1 && control.loads_all_at_start())
+    throw CLI::ValidationError("--load-model", "* means every model, so it must stand alone");
+}
+
 void AddModels(CLI::App& app, Flags& flags) {
-  app.add_option("--model-repository", flags.models.repository,
-                 "A folder of models in Triton's layout");
+  const auto add_repository = [&flags](const std::string& folder) {
+    if (absl::StrContains(folder, "://"))
+      throw CLI::ValidationError("Quern reads only local folders, so mount or copy " + folder);
+    if (!folder.empty()) flags.models.repositories.emplace_back(folder);
+  };
+  app.add_option("--model-repository,--model-store,--model-repo",
+                 "A folder of models in Triton's layout; it may be repeated")
+      ->type_name("FOLDER")
+      ->take_all()
+      ->each(add_repository);
+  AddModelControl(app, flags);
   app.add_option(
       "--python", flags.models.python.interpreter,
       "The interpreter for the repository's Python models, which are refused without it");
@@ -183,7 +225,8 @@ Flags Flags::Parse(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("--log-level", flags.log_level)
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
-  app.add_option("--log-format", flags.log_format)->check(CLI::IsMember({"text", "json"}));
+  app.add_option("--log-format", flags.log_format)
+      ->check(CLI::IsMember({"text", "json", "default", "ISO8601"}));
   for (const auto& [group, add] : {std::pair("Models", &AddModels),
                                    {"Listening", &AddListening},
                                    {"Access", &AddAccess},
@@ -196,20 +239,32 @@ Flags Flags::Parse(int argc, char** argv) {
     option->envname(absl::AsciiStrToUpper(
         absl::StrReplaceAll(option->get_name(), {{"--", "QUERN_"}, {"-", "_"}})));
   }
+  AddTritonFlags(app, flags);
   app.set_version_flag("--version", kVersion)->group(app.get_help_ptr()->get_group());
 
   try {
-    app.parse(argc, argv);
+    const std::vector<std::string> words = RespellArguments(app, argc, argv);
+    // CLI11 takes them from the back.
+    app.parse(std::vector(words.rbegin(), words.rend()));
     RefuseDroppedVariables(app);
+    if (!flags.allow_http && !flags.allow_grpc)
+      throw CLI::ValidationError("--allow-http and --allow-grpc are both false");
+    CheckModelControl(flags.models.control);
     Require(Policy::Parse(flags.models.default_options).status());
   } catch (const CLI::Success& request) {
+    // They would double the help. A hidden flag has no name in errors, so they are hidden only now.
+    for (CLI::Option* option : app.get_options()) {
+      if (option->get_group() == kTritonGroup) option->group("");
+    }
     std::exit(app.exit(request));
   } catch (const CLI::ParseError& error) {
     std::fprintf(stderr, "quernd: %s\n", error.what());
     std::exit(2);
   }
-  flags.grpc.host = flags.metrics.host = flags.http.host;
-  flags.grpc.tls = flags.http.tls;
+  for (api::Endpoint* endpoint : {&flags.http, &flags.grpc, &flags.metrics}) {
+    if (endpoint->host.empty()) endpoint->host = app["--host"]->as<std::string>();
+  }
+  if (flags.grpc.tls.certificate.empty()) flags.grpc.tls = flags.http.tls;
   flags.max_request_bytes = std::min<int64_t>(flags.max_request_bytes, INT32_MAX);
   return flags;
 }

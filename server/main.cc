@@ -1,9 +1,12 @@
 #include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstring>
+#include <future>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "server/api/buffer.h"
 #include "server/api/cache_messages.h"
@@ -59,22 +62,52 @@ void ImportCacheFile(Engine& engine, const std::filesystem::path& file) {
                        imported->usable_records(), " suit this machine"));
 }
 
+// Loads the first models, and then follows the repositories if it should. It stops the daemon
+// before it returns an error.
+absl::Status ControlModels(const Flags& flags, api::Core& core, api::ReadinessMonitor& readiness) {
+  const std::stop_token stop = core.stopping.get_token();
+  const Observer observer{.cancelled = [&] { return stop.stop_requested(); }};
+  core.models.LoadAll(observer);
+  if (const auto failures = core.models.Failures(); flags.exit_on_error && !failures.empty()) {
+    kill(getpid(), SIGTERM);
+    const auto& [name, reason] = *failures.begin();
+    return InvalidArgument("--exit-on-error: cannot load model '", name, "': ", reason);
+  }
+  readiness.ReportStart();
+  absl::Notification stopped;
+  const std::stop_callback on_stop(stop, [&] { stopped.Notify(); });
+  const ModelControl& control = flags.models.control;
+  while (control.polls() && !stopped.WaitForNotificationWithTimeout(control.poll_interval))
+    core.models.Rescan(observer);
+  return absl::OkStatus();
+}
+
 // Returns once the last call has finished.
 absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
                                  const sigset_t& stop_signals) {
   api::ReadinessMonitor readiness(core);
-  ABSL_ASSIGN_OR_RETURN(const auto metrics, api::StartMetricsServer(flags.metrics, core.models));
-  ABSL_ASSIGN_OR_RETURN(const auto http, api::HttpServer::Start(flags.http, core));
-  ABSL_ASSIGN_OR_RETURN(const auto grpc,
-                        api::GrpcServer::Start(flags.grpc, flags.connection_age, core));
-  const auto address = [&](int port) { return api::Endpoint{flags.http.host, port}.Address(); };
-  LogInfo(absl::StrCat("serving gRPC on ", address(grpc->port()), ", HTTP on ",
-                       address(http->port()), " and metrics on ", address(metrics->port()),
-                       " with ", core.models.engine().cpu().threads(), " threads"));
-  std::jthread loader([&] {
-    core.models.LoadAll({.cancelled = [&] { return core.stopping.stop_requested(); }});
-    readiness.ReportStart();
-  });
+  std::unique_ptr<api::Listener> metrics;
+  std::unique_ptr<api::HttpServer> http;
+  std::unique_ptr<api::GrpcServer> grpc;
+  if (flags.allow_metrics) {
+    ABSL_ASSIGN_OR_RETURN(
+        metrics, api::StartMetricsServer(flags.metrics, core.models, flags.hardware_metrics));
+  }
+  if (flags.allow_http) {
+    ABSL_ASSIGN_OR_RETURN(http, api::HttpServer::Start(flags.http, core));
+  }
+  if (flags.allow_grpc) {
+    ABSL_ASSIGN_OR_RETURN(grpc, api::GrpcServer::Start(flags.grpc, flags.connections, core));
+  }
+  const auto address = [](const api::Endpoint& endpoint, const auto& server) {
+    return server ? api::Endpoint{endpoint.host, server->port()}.Address() : "no port";
+  };
+  LogInfo(absl::StrCat("serving gRPC on ", address(flags.grpc, grpc), ", HTTP on ",
+                       address(flags.http, http), " and metrics on ",
+                       address(flags.metrics, metrics), " with ",
+                       core.models.engine().cpu().threads(), " threads"));
+  std::future<absl::Status> loader =
+      std::async(std::launch::async, [&] { return ControlModels(flags, core, readiness); });
 
   int received = 0;
   sigwait(&stop_signals, &received);
@@ -82,10 +115,10 @@ absl::Status ServeUntilSignalled(const Flags& flags, api::Core& core,
   const absl::Time deadline = absl::Now() + flags.drain_time;
   core.models.DrainSequences(deadline);
   core.stopping.request_stop();
-  http->Stop(deadline);
+  if (http) http->Stop(deadline);
   // Before the loader is joined, since it may be waiting for its turn after a client's load.
-  grpc->Drain(deadline);
-  return absl::OkStatus();
+  if (grpc) grpc->Drain(deadline);
+  return loader.get();
 }
 
 absl::Status Run(const Flags& flags) {
@@ -96,7 +129,10 @@ absl::Status Run(const Flags& flags) {
   LimitHeaps();
   KeepLargeBuffers();
 
-  ABSL_ASSIGN_OR_RETURN(api::Access access, api::Access::Create(flags.access, flags.http.host));
+  for (const std::string& flag : flags.ignored)
+    LogInfo(absl::StrCat("ignoring ", flag, ", which means nothing to Quern"));
+  ABSL_ASSIGN_OR_RETURN(api::Access access,
+                        api::Access::Create(flags.access, flags.http.host, flags.grpc.host));
   Engine engine(flags.engine);
   if (engine.cpu().backends().empty()) {
     LogError(absl::StrCat("no usable plugin in ", flags.engine.plugin_folder.string(),
@@ -109,8 +145,9 @@ absl::Status Run(const Flags& flags) {
   if (!flags.cache_file.empty()) ImportCacheFile(engine, flags.cache_file);
   api::Core core{*models, std::move(access), api::SharedMemory(flags.allow_client_shm),
                  flags.max_request_bytes, flags.strict_readiness};
-  ABSL_RETURN_IF_ERROR(ServeUntilSignalled(flags, core, stop_signals));
-  return models->SaveStates();
+  absl::Status status = ServeUntilSignalled(flags, core, stop_signals);
+  status.Update(models->SaveStates());
+  return status;
 }
 
 }  // namespace

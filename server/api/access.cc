@@ -58,10 +58,12 @@ bool Presents(std::string_view authorization, std::string_view token) {
 
 }  // namespace
 
-absl::StatusOr<Access> Access::Create(const Settings& settings, std::string_view host) {
+absl::StatusOr<Access> Access::Create(const Settings& settings, std::string_view http_host,
+                                      std::string_view grpc_host) {
   Access access;
   access.settings_ = settings;
-  access.on_loopback_ = IsLoopback(host);
+  access.http_on_loopback_ = IsLoopback(http_host);
+  access.both_on_loopback_ = IsLoopback(http_host) && IsLoopback(grpc_host);
   ABSL_ASSIGN_OR_RETURN(access.inference_token_, ReadToken(settings.inference_token_file));
   ABSL_ASSIGN_OR_RETURN(access.admin_token_, ReadToken(settings.admin_token_file));
   return access;
@@ -79,7 +81,7 @@ absl::Status Access::Check(Role role, std::string_view authorization,
     return absl::UnauthenticatedError(
         "this call needs a valid token, as 'Authorization: Bearer TOKEN'");
   if (role == Role::kUser || settings_.open_administration) return absl::OkStatus();
-  const bool is_private = on_loopback_ || arrival.on_unix_socket;
+  const bool is_private = both_on_loopback_ || arrival.on_unix_socket;
   if (is_private && !CameThroughProxy(arrival)) return absl::OkStatus();
   return absl::PermissionDeniedError(
       absl::StrCat("administration is off ",
@@ -93,7 +95,7 @@ absl::Status Access::CheckHost(std::string_view host_header) const {
   const auto names_it = [&](const std::string& allowed) {
     return absl::EqualsIgnoreCase(allowed, host);
   };
-  if (!on_loopback_ || host.empty() || IsLoopback(host) ||
+  if (!http_on_loopback_ || host.empty() || IsLoopback(host) ||
       std::ranges::any_of(settings_.allowed_hosts, names_it))
     return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat(

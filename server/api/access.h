@@ -34,8 +34,9 @@ class Access {
     bool open_administration = false;
     std::vector<std::string> allowed_hosts;
   };
-  // `host` is the address that the daemon listens on.
-  static absl::StatusOr<Access> Create(const Settings& settings, std::string_view host);
+  // The hosts are the addresses that HTTP and gRPC listen on.
+  static absl::StatusOr<Access> Create(const Settings& settings, std::string_view http_host,
+                                       std::string_view grpc_host);
 
   // Takes the value of the Authorization header.
   absl::Status Check(Role role, std::string_view authorization, const Arrival& arrival) const;
@@ -47,7 +48,7 @@ class Access {
 
   Settings settings_;
   std::string inference_token_, admin_token_;
-  bool on_loopback_ = false;
+  bool http_on_loopback_ = false, both_on_loopback_ = false;
 };
 
 }  // namespace quern::api

@@ -199,6 +199,9 @@ std::string Metrics::Text() {
   CustomMetrics::Table custom;
   for (const std::shared_ptr<Model>& model : models_.Models()) {
     AddModel(*model, scrape);
+    scrape.Add("nv_model_load_duration_secs", "Time that loading all its versions took",
+               MetricType::Gauge, LabelsOf(*model),
+               absl::ToDoubleSeconds(models_.LoadTime(model->name())));
     if (const auto* python = dynamic_cast<const PythonModel*>(model.get()))
       python->metrics().AddTo(custom);
   }
@@ -209,10 +212,13 @@ std::string Metrics::Text() {
                  metric.read(models_.engine().selector(*device)));
     }
   }
-  {
+  if (hardware_.cpu) {
     const absl::MutexLock lock(mutex_);
     const MachineLoad now = ReadMachineLoad();
     AddMachine(std::exchange(last_load_, now), now, scrape);
+  }
+  if (hardware_.gpu) {
+    const absl::MutexLock lock(mutex_);
     for (const Device* device : models_.engine().devices()) {
       const auto* gpu = dynamic_cast<const Accelerator*>(device);
       if (const std::optional<GpuLoad> load = gpu ? ReadGpuLoad(gpu->uuid()) : std::nullopt)

@@ -31,6 +31,7 @@ std::map<std::string, std::string> PropertiesOf(const Model& model) {
 
 std::string_view PlatformOf(const inference::ModelConfig& config) {
   if (!config.platform().empty()) return config.platform();
+  if (config.backend() == "onnxruntime") return "onnxruntime_onnx";
   return config.backend() == "python" ? "python" : kPlatform;
 }
 
@@ -134,7 +135,7 @@ absl::StatusOr<inference::ModelConfig> Config(const ModelRegistry& models, std::
                                               std::string_view version) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(name, version));
   inference::ModelConfig config = model->config();
-  if (config.platform().empty() && config.backend() != "python") config.set_platform(kPlatform);
+  if (config.backend() != "python") config.set_platform(std::string(PlatformOf(config)));
   if (config.backend().empty() && !config.has_ensemble_scheduling()) config.set_backend(kPlatform);
   // Clients such as perf_analyzer learn from this that they must send sequences.
   if (model->sequences() != nullptr && !config.has_sequence_batching() &&
@@ -186,10 +187,15 @@ inference::RepositoryIndexResponse Index(const ModelRegistry& models, bool only_
 }
 
 absl::Status Unload(ModelRegistry& models, const inference::RepositoryModelUnloadRequest& request) {
-  const auto dependents = request.parameters().find("unload_dependents");
-  return dependents != request.parameters().end() && dependents->second.bool_param()
-             ? models.UnloadWithDependents(request.model_name())
-             : models.Unload(request.model_name());
+  const auto asks = [&](const char* parameter) {
+    const auto found = request.parameters().find(parameter);
+    return found != request.parameters().end() && found->second.bool_param();
+  };
+  const absl::Status status = asks("unload_dependents")
+                                  ? models.UnloadWithDependents(request.model_name())
+                                  : models.Unload(request.model_name());
+  // Triton's clients unload to make sure that a model is gone, whether or not it was ever there.
+  return absl::IsNotFound(status) && !asks("quern.must_exist") ? absl::OkStatus() : status;
 }
 
 absl::Status Load(ModelRegistry& models, inference::RepositoryModelLoadRequest request,

@@ -100,8 +100,14 @@ ModelRegistry::~ModelRegistry() {
 absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engine,
                                                                    const Settings& settings) {
   std::unique_ptr<ModelRegistry> self(new ModelRegistry(engine, settings));
-  ABSL_ASSIGN_OR_RETURN(std::set<std::string> names, self->RepositoryNames(),
+  ABSL_ASSIGN_OR_RETURN(std::set<std::string> names, self->repositories_.Names(),
                         _.SetPrepend() << "--model-repository: ");
+  if (const ModelControl& control = settings.control; !control.loads_all_at_start()) {
+    names = {control.first_models.begin(), control.first_models.end()};
+    for (const std::string& name : names) {
+      ABSL_RETURN_IF_ERROR(CheckName(name)).SetPrepend() << "--load-model: ";
+    }
+  }
   if (!engine.data_folder().empty()) {
     ABSL_ASSIGN_OR_RETURN(self->store_, ModelStore::Open(engine.data_folder()),
                           _.SetPrepend() << "--data-dir: ");
@@ -115,20 +121,6 @@ absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engin
     if (!fit.ok()) LogWarning(absl::StrCat("skipping a model: ", fit.message()));
   }
   return self;
-}
-
-absl::StatusOr<std::set<std::string>> ModelRegistry::RepositoryNames() const {
-  if (settings_.repository.empty()) return std::set<std::string>();
-  ABSL_ASSIGN_OR_RETURN(std::set<std::string> names,
-                        ListFolder(settings_.repository, std::filesystem::file_type::directory));
-  std::erase_if(names, IsClutter);
-  return names;
-}
-
-bool ModelRegistry::InRepository(const std::string& name) const {
-  std::error_code absent;
-  return !settings_.repository.empty() && !IsClutter(name) &&
-         std::filesystem::is_directory(settings_.repository / name, absent);
 }
 
 std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
@@ -189,21 +181,29 @@ void ModelRegistry::TryToTakeOver(const std::string& name, const Observer& obser
   }
   if (change.state() != ModelState::kFailed) return;
   if (!store_->Own().ok()) return TakeOverLater(name);
-  if (IsStored(name) || InRepository(name)) return LoadFromDisk(change, observer).IgnoreError();
+  if (IsStored(name) || repositories_.Has(name))
+    return LoadFromDisk(change, observer).IgnoreError();
   // It was an upload, which the last owner has unloaded.
   change.Remove();
   ReportChange();
+}
+
+std::shared_ptr<VariableStore> ModelRegistry::VariablesOf(const std::string& name) {
+  if (const auto replaced = FindGraph(name); replaced.ok()) return (*replaced)->state().store();
+  if (const absl::MutexLock lock(withdrawn_mutex_); withdrawn_.contains(name)) {
+    if (std::shared_ptr<VariableStore> in_use = withdrawn_[name].lock()) return in_use;
+    withdrawn_.erase(name);
+  }
+  VariableStore::Opener open;
+  if (store_) open = [this, name] { return OpenState(name); };
+  return std::make_shared<VariableStore>(name, open);
 }
 
 absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
                                                    const absl::StatusOr<ModelSource>& source,
                                                    const Observer& observer) {
   ABSL_RETURN_IF_ERROR(source.status());
-  VariableStore::Opener open;
-  if (store_) open = [this, name] { return OpenState(name); };
-  const absl::StatusOr<std::shared_ptr<GraphModel>> replaced = FindGraph(name);
-  const std::shared_ptr<VariableStore> state =
-      replaced.ok() ? (*replaced)->state().store() : std::make_shared<VariableStore>(name, open);
+  const std::shared_ptr<VariableStore> state = VariablesOf(name);
   const auto require = [&](const std::string& step) { return LoadStep(name, step, observer); };
   return ModelLoader{host_, settings_.graph_limits, settings_.python, state, require, observer}
       .Load(name, *source);
@@ -212,7 +212,7 @@ absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
 absl::Status ModelRegistry::LoadStep(const std::string& ensemble, const std::string& step,
                                      const Observer& observer) {
   ABSL_RETURN_IF_ERROR(CheckName(step));
-  if (Find(step).ok() || (!IsStored(step) && !InRepository(step))) return absl::OkStatus();
+  if (Find(step).ok() || (!IsStored(step) && !repositories_.Has(step))) return absl::OkStatus();
   {
     // Each load holds its name while it waits, so a cycle would wait for ever.
     const absl::MutexLock lock(steps_mutex_);
@@ -247,9 +247,15 @@ absl::StatusOr<ModelVersions> ModelRegistry::BuildAndStore(const std::string& na
 absl::Status ModelRegistry::Load(Change& change, Origin origin,
                                  absl::FunctionRef<absl::StatusOr<ModelVersions>()> build) {
   const absl::Time start = absl::Now();
+  ModelTable::History history = change.history();
+  // Before the files are read, so that a change during the load is seen afterwards.
+  const std::string stamp = origin == Origin::kDisk ? repositories_.Stamp(change.name()) : "";
+  if (origin == Origin::kDisk) history.tried_stamp = stamp;
+  change.Record(history);
   absl::Status status = [&]() -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(ModelVersions versions, build());
     ABSL_RETURN_IF_ERROR(HandOverState(versions));
+    change.Record({history.tried_stamp, stamp, absl::Now() - start});
     change.Serve(std::move(versions));
     const absl::MutexLock lock(steps_mutex_);
     loaded_as_steps_.erase(change.name());
@@ -283,10 +289,7 @@ void ModelRegistry::ReportChange() const {
 absl::Status ModelRegistry::LoadFromDisk(Change& change, const Observer& observer) {
   const std::string& name = change.name();
   return Load(change, Origin::kDisk, [&] {
-    return Build(
-        name,
-        IsStored(name) ? store_->Read(name) : ModelSource::FromFolder(settings_.repository / name),
-        observer);
+    return Build(name, IsStored(name) ? store_->Read(name) : repositories_.Read(name), observer);
   });
 }
 
@@ -304,6 +307,64 @@ void ModelRegistry::LoadAll(const Observer& observer) {
   started_ = !observer.cancelled();
 }
 
+void ModelRegistry::Rescan(const Observer& observer) {
+  absl::StatusOr<std::set<std::string>> names = repositories_.Names();
+  // A volume that is away for a while should not take its models with it.
+  if (!names.ok()) return LogWarning(absl::StrCat("polling: ", names.status().message()));
+  for (const auto& [name, row] : table_.rows()) names->insert(name);
+  std::vector<std::string> failed_before;
+  bool has_loaded = false;
+  for (const std::string& name : *names) {
+    if (observer.cancelled()) return;
+    if (!CheckName(name).ok() || IsStored(name)) continue;
+    Change change(table_, name, Change::Kind::kQuiet);
+    if (!repositories_.Has(name)) {
+      Withdraw(change);
+    } else if (repositories_.Stamp(name) != change.history().tried_stamp) {
+      has_loaded |= LoadFromDisk(change, observer).ok();
+    } else if (change.state() == ModelState::kFailed) {
+      failed_before.push_back(name);
+    }
+  }
+  if (!has_loaded) return;
+  // An ensemble may have lacked only a step.
+  for (const std::string& name : failed_before) {
+    Change change(table_, name, Change::Kind::kQuiet);
+    if (change.state() == ModelState::kFailed) LoadFromDisk(change, observer).IgnoreError();
+  }
+}
+
+void ModelRegistry::Withdraw(Change& change) {
+  if (change.state() == ModelState::kAbsent) return;
+  if (const auto graph = FindGraph(change.name()); graph.ok()) {
+    const std::shared_ptr<VariableStore> variables = (*graph)->state().store();
+    if (const absl::Status synced = variables->Sync(); !synced.ok()) LogError(synced.message());
+    const absl::MutexLock lock(withdrawn_mutex_);
+    std::erase_if(withdrawn_, [](const auto& entry) { return entry.second.expired(); });
+    withdrawn_[change.name()] = variables;
+  }
+  Retire(change.name(), change.Remove());
+}
+
+void ModelRegistry::Retire(const std::string& name, ModelVersions versions) {
+  for (const auto& [number, model] : versions) {
+    if (const GraphModel* graph = AsGraph(model)) graph->program().UnsaveWeights();
+  }
+  versions.clear();
+  engine().ReleaseArenas();
+  ReturnFreedMemory();
+  LogInfo(absl::StrCat("unloaded model '", name, "'"));
+  ReportChange();
+}
+
+absl::Status ModelRegistry::CheckClientsChange(const std::string& name) const {
+  if (settings_.control.admits_clients()) return CheckName(name);
+  return absl::UnavailableError(
+      absl::StrCat("--model-control-mode is ",
+                   settings_.control.mode == ModelControl::Mode::kPoll ? "poll" : "none",
+                   ", so clients cannot load or unload models"));
+}
+
 bool ModelRegistry::IsAwaited(std::string_view name) const {
   return !started_ && table_.StateOf(name) == ModelState::kAwaited;
 }
@@ -314,7 +375,7 @@ void ModelRegistry::Await(std::string_view name, absl::FunctionRef<bool()> gives
 
 absl::Status ModelRegistry::Upload(const std::string& name, ModelSource source,
                                    const Observer& observer) {
-  ABSL_RETURN_IF_ERROR(CheckName(name));
+  ABSL_RETURN_IF_ERROR(CheckClientsChange(name));
   Change change(table_, name, Change::Kind::kAnnouncedLoad);
   return Load(change, Origin::kClient,
               [&] { return BuildAndStore(name, std::move(source), observer); });
@@ -322,24 +383,30 @@ absl::Status ModelRegistry::Upload(const std::string& name, ModelSource source,
 
 absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::string> config_json,
                                    const Observer& observer) {
-  ABSL_RETURN_IF_ERROR(CheckName(name));
+  ABSL_RETURN_IF_ERROR(CheckClientsChange(name));
   Change change(table_, name, Change::Kind::kAnnouncedLoad);
-  const bool listed = InRepository(name), loaded = change.state() == ModelState::kServing;
+  const bool listed = repositories_.Has(name), loaded = change.state() == ModelState::kServing;
   // With nothing new to load, a model that is ready is all that was asked for.
   if (!listed && loaded && !config_json) return absl::OkStatus();
   if (!listed && !IsStored(name)) {
     if (loaded)
       return InvalidArgument("model '", name, "' is not on disk, so send its files again");
-    return absl::NotFoundError(absl::StrCat("no model named '", name, "' is in the repository"));
+    return NotInRepository(name);
+  }
+  // Under Triton's explicit mode, clients ask for a load whenever they need a model.
+  if (settings_.control.mode == ModelControl::Mode::kExplicit && loaded && !config_json &&
+      !IsStored(name) && change.history().served_stamp == repositories_.Stamp(name)) {
+    const absl::MutexLock lock(steps_mutex_);
+    loaded_as_steps_.erase(name);
+    return absl::OkStatus();
   }
   const Origin origin = config_json ? Origin::kClient : Origin::kDisk;
   return Load(change, origin, [&]() -> absl::StatusOr<ModelVersions> {
     if (IsStored(name) && (listed || config_json)) {
       ABSL_RETURN_IF_ERROR(store_->Own());
     }
-    ABSL_ASSIGN_OR_RETURN(
-        ModelSource source,
-        listed ? ModelSource::FromFolder(settings_.repository / name) : store_->Read(name));
+    ABSL_ASSIGN_OR_RETURN(ModelSource source,
+                          listed ? repositories_.Read(name) : store_->Read(name));
     if (!listed && !config_json) return Build(name, source, observer);
     if (config_json) source.config_json = std::move(config_json);
     source.was_accepted = false;
@@ -351,25 +418,17 @@ absl::Status ModelRegistry::Reload(const std::string& name, std::optional<std::s
 }
 
 absl::Status ModelRegistry::Unload(const std::string& name) {
-  ABSL_RETURN_IF_ERROR(CheckName(name));
+  ABSL_RETURN_IF_ERROR(CheckClientsChange(name));
   Change change(table_, name, Change::Kind::kQuiet);
-  if (change.state() != ModelState::kServing && !IsStored(name) && !InRepository(name))
+  if (change.state() == ModelState::kAbsent && !IsStored(name) && !repositories_.Has(name))
     return NotLoaded(name);
   if (store_) {
     ABSL_RETURN_IF_ERROR(store_->Remove(name));
   }
   ModelVersions versions = change.Remove();
-  for (const auto& [number, model] : versions) {
-    const GraphModel* graph = AsGraph(model);
-    if (graph == nullptr) continue;
-    if (number == versions.begin()->first) graph->state().store()->Close();
-    graph->program().UnsaveWeights();
-  }
-  versions.clear();
-  engine().ReleaseArenas();
-  ReturnFreedMemory();
-  LogInfo(absl::StrCat("unloaded model '", name, "'"));
-  ReportChange();
+  if (const GraphModel* graph = versions.empty() ? nullptr : AsGraph(versions.begin()->second))
+    graph->state().store()->Close();
+  Retire(name, std::move(versions));
   return store_ ? RemoveState(name) : absl::OkStatus();
 }
 
@@ -396,7 +455,7 @@ std::vector<std::shared_ptr<Model>> ModelRegistry::Models(std::string_view name)
 
 std::map<std::string, std::string> ModelRegistry::Unavailable() const {
   std::map<std::string, std::string> reasons;
-  for (const std::string& name : RepositoryNames().value_or(std::set<std::string>())) {
+  for (const std::string& name : repositories_.Names().value_or(std::set<std::string>())) {
     if (CheckName(name).ok()) reasons[name] = "unloaded";
   }
   for (const auto& [name, row] : table_.rows()) {

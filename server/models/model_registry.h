@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "server/models/model_control.h"
 #include "server/models/model_table.h"
 #include "server/models/storage/model_store.h"
+#include "server/models/storage/repositories.h"
 
 namespace quern {
 
@@ -17,8 +19,8 @@ namespace quern {
 class ModelRegistry {
  public:
   struct Settings {
-    // May be empty.
-    std::filesystem::path repository;
+    std::vector<std::filesystem::path> repositories;
+    ModelControl control;
     Options default_options;
     GraphLimits graph_limits;
     int64_t max_upload_bytes = int64_t{64} << 30;
@@ -34,6 +36,8 @@ class ModelRegistry {
 
   // Loads what Open found. A model that fails is logged, and listed with the reason.
   void LoadAll(const Observer& observer);
+  // Loads what is new or has changed in the repositories, and ends what has gone from them.
+  void Rescan(const Observer& observer);
   // Whether LoadAll has ended, and the engine can run them.
   bool ready() const { return started_ && engine().ready(); }
 
@@ -72,6 +76,7 @@ class ModelRegistry {
   }
   // In order of name and version. An empty name asks for all.
   std::vector<std::shared_ptr<Model>> Models(std::string_view name = "") const;
+  absl::Duration LoadTime(std::string_view name) const { return table_.HistoryOf(name).load_time; }
   // Those that are known but not loaded, each with the reason, which is empty while it loads.
   std::map<std::string, std::string> Unavailable() const;
   // The models on disk whose last load failed and of which no version serves, each with the reason.
@@ -103,8 +108,13 @@ class ModelRegistry {
                                       const Observer& observer);
   absl::StatusOr<ModelVersions> BuildAndStore(const std::string& name, ModelSource source,
                                               const Observer& observer);
-  absl::StatusOr<std::set<std::string>> RepositoryNames() const;
-  bool InRepository(const std::string& name) const;
+  // Whether a client may load or unload a model of this name.
+  absl::Status CheckClientsChange(const std::string& name) const;
+  // Frees what the versions held, as far as running requests allow.
+  void Retire(const std::string& name, ModelVersions versions);
+  // Unlike an unload, it keeps the variables, since a folder may go just to be replaced.
+  void Withdraw(Change& change);
+  std::shared_ptr<VariableStore> VariablesOf(const std::string& name);
   bool IsStored(const std::string& name) const { return store_ && store_->Has(name); }
 
   // These are only for a daemon with a data folder.
@@ -116,6 +126,7 @@ class ModelRegistry {
   void TryToTakeOver(const std::string& name, const Observer& observer);
 
   const Settings settings_;
+  const Repositories repositories_{settings_.repositories};
   // That of the Python models is for no device.
   std::map<const Device*, Scheduler> schedulers_;
   const Model::Host host_;
@@ -133,6 +144,9 @@ class ModelRegistry {
   std::map<std::string, std::string> awaited_steps_ ABSL_GUARDED_BY(steps_mutex_);
   // Those that nobody has loaded by name.
   std::set<std::string> loaded_as_steps_ ABSL_GUARDED_BY(steps_mutex_);
+  absl::Mutex withdrawn_mutex_;
+  // A withdrawn model's last requests may still be changing these when it returns.
+  std::map<std::string, std::weak_ptr<VariableStore>> withdrawn_ ABSL_GUARDED_BY(withdrawn_mutex_);
   absl::Mutex takeover_mutex_;
   // The models for which `takeovers_` has a job.
   std::set<std::string> taking_over_ ABSL_GUARDED_BY(takeover_mutex_);

@@ -32,7 +32,7 @@ class ModelRegistryTest : public testing::Test {
   }
   void Open() {
     fs::create_directories(folder_);
-    registry_ = ModelRegistry::Open(engine_, {.repository = folder_}).value();
+    registry_ = ModelRegistry::Open(engine_, {.repositories = {folder_}}).value();
   }
   void Start() {
     Open();

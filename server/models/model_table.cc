@@ -27,6 +27,11 @@ ModelTable::Change::~Change() {
   if (row.state == ModelState::kAbsent) table_.rows_.erase(name_);
 }
 
+void ModelTable::Change::Record(History history) {
+  const absl::MutexLock lock(table_.mutex_);
+  table_.rows_.at(name_).history = std::move(history);
+}
+
 ModelVersions ModelTable::Change::Apply(ModelEvent event, ModelVersions versions,
                                         std::string reason) {
   const absl::MutexLock lock(table_.mutex_);
@@ -53,6 +58,11 @@ ModelTable::Rows ModelTable::rows() const {
 ModelState ModelTable::StateOf(std::string_view name) const {
   const absl::ReaderMutexLock lock(mutex_);
   return RowOf(name).state;
+}
+
+ModelTable::History ModelTable::HistoryOf(std::string_view name) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return RowOf(name).history;
 }
 
 absl::StatusOr<std::shared_ptr<Model>> ModelTable::Find(std::string_view name,

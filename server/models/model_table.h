@@ -13,6 +13,14 @@ namespace quern {
 // Where each name stands in its life cycle, with the versions that serve under it. Thread-safe.
 class ModelTable {
  public:
+  struct History {
+    // The stamps of the repository's files when a load last read them, and when they last came to
+    // serve as they were. The second is empty while something else serves.
+    std::string tried_stamp, served_stamp;
+    // Of what serves.
+    absl::Duration load_time;
+  };
+
   // The sole right to change one name. Changes wait for each other, so that each hands the model's
   // variables on to the next.
   class Change {
@@ -27,6 +35,9 @@ class ModelTable {
 
     const std::string& name() const { return name_; }
     ModelState state() const { return table_.StateOf(name_); }
+
+    History history() const { return table_.HistoryOf(name_); }
+    void Record(History history);
 
     void Expect() { Apply(ModelEvent::kFoundOnDisk); }
     // These two return the versions that served until now.
@@ -50,6 +61,7 @@ class ModelTable {
     ModelVersions versions;
     // Only while it has failed.
     std::string failure;
+    History history;
     bool is_changing = false;
     bool has_announced_load = false;
 
@@ -60,6 +72,7 @@ class ModelTable {
   // The names that are absent and unchanging have no row.
   Rows rows() const;
   ModelState StateOf(std::string_view name) const;
+  History HistoryOf(std::string_view name) const;
   // An empty version means the highest.
   absl::StatusOr<std::shared_ptr<Model>> Find(std::string_view name,
                                               std::string_view version) const;

@@ -109,7 +109,7 @@ def test_a_bad_flag_gives_one_line(flag, message):
         "max-nesting=deep",
         "max-plans=1e3",
         "log-level=INFO",
-        "log-format=ISO8601",
+        "log-format=xml",
         "memory-limit=lots",
         "drain-time=soon",
         "grpc-max-connection-age=-1",

@@ -19,13 +19,13 @@ api::Core* Start() {
                              .memory_limit_bytes = 32 << 20,
                              .limits = {.tensor_bytes = 256 << 10}});
   ModelRegistry* models =
-      ModelRegistry::Open(*engine, {.repository = Folder("QUERN_MODEL_REPOSITORY"),
+      ModelRegistry::Open(*engine, {.repositories = {Folder("QUERN_MODEL_REPOSITORY")},
                                     .default_options = {{"tuning", "heuristic"}},
                                     .graph_limits = {.nodes = 2000}})
           ->release();
   models->LoadAll({});
   CHECK(models->ready() && models->Unavailable().empty());
-  return new api::Core{*models, *api::Access::Create({}, "127.0.0.1"),
+  return new api::Core{*models, *api::Access::Create({}, "127.0.0.1", "127.0.0.1"),
                        api::SharedMemory(/*enabled=*/false), INT32_MAX};
 }
 

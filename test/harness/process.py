@@ -36,12 +36,10 @@ class DaemonProcess:
         # The CPU, whatever hardware this machine has.
         variables = {**os.environ, **any_ports, "QUERN_DEVICE": "cpu", **(env or {})}
         self.process = subprocess.Popen(list(map(str, command)), stderr=self._log, env=variables)
-        ports = self.wait_for_log(
-            r"gRPC on (\S+):(\d+), HTTP on \S+:(\d+) and metrics on \S+:(\d+)"
-        )
-        host = ports[1] if ports[1].startswith("127.") else "127.0.0.1"
+        listening = self.wait_for_log(r"gRPC on (.+), HTTP on (.+) and metrics on (.+) with")
         self.address, self.http_address, self.metrics_address = (
-            f"{host}:{port}" for port in ports.groups()[1:]
+            address if address.startswith("127.") else f"127.0.0.1:{address.rpartition(':')[2]}"
+            for address in listening.groups()
         )
         if wait:
             self.wait_for_log("started, ")

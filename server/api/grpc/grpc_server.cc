@@ -72,7 +72,7 @@ GrpcServer::GrpcServer(Core& core)
     : intake_(std::make_unique<Intake>(core.models.engine().cpu().memory())) {}
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& endpoint,
-                                                              const ConnectionAge& age,
+                                                              const Connections& connections,
                                                               Core& core) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<GrpcServer> self(new GrpcServer(core));
@@ -88,14 +88,16 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
   }
   // Otherwise a second daemon would silently take half of the first one's connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  for (const auto& [name, value] : connections.channel_arguments)
+    builder.AddChannelArgument(name, value);
   // For what the intake cannot see, such as a message that arrives very slowly. Past this, gRPC
   // ends calls itself.
   constexpr int64_t kMarginBytes = 256 << 20;
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(
       core.models.engine().cpu().memory().limit_bytes() + kMarginBytes));
   builder.SetMaxReceiveMessageSize(static_cast<int>(core.max_request_bytes));
-  for (const auto& [name, time] : {std::pair(GRPC_ARG_MAX_CONNECTION_AGE_MS, age.limit),
-                                   {GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, age.grace}}) {
+  for (const auto& [name, time] : {std::pair(GRPC_ARG_MAX_CONNECTION_AGE_MS, connections.max_age),
+                                   {GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, connections.grace}}) {
     const int64_t millis = absl::ToInt64Milliseconds(absl::Ceil(time, absl::Milliseconds(1)));
     if (millis > 0) builder.AddChannelArgument(name, static_cast<int>(millis));
   }

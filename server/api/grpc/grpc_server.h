@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -20,13 +21,16 @@ class Intake;
 // Serves inference, Quern's own calls, health and reflection.
 class GrpcServer {
  public:
-  // A client that must connect again looks its servers up again, and so finds new replicas.
-  struct ConnectionAge {
-    // For both, zero means no limit. The grace is how long the calls under way may then go on.
-    absl::Duration limit, grace;
+  struct Connections {
+    // A client that must connect again looks its servers up again, and so finds new replicas. The
+    // grace is how long the calls under way may then go on. For both, zero means no limit.
+    absl::Duration max_age, grace;
+    // By gRPC's names.
+    std::map<std::string, int> channel_arguments;
   };
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Endpoint& endpoint,
-                                                           const ConnectionAge& age, Core& core);
+                                                           const Connections& connections,
+                                                           Core& core);
   ~GrpcServer();
 
   int port() const { return port_; }

@@ -10,18 +10,11 @@ namespace {
 using HealthRequest = grpc::health::v1::HealthCheckRequest;
 using HealthResponse = grpc::health::v1::HealthCheckResponse;
 
-HealthResponse HealthOf(const Core& core, const HealthRequest& request) {
+// As in Triton, any service's name stands for the whole daemon.
+HealthResponse HealthOf(const Core& core) {
   HealthResponse response;
-  response.set_status(!request.service().empty() ? HealthResponse::SERVICE_UNKNOWN
-                      : core.ready()             ? HealthResponse::SERVING
-                                                 : HealthResponse::NOT_SERVING);
+  response.set_status(core.ready() ? HealthResponse::SERVING : HealthResponse::NOT_SERVING);
   return response;
-}
-
-absl::StatusOr<HealthResponse> CheckHealth(GrpcCall& call, const HealthRequest& request) {
-  if (!request.service().empty())
-    return absl::NotFoundError("expected an empty service name, which stands for the whole daemon");
-  return HealthOf(call.core(), request);
 }
 
 // Each has a thread.
@@ -35,7 +28,7 @@ absl::Status WatchHealth(GrpcCall& call, std::atomic<int>& watchers) {
   for (auto told = HealthResponse::UNKNOWN; !call.context().IsCancelled();
        absl::SleepFor(absl::Milliseconds(100))) {
     const bool is_stopping = call.core().stopping.stop_requested();
-    const HealthResponse response = HealthOf(call.core(), request);
+    const HealthResponse response = HealthOf(call.core());
     if (std::exchange(told, response.status()) != response.status()) {
       ABSL_RETURN_IF_ERROR(call.Write(response));
     }
@@ -48,7 +41,9 @@ absl::Status WatchHealth(GrpcCall& call, std::atomic<int>& watchers) {
 
 std::unique_ptr<Service> NewHealthService(Core& core, Intake& intake) {
   auto service = std::make_unique<Service>("grpc.health.v1.Health", core, intake);
-  service->AddUnary<HealthRequest>("Check", Role::kAnyone, CheckHealth);
+  service->AddUnary<HealthRequest>(
+      "Check", Role::kAnyone,
+      [](GrpcCall& call, const HealthRequest&) { return HealthOf(call.core()); });
   service->Add("Watch", Role::kAnyone,
                [watchers = std::make_shared<std::atomic<int>>()](GrpcCall& call) {
                  return WatchHealth(call, *watchers);

@@ -1,13 +1,13 @@
 #include "server/api/http/metrics_server.h"
 
 #include "httplib.h"
-#include "server/api/metrics.h"
 
 namespace quern::api {
 
 absl::StatusOr<std::unique_ptr<Listener>> StartMetricsServer(const Endpoint& endpoint,
-                                                             const ModelRegistry& models) {
-  const auto metrics = std::make_shared<Metrics>(models);
+                                                             const ModelRegistry& models,
+                                                             Metrics::Hardware hardware) {
+  const auto metrics = std::make_shared<Metrics>(models, hardware);
   return Listener::Start(endpoint, "metrics", [&](httplib::Server& server, bool) {
     server.set_payload_max_length(1);
     server.Get("/metrics/?", [metrics](const httplib::Request&, httplib::Response& response) {

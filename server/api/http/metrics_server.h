@@ -1,15 +1,13 @@
 #pragma once
 
 #include "server/api/http/listener.h"
-
-namespace quern {
-class ModelRegistry;
-}
+#include "server/api/metrics.h"
 
 namespace quern::api {
 
 // Serves /metrics for Prometheus, until the listener is destroyed.
 absl::StatusOr<std::unique_ptr<Listener>> StartMetricsServer(const Endpoint& endpoint,
-                                                             const ModelRegistry& models);
+                                                             const ModelRegistry& models,
+                                                             Metrics::Hardware hardware);
 
 }  // namespace quern::api

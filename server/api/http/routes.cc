@@ -41,8 +41,11 @@ Answer Done(const absl::Status& status) {
   return HttpReply();
 }
 
-// The protocol answers a question with its status alone.
-Answer Truth(bool value) { return HttpReply{value ? 200 : 400}; }
+// Triton's clients read the status, and KServe's the body.
+Answer Truth(std::string_view question, bool value) {
+  return HttpReply{value ? 200 : 400,
+                   absl::StrCat("{\"", question, "\":", value ? "true" : "false", "}")};
+}
 
 absl::Status ParseBody(const Call& call, google::protobuf::Message& message) {
   ABSL_RETURN_IF_ERROR(CheckStartsAsObject(call.json()));
@@ -133,8 +136,9 @@ constexpr Route kRoutes[] = {
     {"POST", "/v2/models/MODEL/generate", Role::kUser, RunModel<ServeGenerate>, kAwaitsModel},
     {"POST", "/v2/models/MODEL/generate_stream", Role::kUser, RunModel<ServeGenerateStream>,
      kAwaitsModel},
-    {"GET", "/v2/health/live", Role::kAnyone, [](const Call&) { return Truth(true); }},
-    {"GET", "/v2/health/ready", Role::kAnyone, [](const Call& c) { return Truth(c.core.ready()); }},
+    {"GET", "/v2/health/live", Role::kAnyone, [](const Call&) { return Truth("live", true); }},
+    {"GET", "/v2/health/ready", Role::kAnyone,
+     [](const Call& c) { return Truth("ready", c.core.ready()); }},
     {"GET", "/v2", Role::kUser,
      [](const Call& c) -> Answer { return HttpReply::Json(ServerMetadata(c.core)); }},
     {"GET", "/v2/models/stats", Role::kUser, ShowStatistics},
@@ -143,7 +147,7 @@ constexpr Route kRoutes[] = {
      [](const Call& c) { return AsJson(Metadata(c.core.models, c.name, c.version)); },
      kAwaitsModel},
     {"GET", "/v2/models/MODEL/ready", Role::kUser,
-     [](const Call& c) { return Truth(IsReady(c.core.models, c.name, c.version)); }},
+     [](const Call& c) { return Truth("ready", IsReady(c.core.models, c.name, c.version)); }},
     {"GET", "/v2/models/MODEL/config", Role::kUser,
      [](const Call& c) { return AsJson(Config(c.core.models, c.name, c.version)); }, kAwaitsModel},
     {"POST", "/v2/repository/index", Role::kUser, ListModels},
@@ -155,7 +159,7 @@ constexpr Route kRoutes[] = {
     {"POST", "/v2/systemsharedmemory/region/NAME/unregister", Role::kUser, UnregisterRegion},
     {"POST", "/v2/systemsharedmemory/unregister", Role::kUser, UnregisterRegion},
     {"POST", "/v2/cudasharedmemory/unregister", Role::kUser,
-     [](const Call&) { return Truth(true); }},
+     [](const Call&) { return Done(absl::OkStatus()); }},
     {"GET", "/quern/v1/devices", Role::kUser,
      [](const Call& c) -> Answer { return HttpReply::Json(Devices(c.core.models.engine())); }},
     {"GET", "/quern/v1/models/NAME/plan", Role::kUser,
