@@ -69,7 +69,7 @@ class GpuDaemon(Daemon):
             if not line.startswith("planned"):
                 continue
             _, operator, _, *outcomes = line.split("\t")
-            # Its attention needs tensor cores, and the plugin has kernels for masks and few queries.
+            # Its attention needs tensor cores. Masks and few queries go to our own kernels.
             is_attention = operator == "Attention"
             if is_attention and outcomes[0].startswith(
                 ("refused: takes no mask", "refused: takes too long")
