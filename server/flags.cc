@@ -69,6 +69,21 @@ void AddDuration(CLI::App& app, const std::string& name, absl::Duration& time,
   app.add_option_function<std::string>(name, parse, help)->type_name("DURATION");
 }
 
+void AddLog(CLI::App& app, LogSettings& log) {
+  const auto set_level = [&log](const std::string& level) {
+    log.verbose_level = level == "debug" ? 1 : 0;
+    log.warning = level != "error";
+    log.info = log.warning && level != "warning";
+  };
+  app.add_option_function<std::string>("--log-level", set_level)
+      ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
+      ->default_str("info");
+  app.add_option("--log-format", log.format)
+      ->check(
+          CLI::IsMember(std::vector<std::string>(std::begin(kLogFormats), std::end(kLogFormats))));
+  app.add_option("--log-file", log.file, "Append the log to it, in place of standard error");
+}
+
 void AddListening(CLI::App& app, Flags& flags) {
   app.add_option("--host", "The address to listen on")->type_name("TEXT")->default_val("127.0.0.1");
   for (const auto& [name, endpoint, allowed] :
@@ -223,10 +238,7 @@ Flags Flags::Parse(int argc, char** argv) {
   flags.models.python.script = OwnLibraryFolder() / "python/start_worker.py";
   CLI::App app("The Quern inference daemon.", "quernd");
   app.option_defaults()->always_capture_default();
-  app.add_option("--log-level", flags.log_level)
-      ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
-  app.add_option("--log-format", flags.log_format)
-      ->check(CLI::IsMember({"text", "json", "default", "ISO8601"}));
+  AddLog(app, flags.log);
   for (const auto& [group, add] : {std::pair("Models", &AddModels),
                                    {"Listening", &AddListening},
                                    {"Access", &AddAccess},

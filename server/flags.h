@@ -6,6 +6,7 @@
 #include "server/api/endpoint.h"
 #include "server/api/grpc/grpc_server.h"
 #include "server/api/metrics.h"
+#include "server/engine/system/log.h"
 #include "server/models/model_registry.h"
 
 namespace quern {
@@ -24,7 +25,7 @@ struct Flags {
   bool allow_client_shm = false;
   int64_t max_request_bytes = INT32_MAX;
   absl::Duration drain_time = absl::Seconds(30);
-  std::string log_level = "info", log_format = "text";
+  LogSettings log;
   std::filesystem::path cache_file;
   Engine::Settings engine;
   ModelRegistry::Settings models;

@@ -155,8 +155,8 @@ absl::Status Run(const Flags& flags) {
 
 int main(int argc, char** argv) {
   const quern::Flags flags = quern::Flags::Parse(argc, argv);
-  quern::ConfigureLog(flags.log_level, flags.log_format == "json");
-  const absl::Status status = quern::Run(flags);
+  absl::Status status = quern::StartLog(flags.log);
+  if (status.ok()) status = quern::Run(flags);
   if (!status.ok()) quern::LogError(status.message());
   return status.ok() ? 0 : 1;
 }

@@ -48,7 +48,6 @@ constexpr Lack kLacks[] = {
     {"--grpc-restricted-protocol,--http-restricted-api",
      "Quern restricts calls with --admin-token-file and --inference-token-file"},
     {"--http-max-input-size", "Quern has one limit for gRPC and HTTP, --max-request-size"},
-    {"--log-file", "Quern logs to standard error"},
     {"--metrics-config", "Quern's metrics are fixed, and include histograms of latency"},
     {"--model-config-name", "Quern reads only config.pbtxt"},
     {"--model-load-gpu-limit", "Quern bounds a GPU's memory with --device-memory-limit"},
@@ -97,20 +96,13 @@ void AddRefused(CLI::App& app) {
   }
 }
 
-void AddLogging(CLI::App& app, Flags& flags) {
-  app.add_option_function<std::string>("--log-verbose",
-                                       [&flags](const std::string& level) {
-                                         if (!MeansOff(level)) flags.log_level = "debug";
-                                       })
-      ->check(CLI::Range(0, INT32_MAX) | CLI::IsMember({"true", "false"}, CLI::ignore_case));
-  // Each of Quern's levels includes the graver ones, so turning one off raises the level. Callbacks
-  // run in this order.
-  for (const auto& [name, graver] :
-       {std::pair("--log-info", "warning"), {"--log-warning", "error"}, {"--log-error", "off"}}) {
-    app.add_flag_function(name, [&flags, graver](int64_t truth) {
-      if (truth <= 0) flags.log_level = graver;
-    });
-  }
+void AddLogging(CLI::App& app, LogSettings& log) {
+  app.add_option("--log-verbose", log.verbose_level)
+      ->transform(CLI::Transformer({{"false", "0"}, {"true", "1"}}, CLI::ignore_case))
+      ->check(CLI::Range(0, INT32_MAX));
+  app.add_flag("--log-info", log.info);
+  app.add_flag("--log-warning", log.warning);
+  app.add_flag("--log-error", log.error);
 }
 
 // Unlike --tls-cert, these leave HTTP as it is.
@@ -152,7 +144,7 @@ void AddTritonFlags(CLI::App& app, Flags& flags) {
   app.add_option_function<int>("--exit-timeout-secs",
                                [&flags](int seconds) { flags.drain_time = absl::Seconds(seconds); })
       ->check(CLI::Range(0, INT32_MAX / 1000));
-  AddLogging(app, flags);
+  AddLogging(app, flags.log);
   AddGrpcTls(app, flags);
   AddKeepalive(app, flags);
   AddIgnored(app, flags);

@@ -100,7 +100,7 @@ inference::ServerMetadataResponse ServerMetadata(const Core& core) {
   metadata.set_name(kPlatform);
   metadata.set_version(kVersion);
   for (const char* name :
-       {"binary_tensor_data", "classification", "generate", "model_configuration",
+       {"binary_tensor_data", "classification", "generate", "logging", "model_configuration",
         "model_repository", "model_repository(unload_dependents)", "parameters", "schedule_policy",
         "sequence", "statistics"}) {
     metadata.add_extensions(name);

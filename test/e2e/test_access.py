@@ -19,6 +19,7 @@ OPEN_CALLS = {"ServerLive", "ServerReady"}
 ADMINISTRATION = {
     "RepositoryModelLoad",
     "RepositoryModelUnload",
+    "LogSettings",
     "UploadModel",
     "ProfileOperator",
     "ExportModel",

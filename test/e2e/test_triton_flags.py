@@ -132,9 +132,9 @@ def test_the_log_follows_tritons_flags(models):
         )
         return {json.loads(line)["level"] for line in ended.stderr.splitlines()}
 
-    assert levels("--log-verbose", "1") >= {"info", "warning", "error"}
+    assert levels("--log-verbose", "true") >= {"info", "warning", "error"}
     assert levels("--log-info", "false") == {"warning", "error"}
-    assert levels("--log-warning=0", "--log-info=0") == {"error"}
+    assert levels("--log-warning=0") == {"info", "error"}
 
 
 def test_small_answers_are_tritons(daemon):
@@ -144,6 +144,8 @@ def test_small_answers_are_tritons(daemon):
     assert status == health_pb2.HealthCheckResponse.SERVING
     daemon.client.unload_model("nobody")
     assert rest(daemon, "/v2/repository/models/nobody/unload", {})[0] == 200
+    strictly = {"parameters": {"quern.must_exist": True}}
+    assert rest(daemon, "/v2/repository/models/nobody/unload", strictly)[0] == 404
     assert rest(daemon, "/v2/models/nobody/ready") == (400, {"ready": False})
     daemon.load("backed", scaler(2), config={"backend": "onnxruntime"})
     assert daemon.infer("backed", X)["y"][0, 0] == 2

@@ -34,7 +34,7 @@ const Target& ChosenTarget() {
     const char* name = std::getenv("QUERN_FUZZ_TARGET");
     const Target* found = std::ranges::find(targets, name != nullptr ? name : "", &Target::name);
     CHECK(found != std::end(targets)) << "QUERN_FUZZ_TARGET names no target";
-    ConfigureLog("off", /*as_json=*/false);
+    StartLog(LogSettings::Silent()).IgnoreError();
     return *found;
   }();
   return chosen;

@@ -1,6 +1,7 @@
 #include "server/api/grpc/inference_stream.h"
 #include "server/api/grpc/services.h"
 #include "server/api/inference_messages.h"
+#include "server/api/log_messages.h"
 #include "server/api/model_messages.h"
 
 namespace quern::api {
@@ -40,6 +41,9 @@ void AddServerMethods(Service& service, Core& core) {
                                           absl::StrCat(core.max_request_bytes));
         return ServerMetadata(core);
       });
+  service.AddUnary<pb::LogSettingsRequest>(
+      "LogSettings", Role::kAdministrator,
+      [](GrpcCall&, const auto& request) { return UpdateLog(request); });
 }
 
 template <typename Request, typename Question>

@@ -255,13 +255,32 @@ absl::StatusOr<InferMessage> ParseGenerateRequest(std::string_view json, const P
   return message;
 }
 
+absl::StatusOr<inference::LogSettingsRequest> ParseLogRequest(std::string_view json) {
+  constexpr size_t kMostBytes = 4096;
+  if (json.size() > kMostBytes)
+    return InvalidArgument("expected log settings of at most ", kMostBytes, " bytes");
+  dom::parser parser;
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
+  inference::LogSettingsRequest request;
+  for (const auto [key, given] : body) {
+    // A value of any other kind stays unset, and is refused with what its key expects.
+    auto& value = (*request.mutable_settings())[key];
+    if (bool truth = false; given.get(truth) == simdjson::SUCCESS) value.set_bool_param(truth);
+    if (std::string_view text; given.get(text) == simdjson::SUCCESS) value.set_string_param(text);
+    if (uint64_t number = 0; given.get(number) == simdjson::SUCCESS && number <= UINT32_MAX)
+      value.set_uint32_param(static_cast<uint32_t>(number));
+  }
+  return request;
+}
+
 absl::StatusOr<inference::RepositoryModelUnloadRequest> ParseUnloadRequest(std::string_view json) {
   dom::parser parser;
   ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
   inference::RepositoryModelUnloadRequest request;
-  if (bool dependents = false;
-      body["parameters"]["unload_dependents"].get(dependents) == simdjson::SUCCESS)
-    (*request.mutable_parameters())["unload_dependents"].set_bool_param(dependents);
+  for (const char* name : {"unload_dependents", "quern.must_exist"}) {
+    if (bool truth = false; body["parameters"][name].get(truth) == simdjson::SUCCESS)
+      (*request.mutable_parameters())[name].set_bool_param(truth);
+  }
   return request;
 }
 

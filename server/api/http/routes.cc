@@ -6,9 +6,11 @@
 #include "server/api/http/inference_routes.h"
 #include "server/api/http/json_requests.h"
 #include "server/api/http/json_text.h"
+#include "server/api/log_messages.h"
 #include "server/api/model_messages.h"
 #include "server/api/plan_messages.h"
 #include "server/api/quern_messages.h"
+#include "server/engine/system/text.h"
 
 namespace quern::api {
 namespace {
@@ -81,12 +83,28 @@ Answer LoadModel(const Call& call) {
 }
 
 Answer UnloadModel(const Call& call) {
-  // Its body says nothing else, and clients send all sorts.
+  // Clients send all sorts of bodies, so one that cannot be read asks for nothing.
   inference::RepositoryModelUnloadRequest request =
       ParseUnloadRequest(call.json().substr(0, 4096))
           .value_or(inference::RepositoryModelUnloadRequest());
   request.set_model_name(call.name);
   return Done(Unload(call.core.models, request));
+}
+
+Answer ServeLogSettings(const Call& call) {
+  ABSL_ASSIGN_OR_RETURN(const inference::LogSettingsRequest request,
+                        ParseLogRequest(call.request.method == "GET" ? "{}" : call.json()));
+  ABSL_ASSIGN_OR_RETURN(const inference::LogSettingsResponse response, UpdateLog(request));
+  std::vector<std::string> members;
+  members.reserve(response.settings_size());
+  for (const auto& [key, value] : response.settings()) {
+    const std::string text = value.has_string_param()   ? JsonString(value.string_param())
+                             : value.has_uint32_param() ? absl::StrCat(value.uint32_param())
+                             : value.bool_param()       ? "true"
+                                                        : "false";
+    members.push_back(absl::StrCat(JsonString(key), ":", text));
+  }
+  return HttpReply{.body = absl::StrCat("{", absl::StrJoin(members, ","), "}")};
 }
 
 Answer ListRegions(const Call& call) {
@@ -153,6 +171,8 @@ constexpr Route kRoutes[] = {
     {"POST", "/v2/repository/index", Role::kUser, ListModels},
     {"POST", "/v2/repository/models/NAME/load", Role::kAdministrator, LoadModel},
     {"POST", "/v2/repository/models/NAME/unload", Role::kAdministrator, UnloadModel},
+    {"GET", "/v2/logging", Role::kAdministrator, ServeLogSettings},
+    {"POST", "/v2/logging", Role::kAdministrator, ServeLogSettings},
     {"GET", "/v2/systemsharedmemory/status", Role::kUser, ListRegions},
     {"GET", "/v2/systemsharedmemory/region/NAME/status", Role::kUser, ListRegions},
     {"POST", "/v2/systemsharedmemory/region/NAME/register", Role::kUser, RegisterRegion},

@@ -1,26 +1,40 @@
 #include "server/engine/system/log.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "server/engine/system/text.h"
+#include "spdlog/sinks/basic_file_sink.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
 
 namespace quern {
 namespace {
 
-bool writes_json = false;
+struct LogState {
+  bool Writes(spdlog::level::level_enum level) const {
+    return level == spdlog::level::debug  ? settings.verbose_level > 0
+           : level == spdlog::level::info ? settings.info
+           : level == spdlog::level::warn ? settings.warning
+                                          : settings.error;
+  }
 
-spdlog::logger& Logger() {
+  // Not Abseil's, which may log.
+  std::mutex mutex;
+  LogSettings settings;
+  spdlog::logger logger{"quernd", std::make_shared<spdlog::sinks::stderr_color_sink_mt>()};
+};
+
+LogState& TheLog() {
   // It is never freed, since libraries may log while the process exits.
-  static auto* const logger =
-      new spdlog::logger("quernd", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-  return *logger;
+  static auto* const state = new LogState;
+  return *state;
 }
 
 // The length of the character at the start if terminals or viewers act on it, or else 0.
@@ -44,8 +58,10 @@ std::string AsOneLine(std::string_view message) {
 }
 
 void Log(spdlog::level::level_enum level, std::string_view message) {
-  if (writes_json) return Logger().log(level, JsonString(message));
-  Logger().log(level, AsOneLine(message));
+  LogState& log = TheLog();
+  const std::scoped_lock lock(log.mutex);
+  if (log.Writes(level))
+    log.logger.log(level, log.settings.format == "json" ? JsonString(message) : AsOneLine(message));
 }
 
 class LibrarySink : public absl::LogSink {
@@ -57,15 +73,38 @@ class LibrarySink : public absl::LogSink {
 
 }  // namespace
 
-void ConfigureLog(const std::string& level, bool as_json) {
+absl::Status StartLog(const LogSettings& settings) {
   static auto* const sink = new LibrarySink;
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
   absl::AddLogSink(sink);
-  writes_json = as_json;
-  Logger().set_pattern(as_json ? R"({"time":"%Y-%m-%dT%H:%M:%S.%e%z","level":"%l","message":%v})"
-                               : "%Y-%m-%dT%H:%M:%S.%e %^%l%$ %v");
-  Logger().set_level(spdlog::level::from_str(level));
+  LogState& log = TheLog();
+  log.logger.set_level(spdlog::level::debug);
+  log.logger.flush_on(spdlog::level::debug);
+  absl::Status status;
+  try {
+    if (!settings.file.empty())
+      log.logger.sinks() = {std::make_shared<spdlog::sinks::basic_file_sink_mt>(settings.file)};
+    log.settings.file = settings.file;
+  } catch (const spdlog::spdlog_ex& error) {
+    status = absl::FailedPreconditionError(absl::StrCat("--log-file: ", error.what()));
+  }
+  ChangeLogSettings(settings);
+  return status;
+}
+
+LogSettings CurrentLogSettings() {
+  const std::scoped_lock lock(TheLog().mutex);
+  return TheLog().settings;
+}
+
+void ChangeLogSettings(const LogSettings& settings) {
+  LogState& log = TheLog();
+  const std::scoped_lock lock(log.mutex);
+  log.settings.file = std::exchange(log.settings, settings).file;
+  log.logger.set_pattern(settings.format == "json"
+                             ? R"({"time":"%Y-%m-%dT%H:%M:%S.%e%z","level":"%l","message":%v})"
+                             : "%Y-%m-%dT%H:%M:%S.%e %^%l%$ %v");
 }
 
 void LogDebug(std::string_view message) { Log(spdlog::level::debug, message); }

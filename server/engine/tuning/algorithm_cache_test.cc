@@ -41,7 +41,7 @@ TEST_F(AlgorithmCacheTest, KeepsEnvironmentsApartInOneFile) {
 }
 
 TEST_F(AlgorithmCacheTest, NoDamageYieldsARecord) {
-  ConfigureLog("off", /*as_json=*/false);
+  StartLog(LogSettings::Silent()).IgnoreError();
   Save("p");
   const std::string sound = ReadFile(file).value();
   for (size_t i = 0; i < sound.size(); ++i) {
