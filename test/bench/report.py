@@ -127,8 +127,9 @@ def publish_field(rows: Sequence[Result]) -> None:
         ([*cells(r)[:8], f"{r.share_in_reference_kernels:.1%}", cells(r)[-1]] for r in rows),
     )
     _replace(ROOT / "docs/benchmarks.md", "the field", full + mean)
-    brief = _table(HEADINGS[:7], (cells(result)[:7] for result in rows))
-    _replace(ROOT / "README.md", "published models", brief + mean)
+    link = "[models as people download them](docs/benchmarks.md#models-as-people-have-them)"
+    brief = f"On {len(rows)} {link}, the geometric mean is **{_mean(rows)}**.\n"
+    _replace(ROOT / "README.md", "published models", brief)
 
 
 def publish(results: Sequence[Result]) -> None:
