@@ -130,16 +130,17 @@ absl::StatusOr<bool> FoldBatchNormalization(Graph& graph, const PassContext& con
       convolutions[node.output()] = nodes.size();
     }
     const std::optional<Affine> affine = ToAffine(graph, node);
-    const std::optional<size_t> source = affine ? convolutions[node.inputs[0]] : std::nullopt;
+    const bool folds = affine && convolutions[node.inputs[0]];
+    Node* const source = folds ? &nodes[*convolutions[node.inputs[0]]] : nullptr;
     if (affine) allowance -= 3 * graph.values[node.inputs[1]].type.bytes();
-    if (source) allowance -= graph.values[nodes[*source].inputs[1]].type.bytes();
+    if (folds) allowance -= graph.values[source->inputs[1]].type.bytes();
     if (!affine || allowance < 0) {
       nodes.push_back(node);
       continue;
     }
     changed = true;
-    if (source) {
-      Node& convolution = nodes[*source];
+    if (folds) {
+      Node& convolution = *source;
       if (const Affine whole = OfSums(graph, convolution, *affine); whole.MayMergeMean()) {
         const ValueId original = convolution.inputs[1];
         FoldIntoConvolution(graph, convolution, whole, context);

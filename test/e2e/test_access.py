@@ -88,7 +88,7 @@ def test_tokens_are_enforced_alike_on_every_call(tmp_path):
         )
         assert (denied_calls(daemon, "admin-secret")[1], http_statuses(daemon, "admin-secret")) == (
             set(),
-            [200, 200, 404],
+            [200, 200, 200],
         )
         assert (
             "administration token"
@@ -116,9 +116,9 @@ def test_beyond_loopback_administration_has_to_be_opened(tmp_path):
             [200, 200, 403],
         )
         with refused("NOT_FOUND"):
-            triton.InferenceServerClient(f"unix:{tmp_path}/grpc").unload_model("m")
+            triton.InferenceServerClient(f"unix:{tmp_path}/grpc").load_model("m")
     with Daemon("--host=0.0.0.0", "--open-administration") as daemon:
-        assert http_statuses(daemon, None) == [200, 200, 404]
+        assert http_statuses(daemon, None) == [200, 200, 200]
 
 
 def test_a_proxy_makes_no_stranger_an_administrator(tmp_path):
@@ -141,7 +141,7 @@ def test_a_proxy_makes_no_stranger_an_administrator(tmp_path):
     for flag in ("--open-administration", f"--admin-token-file={tmp_path}/admin"):
         with Daemon(flag) as daemon:
             assert denied_calls(daemon, "secret", forwarded)[1] == set()
-            assert http_statuses(daemon, "secret", **dict(forwarded)) == [200, 200, 404]
+            assert http_statuses(daemon, "secret", **dict(forwarded)) == [200, 200, 200]
 
 
 def test_a_web_page_cannot_drive_it():

@@ -268,7 +268,7 @@ def test_failures_are_one_line_that_names_the_cause(daemon, tmp_path, vertical_e
         ("infer edges cut.npy", "cut.npy: expected 256 bytes of data, got 56"),
         ("infer edges cut.jpg", "cut.jpg: it is a damaged JPEG"),
         ("infer edges cut.png", "cut.png: it is a damaged PNG"),
-        ("infer edges words.npy", "got dtype '<U1'"),
+        ("infer edges words.npy", "cannot convert BYTES to FP32"),
         ("infer edges three.txt", "no .npy, JPEG or PNG"),
         ("infer edges picture=edge.npy", "the model's are image"),
         ("infer edges edge.npy --labels three.txt", "2 classes, but the label file has 3"),
