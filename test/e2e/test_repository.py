@@ -219,16 +219,20 @@ def test_default_model_filename_may_name_any_file(serving, tmp_path, name):
     assert factor(serving, "m") == 3
 
 
-def test_a_stored_upload_that_is_now_refused_stays_whole_until_it_is_mended(tmp_path):
+def test_a_stored_upload_that_is_refused_stays_whole_until_it_is_mended(tmp_path):
     stored = (Path(__file__).parent / "golden/format1/refused_upload").read_bytes()
     write_files(tmp_path, {"models/m": stored})
-    with Daemon(f"--data-dir={tmp_path}") as daemon:
-        with refused("UNAVAILABLE", "does not support sequence_batching"):
+    with Daemon(f"--data-dir={tmp_path}", "--forbid=REPRODUCIBLE") as daemon:
+        with refused("UNAVAILABLE", "failed to load", "REPRODUCIBLE"):
             factor(daemon, "m")
-        with refused("UNIMPLEMENTED", "sequence_batching"):
+        with pytest.raises(triton.InferenceServerException, match="REPRODUCIBLE"):
             daemon.client.load_model("m")
     assert (tmp_path / "models/m").read_bytes() == stored
     with Daemon(f"--data-dir={tmp_path}") as daemon:
+        # Its configuration has sequence_batching, which 0.1.0 ignored.
+        with refused("INVALID_ARGUMENT", "sequence_id"):
+            factor(daemon, "m")
+        assert daemon.infer("m", X, sequence_id=1, sequence_start=True)["y"][0, 0] == 2
         daemon.client.load_model("m", config="{}")
     with Daemon(f"--data-dir={tmp_path}") as daemon:
         assert factor(daemon, "m") == 2

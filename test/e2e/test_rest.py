@@ -166,7 +166,7 @@ def test_numbers_as_other_languages_write_them(daemon):
         (b'{"id": 1e999}', {}, "'1e999' at byte 7"),
         (b'{"id": [1,]}', {}, "a comma, a colon or a bracket"),
         (b"{}\0\0\x80?", {}, "4 bytes follow its end at byte 2; binary tensors need the header"),
-        (b"\0\0\x80?", {"Inference-Header-Content-Length": "0"}, "of 0 is not supported"),
+        (b"\0\0\x80?", {"Inference-Header-Content-Length": "0"}, "1 elements do not fill"),
         (b'{"id": ' + b"[" * 5000 + b"]" * 5000 + b"}", {}, "nested too deeply"),
         (request(), {"Cookie": "a=" + "b" * 9000}, "the header 'Cookie' is too long"),
         (b" " * (8 << 20), {"Cookie": "a=" + "b" * 9000}, "up to 8192 bytes, got 9008"),
