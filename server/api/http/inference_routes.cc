@@ -107,25 +107,25 @@ class EventSource {
   bool is_over_ = false;
 };
 
+absl::StatusOr<InferReply> InferOnce(Core& core, const HttpRequest& request,
+                                     const ModelInPath& model, InferMessage& message) {
+  InferCall::Manner manner = AddressAsJson(message, model, request.memory, /*takes_many=*/false);
+  return InferCall(core, message, request.memory, request.caller, std::move(manner)).Finish();
+}
+
 }  // namespace
 
 absl::StatusOr<HttpReply> ServeInfer(Core& core, const HttpRequest& request,
                                      const ModelInPath& model) {
   ABSL_ASSIGN_OR_RETURN(InferMessage message, ReadInferBody(core, request, model));
-  InferCall::Manner manner = AddressAsJson(message, model, request.memory, /*takes_many=*/false);
-  ABSL_ASSIGN_OR_RETURN(
-      InferReply reply,
-      InferCall(core, message, request.memory, request.caller, std::move(manner)).Finish());
+  ABSL_ASSIGN_OR_RETURN(InferReply reply, InferOnce(core, request, model, message));
   return HttpReply::Inferred(message.fields, std::move(reply));
 }
 
 absl::StatusOr<HttpReply> ServeGenerate(Core& core, const HttpRequest& request,
                                         const ModelInPath& model) {
   ABSL_ASSIGN_OR_RETURN(InferMessage message, ReadGenerateBody(core, request, model));
-  InferCall::Manner manner = AddressAsJson(message, model, request.memory, /*takes_many=*/false);
-  ABSL_ASSIGN_OR_RETURN(
-      InferReply reply,
-      InferCall(core, message, request.memory, request.caller, std::move(manner)).Finish());
+  ABSL_ASSIGN_OR_RETURN(InferReply reply, InferOnce(core, request, model, message));
   return HttpReply::Generated(std::move(reply));
 }
 
