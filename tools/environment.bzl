@@ -29,6 +29,10 @@ _LIBRARIES = {
     "onednn": struct(flags = ["-ldnnl"]),
     "onnx": struct(flags = ["-lonnx", "-lonnx_proto"], defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"]),
     "openssl": struct(flags = ["-lssl", "-lcrypto"]),
+    "opentelemetry": struct(
+        flags = ["-lopentelemetry_" + part for part in ["common", "exporter_otlp_http", "otlp_recordable", "resources", "trace"]],
+        defines = ["OPENTELEMETRY_ABI_VERSION_NO=1", "ENABLE_OTLP_RETRY_PREVIEW"],
+    ),
     "png": struct(packages = ["libpng"]),
     "prometheus": struct(flags = ["-lprometheus-cpp-core"]),
     "protobuf": struct(packages = ["protobuf"]),
@@ -39,7 +43,7 @@ _LIBRARIES = {
     "zlib": struct(flags = ["-lz"]),
 }
 
-_PROGRAMS = ["clang-tidy", "grpc_cpp_plugin", "protoc"]
+_PROGRAMS = ["clang-tidy", "flatc", "grpc_cpp_plugin", "protoc"]
 
 def _link_flags(ctx, prefix, packages):
     if not packages:

@@ -40,7 +40,7 @@ def files_in(root):
     return {file: file.stat().st_size for file in root.rglob("*") if file.is_file()}
 
 
-@pytest.mark.parametrize(("flags", "most_bytes"), [([], 130e6), (["--no-onednn"], 60e6)])
+@pytest.mark.parametrize(("flags", "most_bytes"), [([], 140e6), (["--no-onednn"], 70e6)])
 def test_it_is_small_and_serves(buildah, repository, tmp_path, flags, most_bytes):
     write_files(repository, {"upper/1/model.onnx": UPPER})
     image = [sys.executable, ROOT / "tools/image.py", "--engine=buildah", "--tag=quern:test"]

@@ -6,7 +6,7 @@ dependencies:
   - pkg-config
   - patchelf
   # Libraries
-  - libgrpc=1.83.1
+  - libgrpc=1.82.1
   - libprotobuf=7.35.1
   - libabseil=20260526.0
   - libonnx=1.22.0
@@ -23,6 +23,10 @@ dependencies:
   - libhwloc=2.13.0=default*
   # hwloc links it, and its usual build would add 36 MB of ICU to the image.
   - libxml2-16=2.15.4=hbdfff7e_1
+  - libopentelemetry-cpp=1.27.0
+  # OpenTelemetry links it, and later builds would add ICU as well.
+  - libcurl=8.21.0=hcf29cc6_1
+  - flatbuffers=25.12.19
   - libjpeg-turbo
   - libpng
   - zlib
