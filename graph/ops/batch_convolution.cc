@@ -50,6 +50,8 @@ absl::StatusOr<DataType> QuantizedOutputType(const Inference& node) {
 absl::StatusOr<TensorType> InferBatchConvolution(Inference node) {
   const Dims &input = node.input(0).shape, &filter = node.input(1).shape;
   const bool blocked = !IsFloat(node.input(0).data_type);
+  if (!blocked && node.attributes.Text("rounding") != "TIES_TO_EVEN")
+    return InvalidArgument("rounding applies only to quantized types, got ", node.input(0));
   TensorType output;
   ABSL_ASSIGN_OR_RETURN(output.data_type,
                         blocked ? QuantizedOutputType(node) : CommonFloatType(node));
@@ -95,6 +97,7 @@ void AddBatchConvolution(OperatorRegistry& registry) {
       .max_inputs = 4,
       .attributes = WindowAttributes({{"activation", "IDENTITY", {"IDENTITY", "RELU", "H_SWISH"}},
                                       {"output_scale", Floats{0}},
+                                      RoundingAttribute(),
                                       {"format",
                                        "DEFAULT",
                                        {"DEFAULT", "NCHW", "NHWC", "NCHW4"},

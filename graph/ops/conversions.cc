@@ -17,6 +17,8 @@ absl::StatusOr<TensorType> InferTypeCvt(Inference node) {
   ABSL_ASSIGN_OR_RETURN(
       const DataType type,
       WithQuantization(*DataTypeFromName(node.attributes.Text("to")), node.attributes));
+  if (!type.quantized() && node.attributes.Text("rounding") != "TIES_TO_EVEN")
+    return InvalidArgument("rounding applies only to quantized types, and this gives ", type);
   return TensorType{type, node.input(0).shape};
 }
 
@@ -36,11 +38,18 @@ absl::StatusOr<TensorType> InferBitCast(Inference node) {
 
 }  // namespace
 
+AttributeSchema RoundingAttribute() {
+  return {.name = "rounding",
+          .default_value = "TIES_TO_EVEN",
+          .choices = {"TIES_TO_EVEN", "TIES_AWAY"},
+          .is_later_addition = true};
+}
+
 void AddConversions(OperatorRegistry& registry) {
   const AttributeSchema scale{"scale", Floats{0}}, zero_point{"zero_point", Dims{0}};
   registry.Add({
       .name = "TypeCvt",
-      .attributes = {{"to", "float32", DataTypeNames()}, scale, zero_point},
+      .attributes = {{"to", "float32", DataTypeNames()}, scale, zero_point, RoundingAttribute()},
       .infer = InferTypeCvt,
       .evaluate = EvaluateTypeCvt,
       .preferred_order = PreferredOrder::kShared,

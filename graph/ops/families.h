@@ -43,6 +43,9 @@ absl::StatusOr<Dims> ListedExtents(const Value& list);
 // Rewrites the attribute `axis` to count from the start of input 0, and returns it.
 absl::StatusOr<int64_t> NormalizeAxis(Inference& node);
 
+// How an operator that quantizes rounds ties.
+AttributeSchema RoundingAttribute();
+
 inline Float16Use AlwaysFloat16(const Attributes&) { return Float16Use::kAlways; }
 inline Float16Use Float16IfAnInputIs(const Attributes&) { return Float16Use::kIfAnInputDoes; }
 

@@ -42,6 +42,8 @@ inline Input Bytes(Dims shape, Arrangement arrangement, bool constant, DataType 
   return {std::move(shape), arrangement, constant, type, low, low + 255};
 }
 
+inline std::string AnyRounding(TestCase& t) { return t.Pick({"TIES_TO_EVEN", "TIES_AWAY"}); }
+
 inline DataType AnyQuantized(TestCase& t) {
   const double scale = t.Pick({0.5, 0.02, 0.37});
   return t.OneIn(2) ? *DataType::Quantized(DataType::kInt8, scale, t.Pick({0, 0, -128, 5}))

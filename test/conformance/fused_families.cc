@@ -63,10 +63,11 @@ bool Slide(TestCase& t, std::vector<Input> image, int64_t channels) {
   return true;
 }
 
-Attributes To(DataType type) {
+Attributes QuantizeTo(TestCase& t, DataType type) {
   return {{"to", DataType(type.storage()).ToString()},
           {"scale", Floats{type.scale()}},
-          {"zero_point", Dims{type.zero_point()}}};
+          {"zero_point", Dims{type.zero_point()}},
+          {"rounding", AnyRounding(t)}};
 }
 
 }  // namespace
@@ -122,13 +123,13 @@ bool Requantized(TestCase& t) {
           {{"pads", Dims(4, taps / 2)}});
   }
   t.Add("TypeCvt", {});
-  t.Add("TypeCvt", {}, To(bytes(8)));
+  t.Add("TypeCvt", {}, QuantizeTo(t, bytes(8)));
   if (t.OneIn(2)) {
     t.Add("TypeCvt", {});
     const Input own{.result_of = t.last_operation()};
     t.AddAside("TypeCvt", {Bytes(t.result_shape(), arrangement, false, bytes(2))});
     Apply(t, "ADD", {own});
-    t.Add("TypeCvt", {}, To(bytes(16)));
+    t.Add("TypeCvt", {}, QuantizeTo(t, bytes(16)));
   }
   t.Finish(arrangement);
   return true;

@@ -146,6 +146,11 @@ void Convolve(const Call& call, bool transposed) {
   });
 }
 
+float NearestStep(const Call& call, float units) {
+  return call.attributes.Text("rounding") == "TIES_AWAY" ? std::round(units)
+                                                         : std::nearbyint(units);
+}
+
 int8_t Requantize(const Call& call, const Dims& index, double sum) {
   // Volatile, so that each step is rounded to float32 on its own.
   const float output_scale = call.output.type.scale();
@@ -162,7 +167,7 @@ int8_t Requantize(const Call& call, const Dims& index, double sum) {
     const volatile float x = t * output_scale;
     t = x * std::clamp(x + 3, 0.0F, 6.0F) / 6 / output_scale;
   }
-  return static_cast<int8_t>(std::clamp(std::nearbyint(t), -128.0F, 127.0F));
+  return static_cast<int8_t>(std::clamp(NearestStep(call, t), -128.0F, 127.0F));
 }
 
 void ConvolveEachSample(const Call& call) {
@@ -270,7 +275,8 @@ void TypeCvt(const Call& call) {
     if (to.quantized()) {
       const float low = to.storage() == DataType::kInt8 ? -128 : 0;
       value = std::fmin(
-          std::fmax(std::nearbyint(value / to.scale()) + static_cast<float>(to.zero_point()), low),
+          std::fmax(NearestStep(call, value / to.scale()) + static_cast<float>(to.zero_point()),
+                    low),
           low + 255);
     }
     call.output.values[i] = IsFloat(to) ? Representable(to, value) : value;

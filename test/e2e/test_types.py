@@ -327,3 +327,23 @@ def test_quantized_types(daemon, require):
 
     with refused("INVALID_ARGUMENT", "int8(scale=1)", "uint8(scale=2,zero_point=10)"):
         daemon.load("quantized", graph.model(graph.quern("Elemwise", signed, shifted)))
+
+
+@pytest.mark.parametrize("options", [{}, {"require": "NAIVE"}], ids=["tuned", "naive"])
+@pytest.mark.parametrize("rounding", ["TIES_TO_EVEN", "TIES_AWAY"])
+def test_quantizing_rounds_ties_and_their_neighbours(daemon, rounding, options):
+    halves = np.arange(-300, 301, dtype=np.float32) / 2
+    below, above = (np.nextafter(halves, np.float32(end)) for end in (-np.inf, np.inf))
+    x = np.concatenate([halves, below, above, np.nextafter(below, np.float32(-np.inf))])
+    graph = Builder()
+    attributes = {"to": "uint8", "scale": 1.0, "zero_point": 101, "rounding": rounding}
+    y = graph.quern("TypeCvt", graph.input("x", x.shape), name="y", **attributes)
+    daemon.load("rounded", graph.model(y), **options)
+    exact = x.astype(np.float64)
+    steps = np.round(exact) if rounding == "TIES_TO_EVEN" else np.trunc(exact + np.sign(exact) / 2)
+    assert list(daemon.infer("rounded", {"x": x})["y"]) == list(np.clip(steps + 101, 0, 255))
+
+
+def test_rounding_is_refused_where_nothing_is_quantized(daemon):
+    with refused("INVALID_ARGUMENT", "rounding applies only to quantized types"):
+        run_quern_node(daemon, "TypeCvt", normal(3), to="int32", rounding="TIES_AWAY")

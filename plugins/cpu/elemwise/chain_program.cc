@@ -6,6 +6,7 @@
 
 #include "plugins/cpu/loops/loops.h"
 #include "plugins/sdk/chain.h"
+#include "plugins/sdk/conversion.h"
 
 namespace quern::cpu {
 namespace {
@@ -151,9 +152,7 @@ class ChainProgram::Compiler {
   }
 
   bool Translate(const sdk::Operation& operation) {
-    // The tensors' types already reflect a conversion's attributes.
-    const bool converts = operation.Is("TypeCvt", {"scale", "to", "zero_point"}),
-               selects = operation.Is("Select", {});
+    const bool converts = sdk::IsConversion(operation), selects = operation.Is("Select", {});
     const std::optional<sdk::Chain::Link> formula =
         converts || selects ? std::nullopt : sdk::Chain::Link::Parse(operation);
     if (!converts && !selects && !formula) return false;
@@ -164,6 +163,7 @@ class ChainProgram::Compiler {
     for (uint32_t input : operation.inputs) inputs.push_back(Find(input));
     if (converts) {
       AddConversion(inputs[0], from, to);
+      program_.links_.back().requantization.ties_away = sdk::RoundsTiesAway(operation);
     } else if (selects) {
       Emit(FindArithmeticLoop("SELECT", to.data_type), inputs, to.data_type);
     } else if (!IsCoded(from)) {

@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "plugins/sdk/conversion.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plugins/cpu/elemwise/quantize.cc"
 #include "hwy/foreach_target.h"
@@ -27,7 +29,8 @@ class Quantizer {
         bounds_{std::clamp(r.clamp.low / scale_, -512.0F, 512.0F),
                 std::clamp(r.clamp.high / scale_, -512.0F, 512.0F)},
         flip_(FlipOf(r.result)),
-        zero_point_(static_cast<int16_t>(static_cast<int>(r.result.zero_point) + flip_)) {}
+        zero_point_(static_cast<int16_t>(static_cast<int>(r.result.zero_point) + flip_)),
+        tie_breaker_(static_cast<int32_t>(sdk::TieBreaker(r.ties_away))) {}
 
   // real(access, offset) gives the numbers of a row.
   template <typename Real>
@@ -55,6 +58,7 @@ class Quantizer {
   HWY_INLINE Words Steps(Vector real) const {
     Vector units = Clamped(hn::Div(real, Splat(scale_)), bounds_);
     if (!HWY_ARCH_X86) units = hn::IfThenElse(hn::IsNaN(units), Splat(-512), units);
+    units = hn::Or(units, hn::BitCast(Floats(), hn::Set(WordLanes(), tie_breaker_)));
     return hn::NearestIntInRange(WordLanes(), units);
   }
 
@@ -62,6 +66,7 @@ class Quantizer {
   sdk::Clamp bounds_;
   uint8_t flip_;
   int16_t zero_point_;
+  int32_t tie_breaker_;
 };
 
 class ByteReader {

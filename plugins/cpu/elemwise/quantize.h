@@ -27,6 +27,7 @@ struct Requantization {
   Code left, right, result;
   // Of the formula's value.
   sdk::Clamp clamp;
+  bool ties_away = false;
 };
 
 ElemwiseFunction FindQuantization(Requantization::Formula formula);

@@ -19,14 +19,16 @@ class Codec {
   }
 
   Codec() = default;
-  explicit Codec(const sdk::Tensor& tensor)
+  // Quantizing rounds ties to even unless `ties_away` is set.
+  explicit Codec(const sdk::Tensor& tensor, bool ties_away = false)
       : type_(tensor.data_type),
         bits_(static_cast<int>(8 * sdk::ElementBytes(type_))),
         scale_(tensor.scale),
         zero_point_(tensor.zero_point),
         is_float_(tensor.is_float()),
         is_signed_(type_ == QUERN_INT8 || type_ == QUERN_INT16 || type_ == QUERN_INT32 ||
-                   type_ == QUERN_INT64) {}
+                   type_ == QUERN_INT64),
+        ties_away_(ties_away) {}
 
   // Floats and quantized numbers.
   constexpr bool is_real() const { return is_float_ || scale_ != 0; }
@@ -77,8 +79,8 @@ class Codec {
     if (std::isnan(value)) return scale_ != 0 ? Lowest() : 0;
     if (scale_ == 0) return Saturated(value);
     constexpr float kLargestBelowInt32Limit = 2147483520.0F;
-    return Saturated(
-        fminf(rintf(value / scale_) + static_cast<float>(zero_point_), kLargestBelowInt32Limit));
+    const float units = value / scale_, steps = ties_away_ ? roundf(units) : rintf(units);
+    return Saturated(fminf(steps + static_cast<float>(zero_point_), kLargestBelowInt32Limit));
   }
 
   __device__ Cell Converted(const Codec& from, Cell cell) const {
@@ -97,7 +99,7 @@ class Codec {
   int bits_ = 0;
   float scale_ = 0;
   int32_t zero_point_ = 0;
-  bool is_float_ = false, is_signed_ = false;
+  bool is_float_ = false, is_signed_ = false, ties_away_ = false;
 };
 
 }  // namespace quern::cuda

@@ -1,6 +1,7 @@
 // Converts as the CPU does, bit for bit.
 #include "plugins/cuda/common/codec.cuh"
 #include "plugins/cuda/common/indexing.h"
+#include "plugins/sdk/conversion.h"
 
 namespace quern::cuda {
 namespace {
@@ -20,11 +21,11 @@ struct ConvertElement {
 }  // namespace
 
 void TypeCvt(const Problem& problem, Candidates& candidates) {
-  // The output's type already reflects the attributes.
-  if (problem.Single("TypeCvt", {"scale", "to", "zero_point"}) == nullptr) return;
+  if (!sdk::IsLoneConversion(problem)) return;
   const sdk::Tensor &input = problem.tensors[0], &output = problem.output();
   if (!Codec::Knows(input) || !Codec::Knows(output)) return;
-  const auto run = [from = Codec(input), to = Codec(output),
+  const auto run = [from = Codec(input),
+                    to = Codec(output, sdk::RoundsTiesAway(problem.operations[0])),
                     loop = sdk::StridedLoop::OverOutputAndInputs(problem)](const Call& call) {
     LaunchForEach(call, loop.elements(),
                   ConvertElement{call.tensor(0), call.tensor(1), from, to, Walk<2>(loop)});

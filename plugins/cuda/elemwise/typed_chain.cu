@@ -3,6 +3,7 @@
 #include "plugins/cuda/common/indexing.h"
 #include "plugins/cuda/elemwise/integer_formulas.cuh"
 #include "plugins/sdk/chain.h"
+#include "plugins/sdk/conversion.h"
 
 namespace quern::cuda {
 namespace {
@@ -31,7 +32,7 @@ std::optional<Instruction> InstructionFor(const Problem& problem, const sdk::Ope
     std::ranges::copy(link->parameters, &instruction.parameters[1]);
   } else if (operation.Is("Select", {})) {
     instruction.kind = Instruction::Kind::kSelection;
-  } else if (!operation.Is("TypeCvt", {"scale", "to", "zero_point"})) {
+  } else if (!sdk::IsConversion(operation)) {
     return {};
   }
   std::ranges::copy(operation.inputs, instruction.sources);
@@ -75,8 +76,7 @@ struct InterpretElement {
 }  // namespace
 
 void TypedChain(const Problem& problem, Candidates& candidates) {
-  const auto converts = [](const sdk::Operation& operation) { return operation.name == "TypeCvt"; };
-  if (IsAllFloat(problem) || (problem.operations.size() == 1 && converts(problem.operations[0])) ||
+  if (IsAllFloat(problem) || sdk::IsLoneConversion(problem) ||
       problem.operations.size() > InterpretElement::kMostInstructions ||
       problem.input_count >= InterpretElement::kMostOperands ||
       !std::ranges::all_of(problem.tensors, Codec::Knows)) {
@@ -94,6 +94,10 @@ void TypedChain(const Problem& problem, Candidates& candidates) {
                         static_cast<int>(instructions.size())};
   std::ranges::copy(instructions, body.instructions);
   for (size_t i = 0; i < problem.tensors.size(); ++i) body.codecs[i] = Codec(problem.tensors[i]);
+  for (const sdk::Operation& operation : problem.operations) {
+    const uint32_t target = operation.outputs[0];
+    body.codecs[target] = Codec(problem.tensors[target], sdk::RoundsTiesAway(operation));
+  }
   const auto run = [body, count = loop.elements()](const Call& call) {
     InterpretElement own = body;
     for (int i = 0; i <= own.inputs; ++i) own.tensors[i] = call.tensor(i);
