@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "absl/container/flat_hash_map.h"
 #include "graph/ir/subgraph.h"
 #include "graph/passes/passes.h"
 
@@ -33,13 +34,33 @@ std::vector<int64_t> FindFoldable(const Graph& graph, int64_t all_constant_bytes
   return stored;
 }
 
-// The last foldable results. A view is free, so its source is folded instead.
+// The foldable views that are better left as they are. The others need a copy, as a reshaped
+// transposition does, and every request would make it again.
+std::vector<bool> FindViewsToKeep(const Graph& graph, const std::vector<int64_t>& stored) {
+  std::vector<bool> kept(graph.values.size());
+  absl::flat_hash_map<ValueId, Layout> layouts;
+  for (const Node& node : graph.nodes) {
+    if (stored[node.output()] < 0 || node.op->view == nullptr) continue;
+    const ValueId source = node.inputs[0], result = node.output();
+    const TensorType& type = graph.values[result].type;
+    const auto known = layouts.find(source);
+    std::optional<Layout> layout = node.op->view(
+        {node.attributes, graph.InputsOf(node), type},
+        known != layouts.end() ? known->second : Layout::Dense(graph.values[source].type.shape));
+    kept[result] = layout || type.bytes() > MaxFoldedBytes(stored[result]);
+    if (layout) layouts.emplace(result, *std::move(layout));
+  }
+  return kept;
+}
+
+// The last foldable results. Where that is a view to keep, its source is folded instead.
 std::vector<ValueId> FindResults(const Graph& graph, const std::vector<int64_t>& stored) {
+  const std::vector<bool> kept = FindViewsToKeep(graph, stored);
   std::vector<bool> wanted(graph.values.size());
   for (ValueId output : graph.outputs) wanted[output] = true;
   std::vector<ValueId> results;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (stored[node->output()] < 0 || (wanted[node->output()] && node->op->view != nullptr)) {
+    if (stored[node->output()] < 0 || (wanted[node->output()] && kept[node->output()])) {
       for (ValueId input : node->inputs) wanted[input] = true;
     } else if (wanted[node->output()] && !graph.values[node->output()].constant) {
       results.push_back(node->output());

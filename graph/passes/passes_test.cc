@@ -110,6 +110,18 @@ TEST(FoldConstants, FoldsUpToTheLastView) {
             "t=Transpose y=MatMul");
 }
 
+TEST(FoldConstants, FoldsAViewThatWouldNeedACopy) {
+  EXPECT_EQ(ListNodes(Optimized(R"(
+    input x 20,20
+    const w 4,5,20
+    ints square 20,20
+    t = Transpose w permutation=1,0,2
+    r = Reshape t square
+    y = MatMul x r
+    output y)")),
+            "y=MatMul");
+}
+
 TEST(FoldConstants, DoesNotBlowATinyGraphUp) {
   EXPECT_EQ(
       ListNodes(Optimized(
