@@ -45,8 +45,8 @@ class Client {
   // Whether all its models have loaded and it is not stopping. It needs no token.
   absl::StatusOr<bool> Ready() const;
 
-  // Uploads a .onnx, .quern or .txtpb file, with any external data that it names, and returns when
-  // the model is ready.
+  // Uploads a .onnx, .mge, .quern or .txtpb file, with any external data that it names, and returns
+  // when the model is ready.
   absl::Status Load(const std::string& model, const std::filesystem::path& file,
                     const Options& options = {}, const ProgressCallback& progress = nullptr) const;
   absl::Status Unload(const std::string& model) const;

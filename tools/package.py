@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
 BUILD_ENV = Path(os.environ["QUERN_BUILD_ENV"])
 # Their code is in Quern's own binaries.
-HEADER_ONLY = ["cli11", "cpp-httplib"]
+HEADER_ONLY = ["cli11", "cpp-httplib", "flatbuffers"]
 
 
 def version() -> str:

@@ -137,7 +137,7 @@ class CommandLine {
           if (!shapes_.empty()) options_["shapes"] = shapes_;
           return Load(session, file_, model_, options_);
         });
-    load.add_option("file", file_, "A .onnx, .quern or .txtpb file")->required();
+    load.add_option("file", file_, "A .onnx, .mge, .quern or .txtpb file")->required();
     load.add_option("--name", model_, "By default the file's name without its extension");
     AddShapes(load, shapes_, ";",
               "Shapes to tune at load, such as 'x=8,3,224,224 y=8'; may be repeated");

@@ -12,6 +12,9 @@
 
 namespace quern {
 
+// A property of a graph whose file knows what shapes are usual, in the form of the option `shapes`.
+inline constexpr char kTracedShapesProperty[] = "quern.traced_shapes";
+
 // Part of a file that came with a model.
 struct ExternalRange {
   // Relative to the model's folder, and never above it.

@@ -7,9 +7,9 @@
 
 namespace quern {
 
-enum class GraphFormat { kOnnx, kBinary, kText };
+enum class GraphFormat { kOnnx, kMegEngine, kBinary, kText };
 
-// By its extension: .onnx, .quern or .txtpb.
+// By its extension: .onnx, .mge, .quern or .txtpb.
 absl::StatusOr<GraphFormat> FormatOf(std::string_view file_name);
 
 absl::StatusOr<Graph> ParseGraphFile(std::string_view file_name, std::string_view content,

@@ -137,7 +137,8 @@ absl::StatusOr<std::string> WeightSieve::Sift(GraphFormat format, int64_t file_b
                                               const NextBytes& next) {
   Stream stream(next);
   std::string rest;
-  if (format == GraphFormat::kText) {
+  // These two are no protobuf messages, and stay whole.
+  if (format == GraphFormat::kText || format == GraphFormat::kMegEngine) {
     ABSL_RETURN_IF_ERROR(outlets_.rest(file_bytes));
     ABSL_RETURN_IF_ERROR(stream.Append(file_bytes, rest));
     return rest;

@@ -58,6 +58,7 @@ def desk(tmp_path):
                 ROOT / "docs/examples/running_mean.txtpb"
             ).read_text(),
             "decoder.onnx": DECODER,
+            "network.mge": (ROOT / "test/e2e/golden/mge/mobile.nchw88.v1.mge").read_bytes(),
             "labels.txt": "a\nb\nc\nd\n",
             "user.token": "user",
             "admin.token": "admin",

@@ -24,6 +24,7 @@ const Target& ChosenTarget() {
   static const Target chosen = [] {
     const Target targets[] = {
         {"onnx", OnnxModel, &onnx::ModelProto::default_instance()},
+        {"mge", MgeModel},
         {"graph", NativeGraph, &v1::Graph::default_instance()},
         {"grpc", GrpcRequest, &inference::ModelInferRequest::default_instance()},
         {"rest", RestRequest},

@@ -52,6 +52,7 @@ void LoadAndRun(const std::string& file_name, std::string_view bytes) {
 }  // namespace
 
 void OnnxModel(std::string_view bytes) { LoadAndRun("model.onnx", bytes); }
+void MgeModel(std::string_view bytes) { LoadAndRun("model.mge", bytes); }
 void NativeGraph(std::string_view bytes) { LoadAndRun("model.quern", bytes); }
 
 }  // namespace quern::fuzz

@@ -114,6 +114,11 @@ def onnx_models() -> Iterator[bytes]:
             yield model.SerializeToString()
 
 
+def mge_files() -> Iterator[bytes]:
+    files = sorted((ROOT / "test/e2e/golden/mge").glob("*.mge"))
+    return (file.read_bytes() for file in files if file.stat().st_size <= MAX_BYTES)
+
+
 @cache
 def lowered() -> tuple[list[Any], Any]:
     """Those models as Graph messages, and the class of ProfileOperatorRequest."""
@@ -200,6 +205,7 @@ def rest_requests() -> Iterator[bytes]:
     yield post("repository/models/configured/load", {"parameters": parameters})
     yield post("repository/index", {"ready": True})
     yield post("systemsharedmemory/region/a/register", {"key": "/a", "byte_size": 4})
+    yield post("models/configured/trace/setting", {"trace_level": ["OFF"], "trace_rate": "2"})
     for path in ("", "/stats", "/config"):
         yield f"GET\n/v2/models/configured{path}\n\n\n".encode()
     yield b"GET\n/quern/v1/models/configured/plan\nx=3,4\n\n"
@@ -259,6 +265,7 @@ def client_files() -> list[bytes]:
 
 BY_TARGET: dict[str, Callable[[], Iterable[bytes]]] = {
     "onnx": onnx_models,
+    "mge": mge_files,
     "graph": lambda: (graph.SerializeToString() for graph in lowered()[0]),
     "operators": operator_requests,
     "grpc": grpc_requests,

@@ -5,8 +5,9 @@
 
 namespace quern::fuzz {
 
-// These two load the graph and run it.
+// These three load the graph and run it.
 void OnnxModel(std::string_view bytes);
+void MgeModel(std::string_view bytes);
 void NativeGraph(std::string_view bytes);
 
 // A ModelInferRequest.

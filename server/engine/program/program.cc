@@ -39,6 +39,8 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(Engine& engine, Graph g
     return InvalidArgument("expected fewer than ", engine.limits().plans,
                            " declared shapes (--max-plans), got ", program->declared_.size());
   }
+  if (program->declared_.empty() && engine.limits().plans > 1)
+    program->declared_ = TracedSignatures(program->graph_);
   if (!program->imported_ || !program->IsTooSmallForAccelerator(observer)) return program;
   LogInfo(absl::StrCat(
       program->name_, " stays on the CPU, which is done with it before its tensors could cross to ",

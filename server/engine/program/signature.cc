@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "graph/ir/graph_source.h"
 #include "server/engine/program/axis_names.h"
 
 namespace quern {
@@ -177,6 +178,14 @@ absl::StatusOr<std::vector<Signature>> ParseSignatures(std::string_view text, co
     for (const auto& [input, shape] : request.shapes) signature[input] = shape;
   }
   return signatures;
+}
+
+std::vector<Signature> TracedSignatures(const Graph& graph) {
+  const auto traced = graph.properties.find(kTracedShapesProperty);
+  if (traced == graph.properties.end()) return {};
+  const absl::StatusOr<std::vector<Signature>> parsed = ParseSignatures(traced->second, graph);
+  const bool fits = parsed.ok() && parsed->size() == 1 && CheckSignature(parsed->at(0), graph).ok();
+  return fits ? *parsed : std::vector<Signature>();
 }
 
 }  // namespace quern

@@ -22,5 +22,8 @@ absl::Status CheckSignature(const Signature& signature, const Graph& graph);
 // Reads "x=1,3,8,8 y=1; x=4,3,8,8 y=4". In place of an input, "length=128" sets an axis wherever
 // the graph names it, also within a name such as "past + length". What is left out has its default.
 absl::StatusOr<std::vector<Signature>> ParseSignatures(std::string_view text, const Graph& graph);
+// The one that the graph's file says it was traced with, if it does and if that still fits. A
+// configuration may have fixed other extents.
+std::vector<Signature> TracedSignatures(const Graph& graph);
 
 }  // namespace quern

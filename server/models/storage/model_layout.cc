@@ -119,6 +119,7 @@ absl::StatusOr<std::string> FindGraph(const std::set<std::string>& files,
   for (const std::string& path : {name, name + "/model.onnx"}) {
     if (files.contains(path)) return path;
   }
+  if (configured.empty() && files.contains("model.mge")) return "model.mge";
   if (configured.empty() && files.size() == 1) return *files.begin();
   return InvalidArgument("expected one named ", name, " among its ", files.size(), " files");
 }
