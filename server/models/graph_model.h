@@ -52,4 +52,9 @@ class GraphModel final : public Model {
   std::optional<Scheduler::Line> line_;
 };
 
+// Null for a model of another kind.
+inline GraphModel* AsGraph(const std::shared_ptr<Model>& model) {
+  return dynamic_cast<GraphModel*>(model.get());
+}
+
 }  // namespace quern

@@ -17,19 +17,6 @@
 namespace quern {
 namespace {
 
-// Whatever could be a folder in a model repository.
-absl::Status CheckName(std::string_view name) {
-  constexpr size_t kMaxBytes = 255;
-  const auto unfit = [](char c) { return c == '/' || absl::ascii_iscntrl(c); };
-  if (!name.empty() && name.size() <= kMaxBytes && name != "." && name != ".." &&
-      std::ranges::none_of(name, unfit) && AsUtf8(name) == name) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument("expected a model name of 1 to ", kMaxBytes,
-                         " bytes of UTF-8 with no slash or control character, got '",
-                         absl::Utf8SafeCHexEscape(name), "'");
-}
-
 // Refuses, before reading them, the bytes that would exceed the limit.
 void Limit(ModelSource& source, int64_t limit) {
   source.read = [read = std::move(source.read), file_bytes = source.file_bytes, limit,
@@ -44,11 +31,6 @@ void Limit(ModelSource& source, int64_t limit) {
                                                      ", and --max-upload-size is ",
                                                      FormatBytes(limit)));
   };
-}
-
-// Null for a model of another kind.
-GraphModel* AsGraph(const std::shared_ptr<Model>& model) {
-  return dynamic_cast<GraphModel*>(model.get());
 }
 
 // The last step of a load, since it may drop values that the new graphs do not declare.
@@ -74,6 +56,18 @@ std::set<std::string> StepsOf(std::span<const std::shared_ptr<Model>> models) {
 void ReturnFreedMemory() { malloc_trim(0); }
 
 }  // namespace
+
+absl::Status ModelRegistry::CheckName(std::string_view name) {
+  constexpr size_t kMaxBytes = 255;
+  const auto unfit = [](char c) { return c == '/' || absl::ascii_iscntrl(c); };
+  if (!name.empty() && name.size() <= kMaxBytes && name != "." && name != ".." &&
+      std::ranges::none_of(name, unfit) && AsUtf8(name) == name) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("expected a model name of 1 to ", kMaxBytes,
+                         " bytes of UTF-8 with no slash or control character, got '",
+                         absl::Utf8SafeCHexEscape(name), "'");
+}
 
 ModelRegistry::ModelRegistry(Engine& engine, const Settings& settings)
     : settings_(settings),
@@ -123,35 +117,6 @@ absl::StatusOr<std::unique_ptr<ModelRegistry>> ModelRegistry::Open(Engine& engin
   return self;
 }
 
-std::filesystem::path ModelRegistry::StateFile(std::string_view name) const {
-  // CheckName has made sure that the name is one folder.
-  return engine().data_folder() / "state" / name / "variables";
-}
-
-absl::StatusOr<std::shared_ptr<StateLog>> ModelRegistry::OpenState(const std::string& name) {
-  if (const absl::Status owned = store_->Own(); !owned.ok()) {
-    TakeOverLater(name);
-    return absl::Status(owned.code(), absl::StrCat("it has variables, but ", owned.message()));
-  }
-  return StateLog::Open(StateFile(name), state_syncer_);
-}
-
-absl::Status ModelRegistry::RemoveState(const std::string& name) const {
-  std::error_code absent;
-  // If another daemon owns the folder, the state is that daemon's.
-  if (!std::filesystem::exists(StateFile(name), absent) || !store_->Own().ok())
-    return absl::OkStatus();
-  return StateLog::Remove(StateFile(name));
-}
-
-absl::Status ModelRegistry::SaveStates() const {
-  absl::Status status;
-  for (const std::shared_ptr<Model>& model : Models()) {
-    if (const GraphModel* graph = AsGraph(model)) status.Update(graph->state().store()->Sync());
-  }
-  return status;
-}
-
 void ModelRegistry::DrainSequences(absl::Time deadline) {
   constexpr absl::Duration kPause = absl::Seconds(1);
   host_.sequences->is_closed = true;
@@ -161,42 +126,6 @@ void ModelRegistry::DrainSequences(absl::Time deadline) {
   };
   while (absl::Now() < deadline && std::ranges::any_of(Models(), is_busy))
     absl::SleepFor(absl::Milliseconds(20));
-}
-
-void ModelRegistry::TakeOverLater(const std::string& name) {
-  // A thread that waited for the lock itself could not be stopped.
-  constexpr absl::Duration kBetweenTries = absl::Milliseconds(250);
-  const absl::MutexLock lock(takeover_mutex_);
-  if (!taking_over_.insert(name).second) return;
-  takeovers_.Post(absl::Now() + kBetweenTries, [this, name](const std::stop_token& stop) {
-    TryToTakeOver(name, {.cancelled = [&] { return stop.stop_requested(); }});
-  });
-}
-
-void ModelRegistry::TryToTakeOver(const std::string& name, const Observer& observer) {
-  Change change(table_, name, Change::Kind::kQuiet);
-  {
-    const absl::MutexLock lock(takeover_mutex_);
-    taking_over_.erase(name);
-  }
-  if (change.state() != ModelState::kFailed) return;
-  if (!store_->Own().ok()) return TakeOverLater(name);
-  if (IsStored(name) || repositories_.Has(name))
-    return LoadFromDisk(change, observer).IgnoreError();
-  // It was an upload, which the last owner has unloaded.
-  change.Remove();
-  ReportChange();
-}
-
-std::shared_ptr<VariableStore> ModelRegistry::VariablesOf(const std::string& name) {
-  if (const auto replaced = FindGraph(name); replaced.ok()) return (*replaced)->state().store();
-  if (const absl::MutexLock lock(withdrawn_mutex_); withdrawn_.contains(name)) {
-    if (std::shared_ptr<VariableStore> in_use = withdrawn_[name].lock()) return in_use;
-    withdrawn_.erase(name);
-  }
-  VariableStore::Opener open;
-  if (store_) open = [this, name] { return OpenState(name); };
-  return std::make_shared<VariableStore>(name, open);
 }
 
 absl::StatusOr<ModelVersions> ModelRegistry::Build(const std::string& name,
@@ -305,45 +234,6 @@ void ModelRegistry::LoadAll(const Observer& observer) {
     if (change.state() == ModelState::kAwaited) LoadFromDisk(change, observer).IgnoreError();
   }
   started_ = !observer.cancelled();
-}
-
-void ModelRegistry::Rescan(const Observer& observer) {
-  absl::StatusOr<std::set<std::string>> names = repositories_.Names();
-  // A volume that is away for a while should not take its models with it.
-  if (!names.ok()) return LogWarning(absl::StrCat("polling: ", names.status().message()));
-  for (const auto& [name, row] : table_.rows()) names->insert(name);
-  std::vector<std::string> failed_before;
-  bool has_loaded = false;
-  for (const std::string& name : *names) {
-    if (observer.cancelled()) return;
-    if (!CheckName(name).ok() || IsStored(name)) continue;
-    Change change(table_, name, Change::Kind::kQuiet);
-    if (!repositories_.Has(name)) {
-      Withdraw(change);
-    } else if (repositories_.Stamp(name) != change.history().tried_stamp) {
-      has_loaded |= LoadFromDisk(change, observer).ok();
-    } else if (change.state() == ModelState::kFailed) {
-      failed_before.push_back(name);
-    }
-  }
-  if (!has_loaded) return;
-  // An ensemble may have lacked only a step.
-  for (const std::string& name : failed_before) {
-    Change change(table_, name, Change::Kind::kQuiet);
-    if (change.state() == ModelState::kFailed) LoadFromDisk(change, observer).IgnoreError();
-  }
-}
-
-void ModelRegistry::Withdraw(Change& change) {
-  if (change.state() == ModelState::kAbsent) return;
-  if (const auto graph = FindGraph(change.name()); graph.ok()) {
-    const std::shared_ptr<VariableStore> variables = (*graph)->state().store();
-    if (const absl::Status synced = variables->Sync(); !synced.ok()) LogError(synced.message());
-    const absl::MutexLock lock(withdrawn_mutex_);
-    std::erase_if(withdrawn_, [](const auto& entry) { return entry.second.expired(); });
-    withdrawn_[change.name()] = variables;
-  }
-  Retire(change.name(), change.Remove());
 }
 
 void ModelRegistry::Retire(const std::string& name, ModelVersions versions) {

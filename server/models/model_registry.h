@@ -96,6 +96,8 @@ class ModelRegistry {
   enum class Origin { kDisk, kClient };
 
   ModelRegistry(Engine& engine, const Settings& settings);
+  // It admits whatever could be a folder in a model repository.
+  static absl::Status CheckName(std::string_view name);
   // Publishes what `build` gives, and logs the outcome.
   absl::Status Load(Change& change, Origin origin,
                     absl::FunctionRef<absl::StatusOr<ModelVersions>()> build);
