@@ -84,6 +84,14 @@ void AddLog(CLI::App& app, LogSettings& log) {
   app.add_option("--log-file", log.file, "Append the log to it, in place of standard error");
 }
 
+void AddTracing(CLI::App& app, TraceConfig& tracing) {
+  app.add_option("--trace-config",
+                 "A setting of tracing, such as level=TIMESTAMPS; it may be repeated")
+      ->type_name("[MODE,]KEY=VALUE")
+      ->take_all()
+      ->each([&tracing](const std::string& setting) { Require(tracing.Set(setting)); });
+}
+
 void AddListening(CLI::App& app, Flags& flags) {
   app.add_option("--host", "The address to listen on")->type_name("TEXT")->default_val("127.0.0.1");
   for (const auto& [name, endpoint, allowed] :
@@ -239,6 +247,7 @@ Flags Flags::Parse(int argc, char** argv) {
   CLI::App app("The Quern inference daemon.", "quernd");
   app.option_defaults()->always_capture_default();
   AddLog(app, flags.log);
+  AddTracing(app, flags.tracing);
   for (const auto& [group, add] : {std::pair("Models", &AddModels),
                                    {"Listening", &AddListening},
                                    {"Access", &AddAccess},

@@ -8,6 +8,7 @@
 #include "server/api/metrics.h"
 #include "server/engine/system/log.h"
 #include "server/models/model_registry.h"
+#include "server/tracing/trace_settings.h"
 
 namespace quern {
 
@@ -26,6 +27,7 @@ struct Flags {
   int64_t max_request_bytes = INT32_MAX;
   absl::Duration drain_time = absl::Seconds(30);
   LogSettings log;
+  TraceConfig tracing;
   std::filesystem::path cache_file;
   Engine::Settings engine;
   ModelRegistry::Settings models;

@@ -18,6 +18,8 @@
 #include "server/engine/system/log.h"
 #include "server/engine/system/machine.h"
 #include "server/flags.h"
+#include "server/tracing/opentelemetry/span_exporter.h"
+#include "server/tracing/trace_files.h"
 
 namespace quern {
 namespace {
@@ -60,6 +62,16 @@ void ImportCacheFile(Engine& engine, const std::filesystem::path& file) {
     return LogWarning(absl::StrCat("--import-cache: ", imported.status().message()));
   LogInfo(absl::StrCat("imported ", imported->records(), " algorithm records, of which ",
                        imported->usable_records(), " suit this machine"));
+}
+
+absl::Status StartTracing(const TraceConfig& config, Tracer& tracer) {
+  std::unique_ptr<TraceSink> sink;
+  if (config.uses_opentelemetry) {
+    sink = StartSpanExporter(config.opentelemetry);
+  } else if (!config.file.empty()) {
+    ABSL_ASSIGN_OR_RETURN(sink, OpenTraceFiles(config.file));
+  }
+  return tracer.Start(config, std::move(sink));
 }
 
 // Loads the first models, and then follows the repositories if it should. It stops the daemon
@@ -145,6 +157,7 @@ absl::Status Run(const Flags& flags) {
   if (!flags.cache_file.empty()) ImportCacheFile(engine, flags.cache_file);
   api::Core core{*models, std::move(access), api::SharedMemory(flags.allow_client_shm),
                  flags.max_request_bytes, flags.strict_readiness};
+  ABSL_RETURN_IF_ERROR(StartTracing(flags.tracing, core.tracer)).SetPrepend() << "--trace-config: ";
   absl::Status status = ServeUntilSignalled(flags, core, stop_signals);
   status.Update(models->SaveStates());
   return status;

@@ -54,8 +54,6 @@ constexpr Lack kLacks[] = {
     {"--model-namespacing", "Quern has no model namespaces", true},
     {"--rate-limit,--rate-limit-resource", "Quern has no rate limiter", true},
     {"--reuse-grpc-port,--reuse-http-port", "Quern shares no port with other processes", true},
-    {"--trace-config,--trace-count,--trace-file,--trace-level,--trace-log-frequency,--trace-rate",
-     "Quern does not trace requests", true},
 };
 
 // They are gRPC's own settings, by gRPC's names. All take integers.
@@ -105,6 +103,20 @@ void AddLogging(CLI::App& app, LogSettings& log) {
   app.add_flag("--log-error", log.error);
 }
 
+// Triton had these before --trace-config.
+void AddOlderTracing(CLI::App& app, TraceConfig& tracing) {
+  for (const auto& [name, key] : {std::pair("--trace-level", "level"),
+                                  {"--trace-rate", "rate"},
+                                  {"--trace-count", "count"},
+                                  {"--trace-file", "triton,file"},
+                                  {"--trace-log-frequency", "triton,log-frequency"}}) {
+    app.add_option(name)->take_all()->each([&tracing, key](const std::string& value) {
+      if (const absl::Status set = tracing.Set(absl::StrCat(key, "=", value)); !set.ok())
+        throw CLI::ValidationError(std::string(set.message()));
+    });
+  }
+}
+
 // Unlike --tls-cert, these leave HTTP as it is.
 void AddGrpcTls(CLI::App& app, Flags& flags) {
   CLI::Option* certificate = app.add_option("--grpc-server-cert");
@@ -145,6 +157,7 @@ void AddTritonFlags(CLI::App& app, Flags& flags) {
                                [&flags](int seconds) { flags.drain_time = absl::Seconds(seconds); })
       ->check(CLI::Range(0, INT32_MAX / 1000));
   AddLogging(app, flags.log);
+  AddOlderTracing(app, flags.tracing);
   AddGrpcTls(app, flags);
   AddKeepalive(app, flags);
   AddIgnored(app, flags);

@@ -7,6 +7,7 @@
 #include "server/api/failure_log.h"
 #include "server/api/shared_memory.h"
 #include "server/models/model_registry.h"
+#include "server/tracing/tracer.h"
 
 namespace quern::api {
 
@@ -15,6 +16,8 @@ struct Caller {
   // Any thread may ask, while the call lasts.
   std::function<bool()> has_left;
   absl::Time deadline = absl::InfiniteFuture();
+  // Of a call that may be an inference, while tracing is on.
+  std::shared_ptr<Trace> trace;
 };
 
 // What every transport serves.
@@ -35,6 +38,7 @@ struct Core {
   const int64_t max_request_bytes;
   // Whether a model that failed to load keeps the daemon from being ready.
   const bool strict_readiness = true;
+  Tracer tracer;
   std::stop_source stopping;
   mutable FailureLog failures;
   mutable std::atomic<int64_t> waiting_bytes = 0;

@@ -77,7 +77,8 @@ InferCall::InferCall(Core& core, const InferMessage& message, MemoryBudget& memo
       message_(message.fields),
       raw_(message.raw),
       memory_(memory),
-      manner_(std::move(manner)) {
+      manner_(std::move(manner)),
+      trace_(std::move(caller.trace)) {
   absl::StatusOr<std::shared_ptr<Model>> model =
       core.models.Find(message_.model_name(), message_.model_version());
   if (!model.ok()) {
@@ -142,6 +143,8 @@ absl::StatusOr<InferRequest> InferCall::Decode(Caller caller) {
                           _.SetPrepend() << "output '" << output.name() << "': ");
     request.outputs.emplace_back(output.name());
   }
+  if (trace_ && core_.tracer.Choose(*trace_, ticket_->model().name(), message_.id()))
+    request.terms.trace = trace_.get();
   return request;
 }
 

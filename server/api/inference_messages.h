@@ -72,6 +72,7 @@ class InferCall final : private Receiver {
   const std::span<const std::string_view> raw_;
   MemoryBudget& memory_;
   const Manner manner_;
+  const std::shared_ptr<Trace> trace_;
   // The data of inputs that did not come raw and aligned.
   std::vector<Buffer> copies_;
   std::vector<Delivery> deliveries_;

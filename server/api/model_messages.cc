@@ -102,7 +102,7 @@ inference::ServerMetadataResponse ServerMetadata(const Core& core) {
   for (const char* name :
        {"binary_tensor_data", "classification", "generate", "logging", "model_configuration",
         "model_repository", "model_repository(unload_dependents)", "parameters", "schedule_policy",
-        "sequence", "statistics"}) {
+        "sequence", "statistics", "trace"}) {
     metadata.add_extensions(name);
   }
   if (core.shared_memory.enabled()) metadata.add_extensions("system_shared_memory");

@@ -21,7 +21,7 @@ from bench.jobs import generating, listening, python_step
 from bench.load import under_load
 from bench.operators import time_operators
 from bench.peers import PACKAGES
-from bench.serving import overhead
+from bench.serving import overhead, tracing_overhead
 from bench.sharing import crowd_in_little_memory, short_beside_long, stopping
 from bench.state import keeping_state
 from bench.throughput import many_clients
@@ -53,6 +53,7 @@ def models(arguments: argparse.Namespace) -> None:
 
 def serving(_: argparse.Namespace) -> None:
     overhead()
+    tracing_overhead()
 
 
 def load(_: argparse.Namespace) -> None:

@@ -1,7 +1,9 @@
 """What Quern adds to a bare gRPC call."""
 
+import socket
 import statistics
 import subprocess
+import tempfile
 from contextlib import ExitStack
 from functools import partial
 
@@ -56,3 +58,36 @@ def overhead() -> None:
             engine = engine_seconds(daemon, model) / (ROUNDS * turn)
             times = bare, served, engine, served - engine - bare
             table.row(name, *(f"{each * 1e3:.3f} ms" for each in times), f"{served / bare:.2f}x")
+
+
+def tracing_overhead() -> None:
+    table = Table("Round trips of 16 bytes", "Tracing", "Median", "99th percentile", "It adds")
+    graph = Builder()
+    model = graph.model(graph.node("Identity", graph.input("x", [4])))
+    request = request_bytes("model", {"x": normal(4)})
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        on, url = "level=TIMESTAMPS", f"opentelemetry,url=http://127.0.0.1:{port}"
+        settings = {
+            "Off": [],
+            "One request in 1,000, to a file": [on, f"triton,file={folder}/some"],
+            "Every request, to a file": [on, "rate=1", f"triton,file={folder}/all"],
+            "Every request, to a collector that hangs": [on, "rate=1", "mode=opentelemetry", url],
+        }
+        calls = {}
+        for name, config in settings.items():
+            daemon = stack.enter_context(Daemon(*(f"--trace-config={each}" for each in config)))
+            daemon.load("model", model)
+            calls[name] = partial(stack.enter_context(connected(daemon.address)), request)
+        samples: dict[str, list[float]] = {name: [] for name in calls}
+        for _ in range(ROUNDS):
+            for name, call in calls.items():
+                samples[name].extend(wall_seconds(call) for _ in range(100))
+    for name, own in samples.items():
+        median = statistics.median(own)
+        slow, added = (
+            statistics.quantiles(own, n=100)[-1],
+            median - statistics.median(samples["Off"]),
+        )
+        table.row(name, *(f"{each * 1e3:.3f} ms" for each in (median, slow, added)))

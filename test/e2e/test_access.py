@@ -20,6 +20,7 @@ ADMINISTRATION = {
     "RepositoryModelLoad",
     "RepositoryModelUnload",
     "LogSettings",
+    "TraceSetting",
     "UploadModel",
     "ProfileOperator",
     "ExportModel",

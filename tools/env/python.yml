@@ -11,6 +11,7 @@ dependencies:
       - grpcio-reflection
       - onnx==1.22.0
       - onnxruntime==1.32.0
+      - opentelemetry-proto==1.46.2
       - pillow==13.0.0
       - pytest==9.2.0
       - ruff==0.17.8

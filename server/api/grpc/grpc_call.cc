@@ -22,6 +22,15 @@ Caller CallerOf(const grpc::ServerContextBase& context) {
                                                             : absl::FromChrono(deadline)};
 }
 
+std::shared_ptr<Trace> OpenTrace(const Core& core, const grpc::ServerContextBase& context) {
+  return core.tracer.Open(Trace::Transport::kGrpc, [&](const char* name) {
+    const auto found = context.client_metadata().find(name);
+    return found != context.client_metadata().end()
+               ? std::string(found->second.data(), found->second.size())
+               : "";
+  });
+}
+
 absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& context, Role role) {
   const auto& metadata = context.client_metadata();
   const auto found = metadata.find("authorization");

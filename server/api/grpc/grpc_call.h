@@ -10,6 +10,8 @@ namespace quern::api {
 
 grpc::Status ToGrpc(const absl::Status& status);
 Caller CallerOf(const grpc::ServerContextBase& context);
+// Null while tracing is off.
+std::shared_ptr<Trace> OpenTrace(const Core& core, const grpc::ServerContextBase& context);
 absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& context, Role role);
 
 // One call, on a thread that may block. gRPC receives no message of it until it is read.

@@ -3,6 +3,7 @@
 #include "server/api/inference_messages.h"
 #include "server/api/log_messages.h"
 #include "server/api/model_messages.h"
+#include "server/api/trace_messages.h"
 
 namespace quern::api {
 namespace {
@@ -11,14 +12,19 @@ namespace pb = inference;
 
 // It blocks its thread, on which the request can then run.
 absl::Status Infer(GrpcCall& call) {
+  Caller caller = call.caller();
+  const std::shared_ptr<Trace> trace = caller.trace = OpenTrace(call.core(), call.context());
   grpc::ByteBuffer bytes;
   ABSL_RETURN_IF_ERROR(call.Read(bytes));
+  Trace::Mark(trace.get(), Trace::Moment::kReceiveEnd);
   const InferMessage message = DecodeInferMessage(bytes, call.memory());
   call.AwaitModel(message.fields.model_name());
-  ABSL_ASSIGN_OR_RETURN(
-      InferReply reply,
-      InferCall(call.core(), message, call.memory(), call.caller(), {.may_block = true}).Finish());
+  ABSL_ASSIGN_OR_RETURN(InferReply reply, InferCall(call.core(), message, call.memory(),
+                                                    std::move(caller), {.may_block = true})
+                                              .Finish());
+  Trace::Mark(trace.get(), Trace::Moment::kSendStart);
   call.Reply(Encode(std::move(reply)));
+  Trace::Mark(trace.get(), Trace::Moment::kSendEnd);
   return absl::OkStatus();
 }
 
@@ -44,6 +50,9 @@ void AddServerMethods(Service& service, Core& core) {
   service.AddUnary<pb::LogSettingsRequest>(
       "LogSettings", Role::kAdministrator,
       [](GrpcCall&, const auto& request) { return UpdateLog(request); });
+  service.AddUnary<pb::TraceSettingRequest>(
+      "TraceSetting", Role::kAdministrator,
+      [&](GrpcCall&, const auto& request) { return UpdateTracing(core, request); });
 }
 
 template <typename Request, typename Question>

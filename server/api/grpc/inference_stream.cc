@@ -54,10 +54,15 @@ class InferenceStream final : public StreamReactor {
 
  private:
   struct Item {
-    Item(const Core& core, grpc::ByteBuffer& bytes)
-        : memory(core.NewRequestMemory()), message(DecodeInferMessage(bytes, memory)) {}
+    Item(const Core& core, const grpc::CallbackServerContext& context, grpc::ByteBuffer& bytes)
+        : trace(OpenTrace(core, context)),
+          memory(core.NewRequestMemory()),
+          message(DecodeInferMessage(bytes, memory)) {
+      Trace::Mark(trace.get(), Trace::Moment::kReceiveEnd);
+    }
     const std::string& model() const { return message.fields.model_name(); }
 
+    const std::shared_ptr<Trace> trace;
     MemoryBudget memory;
     InferMessage message;
     std::optional<InferCall> call;
@@ -88,14 +93,15 @@ class InferenceStream final : public StreamReactor {
     if (!refusal.ok()) core_.failures.Record("a gRPC stream", refusal);
     if (!end_ && (!ok || !refusal.ok())) end_ = refusal;
     if (end_) return news_.Ring();
-    Item& item = items_.emplace_back(core_, incoming_);
+    Item& item = items_.emplace_back(core_, context_, incoming_);
     if (!core_.models.IsAwaited(item.model())) Submit(item);
     if (!item.call || item.call->HasAnswer()) news_.Ring();
   }
 
   // Nothing more is read until then, which keeps the requests in order.
   void Submit(Item& item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    item.call.emplace(core_, item.message, item.memory, caller_,
+    item.call.emplace(core_, item.message, item.memory,
+                      Caller{caller_.has_left, caller_.deadline, item.trace},
                       InferCall::Manner{.takes_many = true, .on_news = [this] { news_.Ring(); }});
     reading_ = false;
     ReadIfThereIsRoom();
@@ -163,7 +169,10 @@ class InferenceStream final : public StreamReactor {
     if (!answer.status.ok())
       core_.failures.Record(absl::StrCat("a streamed request for model '", item.model(), "'"),
                             answer.status);
+    Trace* const trace = is_final ? item.trace.get() : nullptr;
+    Trace::Mark(trace, Trace::Moment::kSendStart);
     if (!abandoned_) Send(item.message.fields, std::move(answer));
+    Trace::Mark(trace, Trace::Moment::kSendEnd);
     return is_final;
   }
 

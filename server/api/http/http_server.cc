@@ -53,6 +53,15 @@ absl::Status Admit(const Core& core, const Request& request, bool on_unix_socket
              : absl::OkStatus();
 }
 
+// The library sends a response only after the handler has returned, and then releases it.
+void MarkWhenSent(std::shared_ptr<Trace> trace, Response& response) {
+  auto& release = response.content_provider_resource_releaser_;
+  release = [trace = std::move(trace), earlier = std::move(release)](bool was_sent) {
+    Trace::Mark(trace.get(), Trace::Moment::kSendEnd);
+    if (earlier) earlier(was_sent);
+  };
+}
+
 // Why the library refused a request that no handler has seen. It gives only a status.
 absl::Status LibraryRefusal(const Request& request, int status) {
   if (status >= httplib::InternalServerError_500)
@@ -98,23 +107,30 @@ void HttpServer::AddHandlers(httplib::Server& server, bool on_unix_socket) {
         return Outcome::Unhandled;
       });
   const auto serve = [this, caller_of](const Request& request, std::string_view body,
-                                       MemoryBudget& memory) {
+                                       MemoryBudget& memory, std::shared_ptr<Trace> trace) {
+    Caller caller = caller_of(request);
+    caller.trace = std::move(trace);
     return ServeRoute(core_, {request.method, request.path, body, request.get_param_value("shapes"),
                               request.get_header_value("Inference-Header-Content-Length"),
-                              caller_of(request), memory});
+                              std::move(caller), memory});
   };
   server.Get(".*", [this, serve](const Request& request, Response& response) {
     MemoryBudget memory = core_.NewRequestMemory();
-    Send(serve(request, "", memory), response);
+    Send(serve(request, "", memory, nullptr), response);
   });
   server.Post(".*", [this, serve](const Request& request, Response& response,
                                   const httplib::ContentReader& reader) {
+    const std::shared_ptr<Trace> trace = core_.tracer.Open(
+        Trace::Transport::kHttp, [&](const char* name) { return request.get_header_value(name); });
     MemoryBudget memory = core_.NewRequestMemory();
     RequestBody body(memory, core_.max_request_bytes);
     const absl::Status read = body.Read(request, reader);
-    (*sender_)(read.ok() ? serve(request, body.text(), memory)
-                         : Refuse(core_, request.method, request.path, read),
-               request, response);
+    Trace::Mark(trace.get(), Trace::Moment::kReceiveEnd);
+    HttpReply reply = read.ok() ? serve(request, body.text(), memory, trace)
+                                : Refuse(core_, request.method, request.path, read);
+    Trace::Mark(trace.get(), Trace::Moment::kSendStart);
+    (*sender_)(std::move(reply), request, response);
+    if (trace) MarkWhenSent(trace, response);
   });
   server.set_error_handler(httplib::Server::HandlerWithResponse([this](const Request& request,
                                                                        Response& response) {

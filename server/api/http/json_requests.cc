@@ -44,6 +44,13 @@ absl::StatusOr<dom::object> ParseObject(dom::parser& parser, std::string_view js
   return InvalidArgument("expected a JSON object: ", Explain(error));
 }
 
+// It is small, so no budget counts it.
+absl::StatusOr<dom::object> ParseSettingsObject(dom::parser& parser, std::string_view json) {
+  constexpr size_t kMostBytes = 4096;
+  if (json.size() <= kMostBytes) return ParseObject(parser, json);
+  return InvalidArgument("expected settings of at most ", kMostBytes, " bytes");
+}
+
 // Leaves `value` alone if there is no such member.
 template <typename T>
 absl::Status ReadOptional(dom::object object, std::string_view key, std::optional<T>& value) {
@@ -256,11 +263,8 @@ absl::StatusOr<InferMessage> ParseGenerateRequest(std::string_view json, const P
 }
 
 absl::StatusOr<inference::LogSettingsRequest> ParseLogRequest(std::string_view json) {
-  constexpr size_t kMostBytes = 4096;
-  if (json.size() > kMostBytes)
-    return InvalidArgument("expected log settings of at most ", kMostBytes, " bytes");
   dom::parser parser;
-  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseObject(parser, json));
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseSettingsObject(parser, json));
   inference::LogSettingsRequest request;
   for (const auto [key, given] : body) {
     // A value of any other kind stays unset, and is refused with what its key expects.
@@ -269,6 +273,26 @@ absl::StatusOr<inference::LogSettingsRequest> ParseLogRequest(std::string_view j
     if (std::string_view text; given.get(text) == simdjson::SUCCESS) value.set_string_param(text);
     if (uint64_t number = 0; given.get(number) == simdjson::SUCCESS && number <= UINT32_MAX)
       value.set_uint32_param(static_cast<uint32_t>(number));
+  }
+  return request;
+}
+
+absl::StatusOr<inference::TraceSettingRequest> ParseTraceRequest(std::string_view json) {
+  dom::parser parser;
+  ABSL_ASSIGN_OR_RETURN(const dom::object body, ParseSettingsObject(parser, json));
+  inference::TraceSettingRequest request;
+  for (const auto [key, given] : body) {
+    auto& values = (*request.mutable_settings())[key];
+    // Anything but a string passes as its JSON, which suits a number and names any other mistake.
+    const auto add = [&](dom::element value) {
+      values.add_value(value.is_string() ? std::string(value.get_string().value_unsafe())
+                                         : simdjson::minify(value));
+    };
+    if (dom::array list; given.get(list) == simdjson::SUCCESS) {
+      for (const dom::element value : list) add(value);
+    } else if (!given.is_null()) {
+      add(given);
+    }
   }
   return request;
 }

@@ -17,6 +17,7 @@ absl::StatusOr<InferMessage> ParseRawRequest(std::string_view body, const Ports&
 // One flat object of inputs and parameters, without shapes or types.
 absl::StatusOr<InferMessage> ParseGenerateRequest(std::string_view json, const Ports& ports);
 absl::StatusOr<inference::LogSettingsRequest> ParseLogRequest(std::string_view json);
+absl::StatusOr<inference::TraceSettingRequest> ParseTraceRequest(std::string_view json);
 absl::StatusOr<inference::RepositoryModelUnloadRequest> ParseUnloadRequest(std::string_view json);
 absl::StatusOr<inference::RepositoryModelLoadRequest> ParseLoadRequest(std::string_view json);
 

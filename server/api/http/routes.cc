@@ -6,11 +6,10 @@
 #include "server/api/http/inference_routes.h"
 #include "server/api/http/json_requests.h"
 #include "server/api/http/json_text.h"
-#include "server/api/log_messages.h"
+#include "server/api/http/settings_routes.h"
 #include "server/api/model_messages.h"
 #include "server/api/plan_messages.h"
 #include "server/api/quern_messages.h"
-#include "server/engine/system/text.h"
 
 namespace quern::api {
 namespace {
@@ -91,20 +90,14 @@ Answer UnloadModel(const Call& call) {
   return Done(Unload(call.core.models, request));
 }
 
-Answer ServeLogSettings(const Call& call) {
-  ABSL_ASSIGN_OR_RETURN(const inference::LogSettingsRequest request,
-                        ParseLogRequest(call.request.method == "GET" ? "{}" : call.json()));
-  ABSL_ASSIGN_OR_RETURN(const inference::LogSettingsResponse response, UpdateLog(request));
-  std::vector<std::string> members;
-  members.reserve(response.settings_size());
-  for (const auto& [key, value] : response.settings()) {
-    const std::string text = value.has_string_param()   ? JsonString(value.string_param())
-                             : value.has_uint32_param() ? absl::StrCat(value.uint32_param())
-                             : value.bool_param()       ? "true"
-                                                        : "false";
-    members.push_back(absl::StrCat(JsonString(key), ":", text));
-  }
-  return HttpReply{.body = absl::StrCat("{", absl::StrJoin(members, ","), "}")};
+// A GET only reads.
+std::string_view ChangesIn(const Call& call) {
+  return call.request.method == "GET" ? "{}" : call.json();
+}
+
+Answer LogRoute(const Call& call) { return ServeLogSettings(ChangesIn(call)); }
+Answer TraceRoute(const Call& call) {
+  return ServeTraceSettings(call.core, call.name, ChangesIn(call));
 }
 
 Answer ListRegions(const Call& call) {
@@ -171,8 +164,12 @@ constexpr Route kRoutes[] = {
     {"POST", "/v2/repository/index", Role::kUser, ListModels},
     {"POST", "/v2/repository/models/NAME/load", Role::kAdministrator, LoadModel},
     {"POST", "/v2/repository/models/NAME/unload", Role::kAdministrator, UnloadModel},
-    {"GET", "/v2/logging", Role::kAdministrator, ServeLogSettings},
-    {"POST", "/v2/logging", Role::kAdministrator, ServeLogSettings},
+    {"GET", "/v2/logging", Role::kAdministrator, LogRoute},
+    {"POST", "/v2/logging", Role::kAdministrator, LogRoute},
+    {"GET", "/v2/trace/setting", Role::kAdministrator, TraceRoute},
+    {"POST", "/v2/trace/setting", Role::kAdministrator, TraceRoute},
+    {"GET", "/v2/models/NAME/trace/setting", Role::kAdministrator, TraceRoute},
+    {"POST", "/v2/models/NAME/trace/setting", Role::kAdministrator, TraceRoute},
     {"GET", "/v2/systemsharedmemory/status", Role::kUser, ListRegions},
     {"GET", "/v2/systemsharedmemory/region/NAME/status", Role::kUser, ListRegions},
     {"POST", "/v2/systemsharedmemory/region/NAME/register", Role::kUser, RegisterRegion},

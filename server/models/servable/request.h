@@ -9,6 +9,7 @@ namespace quern {
 
 class Model;
 class Sequences;
+class Trace;
 
 // A reply holds 2 GiB, names and shapes included.
 inline constexpr int64_t kMaxResponseBytes = INT32_MAX - (1 << 20);
@@ -52,6 +53,10 @@ struct RequestTerms {
   std::function<bool()> has_left = [] { return false; };
   // From MemoryBudget::ForRequest. It has counted the inputs.
   MemoryBudget* memory = nullptr;
+  // Null unless the request is traced. A ticket puts the id of its own visit in place of the
+  // parent's, so that an ensemble's steps come under the ensemble.
+  Trace* trace = nullptr;
+  uint64_t visit_id = 0;
   // The outermost ensemble sets these two.
   const PinnedModels* pinned = nullptr;
   UndoLog* undo = nullptr;

@@ -5,6 +5,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "server/models/servable/sequences.h"
+#include "server/tracing/trace.h"
 
 namespace quern {
 
@@ -25,6 +26,7 @@ void Ticket::Submit(absl::StatusOr<InferRequest> request, bool may_block) {
 
 absl::Status Ticket::Check(const InferRequest& request) {
   terms = request.terms;
+  if (terms.trace != nullptr) parent_visit_id_ = std::exchange(terms.visit_id, Trace::NewVisitId());
   std::tie(priority, timeout, deadline, has_left) =
       std::tie(terms.priority, terms.timeout, terms.deadline, terms.has_left);
   const auto sender = terms.trial_instance ? Ports::Sender::kDaemon : Ports::Sender::kClient;
@@ -156,6 +158,7 @@ void Ticket::Release() {
                    : absl::Status(refusal.code(), absl::StrCat("model '", model_->name(),
                                                                "': ", refusal.message()));
   if (!terms.trial_instance) Count(status);
+  if (terms.trace != nullptr) AddToTrace(status);
   LeaveSequence(status);
   receiver_.End(status);
 }
@@ -186,6 +189,24 @@ void Ticket::Count(const absl::Status& status) {
   statistics.total.Add(now - arrival);
   statistics.queueing.Add(start - arrival);
   statistics.times += times;
+}
+
+void Ticket::AddToTrace(const absl::Status& status) const {
+  ModelVisit visit{.id = terms.visit_id,
+                   .parent_id = parent_visit_id_,
+                   .model = model_->name(),
+                   .version = model_->version(),
+                   .arrival = arrival,
+                   .end = absl::Now(),
+                   .status = status};
+  if (status.ok() && !model_->config().has_ensemble_scheduling()) {
+    // A decoupled model delivers while it computes, so the parts can add up to more than the whole.
+    const auto after = [&](absl::Duration time) { return std::min(start + time, visit.end); };
+    const absl::Duration until_outputs = times.preparing + times.computing;
+    visit.run = {start, after(times.preparing), after(until_outputs),
+                 after(until_outputs + times.delivering)};
+  }
+  terms.trace->Add(std::move(visit));
 }
 
 absl::StatusOr<InferResponse> InferAndWait(std::shared_ptr<Model> model, InferRequest request) {

@@ -61,12 +61,14 @@ class Ticket final : public Scheduler::Job {
   absl::Status Deliver(Results given, std::string parameters, bool is_last);
   void LeaveSequence(const absl::Status& status);
   void Count(const absl::Status& status);
+  void AddToTrace(const absl::Status& status) const;
 
   const std::shared_ptr<Model> model_;
   Receiver& receiver_;
   SequenceState::Step step_;
   std::atomic<int> holds_ = 1;
   absl::Status outcome_;
+  uint64_t parent_visit_id_ = 0;
   bool is_pending_ = false;
   // Whether a failure would be the model's, and not the request's or the receiver's.
   bool is_with_model_ = false;
