@@ -144,9 +144,10 @@ absl::StatusOr<std::unique_ptr<TraceSink>> OpenTraceFiles(const std::filesystem:
                               !is_regular_file(std::filesystem::symlink_status(path, absent))) {
     return InvalidArgument("'", path.string(), "' is not an ordinary file");
   }
-  ABSL_ASSIGN_OR_RETURN(const File trial, OpenPartialFile(path));
+  const std::filesystem::path absolute = std::filesystem::absolute(path);
+  ABSL_ASSIGN_OR_RETURN(const File trial, OpenPartialFile(absolute));
   ABSL_RETURN_IF_ERROR(RemoveFile(trial.path()));
-  return std::make_unique<TraceFiles>(path);
+  return std::make_unique<TraceFiles>(absolute);
 }
 
 }  // namespace quern

@@ -1,4 +1,4 @@
-"""Files that MegEngine 1.13.0 dumped, held to its own answers. golden/mge/dump.py gives their form."""
+"""Files that MegEngine 1.13.0 dumped, held to its own answers. See golden/mge/dump.py."""
 
 import pickle
 import random

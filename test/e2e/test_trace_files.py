@@ -107,9 +107,10 @@ def test_the_steps_of_ensembles_name_their_parents(tmp_path):
     assert times["COMPUTE_OUTPUT_START"] - times["COMPUTE_INPUT_END"] >= 50e6
 
 
-def test_rate_count_and_frequency_by_the_older_flags(tmp_path):
+def test_rate_count_and_frequency_by_the_older_flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "t.0").write_text("of an earlier run")
-    flags = f"--trace-file {tmp_path}/t --trace-level MAX --trace-rate 3 --trace-count 5"
+    flags = "--trace-file t --trace-level MAX --trace-rate 3 --trace-count 5"
     with serving(
         tmp_path / "m", *PAIR, flags=[*flags.split(), "--trace-log-frequency=2"]
     ) as daemon:

@@ -155,7 +155,8 @@ absl::Status CheckSignature(const Signature& signature, const Graph& graph) {
       status =
           InvalidArgument("expected shape ", ToString(input.type.shape), ", got ", ToString(shape));
     } else if (!IsStatic(std::span(shape))) {
-      status = InvalidArgument("expected every extent to be given, got ", ToString(shape));
+      status = InvalidArgument("expected every extent to be given, got ", ToString(shape),
+                               "; give them with --shape");
     }
     ABSL_RETURN_IF_ERROR(status).SetPrepend() << "input '" << input.name << "': ";
   }

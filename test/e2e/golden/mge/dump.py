@@ -119,8 +119,8 @@ def warped(x):
 
 
 def dump(name, network, requests, variants):
-    """Each variant has container versions and the options of its dump. The answers come from running
-    the last file, since a dump may spell an operator otherwise than it ran in the trace."""
+    """Each variant has container versions and the options of its dump. The answers come from
+    running the last file, since a dump may compute otherwise than the trace did."""
     inputs = list(map(mge.tensor, requests[0].values()))
     outputs = list(network(*inputs))
     answers = {f"in.{k}.{n}": x for k, request in enumerate(requests) for n, x in request.items()}
