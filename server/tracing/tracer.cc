@@ -48,7 +48,7 @@ absl::StatusOr<TraceSettings> Tracer::Update(
                            : found != models_.end() ? found->second.settings
                                                     : TraceSettings();
   ABSL_RETURN_IF_ERROR(change(settings));
-  if (settings.is_on == true && sink_ == nullptr) {
+  if (settings.is_on.value_or(false) && sink_ == nullptr) {
     return InvalidArgument(
         "trace_level is TIMESTAMPS, but traces have nowhere to go; start quernd with "
         "--trace-config triton,file=PATH or --trace-config mode=opentelemetry");
@@ -60,7 +60,7 @@ absl::StatusOr<TraceSettings> Tracer::Update(
   } else {
     models_[model].settings = settings;
   }
-  const auto is_on = [](const auto& entry) { return entry.second.settings.is_on == true; };
+  const auto is_on = [](const auto& entry) { return entry.second.settings.is_on.value_or(false); };
   is_any_on_ = *all_.settings.is_on || std::ranges::any_of(models_, is_on);
   return settings.Or(all_.settings);
 }

@@ -55,8 +55,8 @@ def attributes(message):
     return {pair.key: pair.value.ListFields()[0][1] for pair in message.attributes}
 
 
-def exporting(folder, port, *settings, models=(NEG,)):
-    url = f"opentelemetry,url=http://127.0.0.1:{port}/v1/traces"
+def exporting(folder, port, *settings, models=(NEG,), scheme="http://"):
+    url = f"opentelemetry,url={scheme}127.0.0.1:{port}/v1/traces"
     settings = ["mode=opentelemetry", "level=TIMESTAMPS", url, *settings]
     return serving(folder, *models, flags=[f"--trace-config={s}" for s in settings])
 
@@ -100,6 +100,12 @@ def test_an_ensemble_hangs_under_the_callers_span(tmp_path, receiver, transport)
         "triton.trace_parent_id": attributes(named["outer"])["triton.trace_id"],
     }
     assert receiver.resource["service.name"] == "triton-inference-server"
+
+
+def test_the_url_needs_no_scheme(tmp_path, receiver):
+    with exporting(tmp_path, receiver.server_port, "rate=1", scheme="") as daemon:
+        daemon.infer("neg", X)
+    assert tree(receiver.spans, b"") == {"InferRequest": {"neg": {"compute": {}}}}
 
 
 def test_rate_resource_and_failures(tmp_path, receiver, monkeypatch):
