@@ -2,17 +2,22 @@
 
 import contextlib
 import errno
+import http.client
+import json
 import socket
 from concurrent.futures import as_completed
 
 import grpc
+import http2
+import numpy as np
 import pytest
 from checks import assert_close, refused, rest, until
 from gated import GatedDaemon, X, counter, open_stream, softmax
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness.daemon import tensors
+from harness.daemon import Daemon, tensors
 from harness.networks import scaler
 from harness.repositories import write_files
+from tritonclient.grpc import InferResult, service_pb2
 from tritonclient.utils import InferenceServerException
 
 INFER = "/v2/models/next/infer"
@@ -182,3 +187,47 @@ def test_sigterm_answers_what_is_under_way_and_then_exits(gated):
         assert_close(queued.result(), {"y": answer().as_numpy("y")})
         assert by_http.result()[1]["outputs"][0]["data"] == [2] * 4
         assert gated.process.wait(timeout=20) == 0
+
+
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
+def test_a_grpc_call_that_crosses_the_notice_to_leave_is_answered(family, tmp_path):
+    request = service_pb2.ModelInferRequest(
+        model_name="m",
+        inputs=[{"name": "x", "datatype": "FP32", "shape": [1, 4]}],
+        raw_input_contents=[X["x"].tobytes()],
+    )
+    with Daemon(f"--grpc-socket={tmp_path}/grpc") as daemon, socket.socket(family) as link:
+        daemon.load("m", scaler(2))
+        host, port = daemon.address.split(":")
+        link.settimeout(60)
+        link.connect(f"{tmp_path}/grpc" if family == socket.AF_UNIX else (host, int(port)))
+        with http2.Connection(link) as connection:
+            daemon.process.terminate()
+            connection.receive(http2.GOAWAY)
+            until(lambda: refuses_connections(daemon))
+            reply = connection.call(
+                "/inference.GRPCInferenceService/ModelInfer", request.SerializeToString()
+            )
+        answer = InferResult(service_pb2.ModelInferResponse.FromString(reply))
+        np.testing.assert_array_equal(answer.as_numpy("y"), 2 * X["x"])
+        assert daemon.process.wait(timeout=20) == 0
+
+
+def test_a_reply_over_http_says_that_its_connection_closes_once_the_daemon_stops(gated):
+    gated.load("m", scaler(2))
+
+    def ask():
+        connection.request("POST", "/v2/models/m/infer", json.dumps(BODY))
+        reply = connection.getresponse()
+        assert json.load(reply)["outputs"][0]["data"] == [2] * 4
+        return reply.headers["Connection"], reply.headers["Keep-Alive"]
+
+    with contextlib.closing(http.client.HTTPConnection(gated.http_address)) as connection:
+        assert ask()[0] is None
+        with gated.busy():
+            last = gated.pool.submit(ask)
+            until(lambda: gated.pending() == 1)
+            gated.process.terminate()
+            until(lambda: refuses_connections(gated))
+        assert last.result() == ("close", None)
+    assert gated.process.wait(timeout=20) == 0

@@ -70,4 +70,6 @@ def normal(*shape: int, seed: int = 0) -> Array:
 def relative_error(actual: Array, expected: Array) -> float:
     """In the L2 norm."""
     reference = expected.astype(np.float64)
-    return float(np.linalg.norm(actual - reference) / max(float(np.linalg.norm(reference)), 1e-30))
+    # np.linalg.norm wakes BLAS's spinning threads, which slow eight clients down thirtyfold.
+    error, size = (float(np.square(each).sum()) ** 0.5 for each in (actual - reference, reference))
+    return error / max(size, 1e-30)

@@ -9,8 +9,8 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/server_interceptor.h"
+#include "server/api/grpc/dismissal.h"
 #include "server/api/grpc/services.h"
-#include "server/api/sockets.h"
 
 namespace quern::api {
 namespace {
@@ -112,9 +112,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
 
 void GrpcServer::Drain(absl::Time deadline) {
   if (server_ == nullptr || std::exchange(drained_, true)) return;
-  // Long enough for a connection that has just opened to bring its call.
-  constexpr absl::Duration kLinger = absl::Milliseconds(500);
-  StopListening(port_, std::min(deadline, absl::Now() + kLinger));
+  DismissClients(*server_, deadline);
   server_->Shutdown(absl::ToChronoTime(deadline));
 }
 

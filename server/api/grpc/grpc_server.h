@@ -34,8 +34,8 @@ class GrpcServer {
   ~GrpcServer();
 
   int port() const { return port_; }
-  // Takes no more calls, and returns once those under way have ended. They are cancelled at the
-  // deadline.
+  // Sends the clients away, and returns once their last calls have ended. Those that remain at the
+  // deadline are cancelled.
   void Drain(absl::Time deadline);
 
  private:

@@ -7,7 +7,7 @@
 #include "absl/time/clock.h"
 #include "graph/ir/errors.h"
 #include "httplib.h"
-#include "server/api/sockets.h"
+#include "server/api/http/sockets.h"
 #include "server/engine/system/files.h"
 
 namespace quern::api {
@@ -72,6 +72,11 @@ httplib::Server& Listener::Add(std::unique_ptr<httplib::Server> added, bool on_u
   const time_t seconds = absl::ToInt64Seconds(kPatience);
   server.set_keep_alive_timeout(seconds).set_read_timeout(seconds).set_write_timeout(seconds);
   server.set_keep_alive_max_count(INT32_MAX);
+  // The library would keep a busy connection open until it is cut off, in the middle of a request.
+  server.set_post_routing_handler([this](const httplib::Request&, httplib::Response& response) {
+    if (is_stopping_ && response.headers.erase("Keep-Alive") > 0)
+      response.set_header("Connection", "close");
+  });
   setup(server, on_unix_socket);
   return server;
 }
@@ -104,7 +109,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Endpoint& endpoi
 }
 
 void Listener::Stop(absl::Time deadline) {
-  if (deadline_ != absl::InfiniteFuture()) return;
+  if (is_stopping_.exchange(true)) return;
   deadline_ = deadline;
   for (const std::unique_ptr<httplib::Server>& server : servers_) server->stop();
   if (!bound_.socket.empty()) unlink(bound_.socket.c_str());

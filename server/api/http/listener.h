@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <memory>
 #include <vector>
@@ -30,8 +31,8 @@ class Listener {
   ~Listener();
 
   int port() const { return bound_.port; }
-  // Takes no more requests, and returns at once. Destruction cuts off the clients that are still
-  // connected at the deadline.
+  // Takes no more connections, and returns at once. From then on, each reply tells its client to
+  // close. Destruction cuts off the clients that are still connected at the deadline.
   void Stop(absl::Time deadline);
 
  private:
@@ -39,6 +40,7 @@ class Listener {
   httplib::Server& Add(std::unique_ptr<httplib::Server> server, bool on_unix_socket, Setup setup);
 
   Endpoint bound_;
+  std::atomic<bool> is_stopping_ = false;
   absl::Time deadline_ = absl::InfiniteFuture();
   std::vector<std::unique_ptr<httplib::Server>> servers_;
   // Each ends with the last connection of its server.
