@@ -10,10 +10,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import http2
 import numpy as np
+import pytest
 import tritonclient.grpc as triton
-from checks import rest, until
-from gated import X, open_stream
+from checks import assert_close, rest, until
+from gated import GatedDaemon, X, open_stream
 from harness.daemon import Daemon, tensors
 from harness.graphs import Builder
 from harness.networks import scaler
@@ -149,3 +151,63 @@ def test_a_stream_outlives_its_connections_age_unless_the_grace_ends():
             assert cut_answer().status() == "StatusCode.UNAVAILABLE"
             kept.async_stream_infer("m", tensors(X))
             assert (kept_answer().as_numpy("y") == 2 * X["x"]).all()
+
+
+@contextlib.contextmanager
+def slow_link(address):
+    """Gives the address of a relay to that one. Replies cross it at about 16 MB a second."""
+
+    def pass_on(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(32 << 10):
+                sink.sendall(data)
+                time.sleep(0.002)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            host, port = address.split(":")
+            with socket.socket() as upstream, ThreadPoolExecutor(1) as pool:
+                # So that most of a reply waits in the daemon's kernel.
+                upstream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+                upstream.connect((host, int(port)))
+                pool.submit(pass_on, self.request, upstream)
+                pass_on(upstream, self.request)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("cause", ["stop", "age"])
+def test_the_last_reply_on_a_retired_connection_crosses_a_slow_link_whole(plugin_folder, cause):
+    graph, shape = Builder(), [1 << 16, 4]
+    gate = graph.node("Softmax", graph.input("x", [1, 4]), name="gate")
+    wide = graph.model(graph.node("Expand", gate, graph.constant(shape, np.int64), name="y"))
+    flags = ["--grpc-max-connection-age=300ms"] if cause == "age" else []
+    with (
+        GatedDaemon(plugin_folder("libfaulty.so"), *flags) as daemon,
+        slow_link(daemon.address) as address,
+        triton.InferenceServerClient(address) as client,
+    ):
+        daemon.load("wide", wide, **{"pin.gate": "faulty/waiting"})
+        expected = daemon.infer("wide", X)
+        with daemon.closed():
+            reply = daemon.pool.submit(client.infer, "wide", tensors(X))
+            until(lambda: daemon.arrivals() == 1)
+            if cause == "stop":
+                daemon.process.terminate()
+            # The client is told to leave meanwhile.
+            time.sleep(0.6)
+        assert_close({"y": reply.result().as_numpy("y")}, expected)
+
+
+def test_a_client_that_stays_after_its_connection_has_failed_is_cut_off(daemon):
+    with connect(daemon.address) as connection, connection.makefile("rb") as reader:
+        connection.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        # It returns at the end of the connection, with the daemon's opening SETTINGS frame.
+        assert reader.read()[3] == http2.SETTINGS

@@ -11,7 +11,6 @@ namespace quern::api {
 // but installs no header for them. Quern ships with the gRPC that it was linked against.
 void StopListening(grpc_server* server) asm("_ZN9grpc_core6Server13StopListeningEv");
 void SendGoaways(grpc_server* server) asm("_ZN9grpc_core6Server11SendGoawaysEv");
-bool HasOpenConnections(grpc_server* server) asm("_ZN9grpc_core6Server18HasOpenConnectionsEv");
 
 namespace {
 
@@ -28,14 +27,14 @@ void RunInsideGrpc(absl::FunctionRef<void()> work) {
 
 }  // namespace
 
-void DismissClients(grpc::Server& server, absl::Time deadline) {
+void DismissClients(grpc::Server& server, const LingeringEngine& engine, absl::Time deadline) {
   grpc_server* core = server.c_server();
   RunInsideGrpc([&] { StopListening(core); });
   do {
     // This is repeated for a connection whose handshake was just ending. The others ignore it.
     RunInsideGrpc([&] { SendGoaways(core); });
     absl::SleepFor(absl::Milliseconds(5));
-  } while (HasOpenConnections(core) && absl::Now() < deadline);
+  } while (engine.has_connections() && absl::Now() < deadline);
 }
 
 }  // namespace quern::api

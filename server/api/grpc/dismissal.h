@@ -2,6 +2,7 @@
 
 #include "absl/time/time.h"
 #include "grpcpp/server.h"
+#include "server/api/grpc/lingering_engine.h"
 
 namespace quern::api {
 
@@ -10,6 +11,6 @@ namespace quern::api {
 //
 // grpc::Server::Shutdown sends the same notice, but cancels the calls that cross it on the wire.
 // Neither a client nor a proxy sends a cancelled call again.
-void DismissClients(grpc::Server& server, absl::Time deadline);
+void DismissClients(grpc::Server& server, const LingeringEngine& engine, absl::Time deadline);
 
 }  // namespace quern::api

@@ -69,7 +69,8 @@ class ReflectionGuard final : public grpc::experimental::ServerInterceptorFactor
 }  // namespace
 
 GrpcServer::GrpcServer(Core& core)
-    : intake_(std::make_unique<Intake>(core.models.engine().cpu().memory())) {}
+    : intake_(std::make_unique<Intake>(core.models.engine().cpu().memory())),
+      event_engine_(std::make_shared<LingeringEngine>()) {}
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& endpoint,
                                                               const Connections& connections,
@@ -80,6 +81,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
     self->services_.push_back(create(core, *self->intake_));
 
   grpc::ServerBuilder builder;
+  builder.SetEventEngine(self->event_engine_);
   ABSL_ASSIGN_OR_RETURN(const auto credentials, Credentials(endpoint.tls));
   builder.AddListeningPort(endpoint.Address(), credentials, &self->port_);
   if (!endpoint.socket.empty()) {
@@ -112,7 +114,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Endpoint& en
 
 void GrpcServer::Drain(absl::Time deadline) {
   if (server_ == nullptr || std::exchange(drained_, true)) return;
-  DismissClients(*server_, deadline);
+  DismissClients(*server_, *event_engine_, deadline);
   server_->Shutdown(absl::ToChronoTime(deadline));
 }
 

@@ -17,6 +17,7 @@ namespace quern::api {
 
 struct Core;
 class Intake;
+class LingeringEngine;
 
 // Serves inference, Quern's own calls, health and reflection.
 class GrpcServer {
@@ -42,6 +43,7 @@ class GrpcServer {
   explicit GrpcServer(Core& core);
 
   const std::unique_ptr<Intake> intake_;
+  const std::shared_ptr<LingeringEngine> event_engine_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
