@@ -1,6 +1,7 @@
 #include "server/api/buffer.h"
 
 #include "absl/status/status_macros.h"
+#include "server/engine/device/host_memory.h"
 
 namespace quern::api {
 
@@ -16,6 +17,7 @@ absl::StatusOr<Buffer> Buffer::Create(MemoryBudget& memory, int64_t bytes,
   buffer.on_heap_ = std::make_unique_for_overwrite<char[]>(bytes + kAlignment);
   char* first = buffer.on_heap_.get();
   buffer.bytes_ = std::span(first + (-reinterpret_cast<intptr_t>(first) & (kAlignment - 1)), bytes);
+  PreferHugePages(buffer.bytes_);
   return buffer;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/resize_and_overwrite.h"
+#include "server/engine/device/host_memory.h"
 
 namespace quern {
 
@@ -14,6 +15,7 @@ absl::Status Output::Allocate(MemoryBudget& memory, std::string_view name) {
 absl::Status Output::Allocate(int64_t bytes, MemoryBudget& memory, std::string_view name) {
   ABSL_ASSIGN_OR_RETURN(reservation, memory.Reserve(bytes, absl::StrCat("tensor '", name, "'")));
   absl::StringResizeAndOverwrite(data, bytes, [](char*, size_t size) { return size; });
+  PreferHugePages(data);
   return absl::OkStatus();
 }
 

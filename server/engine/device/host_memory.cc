@@ -55,6 +55,12 @@ void Free(std::byte* memory, int64_t bytes) {
 
 MemoryBudget::Source HostMemory() { return {.allocate = Allocate, .free = Free}; }
 
+void PreferHugePages(std::span<char> block) {
+  const int64_t lead = -reinterpret_cast<intptr_t>(block.data()) & (kHugePageBytes - 1);
+  const int64_t pages = (std::ssize(block) - lead) / kHugePageBytes;
+  if (pages > 0) madvise(block.data() + lead, pages * kHugePageBytes, MADV_HUGEPAGE);
+}
+
 #if defined(__x86_64__)
 __attribute__((target("clflushopt"))) void EvictFromCaches(std::span<std::byte> memory) {
   const bool unordered = __builtin_cpu_supports("clflushopt");
