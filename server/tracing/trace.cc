@@ -49,8 +49,11 @@ void Trace::Add(ModelVisit visit) {
   // An ensemble runs a step for each response of a decoupled one, which may never stop.
   constexpr size_t kMaxSteps = 1000;
   const absl::MutexLock lock(mutex_);
-  if (visit.parent_id == 0 || record_.visits.size() < kMaxSteps)
+  // An ensemble ends after its steps, and those that were kept refer to it.
+  if (visit.parent_id == 0 || record_.visits.size() < kMaxSteps ||
+      std::ranges::count(record_.visits, visit.id, &ModelVisit::parent_id) > 0) {
     record_.visits.push_back(std::move(visit));
+  }
 }
 
 }  // namespace quern

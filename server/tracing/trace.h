@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,9 +50,8 @@ struct TraceRecord {
   // In order of id, so the first is the client's own request. There is at least one.
   std::vector<ModelVisit> visits;
   absl::Time end;
-  // For trace files: how many traces make one, or 0 for all, and whether no more will follow.
+  // For trace files: how many traces make one, or 0 for all.
   int64_t traces_per_file = 0;
-  bool is_last = false;
 };
 
 // Where traces go. Thread-safe. Destroying it writes what it still holds.
@@ -62,6 +62,8 @@ class TraceSink {
   virtual bool Continues(const CallerContext& caller) const = 0;
   // It never waits for a disk or a network, and drops the record if it is too far behind.
   virtual void Write(TraceRecord record) = 0;
+  // All the traces that a count allowed have been given to Write, so no more need be waited for.
+  virtual void EndCount() {}
 };
 
 // One request while tracing is on, from its first byte to its last. It goes to a sink when it is
@@ -91,6 +93,7 @@ class Trace {
   absl::Mutex mutex_;
   TraceRecord record_ ABSL_GUARDED_BY(mutex_);
   TraceSink* sink_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  std::shared_ptr<void> count_under_way_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quern

@@ -64,9 +64,14 @@ class TraceFiles final : public TraceSink {
     waiting_.push_back(std::move(record));
   }
 
+  void EndCount() override {
+    const absl::MutexLock lock(mutex_);
+    has_count_ended_ = true;
+  }
+
  private:
   bool HasWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-    return is_closed_ || !waiting_.empty();
+    return is_closed_ || has_count_ended_ || !waiting_.empty();
   }
 
   void WriteUntilClosed() {
@@ -76,9 +81,11 @@ class TraceFiles final : public TraceSink {
       waiting_visits_ = 0;
       is_closed = is_closed_;
       const bool has_dropped = std::exchange(has_dropped_, false);
+      const bool has_count_ended = std::exchange(has_count_ended_, false);
       mutex_.unlock();
       if (has_dropped) LogWarning("dropping traces, which come faster than they can be written");
       for (const TraceRecord& record : records) Report(Append(record));
+      if (has_count_ended && partial_ && is_numbered_) Report(Complete());
     }
     if (partial_) Report(Complete());
   }
@@ -100,7 +107,7 @@ class TraceFiles final : public TraceSink {
     bytes_ += std::ssize(text);
     ++traces_;
     is_numbered_ = record.traces_per_file > 0;
-    const bool is_full = is_numbered_ && (record.is_last || traces_ >= record.traces_per_file);
+    const bool is_full = is_numbered_ && traces_ >= record.traces_per_file;
     return is_full ? Complete() : absl::OkStatus();
   }
 
@@ -127,6 +134,7 @@ class TraceFiles final : public TraceSink {
   std::vector<TraceRecord> waiting_ ABSL_GUARDED_BY(mutex_);
   size_t waiting_visits_ ABSL_GUARDED_BY(mutex_) = 0;
   bool has_dropped_ ABSL_GUARDED_BY(mutex_) = false, is_closed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_count_ended_ ABSL_GUARDED_BY(mutex_) = false;
 
   // Only the writer uses these.
   std::optional<File> partial_;

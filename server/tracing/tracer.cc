@@ -32,7 +32,12 @@ bool Tracer::Choose(Trace& trace, std::string_view model, std::string_view reque
       int64_t& count = *(own.settings.count ? own : all_).settings.count;
       if (settings.rate == 0 || count == 0 || ++own.requests < *settings.rate) return false;
       own.requests = 0;
-      if (count > 0) trace.record_.is_last = --count == 0;
+      if (count > 0) {
+        if (!count_under_way_)
+          count_under_way_.reset(sink_.get(), [](TraceSink* sink) { sink->EndCount(); });
+        trace.count_under_way_ = count_under_way_;
+        if (--count == 0) count_under_way_.reset();
+      }
     }
   }
   trace.record_.request_id = AsUtf8(request_id.substr(0, kMaxIdBytes));

@@ -43,6 +43,8 @@ class Tracer {
   std::unique_ptr<TraceSink> sink_;
   std::atomic<bool> is_any_on_ = false;
   absl::Mutex mutex_;
+  // The counted traces share this, so that whichever of them ends last tells the sink.
+  std::shared_ptr<void> count_under_way_ ABSL_GUARDED_BY(mutex_);
   // Every one of its settings is set.
   Scope all_ ABSL_GUARDED_BY(mutex_) = {TraceSettings::Defaults()};
   std::map<std::string, Scope, std::less<>> models_ ABSL_GUARDED_BY(mutex_);
