@@ -12,9 +12,8 @@ struct Attention {
 
   // Empty for any other problem.
   static std::optional<Attention> Parse(const Problem& problem) {
-    const Operation* operation = problem.Single("Attention", {"nan_weights", "scale"});
-    if (operation == nullptr)
-      operation = problem.Single("Attention", {"masked_rows", "nan_weights", "scale"});
+    const Operation* operation =
+        problem.Single("Attention", {"nan_weights", "scale"}, {"masked_rows"});
     if (operation == nullptr) return {};
     const Tensor& output = problem.output();
     const Dims stack(output.shape.begin(), output.shape.end() - 2);

@@ -6,8 +6,7 @@ namespace quern::sdk {
 
 // Whether it is a TypeCvt. Its output's type already reflects every attribute but `rounding`.
 inline bool IsConversion(const Operation& operation) {
-  return operation.Is("TypeCvt", {"scale", "to", "zero_point"}) ||
-         operation.Is("TypeCvt", {"rounding", "scale", "to", "zero_point"});
+  return operation.Is("TypeCvt", {"scale", "to", "zero_point"}, {"rounding"});
 }
 
 inline bool IsLoneConversion(const Problem& problem) {

@@ -95,11 +95,8 @@ std::optional<Convolution> Convolution::ParseBackwardData(const Problem& problem
 
 std::optional<Convolution> Convolution::ParsePerSample(const Problem& problem) {
   const Operation* operation = problem.Single(
-      "BatchConvBias", {"activation", "dilations", "output_scale", "padding", "pads", "strides"});
-  if (operation == nullptr) {
-    operation = problem.Single("BatchConvBias", {"activation", "dilations", "output_scale",
-                                                 "padding", "pads", "rounding", "strides"});
-  }
+      "BatchConvBias", {"activation", "dilations", "output_scale", "padding", "pads", "strides"},
+      {"rounding"});
   if (operation == nullptr || operation->Text("padding") != "EXPLICIT") return {};
   Tensor filter = problem.tensors[1];
   const int64_t sample_stride = filter.strides[0];

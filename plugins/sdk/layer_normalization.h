@@ -13,8 +13,7 @@ struct LayerNormalization {
 
   // Empty for any other problem.
   static std::optional<LayerNormalization> Parse(const Problem& problem) {
-    const Operation* operation = problem.Single("LayerNormalization", {"epsilon"});
-    if (operation == nullptr) operation = problem.Single("LayerNormalization", {"epsilon", "mode"});
+    const Operation* operation = problem.Single("LayerNormalization", {"epsilon"}, {"mode"});
     if (operation == nullptr) return {};
     const std::string mode =
         operation->attributes.contains("mode") ? operation->Text("mode") : "STANDARD";

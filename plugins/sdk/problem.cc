@@ -68,10 +68,10 @@ Tensor Tensor::BroadcastTo(const Dims& target) const {
   return result;
 }
 
-bool Operation::Is(std::string_view op,
-                   std::initializer_list<std::string_view> attribute_names) const {
-  return name == op && version == 1 && attributes.size() == attribute_names.size() &&
-         std::ranges::all_of(attribute_names, [&](auto key) { return attributes.contains(key); });
+bool Operation::Is(std::string_view op, Names required, Names optional) const {
+  const auto has = [&](std::string_view key) { return attributes.contains(key); };
+  return name == op && version == 1 && std::ranges::all_of(required, has) &&
+         std::ssize(attributes) == std::ssize(required) + std::ranges::count_if(optional, has);
 }
 
 Problem::Problem(const QuernProblem& problem)
@@ -87,10 +87,10 @@ Problem::Problem(const QuernProblem& problem)
   }
 }
 
-const Operation* Problem::Single(std::string_view op,
-                                 std::initializer_list<std::string_view> attribute_names) const {
-  return operations.size() == 1 && operations[0].Is(op, attribute_names) ? operations.data()
-                                                                         : nullptr;
+const Operation* Problem::Single(std::string_view op, Operation::Names required,
+                                 Operation::Names optional) const {
+  return operations.size() == 1 && operations[0].Is(op, required, optional) ? operations.data()
+                                                                            : nullptr;
 }
 
 bool Problem::IsAll(QuernDataType type) const {

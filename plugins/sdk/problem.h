@@ -49,8 +49,10 @@ struct Operation {
   std::vector<uint32_t> inputs;
   std::vector<uint32_t> outputs;
 
-  // True only for version 1 with exactly these attributes, since an unknown one cannot be ignored.
-  bool Is(std::string_view op, std::initializer_list<std::string_view> attribute_names) const;
+  using Names = std::initializer_list<std::string_view>;
+  // True only for version 1 with no other attributes, since an unknown one cannot be ignored. The
+  // host leaves out an optional one that has its default.
+  bool Is(std::string_view op, Names required, Names optional = {}) const;
 
   const Dims& Ints(const std::string& key) const { return std::get<Dims>(attributes.at(key)); }
   int64_t Int(const std::string& key) const { return Ints(key).at(0); }
@@ -66,8 +68,8 @@ struct Problem {
   explicit Problem(const QuernProblem& problem);
 
   // The operation, if the problem is this one alone. Otherwise null.
-  const Operation* Single(std::string_view op,
-                          std::initializer_list<std::string_view> attribute_names) const;
+  const Operation* Single(std::string_view op, Operation::Names required,
+                          Operation::Names optional = {}) const;
   const Tensor& output() const { return tensors[input_count]; }
   bool IsAll(QuernDataType type) const;
 
