@@ -2,6 +2,9 @@
 
 #include <xxhash.h>
 
+#include <map>
+
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "graph/mge/lowerings.h"
@@ -26,18 +29,22 @@ uint64_t IdOf(const std::string& name) {
   return XXH64(name.c_str(), name.size() + 1, kSeed);
 }
 
+std::map<uint64_t, std::string> NamesById() {
+  std::map<uint64_t, std::string> names;
+  const auto add = [&](const std::string& name) { names.emplace(IdOf(name), name); };
+  for (const auto& [name, lowering] : Lowerings()) add(name);
+  for (std::string_view stem : absl::StrSplit(kUnsupportedOperators, ' ')) {
+    for (std::string_view version : {"", "V1", "V2", "V3"}) add(absl::StrCat(stem, version));
+  }
+  return names;
+}
+
 }  // namespace
 
 std::string NameOfOperatorId(uint64_t id) {
-  for (const auto& [name, lowering] : Lowerings()) {
-    if (IdOf(name) == id) return name;
-  }
-  for (std::string_view stem : absl::StrSplit(kUnsupportedOperators, ' ')) {
-    for (std::string_view version : {"", "V1", "V2", "V3"}) {
-      if (std::string name = absl::StrCat(stem, version); IdOf(name) == id) return name;
-    }
-  }
-  return absl::StrCat("0x", absl::Hex(id));
+  static const absl::NoDestructor names(NamesById());
+  const auto found = names->find(id);
+  return found != names->end() ? found->second : absl::StrCat("0x", absl::Hex(id));
 }
 
 std::string RegisteredName(std::string_view type) {

@@ -47,8 +47,7 @@ class JobProfiler {
   // `path` names the steps that lead to the model.
   absl::StatusOr<Ticket::Results> Run(const std::shared_ptr<Model>& model,
                                       std::vector<NamedInput> inputs, const std::string& path) {
-    if (const auto* graph = dynamic_cast<const GraphModel*>(model.get()))
-      return RunGraph(*graph, inputs, path);
+    if (const GraphModel* graph = AsGraph(model)) return RunGraph(*graph, inputs, path);
     if (const auto* ensemble = dynamic_cast<const Ensemble*>(model.get()))
       return RunSteps(*ensemble, inputs, path);
     return RunPython(model, std::move(inputs), path);

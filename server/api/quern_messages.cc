@@ -138,7 +138,7 @@ v1::ListDevicesResponse Devices(Engine& engine) {
 absl::StatusOr<v1::Profile> Profile(ModelRegistry& models, const v1::ProfileModelRequest& request,
                                     const Observer& observer) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Model> model, models.Find(request.model_name()));
-  const auto* graph = dynamic_cast<const GraphModel*>(model.get());
+  const GraphModel* graph = AsGraph(model);
   if (graph == nullptr) return ProfileJob(models.engine(), model, Question::In(request), observer);
   ABSL_ASSIGN_OR_RETURN(const HeldSubject held, FindSubject(*graph, Question::In(request)));
   return ProfileProgram(graph->program().placed(), held.subject, observer);

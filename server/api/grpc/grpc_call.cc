@@ -22,29 +22,28 @@ Caller CallerOf(const grpc::ServerContextBase& context) {
                                                             : absl::FromChrono(deadline)};
 }
 
+std::string_view HeaderOf(const grpc::ServerContextBase& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
 std::shared_ptr<Trace> OpenTrace(const Core& core, const grpc::ServerContextBase& context) {
-  return core.tracer.Open(Trace::Transport::kGrpc, [&](const char* name) {
-    const auto found = context.client_metadata().find(name);
-    return found != context.client_metadata().end()
-               ? std::string(found->second.data(), found->second.size())
-               : "";
-  });
+  return core.tracer.Open(Trace::Transport::kGrpc,
+                          [&](const char* name) { return std::string(HeaderOf(context, name)); });
 }
 
 absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& context, Role role) {
-  const auto& metadata = context.client_metadata();
-  const auto found = metadata.find("authorization");
-  const grpc::string_ref token = found != metadata.end() ? found->second : "";
   Arrival arrival;
   // It matters only to administration, and inference should not pay for it.
   if (role == Role::kAdministrator) {
     const grpc::string_ref authority = context.ExperimentalGetAuthority();
-    const auto is_sent = [&](const char* name) { return metadata.contains(name); };
+    const auto is_sent = [&](const char* name) { return context.client_metadata().contains(name); };
     arrival = {.on_unix_socket = context.peer().starts_with("unix"),
                .has_proxy_header = std::ranges::any_of(Arrival::kProxyHeaders, is_sent),
                .authority = {authority.data(), authority.size()}};
   }
-  return core.access.Check(role, {token.data(), token.size()}, arrival);
+  return core.access.Check(role, HeaderOf(context, "authorization"), arrival);
 }
 
 void GrpcCall::AwaitModel(std::string_view name) {

@@ -10,6 +10,8 @@ namespace quern::api {
 
 grpc::Status ToGrpc(const absl::Status& status);
 Caller CallerOf(const grpc::ServerContextBase& context);
+// Empty if the client did not send it.
+std::string_view HeaderOf(const grpc::ServerContextBase& context, const char* name);
 // Null while tracing is off.
 std::shared_ptr<Trace> OpenTrace(const Core& core, const grpc::ServerContextBase& context);
 absl::Status CheckAccess(const Core& core, const grpc::ServerContextBase& context, Role role);

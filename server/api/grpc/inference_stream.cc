@@ -40,7 +40,7 @@ class InferenceStream final : public StreamReactor {
         context_(context),
         caller_{[this, &context] { return abandoned_ || context.IsCancelled(); },
                 CallerOf(context).deadline},
-        ends_on_error_(WantsStatuses(context)),
+        ends_on_error_(HeaderOf(context, "triton_grpc_error") == "true"),
         on_stop_(core.stopping.get_token(),
                  [this] { Close(absl::UnavailableError("the server is stopping")); }) {
     if (const absl::Status allowed = CheckAccess(core, context, Role::kUser); !allowed.ok()) {
@@ -67,11 +67,6 @@ class InferenceStream final : public StreamReactor {
     InferMessage message;
     std::optional<InferCall> call;
   };
-
-  static bool WantsStatuses(const grpc::CallbackServerContext& context) {
-    const auto found = context.client_metadata().find("triton_grpc_error");
-    return found != context.client_metadata().end() && found->second == "true";
-  }
 
   // Takes no more requests. The stream ends with the first such status, once the rest is answered.
   void Close(const absl::Status& status) {
