@@ -48,7 +48,7 @@ sanitize() {
     test/e2e/test_{kept_state,life_cycle,limits,readiness,repository,rest}.py
     test/e2e/test_{ragged_batches,requests_in_transit,scheduling,shared_memory,sharing}.py
     test/e2e/test_{ensembles,generation,python_models,sequences,state_option}.py
-    test/e2e/test_{state,storage,tuning,under_load}.py)
+    test/e2e/test_{opentelemetry,state,storage,trace_files,tuning,under_load}.py)
   (($#)) || sanitized_bazel tsan test //server/... //test/conformance:cpu_test
   (($#)) || set -- "${concurrent[@]}"
   sanitized_e2e tsan "$@"
