@@ -36,10 +36,13 @@ def quern_test(name, srcs, deps, **kwargs):
 
 def quern_plugin(name, **kwargs):
     """A shared object that exports the plugin entry point and nothing else."""
+
+    # Clang's builds are sanitized, and find the sanitizer's functions in the program that loads them.
+    all_defined = select({"//tools:clang": [], "//conditions:default": ["-Wl,-z,defs"]})
     cc_binary(
         name = name,
         additional_linker_inputs = ["//tools:plugin.lds"],
-        linkopts = ["-Wl,--version-script=$(location //tools:plugin.lds)"] + kwargs.pop("linkopts", ["-Wl,-z,defs"]),
+        linkopts = ["-Wl,--version-script=$(location //tools:plugin.lds)"] + kwargs.pop("linkopts", all_defined),
         linkshared = True,
         **kwargs
     )
