@@ -62,7 +62,7 @@ class TraceSink {
   virtual bool Continues(const CallerContext& caller) const = 0;
   // It never waits for a disk or a network, and drops the record if it is too far behind.
   virtual void Write(TraceRecord record) = 0;
-  // All the traces that a count allowed have been given to Write, so no more need be waited for.
+  // All the traces that trace_count allowed have now been given to Write.
   virtual void EndCount() {}
 };
 

@@ -1,6 +1,8 @@
 import contextlib
+import errno
 import http.client
 import json
+import socket
 import subprocess
 import time
 
@@ -44,6 +46,12 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def refuses_connections(daemon):
+    host, port = daemon.address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == errno.ECONNREFUSED
 
 
 def rest(daemon, path, body=None, **headers):

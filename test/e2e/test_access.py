@@ -1,12 +1,14 @@
 """TLS, tokens and web pages."""
 
 import http.client
+import socket
 import ssl
 
 import grpc
+import http2
 import pytest
 import tritonclient.grpc as triton
-from checks import failure_to_start, make_certificates, refused, rest
+from checks import failure_to_start, make_certificates, refused, refuses_connections, rest, until
 from google.protobuf import descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -14,6 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from harness.daemon import Daemon
 from harness.networks import scaler
 from harness.repositories import write_files
+from tritonclient.grpc import service_pb2
 
 OPEN_CALLS = {"ServerLive", "ServerReady"}
 ADMINISTRATION = {
@@ -229,3 +232,19 @@ def test_the_clients_pem_files_as_people_save_them(keys, tmp_path, monkeypatch):
         assert "expected an unencrypted key" in refusal
         monkeypatch.setenv("QUERN_CLIENT_KEY", f"{keys}/server.pem")
         assert daemon.run("list", *flags[:2]).stderr == refusal
+
+
+def test_a_handshake_under_way_when_the_daemon_stops_still_brings_its_call(keys):
+    context = ssl.create_default_context(cafile=keys / "server.pem")
+    context.set_alpn_protocols(["h2"])
+    with Daemon(f"--tls-cert={keys}/server.pem", f"--tls-key={keys}/server.key") as daemon:
+        host, port = daemon.address.split(":")
+        early, later = (socket.create_connection((host, int(port)), timeout=60) for _ in range(2))
+        # Connections are accepted in order, so this shows that the daemon has the early one.
+        context.wrap_socket(later, server_hostname=host).close()
+        daemon.process.terminate()
+        until(lambda: refuses_connections(daemon))
+        with http2.Connection(context.wrap_socket(early, server_hostname=host)) as link:
+            reply = link.call("/inference.GRPCInferenceService/ServerLive", b"")
+        assert service_pb2.ServerLiveResponse.FromString(reply).live
+        assert daemon.process.wait(timeout=20) == 0

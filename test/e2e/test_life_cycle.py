@@ -1,7 +1,6 @@
 """Calls that meet a daemon as it starts or stops."""
 
 import contextlib
-import errno
 import http.client
 import json
 import socket
@@ -11,7 +10,7 @@ import grpc
 import http2
 import numpy as np
 import pytest
-from checks import assert_close, refused, rest, until
+from checks import assert_close, refused, refuses_connections, rest, until
 from gated import GatedDaemon, X, counter, open_stream, softmax
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness.daemon import Daemon, tensors
@@ -154,12 +153,6 @@ def test_a_stream_waits_for_its_model_and_stays_in_order(starting):
             assert "no model named 'absent'" in answer().message()
             daemon.gate.unlink()
             assert [answer().as_numpy("y").item() for _ in range(100)] == list(range(1, 101))
-
-
-def refuses_connections(daemon):
-    host, port = daemon.address.split(":")
-    with socket.socket() as probe:
-        return probe.connect_ex((host, int(port))) == errno.ECONNREFUSED
 
 
 def test_sigterm_ends_the_wait_for_a_model_and_closes_the_port_during_a_load(starting):

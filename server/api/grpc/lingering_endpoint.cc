@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
-#include "absl/time/time.h"
+#include "absl/time/clock.h"
 #include "grpc/event_engine/slice_buffer.h"
+#include "grpcpp/alarm.h"
 
 namespace quern::api {
 namespace {
@@ -15,13 +17,13 @@ using grpc_event_engine::experimental::SliceBuffer;
 using Socket = EventEngine::Endpoint;
 using Completion = absl::AnyInvocable<void(absl::Status)>;
 
-// Enough to deliver the bytes over a slow link. A client whose handshake has failed was sent few,
-// and learns of the failure only when the socket closes.
+// The time grows with the bytes that may still be on their way. It is short for a handshake that
+// has failed, since the client learns of the failure only when the socket closes.
 absl::Duration TimeToLinger(int64_t written_bytes) {
   constexpr double kSlowBytesPerSecond = 100'000;
   const absl::Duration sending =
       absl::Seconds(static_cast<double>(written_bytes) / kSlowBytesPerSecond);
-  return std::min(absl::Milliseconds(100) + sending, absl::Seconds(5));
+  return std::min(absl::Milliseconds(250) + sending, absl::Seconds(5));
 }
 
 // Owns the socket, and is itself owned by the wrapper and by each pending callback. A socket never
@@ -103,9 +105,15 @@ class OpenSocket : public std::enable_shared_from_this<OpenSocket> {
     }
   }
 
+  // Reading may reclaim memory, which deadlocks outside an ExecCtx of gRPC's. An alarm provides
+  // one.
   void Discard() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (StartReading({}))
-      engine_->Run([self = shared_from_this()] { self->OnRead(absl::OkStatus()); });
+    next_discard_.emplace().Set(absl::ToChronoTime(absl::Now()),
+                                [self = shared_from_this()](bool /*has_expired*/) {
+                                  const absl::MutexLock lock(self->mutex_);
+                                  self->next_discard_.reset();
+                                  if (self->socket_ && self->StartReading({})) self->Discard();
+                                });
   }
 
   void Close() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -126,6 +134,7 @@ class OpenSocket : public std::enable_shared_from_this<OpenSocket> {
   Reader reader_ ABSL_GUARDED_BY(mutex_);
   bool has_client_left_ ABSL_GUARDED_BY(mutex_) = false;
   EventEngine::TaskHandle timer_ ABSL_GUARDED_BY(mutex_) = EventEngine::TaskHandle::kInvalid;
+  std::optional<grpc::Alarm> next_discard_ ABSL_GUARDED_BY(mutex_);
   absl::AnyInvocable<void() &&> on_close_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -8,9 +8,9 @@ namespace quern::api {
 
 using grpc_event_engine::experimental::EventEngine;
 
-// Wraps a socket so that it outlives the result. When gRPC is done with the connection, the socket
-// stays open until the client closes it, for at most five seconds.
-// `on_close` is called then, on any thread.
+// Wraps a socket so that it outlives the returned endpoint. Once gRPC has destroyed that, the
+// socket stays open until the client closes it, for at most five seconds. `on_close` is called when
+// it closes, on any thread.
 //
 // gRPC closes a retired connection as soon as the kernel has taken the last reply. If the client
 // then sends anything, such as a window update, the kernel resets the connection and drops the part

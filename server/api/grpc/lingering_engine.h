@@ -3,33 +3,31 @@
 #include <atomic>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "server/api/grpc/lingering_endpoint.h"
 
 namespace quern::api {
 
 // gRPC's own event engine, except that the connections which it accepts linger, and are counted.
+// The thread that starts the server must also be the one that stops it.
 class LingeringEngine final : public EventEngine {
  public:
   using Config = grpc_event_engine::experimental::EndpointConfig;
   using Allocator = grpc_event_engine::experimental::MemoryAllocator;
   using AllocatorFactory = grpc_event_engine::experimental::MemoryAllocatorFactory;
 
-  // Those that linger or are still in their handshake count too.
+  LingeringEngine();
+
+  // Closes the listening sockets, and leaves every connection alone. gRPC's own way also ends the
+  // connections that are still in their handshake, though a call may already be on its way.
+  void StopListening();
+  // Connections that linger, or are still in their handshake, count too.
   bool has_connections() const { return *connections_ > 0; }
 
   absl::StatusOr<std::unique_ptr<Listener>> CreateListener(
       Listener::AcceptCallback on_accept, absl::AnyInvocable<void(absl::Status)> on_shutdown,
-      const Config& config, std::unique_ptr<AllocatorFactory> allocators) override {
-    return engine_->CreateListener(
-        [engine = engine_, connections = connections_, on_accept = std::move(on_accept)](
-            std::unique_ptr<Endpoint> socket, Allocator allocator) mutable {
-          ++*connections;
-          on_accept(MakeLingering(std::move(socket), engine, [connections] { --*connections; }),
-                    std::move(allocator));
-        },
-        std::move(on_shutdown), config, std::move(allocators));
-  }
+      const Config& config, std::unique_ptr<AllocatorFactory> allocators) override;
 
   ConnectionHandle Connect(OnConnectCallback on_connect, const ResolvedAddress& address,
                            const Config& config, Allocator allocator, Duration timeout) override {
@@ -52,8 +50,10 @@ class LingeringEngine final : public EventEngine {
   bool Cancel(TaskHandle handle) override { return engine_->Cancel(handle); }
 
  private:
-  const std::shared_ptr<EventEngine> engine_ =
-      grpc_event_engine::experimental::GetDefaultEventEngine();
+  class StoppableListener;
+
+  const std::shared_ptr<EventEngine> engine_;
+  std::vector<std::weak_ptr<std::unique_ptr<Listener>>> listeners_;
   // A connection may outlive this object.
   const std::shared_ptr<std::atomic<int>> connections_ = std::make_shared<std::atomic<int>>(0);
 };

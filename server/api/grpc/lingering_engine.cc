@@ -1,0 +1,58 @@
+#include "server/api/grpc/lingering_engine.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "grpc/grpc.h"
+
+namespace quern::api {
+
+class LingeringEngine::StoppableListener final : public Listener {
+ public:
+  StoppableListener(std::shared_ptr<std::unique_ptr<Listener>> listener, std::shared_ptr<void> life)
+      : life_(std::move(life)), listener_(std::move(listener)) {}
+
+  absl::StatusOr<int> Bind(const ResolvedAddress& address) override {
+    return (*listener_)->Bind(address);
+  }
+  absl::Status Start() override { return (*listener_)->Start(); }
+
+ private:
+  const std::shared_ptr<void> life_;
+  const std::shared_ptr<std::unique_ptr<Listener>> listener_;
+};
+
+LingeringEngine::LingeringEngine()
+    : engine_(grpc_event_engine::experimental::GetDefaultEventEngine()) {
+  // This is never undone, since a connection may linger until the process ends.
+  grpc_init();
+}
+
+void LingeringEngine::StopListening() {
+  for (const auto& each : listeners_) {
+    if (const auto listener = each.lock()) listener->reset();
+  }
+}
+
+absl::StatusOr<std::unique_ptr<EventEngine::Listener>> LingeringEngine::CreateListener(
+    Listener::AcceptCallback on_accept, absl::AnyInvocable<void(absl::Status)> on_shutdown,
+    const Config& config, std::unique_ptr<AllocatorFactory> allocators) {
+  auto accept = [engine = engine_, connections = connections_, on_accept = std::move(on_accept)](
+                    std::unique_ptr<Endpoint> socket, Allocator allocator) mutable {
+    ++*connections;
+    on_accept(MakeLingering(std::move(socket), engine, [connections] { --*connections; }),
+              std::move(allocator));
+  };
+  // gRPC must hear of the shutdown only when both the listener and its wrapper are gone.
+  absl::Cleanup tell = [on_shutdown = std::move(on_shutdown)]() mutable {
+    on_shutdown(absl::OkStatus());
+  };
+  const auto life = std::make_shared<decltype(tell)>(std::move(tell));
+  const auto listener = std::make_shared<std::unique_ptr<Listener>>();
+  ABSL_ASSIGN_OR_RETURN(*listener, engine_->CreateListener(
+                                       std::move(accept), [life](const absl::Status&) {}, config,
+                                       std::move(allocators)));
+  listeners_.push_back(listener);
+  return std::make_unique<StoppableListener>(listener, life);
+}
+
+}  // namespace quern::api
