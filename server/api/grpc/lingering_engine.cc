@@ -21,12 +21,6 @@ class LingeringEngine::StoppableListener final : public Listener {
   const std::shared_ptr<std::unique_ptr<Listener>> listener_;
 };
 
-LingeringEngine::LingeringEngine()
-    : engine_(grpc_event_engine::experimental::GetDefaultEventEngine()) {
-  // This is never undone, since a connection may linger until the process ends.
-  grpc_init();
-}
-
 void LingeringEngine::StopListening() {
   for (const auto& each : listeners_) {
     if (const auto listener = each.lock()) listener->reset();
@@ -39,8 +33,13 @@ absl::StatusOr<std::unique_ptr<EventEngine::Listener>> LingeringEngine::CreateLi
   auto accept = [engine = engine_, connections = connections_, on_accept = std::move(on_accept)](
                     std::unique_ptr<Endpoint> socket, Allocator allocator) mutable {
     ++*connections;
-    on_accept(MakeLingering(std::move(socket), engine, [connections] { --*connections; }),
-              std::move(allocator));
+    // A connection may linger beyond the server, and needs the library until it closes.
+    grpc_init();
+    const auto on_close = [connections] {
+      grpc_shutdown();
+      --*connections;
+    };
+    on_accept(MakeLingering(std::move(socket), engine, on_close), std::move(allocator));
   };
   // gRPC must hear of the shutdown only when both the listener and its wrapper are gone.
   absl::Cleanup tell = [on_shutdown = std::move(on_shutdown)]() mutable {

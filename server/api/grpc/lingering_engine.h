@@ -17,8 +17,6 @@ class LingeringEngine final : public EventEngine {
   using Allocator = grpc_event_engine::experimental::MemoryAllocator;
   using AllocatorFactory = grpc_event_engine::experimental::MemoryAllocatorFactory;
 
-  LingeringEngine();
-
   // Closes the listening sockets, and leaves every connection alone. gRPC's own way also ends the
   // connections that are still in their handshake, though a call may already be on its way.
   void StopListening();
@@ -52,7 +50,8 @@ class LingeringEngine final : public EventEngine {
  private:
   class StoppableListener;
 
-  const std::shared_ptr<EventEngine> engine_;
+  const std::shared_ptr<EventEngine> engine_ =
+      grpc_event_engine::experimental::GetDefaultEventEngine();
   std::vector<std::weak_ptr<std::unique_ptr<Listener>>> listeners_;
   // A connection may outlive this object.
   const std::shared_ptr<std::atomic<int>> connections_ = std::make_shared<std::atomic<int>>(0);
