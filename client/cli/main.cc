@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "client/cli/commands.h"
 #include "client/cli/credentials.h"
+#include "openssl/crypto.h"
 
 namespace quern::cli {
 namespace {
@@ -309,4 +310,8 @@ class CommandLine {
 }  // namespace quern::cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in declaring the options throws.
-int main(int argc, char** argv) { return quern::cli::CommandLine().Run(argc, argv); }
+int main(int argc, char** argv) {
+  // OpenSSL would otherwise clean up at exit, while gRPC's threads still hold its state.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  return quern::cli::CommandLine().Run(argc, argv);
+}

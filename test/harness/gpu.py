@@ -37,6 +37,9 @@ class GpuDaemon(Daemon):
             "QUERN_EMULATED_FOLDER": str(folder),
             **variables,
         }
+        if plugin == WITH_REAL_CUDNN:
+            # With no GPU, cuDNN itself leaks in each of its attempts to start cuBLASLt.
+            env["LSAN_OPTIONS"] = "detect_leaks=0"
         super().__init__(f"--plugin-dir={plugins}", "--tuning=heuristic", *flags, env=env)
 
     def take_lines(self) -> list[str]:

@@ -89,7 +89,8 @@ bool Team::FetchAhead(uint32_t worker) {
   const std::byte* expected = expected_.load(std::memory_order_relaxed);
   if (expected != std::exchange(own.fetching, expected)) own.fetched_bytes = 0;
   const size_t part = expected_bytes_.load(std::memory_order_relaxed) / std::max(size(), 1);
-  if (own.fetched_bytes >= std::min(part, kMaxBytes)) return false;
+  // The size may still be that of an earlier expectation.
+  if (expected == nullptr || own.fetched_bytes >= std::min(part, kMaxBytes)) return false;
   for (size_t line = 0; line < kStepBytes; line += kLineBytes)
     __builtin_prefetch(expected + worker * part + own.fetched_bytes + line, 0, 2);
   own.fetched_bytes += kStepBytes;
