@@ -27,7 +27,7 @@ class Connection:
         self.socket.sendall(header + payload)
 
     def receive(self, wanted):
-        """The payload of the next frame of that kind. Others are passed over, and no ping is answered."""
+        """The payload of the next frame of that kind. It ignores the others, pings included."""
         while True:
             header = self.reader.read(9)
             assert header, "the server closed the connection"

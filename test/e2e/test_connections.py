@@ -94,6 +94,15 @@ def test_idle_connections_hold_up_no_scrape_and_no_request(daemon):
 
 
 @contextlib.contextmanager
+def running(server_class, handler):
+    with server_class(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
 def name_server(hosts):
     """Gives its address. It answers every question for IPv4 addresses with what `hosts` holds."""
 
@@ -107,12 +116,7 @@ def name_server(hosts):
             records = b"".join(record + socket.inet_aton(host) for host in found)
             connection.sendto(header + question + records, self.client_address)
 
-    with socketserver.UDPServer(("127.0.0.1", 0), Answer) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05]).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
+    return running(socketserver.UDPServer, Answer)
 
 
 def test_a_replica_added_behind_dns_gets_calls_and_no_call_fails():
@@ -153,7 +157,6 @@ def test_a_stream_outlives_its_connections_age_unless_the_grace_ends():
             assert (kept_answer().as_numpy("y") == 2 * X["x"]).all()
 
 
-@contextlib.contextmanager
 def slow_link(address):
     """Gives the address of a relay to that one. Replies cross it at about 16 MB a second."""
 
@@ -175,12 +178,7 @@ def slow_link(address):
                 pool.submit(pass_on, self.request, upstream)
                 pass_on(upstream, self.request)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05]).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
+    return running(socketserver.ThreadingTCPServer, Relay)
 
 
 @pytest.mark.parametrize("cause", ["stop", "age"])
