@@ -71,5 +71,7 @@ def relative_error(actual: Array, expected: Array) -> float:
     """In the L2 norm."""
     reference = expected.astype(np.float64)
     # np.linalg.norm wakes BLAS's spinning threads, which slow eight clients down thirtyfold.
-    error, size = (float(np.square(each).sum()) ** 0.5 for each in (actual - reference, reference))
+    error, size = (
+        float(np.sqrt(np.square(each).sum())) for each in (actual - reference, reference)
+    )
     return error / max(size, 1e-30)
