@@ -142,6 +142,7 @@ class LingeringEndpoint final : public Socket {
  public:
   LingeringEndpoint(const Socket& socket, std::shared_ptr<OpenSocket> owner)
       : socket_(socket), owner_(std::move(owner)) {}
+  // NOLINTNEXTLINE(bugprone-exception-escape): shared_from_this cannot throw while this owns it.
   ~LingeringEndpoint() override { owner_->Linger(); }
 
   bool Read(Completion on_read, SliceBuffer* buffer, ReadArgs args) override {
