@@ -22,8 +22,10 @@ class LingeringEngine::StoppableListener final : public Listener {
 };
 
 void LingeringEngine::StopListening() {
-  for (const auto& each : listeners_) {
-    if (const auto listener = each.lock()) listener->reset();
+  for (const Port& port : ports_) {
+    if (const auto listener = port.listener.lock()) listener->reset();
+    // Another thread closes the socket. Until then a client could connect, only to be reset.
+    port.closed->WaitForNotificationWithTimeout(absl::Seconds(1));
   }
 }
 
@@ -47,10 +49,12 @@ absl::StatusOr<std::unique_ptr<EventEngine::Listener>> LingeringEngine::CreateLi
   };
   const auto life = std::make_shared<decltype(tell)>(std::move(tell));
   const auto listener = std::make_shared<std::unique_ptr<Listener>>();
-  ABSL_ASSIGN_OR_RETURN(*listener, engine_->CreateListener(
-                                       std::move(accept), [life](const absl::Status&) {}, config,
-                                       std::move(allocators)));
-  listeners_.push_back(listener);
+  const auto closed = std::make_shared<absl::Notification>();
+  ABSL_ASSIGN_OR_RETURN(
+      *listener, engine_->CreateListener(
+                     std::move(accept), [life, closed](const absl::Status&) { closed->Notify(); },
+                     config, std::move(allocators)));
+  ports_.push_back({listener, closed});
   return std::make_unique<StoppableListener>(listener, life);
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/synchronization/notification.h"
 #include "server/api/grpc/lingering_endpoint.h"
 
 namespace quern::api {
@@ -52,7 +53,11 @@ class LingeringEngine final : public EventEngine {
 
   const std::shared_ptr<EventEngine> engine_ =
       grpc_event_engine::experimental::GetDefaultEventEngine();
-  std::vector<std::weak_ptr<std::unique_ptr<Listener>>> listeners_;
+  struct Port {
+    std::weak_ptr<std::unique_ptr<Listener>> listener;
+    std::shared_ptr<absl::Notification> closed;
+  };
+  std::vector<Port> ports_;
   // A connection may outlive this object.
   const std::shared_ptr<std::atomic<int>> connections_ = std::make_shared<std::atomic<int>>(0);
 };
